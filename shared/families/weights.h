@@ -3,21 +3,17 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <unordered_set>
 #include <vector>
 
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/families/config.h"
 #include "shared/families/load_plan.h"
+#include "shared/families/storage.h"
 
 namespace larder::families {
 
 struct Family;
-
-// Outermost first. Extents of one do not count.
-using Shape = std::vector<std::uint64_t>;
 
 // The family's names for a tensor, the released one first.
 std::vector<std::string> spellings(const Family& family, TensorId id, checkpoint::Format format);
@@ -30,8 +26,8 @@ class Weights {
   // Whether RoPE pairs adjacent channels, where transformers pairs the halves.
   bool pairs_channels() const;
 
-  bool has(TensorId id) const { return find(id) != nullptr; }
-  bool is_split(TensorId id) const;  // MXFP4, as blocks and scales
+  bool has(TensorId id) const { return storage_.find(name_of(id)) != nullptr; }
+  bool is_split(TensorId id) const { return storage_.is_split(name_of(id)); }
   std::uint64_t outer_extent(TensorId id) const;
 
   // The result is the first matrix of a stack.
@@ -43,29 +39,22 @@ class Weights {
   std::vector<float> read_floats(TensorId id, std::uint32_t width, float least);
 
   // For one that a file may hold though the model does not use it.
-  void pass_over(TensorId id) { taken_.insert(find(id)); }
+  void pass_over(TensorId id) { storage_.pass_over(name_of(id), taken_); }
 
   // A layer's tensor that nothing took is a part of the model that would be left out. Returns, in
   // words, the towers and the draft layers that were.
   std::string check_all_taken(std::uint32_t layers, std::uint32_t draft_layers) const;
 
  private:
-  using Entry = decltype(checkpoint::Checkpoint::tensors)::value_type;
-
-  void read_quantization(const checkpoint::Keys& keys);
-  const Entry* find(TensorId id) const;
-  const Entry& require(TensorId id) const;
-  const Entry& require(const std::string& name) const;
-  void claim(const Entry& entry, const Shape& shape);
-  StoredMatrix take_split(const Entry& blocks, const Shape& shape, StoredMatrix matrix);
-  void take_scales(const Entry& numbers, Shape shape, StoredMatrix& matrix);
-  [[noreturn]] void refuse(const Entry& entry, std::string_view why) const;
+  // The spelling that the checkpoint has, or else the released one.
+  std::string name_of(TensorId id) const;
+  const TensorEntry& require(TensorId id) const { return storage_.require(name_of(id)); }
 
   const checkpoint::Checkpoint& checkpoint_;
   const Family& family_;
-  std::string root_ = "model.";             // of the text model's names
-  std::optional<kernels::ScaleGrid> grid_;  // of FP8
-  std::unordered_set<const Entry*> taken_;
+  std::string root_ = "model.";  // of the text model's names
+  Storage storage_;
+  TakenTensors taken_;
 };
 
 }  // namespace larder::families
