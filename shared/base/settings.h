@@ -41,6 +41,7 @@ struct Settings {
   std::string dense_type;    // in lower case; empty: as stored
   std::string rope_scaling;  // a JSON object; empty: the model's own
   Switch prefetch = Switch::kAuto;
+  Switch speculation = Switch::kAuto;
   std::string trace;          // empty: routing is not recorded
   std::uint32_t queue = 128;  // requests that may wait, beside those that run
   std::string state_dir;      // empty: nothing is saved

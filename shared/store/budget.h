@@ -18,12 +18,16 @@ inline constexpr std::uint32_t kStatesEach = 3;
 
 // What compute may take.
 struct ComputeGrant {
+  // The most in a decode step, drafts included.
+  std::uint32_t decode_rows() const { return parallel + draft_rows; }
+
   std::uint32_t context = 0;  // tokens that one request may hold
   std::uint32_t sequence_pages = 0;
   std::uint32_t prefill_chunk = 0;
   std::uint32_t parallel = 0;
   base::KvType kv_type = base::KvType::kF16;
-  std::uint32_t states = 0;  // those that no request needs hold snapshots
+  std::uint32_t states = 0;      // those that no request needs hold snapshots
+  std::uint32_t draft_rows = 0;  // in a decode step, for all its requests together
 };
 
 // The settings from which a budget follows.
@@ -34,6 +38,7 @@ struct Sizing {
   std::optional<std::uint32_t> prefill_chunk;
   std::uint32_t parallel = 0;
   base::KvType kv_type = base::KvType::kF16;
+  bool speculates = false;
 };
 
 // The name of one that `settings` give another value. One that is left to the machine agrees.

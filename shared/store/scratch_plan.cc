@@ -23,7 +23,7 @@ void make_room(ActivationBytes& bytes, kernels::WeightType weights, std::uint64_
 }
 
 std::uint64_t decode_spans(const ComputeGrant& grant) {
-  return base::divide_up(grant.context, kernels::kSpanKeys) + grant.parallel;
+  return base::divide_up(grant.context, kernels::kSpanKeys) + grant.decode_rows();
 }
 
 }  // namespace
@@ -52,10 +52,10 @@ std::array<std::uint64_t, 6> row_widths(const families::DeltaNet& net) {
 }
 
 ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant)
-    : rows(std::max(grant.prefill_chunk, grant.parallel)),
-      logit_rows(std::min(rows, std::max<std::uint64_t>(grant.parallel, kLeastLogitRows))),
+    : rows(std::max(grant.prefill_chunk, grant.decode_rows())),
+      logit_rows(std::min(rows, std::max<std::uint64_t>(grant.decode_rows(), kLeastLogitRows))),
       stream(rows * model.hidden),
-      decode_stream(grant.parallel * model.hidden),
+      decode_stream(grant.decode_rows() * model.hidden),
       logits(logit_rows * model.vocabulary) {
   for (const families::DenseWeight& weight : model.plan.dense) {
     if (weight.use != families::DenseUse::kNumbers)
@@ -63,7 +63,7 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   }
   for (const families::ExpertLayer& layer : model.plan.layers) {
     grow(picks, rows * layer.picks);
-    grow(wave_picks, std::max<std::uint64_t>(rows, grant.parallel * layer.picks));
+    grow(wave_picks, std::max<std::uint64_t>(rows, grant.decode_rows() * layer.picks));
     grow(router_logits, rows * layer.experts.size());
   }
   const bool shares = std::ranges::any_of(
@@ -80,7 +80,7 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   }
   bookkeeping_bytes = 64 * (2 * rows + picks) + 128 * std::uint64_t{grant.sequence_pages} +
                       16 * (model.vocabulary + std::uint64_t{grant.context} * grant.parallel) +
-                      4 * most_keys * (rows + grant.parallel);
+                      4 * most_keys * (rows + grant.decode_rows());
 }
 
 void ScratchPlan::fit(const families::Attention& attention, const ComputeGrant& grant) {
@@ -103,7 +103,7 @@ void ScratchPlan::fit(const families::LatentAttention& attention, const ComputeG
   grow(rotations, rows * attention.rotated_width);
   grow(absorbed,
        std::min(rows, kLatentRows) * attention.heads * (layout.key_width + layout.value_width));
-  grow(span_results, std::min(decode_spans(grant), grant.parallel * spans_each) * result);
+  grow(span_results, std::min(decode_spans(grant), grant.decode_rows() * spans_each) * result);
   grow(thread_results, 2 * result);
   grow(thread_page_bytes, kernels::kSpanKeys / kernels::kPageKeys * kernels::page_bytes(layout));
   grow(thread_input_bytes,

@@ -23,7 +23,7 @@
 namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
-inline constexpr std::uint64_t kLayoutVersion = 5;
+inline constexpr std::uint64_t kLayoutVersion = 6;
 
 struct ReadFailure {
   std::uint32_t serial = 0;        // of the Fetch; they count from 1

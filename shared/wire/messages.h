@@ -12,7 +12,7 @@
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 6;
+inline constexpr std::uint16_t kVersion = 7;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -126,8 +126,12 @@ struct Token {
   float logprob = 0;
   std::vector<TokenScore> top;      // best first
   std::vector<float> distribution;  // every token's log-probability
+  std::uint32_t drafts = 0;         // on a step's first token: how many the step checked
+  bool was_drafted = false;
 
-  auto fields() { return std::tie(id, position, token, logprob, top, distribution); }
+  auto fields() {
+    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted);
+  }
 };
 
 enum class Finish : std::uint8_t { kStop, kLength, kRefused, kFailed };

@@ -16,7 +16,7 @@ import zmq
 
 from tests.e2e.support import BIN, PATIENCE_S, Server, wait_until
 
-WIRE_VERSION = 6
+WIRE_VERSION = 7
 GENERATE, CANCEL, PROGRESS, TOKEN, FINISHED, STATUS_QUERY, STATUS = range(7)
 STOP, LENGTH, REFUSED, FAILED = range(4)
 
@@ -52,7 +52,7 @@ class Scripted:
         self.prompts.append(list(struct.unpack_from(f"<{count}i", message, 15)))
         ids, finish = self.answers.get(timeout=PATIENCE_S)
         for position, token in zip(itertools.count(count), ids):
-            yield frame(TOKEN, "QIifII", request, position, token, -0.5, 0, 0)
+            yield frame(TOKEN, "QIifIII?", request, position, token, -0.5, 0, 0, 0, False)
         error = b"the disk is on fire" if finish == FAILED else b""
         yield frame(FINISHED, f"QBI{len(error)}sQQ", request, finish, len(error), error, 0, 0)
 

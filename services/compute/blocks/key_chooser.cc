@@ -49,7 +49,7 @@ KeyChooser::KeyChooser(Workspace& workspace, const Rotations& rotations)
       rotations_(rotations),
       ratings_(workspace.plan.ratings),
       in_chunk_(workspace.plan.most_keys * workspace.plan.rows),
-      in_decode_(workspace.plan.most_keys * workspace.store.grant().parallel) {}
+      in_decode_(workspace.plan.most_keys * workspace.store.grant().decode_rows()) {}
 
 void KeyChooser::finish_key(const families::Indexer& indexer, float* key) const {
   const float mean = std::accumulate(key, key + indexer.width, 0.0F) / indexer.width;
