@@ -13,6 +13,10 @@ std::size_t number_bytes(CacheType type) {
   return type == CacheType::kF32 ? 4 : type == CacheType::kF16 ? 2 : 1;
 }
 
+std::size_t scale_count(CacheType type, std::size_t width) {
+  return type == CacheType::kQ8_0 ? (width + kScaledChannels - 1) / kScaledChannels : 0;
+}
+
 // Both its numbers and their scales lie `stride` apart.
 void store_vector(CacheType type, const float* vector, std::size_t width, std::size_t stride,
                   std::byte* numbers, std::byte* scales) {
@@ -31,10 +35,11 @@ void store_vector(CacheType type, const float* vector, std::size_t width, std::s
   }
 }
 
+// Into one position of a page's keys.
 template <std::size_t kBytes>
-void scatter(const std::byte* from, std::size_t count, std::byte* to) {
+void scatter(const std::byte* from, std::size_t stride, std::size_t count, std::byte* to) {
   for (std::size_t i = 0; i < count; ++i)
-    std::memcpy(to + i * kPageKeys * kBytes, from + i * kBytes, kBytes);
+    std::memcpy(to + i * kPageKeys * kBytes, from + i * stride * kBytes, kBytes);
 }
 
 }  // namespace
@@ -42,15 +47,14 @@ void scatter(const std::byte* from, std::size_t count, std::byte* to) {
 std::size_t padded_width(std::size_t width) { return (width + 15) / 16 * 16; }
 
 HeadOffsets head_offsets(const HeadLayout& layout) {
-  const auto scales = [&](std::size_t width) {
-    return layout.type == CacheType::kQ8_0 ? (width + kScaledChannels - 1) / kScaledChannels : 0;
-  };
-  const std::size_t channel_bytes = kPageKeys * number_bytes(layout.type);
+  const std::size_t channel_bytes = layout.positions * number_bytes(layout.type);
+  const std::size_t scale_bytes = layout.positions * sizeof(float);
   HeadOffsets offsets{.values = layout.key_width * channel_bytes,
-                      .scales_per_value = scales(layout.value_width)};
+                      .scales_per_value = scale_count(layout.type, layout.value_width)};
   offsets.key_scales = offsets.values + padded_width(layout.value_width) * channel_bytes;
-  offsets.value_scales = offsets.key_scales + scales(layout.key_width) * kPageKeys * sizeof(float);
-  offsets.end = offsets.value_scales + offsets.scales_per_value * kPageKeys * sizeof(float);
+  offsets.value_scales =
+      offsets.key_scales + scale_count(layout.type, layout.key_width) * scale_bytes;
+  offsets.end = offsets.value_scales + offsets.scales_per_value * scale_bytes;
   return offsets;
 }
 
@@ -69,20 +73,25 @@ void store_position(const HeadLayout& layout, const float* key, const float* val
 
 HeadLayout shared_layout(const HeadLayout& layout) { return {layout.type, 0, layout.key_width}; }
 
-void expand_position(const HeadLayout& layout, const std::byte* shared_page, std::size_t from,
-                     std::byte* head_page, std::size_t to) {
-  const HeadOffsets source = head_offsets(shared_layout(layout));
+void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
+                   const HeadLayout& layout, std::byte* head_page, std::size_t to) {
+  const HeadOffsets source = head_offsets(stored);
   const HeadOffsets target = head_offsets(layout);
   const std::size_t bytes = number_bytes(layout.type);
-  const std::byte* numbers = shared_page + from * padded_width(layout.key_width) * bytes;
+  const std::byte* value =
+      stored_page + source.values + from * padded_width(stored.value_width) * bytes;
   const std::byte* scales =
-      shared_page + source.value_scales + from * source.scales_per_value * sizeof(float);
+      stored_page + source.value_scales + from * source.scales_per_value * sizeof(float);
+  const bool shared = stored.key_width == 0;
+  const std::size_t stride = shared ? 1 : kPageKeys;
   (bytes == 4   ? scatter<4>
    : bytes == 2 ? scatter<2>
-                : scatter<1>)(numbers, layout.key_width, head_page + to * bytes);
-  scatter<sizeof(float)>(scales, source.scales_per_value,
+                : scatter<1>)(shared ? value : stored_page + from * bytes, stride, layout.key_width,
+                              head_page + to * bytes);
+  scatter<sizeof(float)>(shared ? scales : stored_page + source.key_scales + from * sizeof(float),
+                         stride, scale_count(layout.type, layout.key_width),
                          head_page + target.key_scales + to * sizeof(float));
-  std::memcpy(head_page + target.values + to * padded_width(layout.value_width) * bytes, numbers,
+  std::memcpy(head_page + target.values + to * padded_width(layout.value_width) * bytes, value,
               layout.value_width * bytes);
   std::memcpy(head_page + target.value_scales + to * target.scales_per_value * sizeof(float),
               scales, target.scales_per_value * sizeof(float));

@@ -22,6 +22,7 @@ struct HeadLayout {
   CacheType type = CacheType::kF16;
   std::size_t key_width = 0;
   std::size_t value_width = 0;
+  std::size_t positions = kPageKeys;  // it may be fewer where there are no keys
 };
 
 // In bytes from the keys.
@@ -44,10 +45,10 @@ void store_position(const HeadLayout& layout, const float* key, const float* val
 // Where a key is also its value, a page holds it once, in this layout: as a value with no key.
 HeadLayout shared_layout(const HeadLayout& layout);
 
-// Copies position `from` of a page in the shared layout to position `to` of one in `layout`. The
-// value is the key's first channels.
-void expand_position(const HeadLayout& layout, const std::byte* shared_page, std::size_t from,
-                     std::byte* head_page, std::size_t to);
+// Copies position `from` of a page in the `stored` layout to position `to` of one in `layout`. The
+// two are equal, or else the first is a shared one, and the value is the key's first channels.
+void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
+                   const HeadLayout& layout, std::byte* head_page, std::size_t to);
 
 // Keys [first, end) of one KV head, all within one span, for the query heads that share it.
 struct Span {
@@ -60,6 +61,9 @@ struct Span {
   std::size_t heads = 0;
   float scale = 0;
   std::size_t next_end = 0;  // of the span that is likely to follow, whose keys are fetched ahead
+  // Added to the scores of the last `biased` keys: [heads][kSpanKeys], from the last key backwards.
+  const float* biases = nullptr;
+  std::size_t biased = 0;
 };
 
 // One query head's result for a span: the weighted sum of values, padded; then the largest score,

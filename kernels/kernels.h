@@ -26,10 +26,23 @@ struct Product {
 };
 
 // What a gate g makes of a number u.
-enum class Gating : std::uint8_t {
-  kSilu,     // silu(g) * u
-  kSigmoid,  // sigmoid(g) * u
-  kClamped,  // g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within 7 either way
+struct Gating {
+  enum Kind : std::uint8_t {
+    kSilu,      // silu(g) * u
+    kSigmoid,   // sigmoid(g) * u
+    kLimited,   // silu(g) * u, with g at most its limit and u within its own either way
+    kSquashed,  // sigmoid(g) times both, each as limit * tanh(x / limit)
+    kClamped,   // g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within 7 either way
+  };
+
+  // NOLINTNEXTLINE(google-explicit-constructor): most kinds have no limits
+  constexpr Gating(Kind which = kSilu, float of_gate = 0, float of_up = 0)
+      : kind(which), gate_limit(of_gate), up_limit(of_up) {}
+  bool operator==(const Gating&) const = default;
+
+  Kind kind;
+  float gate_limit;
+  float up_limit;
 };
 
 // The gated delta rule, for one head and consecutive tokens. At each, the state decays, moves
@@ -49,6 +62,8 @@ struct DeltaRun {
   std::size_t rate_stride = 0;  // of those two
   float* output = nullptr;
   std::size_t output_stride = 0;
+  // If it is not zero, `decays` has one for each key channel, and this from a token to the next.
+  std::size_t channel_decay_stride = 0;
 };
 
 struct Kernels {
@@ -68,7 +83,7 @@ struct Kernels {
 
   void (*delta_rule)(const DeltaRun& run);
 
-  // `output` may be `values`.
+  // `output` may be `values`. Null `weights` stand for ones.
   void (*rms_norm)(const float* values, const float* weights, std::size_t count, float epsilon,
                    float* output);
   // The result replaces `gate`. A null `up` stands for ones.
@@ -77,6 +92,7 @@ struct Kernels {
   void (*add_products)(float* total, const float* left, const float* right, std::size_t count);
   // total = fma(values, scale, total)
   void (*add_scaled)(float* total, const float* values, float scale, std::size_t count);
+  float (*dot)(const float* left, const float* right, std::size_t count);
   // NaN unless every value is finite.
   float (*largest)(const float* values, std::size_t count);
   // output = exp(values - shift); returns their sum. `output` may be `values`.

@@ -52,10 +52,12 @@ std::array<float, kSpanKeys> score(const Span& span, const float* query) {
 }
 
 // Each channel of the result runs through its keys in order.
-void attend_head(const Span& span, const float* query, float* result) {
+void attend_head(const Span& span, std::size_t head, float* result) {
   const std::size_t width = padded_width(span.layout.value_width);
   const HeadOffsets offsets = head_offsets(span.layout);
-  const std::array<float, kSpanKeys> scores = score(span, query);
+  std::array<float, kSpanKeys> scores = score(span, span.queries + head * span.layout.key_width);
+  for (std::size_t back = 0; back < span.biased; ++back)
+    scores[(span.end - 1 - back) % kSpanKeys] += span.biases[head * kSpanKeys + back];
   const float largest =
       reference_kernels().largest(&scores[span.first % kSpanKeys], span.end - span.first);
   Lanes sums{};
@@ -79,8 +81,7 @@ void attend_head(const Span& span, const float* query, float* result) {
 
 void attend(const Span& span, float* results) {
   for (std::size_t head = 0; head < span.heads; ++head) {
-    attend_head(span, span.queries + head * span.layout.key_width,
-                results + head * span_result_floats(span.layout.value_width));
+    attend_head(span, head, results + head * span_result_floats(span.layout.value_width));
   }
 }
 

@@ -11,19 +11,32 @@ namespace larder::kernels {
 namespace reference {
 namespace {
 
-void rms_norm(const float* values, const float* weights, std::size_t count, float epsilon,
-              float* output) {
-  Lanes squares{};
-  for (std::size_t i = 0; i < count; ++i) {
-    squares[i % kLanes] = std::fma(values[i], values[i], squares[i % kLanes]);
-  }
-  const float scale = 1 / std::sqrt(sum_lanes(squares) / static_cast<float>(count) + epsilon);
-  for (std::size_t i = 0; i < count; ++i) output[i] = values[i] * scale * weights[i];
+float dot(const float* left, const float* right, std::size_t count) {
+  Lanes sums{};
+  for (std::size_t i = 0; i < count; ++i)
+    sums[i % kLanes] = std::fma(left[i], right[i], sums[i % kLanes]);
+  return sum_lanes(sums);
 }
 
+void rms_norm(const float* values, const float* weights, std::size_t count, float epsilon,
+              float* output) {
+  const float mean = dot(values, values, count) / static_cast<float>(count);
+  const float scale = 1 / std::sqrt(mean + epsilon);
+  for (std::size_t i = 0; i < count; ++i)
+    output[i] = values[i] * scale * (weights != nullptr ? weights[i] : 1);
+}
+
+float squashed(float x, float limit) { return (1 - 2 / (1 + exp(x * (2 / limit)))) * limit; }
+
 float gated(Gating gating, float gate, float up) {
-  if (gating == Gating::kSilu) return gate / (1 + exp(-gate)) * up;
-  if (gating == Gating::kSigmoid) return up / (1 + exp(-gate));
+  if (gating.kind == Gating::kSigmoid) return up / (1 + exp(-gate));
+  if (gating.kind == Gating::kSquashed)
+    return squashed(gate, gating.gate_limit) / (1 + exp(-gate)) * squashed(up, gating.up_limit);
+  if (gating.kind == Gating::kLimited) {
+    gate = std::min(gate, gating.gate_limit);
+    up = std::clamp(up, -gating.up_limit, gating.up_limit);
+  }
+  if (gating.kind != Gating::kClamped) return gate / (1 + exp(-gate)) * up;
   gate = std::min(gate, kGateLimit);
   return gate / (1 + exp(gate * -kGateSlope)) * (std::clamp(up, -kGateLimit, kGateLimit) + 1);
 }
@@ -71,9 +84,9 @@ std::size_t exercise(bool /*floats*/) {
 
 const Kernels& reference_kernels() {
   using namespace reference;
-  static constexpr Kernels kTable{"reference", prepare,    multiply,    repack,   attend,
-                                  rate_keys,   delta_rule, rms_norm,    activate, add_products,
-                                  add_scaled,  largest,    exp_and_sum, exercise};
+  static constexpr Kernels kTable{"reference", prepare,    multiply, repack,      attend,
+                                  rate_keys,   delta_rule, rms_norm, activate,    add_products,
+                                  add_scaled,  dot,        largest,  exp_and_sum, exercise};
   return kTable;
 }
 

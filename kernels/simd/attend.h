@@ -78,6 +78,8 @@ class Attend {
                             scores);
       float* result = results + head * stride;
       for (size_t h = 0; h < kHeads; ++h) {
+        for (size_t back = 0; back < span_.biased; ++back)
+          scores[h * kSpanKeys + end - 1 - back] += span_.biases[(head + h) * kSpanKeys + back];
         weigh(scores + h * kSpanKeys, first, end, result + h * stride + width);
       }
       mix<kHeads, kLines>(scores, 0, width, result, stride);

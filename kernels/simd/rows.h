@@ -26,18 +26,22 @@ class Rows {
   }
 
  public:
+  static float dot(const float* a, const float* b, size_t count) {
+    Floats sums[O::kParts] = {};
+    each(count, [&](size_t at, size_t left, size_t part) LARDER_INLINE_LAMBDA {
+      sums[part] = V::fma(O::load_some(a + at, left), O::load_some(b + at, left), sums[part]);
+    });
+    return O::sum_lanes(sums);
+  }
+
   static void rms_norm(const float* values, const float* weights, size_t count, float epsilon,
                        float* output) {
-    Floats squares[O::kParts] = {};
-    each(count, [&](size_t at, size_t left, size_t part) LARDER_INLINE_LAMBDA {
-      const Floats x = O::load_some(values + at, left);
-      squares[part] = V::fma(x, x, squares[part]);
-    });
-    const float mean = O::sum_lanes(squares) / static_cast<float>(count);
+    const float mean = dot(values, values, count) / static_cast<float>(count);
     const float scale = 1 / __builtin_sqrtf(mean + epsilon);
     each(count, [&](size_t at, size_t left, size_t) LARDER_INLINE_LAMBDA {
-      const Floats x = O::load_some(values + at, left);
-      O::store_some(output + at, x * scale * O::load_some(weights + at, left), left);
+      const Floats x = O::load_some(values + at, left) * scale;
+      O::store_some(output + at, weights != nullptr ? x * O::load_some(weights + at, left) : x,
+                    left);
     });
   }
 

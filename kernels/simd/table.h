@@ -63,6 +63,7 @@ consteval Kernels make_table(const char* name) {
           Rows<V>::activate,
           Rows<V>::add_products,
           Rows<V>::add_scaled,
+          Rows<V>::dot,
           Rows<V>::largest,
           Rows<V>::exp_and_sum,
           exercise<V>};

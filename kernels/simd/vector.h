@@ -161,16 +161,23 @@ struct Ops : V {
     return x < kExpLowest ? Floats{} : series * power;
   }
 
+  LARDER_INLINE static Floats squashed(Floats x, float limit) {
+    return (1 - 2 / (1 + exp(x * (2 / limit)))) * limit;
+  }
+
   LARDER_INLINE static Floats gated(Gating gating, Floats gate, Floats up) {
-    float slope = 1;
-    if (gating == Gating::kClamped) {
-      const Floats limit = splat(reference::kGateLimit);
-      gate = limit < gate ? limit : gate;
-      up = (up < -limit ? -limit : limit < up ? limit : up) + 1;
-      slope = reference::kGateSlope;
+    const bool clamped = gating.kind == Gating::kClamped;
+    if (clamped || gating.kind == Gating::kLimited) {
+      const Floats top = splat(clamped ? reference::kGateLimit : gating.gate_limit);
+      const Floats limit = splat(clamped ? reference::kGateLimit : gating.up_limit);
+      gate = top < gate ? top : gate;
+      up = up < -limit ? -limit : limit < up ? limit : up;
     }
-    const Floats divisor = 1 + exp(gate * -slope);
-    return gating == Gating::kSigmoid ? up / divisor : gate / divisor * up;
+    if (clamped) up += 1;
+    const Floats divisor = 1 + exp(gate * -(clamped ? reference::kGateSlope : 1));
+    if (gating.kind == Gating::kSquashed)
+      return squashed(gate, gating.gate_limit) / divisor * squashed(up, gating.up_limit);
+    return gating.kind == Gating::kSigmoid ? up / divisor : gate / divisor * up;
   }
 };
 

@@ -145,13 +145,15 @@ class Comparison {
       const auto before = random_floats(random_, kKeyWidth * width);
       const auto inputs = random_floats(random_, kTokens * kStride);
       for (const float* start : {before.data(), static_cast<const float*>(nullptr)}) {
-        compare("the delta rule, " + std::to_string(width) + " wide", [&](const Kernels& kernels) {
-          std::vector<float> both(before.size() + kTokens * width, 7);
-          kernels.delta_rule({kKeyWidth, width, start, both.data(), kTokens, inputs.data(),
-                              &inputs[20], &inputs[40], kStride, &inputs[1], &inputs[2], 3,
-                              &both[before.size()], width});
-          return both;
-        });
+        for (const std::size_t channel_decay_stride : {0, 17})
+          compare(
+              "the delta rule, " + std::to_string(width) + " wide", [&](const Kernels& kernels) {
+                std::vector<float> both(before.size() + kTokens * width, 7);
+                kernels.delta_rule({kKeyWidth, width, start, both.data(), kTokens, inputs.data(),
+                                    &inputs[20], &inputs[40], kStride, &inputs[1], &inputs[2], 3,
+                                    &both[before.size()], width, channel_decay_stride});
+                return both;
+              });
       }
     }
   }
@@ -181,12 +183,13 @@ class Comparison {
         const HeadLayout layout{type, c.key_width, c.value_width};
         const Cache cache(random_, layout, c.end);
         const auto queries = random_floats(random_, c.heads * c.key_width, 40);
+        const auto biases = random_floats(random_, c.heads * kSpanKeys);
         compare("attention to key " + std::to_string(c.end), [&](const Kernels& kernels) {
           const std::size_t stride = span_result_floats(c.value_width);
           std::vector<float> results(c.heads * stride);
-          kernels.attend(
-              {layout, cache.pages.data(), 0, c.first, c.end, queries.data(), c.heads, 0.9F},
-              results.data());
+          kernels.attend({layout, cache.pages.data(), 0, c.first, c.end, queries.data(), c.heads,
+                          0.9F, 0, biases.data(), (c.end - c.first) / 2},
+                         results.data());
           for (std::size_t head = 0; head < c.heads; ++head) {  // padding is undefined
             std::fill(&results[head * stride + c.value_width], &results[(head + 1) * stride - 2],
                       0.0F);
@@ -232,7 +235,14 @@ class Comparison {
         kernels.rms_norm(x.data(), b.data(), count, 1e-6F, x.data());
       });
       const auto ups = random_floats(random_, count, 10);
-      for (const Gating gating : {Gating::kSilu, Gating::kSigmoid, Gating::kClamped}) {
+      in_place("rms_norm without weights", [&](const Kernels& kernels, auto& x) {
+        kernels.rms_norm(x.data(), nullptr, count, 1e-6F, x.data());
+      });
+      in_place("dot", [&](const Kernels& kernels, auto& x) {
+        x[0] = kernels.dot(x.data(), b.data(), count);
+      });
+      for (int kind = 0; kind <= Gating::kClamped; ++kind) {
+        const Gating gating(static_cast<Gating::Kind>(kind), 4, 2.5F);
         for (const float* up : {ups.data(), static_cast<const float*>(nullptr)}) {
           in_place("activate", [&](const Kernels& kernels, auto& x) {
             kernels.activate(gating, x.data(), up, count);

@@ -136,7 +136,7 @@ TEST(Reference, AnExpandedPositionIsTheOneThatWouldHaveBeenStored) {
     std::vector<std::byte> got(wanted.size());
     store_position(shared_layout(layout), nullptr, key.data(), 11, shared.data());
     store_position(layout, key.data(), key.data(), 3, wanted.data());
-    expand_position(layout, shared.data(), 11, got.data(), 3);
+    copy_position(shared_layout(layout), shared.data(), 11, layout, got.data(), 3);
     EXPECT_EQ(got, wanted);
   }
 }

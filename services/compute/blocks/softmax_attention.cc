@@ -47,9 +47,9 @@ struct SoftmaxAttention::Job {
     const bool sees_all = rows[row].position < cache.most_keys;
     for (std::size_t key = span.first; key < span.end; ++key) {
       const std::size_t position = sees_all ? key : cache.chosen[row * cache.most_keys + key];
-      kernels::expand_position(cache.layout, span.pages[position / kPageKeys] + cache.offset,
-                               position % kPageKeys, expanded[key % kSpanKeys / kPageKeys],
-                               key % kPageKeys);
+      kernels::copy_position(kernels::shared_layout(cache.layout),
+                             span.pages[position / kPageKeys] + cache.offset, position % kPageKeys,
+                             cache.layout, expanded[key % kSpanKeys / kPageKeys], key % kPageKeys);
     }
     kernels.attend({span.layout, expanded.data(), 0, 0, span.end - span.first, span.queries,
                     span.heads, span.scale},
