@@ -64,6 +64,10 @@ rope-scaling:
 # auto, which in decode does so only while it is measured to pay.
 prefetch: auto
 
+# Checks drafts of the next tokens in each decode step, which changes no token: on, off, or auto,
+# which does so only while it is measured to pay.
+speculation: auto
+
 # A file to which each decoded token's routing is appended, for `larder replay`.
 trace:
 

@@ -81,9 +81,9 @@ std::vector<base::Option> own_options(Options& options) {
 }
 
 bool is_offered(std::string_view name) {
-  constexpr std::string_view kOffered[] = {"model", "memory",     "prefill-chunk", "kv-type",
-                                           "isa",   "dense-type", "prefetch",      "io",
-                                           "gpu",   "gpu-memory", "gpu-offload",   "log-level"};
+  constexpr std::string_view kOffered[] = {
+      "model", "memory", "prefill-chunk", "kv-type",     "isa",         "dense-type", "prefetch",
+      "io",    "gpu",    "gpu-memory",    "gpu-offload", "speculation", "log-level"};
   return std::ranges::count(kOffered, name) > 0;
 }
 

@@ -42,6 +42,12 @@ std::string store_rows(const wire::LoaderStatus& loader) {
                          loader.misses));
 }
 
+std::string draft_row(const InstanceStatus& status) {
+  if (status.drafted == 0) return "";
+  return row("drafts", fmt::format("{} of {} accepted · {}%", status.accepted, status.drafted,
+                                   status.accepted * 100 / status.drafted));
+}
+
 std::string describe(const InstanceStatus& status, const std::string& url) {
   const auto& loader = status.loader;
   return row("model", fmt::format("{} · {}", status.model, status.ready ? "ready" : "not ready")) +
@@ -50,7 +56,8 @@ std::string describe(const InstanceStatus& status, const std::string& url) {
          row("loader", loader ? fmt::format("pid {} · {} · {} read", loader->pid, loader->io,
                                             format_bytes(loader->bytes_read))
                               : "down") +
-         (loader ? store_rows(*loader) : "") + (status.compute ? gpu_rows(*status.compute) : "");
+         (loader ? store_rows(*loader) : "") + draft_row(status) +
+         (status.compute ? gpu_rows(*status.compute) : "");
 }
 
 }  // namespace

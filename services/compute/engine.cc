@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "services/compute/drafts/ngram_drafter.h"
 #include "shared/base/log.h"
 
 namespace larder::compute {
@@ -17,6 +18,13 @@ constexpr std::size_t kRowsForSureGuesses = 32;
 // Thrown through the forward pass when the step is no longer worth finishing.
 struct StepAbandoned : std::exception {};
 
+// Whether the answer, as sampled, has reached a draft's row and goes on from it.
+bool has_come_true(const StepRow& draft, const Request& request) {
+  const std::vector<wire::TokenId>& tokens = request.generate.tokens;
+  return !request.over && draft.position + 1 == tokens.size() &&
+         std::cmp_equal(draft.token, tokens.back());
+}
+
 }  // namespace
 
 Engine::Engine(const base::Instance& instance, const base::Settings& settings,
@@ -24,6 +32,7 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
                policy::TraceWriter* trace, const gpu::Options& gpus, Send send, Listen listen)
     : store_(store),
       vocabulary_(model.vocabulary),
+      trace_(trace),
       send_(std::move(send)),
       listen_(std::move(listen)),
       pages_(instance, model, store.grant()),
@@ -33,7 +42,10 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
                  [this](const Sequence& sequence) {
                    if (archive_) archive_->save(pages_.full_pages(sequence));
                  }),
-      prefetch_(settings.prefetch) {
+      prefetch_(settings.prefetch),
+      speculator_(settings.speculation, store.grant().draft_rows) {
+  speculator_.add(std::make_unique<NgramDrafter>());
+  subjects_.reserve(store.grant().parallel);
   if (!settings.state_dir.empty())
     archive_.emplace(pages_, settings.state_dir, settings.state_bytes);
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};
@@ -118,14 +130,13 @@ void Engine::report_gpus(std::vector<wire::GpuStatus>& statuses) const {
 
 bool Engine::work() {
   scheduler_.update(chunk_);
-  scheduler_.plan_decode(step_);
-  const bool prompts = scheduler_.has_prompts();
-  if (step_.empty() && !prompts) return false;
+  const bool answers = !scheduler_.decoders().empty(), prompts = scheduler_.has_prompts();
+  if (!answers && !prompts) return false;
 
   const Clock::time_point start = Clock::now();
-  const bool contended = !step_.empty() && prompts;
+  const bool contended = answers && prompts;
   if (!contended) decode_credit_ = {};
-  const bool decodes = !step_.empty() && decode_credit_.count() >= 0;
+  const bool decodes = answers && decode_credit_.count() >= 0;
   decodes ? decode() : prefill();
   if (contended) decode_credit_ += decodes ? start - Clock::now() : Clock::now() - start;
   decode_credit_ = std::max<Clock::duration>(decode_credit_, -kMostDecodeDebt);
@@ -136,7 +147,20 @@ bool Engine::prefetches(bool pays) const {
   return prefetch_ == base::Switch::kAuto ? pays : prefetch_ == base::Switch::kOn;
 }
 
+void Engine::plan_step() {
+  subjects_.clear();
+  for (Request* request : scheduler_.decoders()) {
+    subjects_.push_back({request->generate.tokens,
+                         std::min<std::size_t>(request->most_drafts(), store_.grant().draft_rows),
+                         &request->forecast});
+  }
+  speculator_.plan(subjects_);
+  scheduler_.plan_decode(step_);
+}
+
 void Engine::decode() {
+  const Clock::time_point start = Clock::now();
+  plan_step();
   for (const Slice& slice : step_.slices) {
     if (!slice.request->announced) report_progress(*slice.request, 0);
   }
@@ -146,9 +170,13 @@ void Engine::decode() {
   const auto lost_ns = [this] { return times().waiting_ns + times().guessing_ns; };
   const std::uint64_t lost_before_ns = lost_ns();
   forward_.begin(step_.step);
-  while (advance(step_)) {
-  }
+  Course course = Course::kUnderWay;
+  while (course == Course::kUnderWay) course = advance(step_);
   payoff_.record(store_.decode_misses() - misses_before_, lost_ns() - lost_before_ns);
+  for (const Slice& slice : step_.slices) pages_.drop_planned_states(slice.request->sequence);
+  if (course != Course::kComplete) return;
+  speculator_.record(step_.slices.size(), step_.step.rows.size() - step_.slices.size(),
+                     std::chrono::nanoseconds(Clock::now() - start).count());
 }
 
 void Engine::prefill() {
@@ -161,7 +189,7 @@ void Engine::prefill() {
     chunk_.step.prefetches = prefetches(pays);
     forward_.begin(chunk_.step);
   }
-  if (!advance(chunk_)) chunk_.clear();
+  if (advance(chunk_) != Course::kUnderWay) chunk_.clear();
 }
 
 bool Engine::restore_some() {
@@ -176,40 +204,49 @@ bool Engine::restore_some() {
   return false;
 }
 
-// Returns whether the batch has further to go.
-bool Engine::advance(Batch& batch) {
+Engine::Course Engine::advance(Batch& batch) {
   try {
     check_in(batch);
     const auto take = [this, &batch](std::size_t row, auto logits) {
       take_logits(batch, row, logits);
     };
-    if (!forward_.advance(batch.step, take)) return true;
+    if (!forward_.advance(batch.step, take)) return Course::kUnderWay;
     complete(batch);
+    return Course::kComplete;
   } catch (const StepAbandoned&) {
-    return false;
+    return Course::kGivenUp;
   } catch (const NotFinite& error) {
-    finish(batch.request_of(error.row), wire::Finish::kFailed, error.what());
+    fail_row(batch, error);
   } catch (const base::Error& error) {
     fail(batch, error.what());
   }
-  return false;
+  return Course::kGivenUp;
 }
 
 void Engine::complete(const Batch& batch) {
   for (const Slice& slice : batch.slices) {
     Request& request = *slice.request;
     const std::size_t end = batch.step.rows[slice.first_row].position + slice.rows;
-    pages_.commit(request.sequence, Tokens(request.generate.tokens).first(end));
+    // What counts of drafts has been committed token by token.
+    if (slice.drafts == 0)
+      pages_.commit(request.sequence, Tokens(request.generate.tokens).first(end));
     request.runs_alone = false;
     if (request.uncomputed() == 0) finish(request, wire::Finish::kLength);  // it only scored
   }
 }
 
-// Of several, only some may need the expert that cannot be read.
+// Of several requests, or of a request and its drafts, only some may need the expert that cannot be
+// read.
 void Engine::fail(const Batch& batch, const std::string& error) {
   for (const Slice& slice : batch.slices) slice.request->runs_alone = true;
-  if (batch.slices.size() > 1) return;
+  if (batch.slices.size() > 1 || batch.slices.front().drafts > 0) return;
   finish(*batch.slices.front().request, wire::Finish::kFailed, error);
+}
+
+void Engine::fail_row(const Batch& batch, const NotFinite& error) {
+  const Slice& slice = batch.slice_of(error.row);
+  slice.request->runs_alone = true;
+  if (slice.drafts == 0) finish(*slice.request, wire::Finish::kFailed, error.what());
 }
 
 // A row of a decode step costs too little to start again without it.
@@ -238,14 +275,21 @@ void Engine::report_progress(Request& request, double rows_under_way) {
 }
 
 void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const float> logits) {
-  Request& request = batch.request_of(row);
+  const Slice& slice = batch.slice_of(row);
+  Request& request = *slice.request;
   wire::Generate& generate = request.generate;
+  const bool is_first = row == slice.first_row;
+  if (slice.drafts > 0 && !is_first && !has_come_true(batch.step.rows[row], request)) return;
+  if (&batch == &step_ && trace_ != nullptr) trace_->keep(row);
   auto& token = std::get<wire::Token>(token_);
   token.id = generate.id;
   token.position = batch.step.rows[row].position + 1;
   const bool fresh = token.position == generate.tokens.size();
   if (!fresh) token.token = generate.tokens[token.position];
   if (fresh && !sample(request, logits, token.token)) return;
+  token.drafts = is_first ? slice.drafts : 0;
+  token.was_drafted = row - slice.first_row < slice.drafts &&
+                      std::cmp_equal(token.token, batch.step.rows[row + 1].token);
   token.logprob = 0;
   token.top.clear();
   token.distribution.clear();
@@ -260,7 +304,7 @@ void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const fl
   if (!fresh) return;
 
   generate.tokens.push_back(token.token);
-  if (&batch == &step_) {
+  if (&batch == &step_ && is_first) {
     request.outcome.hits += store_.decode_hits() - hits_before_;
     request.outcome.misses += store_.decode_misses() - misses_before_;
   }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "services/compute/drafts/speculator.h"
 #include "services/compute/forward_pass.h"
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
@@ -49,14 +50,17 @@ class Engine {
 
  private:
   using Clock = std::chrono::steady_clock;
+  enum class Course { kUnderWay, kComplete, kGivenUp };
 
   bool prefetches(bool pays) const;
+  void plan_step();
   void decode();
   void prefill();
   bool restore_some();
-  bool advance(Batch& batch);
+  Course advance(Batch& batch);
   void complete(const Batch& batch);
   void fail(const Batch& batch, const std::string& error);
+  void fail_row(const Batch& batch, const NotFinite& error);
   void check_in(const Batch& batch);
   void report_progress(Request& request, double rows_under_way);
   void take_logits(const Batch& batch, std::size_t row, std::span<const float> logits);
@@ -68,6 +72,7 @@ class Engine {
 
   store::Client& store_;
   std::size_t vocabulary_;
+  policy::TraceWriter* trace_;
   Send send_;
   Listen listen_;
   PagePool pages_;
@@ -78,6 +83,8 @@ class Engine {
   Scheduler scheduler_;
   base::Switch prefetch_;
   policy::GuessPayoff payoff_;
+  Speculator speculator_;
+  std::vector<Subject> subjects_;
 
   Batch step_;
   Batch chunk_;

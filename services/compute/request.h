@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "services/compute/drafts/forecast.h"
 #include "services/compute/grammar/constraint.h"
 #include "services/compute/sequences/page_pool.h"
 #include "shared/wire/messages.h"
@@ -24,6 +25,10 @@ struct Request {
   std::size_t most_reused() const {
     return wants_score_at(last_scored + 1) ? last_scored : generate.tokens.size() - 1;
   }
+  // A step gives a token more than it has drafts. One that failed is tried again without any.
+  std::size_t most_drafts() const {
+    return wants_token() && !runs_alone ? token_limit - generate.tokens.size() - 1 : 0;
+  }
   // Whether a later request may well branch off here, so that a model's state is worth keeping.
   bool wants_snapshot_at(std::size_t position) const;
 
@@ -33,6 +38,7 @@ struct Request {
 
   Sequence sequence;
   std::unique_ptr<Constraint> constraint;  // if it has a grammar
+  Forecast forecast;
   std::size_t last_scored = 0;
   wire::Finished outcome;
   bool searched_archive = false;

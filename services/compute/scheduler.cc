@@ -14,14 +14,15 @@ void Batch::clear() {
   step.rows.clear();
 }
 
-Request& Batch::request_of(std::size_t row) const {
-  return *std::prev(std::ranges::upper_bound(slices, row, {}, &Slice::first_row))->request;
+const Slice& Batch::slice_of(std::size_t row) const {
+  return *std::prev(std::ranges::upper_bound(slices, row, {}, &Slice::first_row));
 }
 
 Scheduler::Scheduler(PagePool& pages, const store::ComputeGrant& grant,
                      std::function<void(const Sequence&)> on_leave)
     : pages_(pages), grant_(grant), on_leave_(std::move(on_leave)) {
   running_.reserve(grant.parallel);
+  decoders_.reserve(grant.parallel);
 }
 
 Request* Scheduler::find(const wire::Peer& peer, wire::RequestId id) {
@@ -85,6 +86,23 @@ void Scheduler::add_rows(Batch& batch, Request& request, std::size_t rows) {
   }
 }
 
+// Any row may turn out to be the last that counts, so each leaves a state.
+void Scheduler::add_drafts(Batch& batch, Request& request) {
+  Sequence& sequence = request.sequence;
+  for (const Draft& draft : request.forecast.chosen()) {
+    StepRow row = batch.step.rows.back();
+    if (!pages_.grow(sequence, row.position + 2)) return;
+    row.token = draft.token;
+    ++row.position;
+    ++row.earlier_rows;
+    if (row.state_after != nullptr)
+      row.state_after = pages_.plan_state(sequence, row.position + 1, false);
+    batch.step.rows.push_back(row);
+    ++batch.slices.back().rows;
+    ++batch.slices.back().drafts;
+  }
+}
+
 void Scheduler::update(Batch& chunk) {
   requests_.remove_if([&](Request& request) {
     if (!request.over) return false;
@@ -99,6 +117,12 @@ void Scheduler::update(Batch& chunk) {
        ++request) {
     running_.push_back(&*request);
   }
+  decoders_.clear();
+  std::ranges::remove_copy_if(running_, std::back_inserter(decoders_), is_prompt);
+  if (const auto alone = std::ranges::find_if(decoders_, &Request::runs_alone);
+      alone != decoders_.end()) {
+    decoders_ = {*alone};
+  }
 }
 
 void Scheduler::clear(Batch& chunk) {
@@ -110,11 +134,9 @@ bool Scheduler::has_prompts() const { return std::ranges::any_of(running_, is_pr
 
 void Scheduler::plan_decode(Batch& batch) {
   batch.clear();
-  for (Request* request : running_) {
-    if (is_prompt(request)) continue;
-    if (request->runs_alone) batch.clear();
+  for (Request* request : decoders_) {
     add_rows(batch, *request, 1);
-    if (request->runs_alone) return;
+    add_drafts(batch, *request);
   }
 }
 

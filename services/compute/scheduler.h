@@ -19,12 +19,13 @@ struct Slice {
   Request* request = nullptr;
   std::size_t first_row = 0;
   std::size_t rows = 0;
+  std::size_t drafts = 0;  // the last of those
 };
 
 struct Batch {
   bool empty() const { return slices.empty(); }
   void clear();
-  Request& request_of(std::size_t row) const;
+  const Slice& slice_of(std::size_t row) const;
 
   Step step;
   std::vector<Slice> slices;
@@ -49,9 +50,11 @@ class Scheduler {
 
   // As of the last update.
   const std::vector<Request*>& running() const { return running_; }
+  const std::vector<Request*>& decoders() const { return decoders_; }  // of the next decode step
   std::size_t waiting() const { return requests_.size() - running_.size(); }
   bool has_prompts() const;
 
+  // Each of the decoders gets a row, and one for each chosen draft that there are pages for.
   void plan_decode(Batch& batch);
 
   // Takes up what has been computed or restored since it was opened. False if it has lost its
@@ -63,6 +66,7 @@ class Scheduler {
 
  private:
   void add_rows(Batch& batch, Request& request, std::size_t rows);
+  void add_drafts(Batch& batch, Request& request);
   bool find_pages(std::list<Request>::iterator request, Batch& chunk);
   void close(Request& request, Batch& chunk);
 
@@ -71,6 +75,7 @@ class Scheduler {
   std::function<void(const Sequence&)> on_leave_;
   std::list<Request> requests_;  // oldest first
   std::vector<Request*> running_;
+  std::vector<Request*> decoders_;
 };
 
 }  // namespace larder::compute

@@ -77,6 +77,12 @@ http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) 
   page.add("prompt_tokens_total", "Of the answers that have ended.", metrics.prompt_tokens);
   page.add("cached_tokens_total", "Prompt tokens that were reused.", metrics.cached_tokens);
   page.add("generated_tokens_total", "Of all answers.", metrics.answer_tokens);
+  page.add("spec_decode_num_drafts_total", "Steps of a request that checked drafts.",
+           metrics.drafts.steps);
+  page.add("spec_decode_num_draft_tokens_total", "Drafts that were checked.",
+           metrics.drafts.drafted);
+  page.add("spec_decode_num_accepted_tokens_total", "Drafts that were right.",
+           metrics.drafts.accepted);
   page.begin("answers_total", "By how they ended.", "counter");
   for (const auto& [outcome, count] : metrics.outcomes)
     page.sample(fmt::format(R"(answers_total{{outcome="{}"}})", outcome), count);

@@ -20,6 +20,11 @@ std::string conversations_json(const wire::ComputeLoad& load) {
       load.running, load.waiting, load.pages_total, load.pages_in_use, load.pages_cached);
 }
 
+std::string drafts_json(const generation::DraftCounts& drafts) {
+  return fmt::format(R"({{"steps":{},"drafted":{},"accepted":{}}})", drafts.steps, drafts.drafted,
+                     drafts.accepted);
+}
+
 std::string store_json(const wire::LoaderStatus& status) {
   return fmt::format(
       R"({{"io":{},"dense_bytes":{},"dense_bytes_loaded":{},"memory_bytes":{},)"
@@ -91,13 +96,14 @@ http::Part status_report(const Observed& observed, const LoaderStatus& loader) {
       fmt::format(R"({{"ready":{},"model":{},"services":{{"loader":{},"compute":{},)"
                   R"("gateway":{{"pid":{},"requests":{}}}}},)"
                   R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"tokens_generated":{},)"
-                  R"("store":{},"drives":{},"gpus":{},"conversations":{}}})",
+                  R"("drafts":{},"store":{},"drives":{},"gpus":{},"conversations":{}}})",
                   compute.up() && loader, api::quote(observed.model_name),
                   loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
                   compute.up() ? compute_json(*compute.status()) : "null", ::getpid(),
                   observed.requests, instance.restarts("loader"), instance.restarts("compute"),
                   instance.restarts("gateway"), observed.metrics.answer_tokens,
-                  loader ? store_json(*loader) : "null", loader ? drives_json(*loader) : "[]",
+                  drafts_json(observed.metrics.drafts), loader ? store_json(*loader) : "null",
+                  loader ? drives_json(*loader) : "[]",
                   compute.up() ? gpus_json(*compute.status()) : "[]",
                   compute.up() ? conversations_json(compute.status()->load) : "null")};
 }

@@ -246,6 +246,8 @@ constexpr std::array kTable = {
         "Extends the context: yarn:4, yarn:4:32768, or a model card's JSON"),
     choice_setting<&Settings::prefetch, kSwitches>(
         "prefetch", "Reading the next layer's experts on a guess: auto, on or off"),
+    choice_setting<&Settings::speculation, kSwitches>(
+        "speculation", "Checking drafts of the next tokens in each step: auto, on or off"),
     text_setting<&Settings::trace, parse_path>(
         "trace", "FILE", "Where to append each decoded token's routing, for replay"),
     count_setting<&Settings::queue, 0, 512>("queue", "Requests that may wait; more get 429"),

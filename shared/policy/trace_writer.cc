@@ -38,8 +38,10 @@ void TraceWriter::add(std::size_t row, std::uint32_t expert) {
 
 void TraceWriter::end_layer(std::size_t row, std::uint32_t layer) {
   lines_[row] += ']';
-  if (layer + 1 == layers_) append(lines_[row] += "]\n");
+  if (layer + 1 == layers_) lines_[row] += "]\n";
 }
+
+void TraceWriter::keep(std::size_t row) { append(lines_[row]); }
 
 // A power cut may have left one.
 void TraceWriter::drop_torn_line() {

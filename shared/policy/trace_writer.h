@@ -1,5 +1,5 @@
-// Appends routing to a file, in the format of trace.h. A token's line is written whole, after its
-// last layer, so that the file outlasts a swap or a crash.
+// Appends routing to a file, in the format of trace.h. A token's line is written whole, once the
+// token is known to count, so that the file outlasts a swap or a crash.
 #pragma once
 
 #include <cstdint>
@@ -19,6 +19,8 @@ class TraceWriter {
   void begin_layer(std::size_t row, std::uint32_t layer);
   void add(std::size_t row, std::uint32_t expert);
   void end_layer(std::size_t row, std::uint32_t layer);
+  // After its last layer. The row of a wrong draft is not kept.
+  void keep(std::size_t row);
 
  private:
   void drop_torn_line();

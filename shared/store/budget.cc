@@ -35,12 +35,19 @@ constexpr double kScratchShare = 0.10;
 constexpr std::uint32_t kLeastContext = 512;
 constexpr std::uint64_t kLeastSnapshots = 6;
 constexpr std::uint64_t kMostSnapshotsEach = 16;  // for each request that may run
+constexpr std::uint32_t kLeastDraftRows = 2;
+constexpr std::uint32_t kMostDraftRows = 12;
 constexpr std::uint32_t kLeastChunk = 16;
 constexpr std::uint32_t kLargestChunk = 1024;
 
 Sizing sizing_of(const base::Settings& settings) {
-  return {settings.memory,        settings.expert_cache, settings.context,
-          settings.prefill_chunk, settings.parallel,     settings.kv_type};
+  return {settings.memory,
+          settings.expert_cache,
+          settings.context,
+          settings.prefill_chunk,
+          settings.parallel,
+          settings.kv_type,
+          settings.speculation != base::Switch::kOff};
 }
 
 std::uint64_t gpus_in_use(const base::Settings& settings, const base::Host& host) {
@@ -125,11 +132,15 @@ class Planner {
         std::max<std::uint64_t>(pool_pages * kernels::kPageKeys, kLeastContext)));
     grant.sequence_pages =
         std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
+    if (settings_.speculation != base::Switch::kOff) grant.draft_rows = kMostDraftRows;
     if (sequences_.state_bytes > 0) {
-      grant.states =
-          kStatesEach * grant.parallel +
-          std::clamp<std::uint64_t>(kStateShare * left_bytes / sequences_.state_bytes,
-                                    kLeastSnapshots, kMostSnapshotsEach * grant.parallel);
+      // Each draft's row writes a state, in room that snapshots have at other times.
+      const std::uint64_t spare = kStateShare * left_bytes / sequences_.state_bytes;
+      grant.draft_rows = std::min<std::uint64_t>(
+          grant.draft_rows, std::max<std::uint64_t>(spare / 2, kLeastDraftRows));
+      grant.states = kStatesEach * grant.parallel +
+                     std::clamp(spare, kLeastSnapshots + grant.draft_rows,
+                                kMostSnapshotsEach * grant.parallel + grant.draft_rows);
     }
     grant.prefill_chunk = std::min(settings_.prefill_chunk.value_or(kLargestChunk), grant.context);
     while (!settings_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
@@ -200,6 +211,7 @@ std::optional<std::string_view> changed_setting(const Sizing& before,
   if (differs(&Sizing::prefill_chunk)) return "prefill-chunk";
   if (now.parallel != before.parallel) return "parallel";
   if (now.kv_type != before.kv_type) return "kv-type";
+  if (now.speculates != before.speculates) return "speculation";
   return std::nullopt;
 }
 

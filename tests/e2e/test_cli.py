@@ -21,7 +21,9 @@ from tests.e2e.support import BIN, LARDER, PATIENCE_S, larder, private_instance,
 
 SERVICES = ("loader", "compute", "gateway")
 NEXT_PROMPT = r"\s+\x1b\[\?2004h> $"  # with bracketed paste on
-STATISTICS = r"\d+ tokens? · [\d.]+ tok/s · \d+% cache hits · [\d.]+ [MG]iB"
+STATISTICS = (
+    r"\d+ tokens? · [\d.]+ tok/s(?: · \d+% of drafts accepted)? · \d+% cache hits · [\d.]+ [MG]iB"
+)
 ASK = ("-p", "Hello", "-n", "8", "--temperature", "0")
 
 

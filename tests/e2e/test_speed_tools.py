@@ -71,7 +71,7 @@ def test_bench_names_what_is_wrong(tiny_model, flags, status, words):
 
 def test_replay_finds_a_traces_misses_again(oracle, tmp_path):
     trace = tmp_path / "routing.jsonl"
-    flags = "--expert-cache 50% --prefetch off"
+    flags = "--expert-cache 50% --prefetch off --speculation off"
     with serve(oracle("olmoe"), "--trace", trace, *flags.split()) as server:
         server.call("/v1/completions", SAMPLED)
         store = server.store()

@@ -141,6 +141,8 @@ std::string format_statistics(const Timings& timings, std::uint64_t memory_bytes
   std::string line = fmt::format("{} token{}", timings.tokens, timings.tokens == 1 ? "" : "s");
   if (timings.tokens_per_second > 0)
     line += fmt::format(" · {:.1f} tok/s", timings.tokens_per_second);
+  if (timings.drafted > 0)
+    line += fmt::format(" · {}% of drafts accepted", timings.accepted * 100 / timings.drafted);
   if (const std::uint64_t lookups = timings.hits + timings.misses; lookups > 0) {
     line += fmt::format(" · {}% cache hits", timings.hits * 100 / lookups);
   }

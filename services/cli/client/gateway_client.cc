@@ -100,6 +100,8 @@ void take_chunk(const Json& chunk, const ChatHandlers& handlers, std::optional<T
     read(*found, "predicted_per_second", timings->tokens_per_second);
     read(*found, "expert_hits", timings->hits);
     read(*found, "expert_misses", timings->misses);
+    read(*found, "draft_n", timings->drafted);
+    read(*found, "draft_n_accepted", timings->accepted);
     for (const Json& choice : chunk.at("choices")) {
       timings->cut_short = choice.value("finish_reason", Json()) == "length";
     }
@@ -133,6 +135,10 @@ InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try
   InstanceStatus status{.json = base::dump_json(reply, 2)};
   read(reply, "ready", status.ready);
   read(reply, "model", status.model);
+  if (const Json* drafts = find(reply, "drafts")) {
+    read(*drafts, "drafted", status.drafted);
+    read(*drafts, "accepted", status.accepted);
+  }
   const Json& services = reply.at("services");
   read(services.at("gateway"), "pid", status.gateway_pid);
   if (const Json* compute = find(services, "compute")) status.compute = parse_compute(*compute);

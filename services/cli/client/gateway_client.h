@@ -19,6 +19,8 @@ struct InstanceStatus {
   bool ready = false;
   std::string model;
   std::int32_t gateway_pid = 0;
+  std::uint64_t drafted = 0;
+  std::uint64_t accepted = 0;
   std::optional<wire::ComputeStatus> compute;  // empty while it is down
   std::optional<wire::LoaderStatus> loader;
 };
@@ -48,6 +50,8 @@ struct Timings {
   double tokens_per_second = 0;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
+  std::uint64_t drafted = 0;
+  std::uint64_t accepted = 0;
   bool cut_short = false;  // by max_tokens or the context
 };
 

@@ -163,9 +163,9 @@ void PagePool::keep_state(const Sequence& sequence) {
 
 std::byte* PagePool::plan_state(Sequence& sequence, std::size_t position, bool as_snapshot) {
   const std::optional<StateId> id = states_.take(as_snapshot);
-  return id ? states_.bytes_of(
-                  sequence.planned.emplace_back(Sequence::PlannedState{*id, position}).id)
-            : nullptr;
+  if (!id) return nullptr;
+  sequence.planned.push_back({*id, position, sequence.planned.empty()});
+  return states_.bytes_of(*id);
 }
 
 void PagePool::drop_planned_states(Sequence& sequence) {
@@ -174,14 +174,17 @@ void PagePool::drop_planned_states(Sequence& sequence) {
 }
 
 void PagePool::commit_states(Sequence& sequence, Tokens tokens) {
-  for (const auto [id, position] : sequence.planned) {
+  const auto later = std::ranges::upper_bound(sequence.planned, tokens.size(), {},
+                                              &Sequence::PlannedState::position);
+  for (const auto [id, position, is_first] : std::span(sequence.planned.begin(), later)) {
     const std::size_t full = position / kPageKeys;
     states_.commit(id, full == 0 ? kNoPage : id_of(sequence.pages[full - 1]),
                    tokens.first(position));
-    if (sequence.previous) states_.leave_behind(*sequence.previous);
-    sequence.previous = std::exchange(sequence.state, id);
+    std::optional<StateId> left = std::exchange(sequence.state, id);
+    if (is_first) std::swap(left, sequence.previous);
+    if (left) states_.leave_behind(*left);
   }
-  sequence.planned.clear();
+  sequence.planned.erase(sequence.planned.begin(), later);
 }
 
 void PagePool::commit(Sequence& sequence, Tokens tokens) {

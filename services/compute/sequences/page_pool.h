@@ -25,13 +25,15 @@ struct Sequence {
   struct PlannedState {
     StateId id;
     std::size_t position;
+    bool is_first;  // of its step
   };
 
   std::vector<std::byte*> pages;
   std::size_t committed = 0;  // positions that the pages hold
   std::size_t branch = 0;     // where its tokens left the held pages, if no state lay there
   std::optional<StateId> state;
-  std::optional<StateId> previous;  // for a successor whose gateway never got the last token
+  // Before the last step, for a successor whose gateway never got that step's tokens.
+  std::optional<StateId> previous;
   std::vector<PlannedState> planned;
 };
 
@@ -74,8 +76,8 @@ class PagePool {
   std::byte* plan_state(Sequence& sequence, std::size_t position, bool as_snapshot);
   void drop_planned_states(Sequence& sequence);
 
-  // The pages now hold `tokens`, from position 0, and the planned states are written. It may put
-  // equal pages in their place.
+  // The pages now hold `tokens`, from position 0, and the states planned up to their end are
+  // written. Later ones stay planned. It may put equal pages in their place.
   void commit(Sequence& sequence, Tokens tokens);
 
   void close(Sequence& sequence);

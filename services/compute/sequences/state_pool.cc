@@ -22,7 +22,8 @@ StatePool::StatePool(const store::Segment& segment, const store::SequenceLayout&
           grant.states),
       first_(segment.bytes().data() + layout.first_state_offset(grant)),
       state_bytes_(layout.state_bytes),
-      snapshot_room_(grant.states - std::min(grant.states, store::kStatesEach * grant.parallel)),
+      snapshot_room_(grant.states - std::min(grant.states, store::kStatesEach * grant.parallel +
+                                                               grant.draft_rows)),
       uses_(grant.states) {
   for (const StateEntry& entry : entries_)
     clock_ = std::max<std::uint64_t>(clock_, entry.last_used);

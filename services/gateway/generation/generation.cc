@@ -262,6 +262,8 @@ void Generation::on_token(const wire::Token& token) {
     prompt_characters_ += count_characters(prompt_decoder_.push(token.token));
   } else {
     take_answer(event);
+    end_.drafts.add(token);
+    context_.metrics.drafts.add(token);
   }
   keep(std::move(event));
   if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kRunning))

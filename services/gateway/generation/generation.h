@@ -92,6 +92,7 @@ struct End {
   double answer_ms = 0;                // from then on
   std::uint64_t expert_hits = 0;
   std::uint64_t expert_misses = 0;
+  DraftCounts drafts;
 };
 
 using Event = std::variant<Progress, Token, End>;

@@ -6,6 +6,8 @@
 #include <map>
 #include <string>
 
+#include "shared/wire/messages.h"
+
 namespace larder::gateway::generation {
 
 struct Histogram {
@@ -23,12 +25,25 @@ struct Histogram {
   double sum_s = 0;
 };
 
+struct DraftCounts {
+  void add(const wire::Token& token) {
+    steps += token.drafts > 0 ? 1 : 0;
+    drafted += token.drafts;
+    accepted += token.was_drafted ? 1 : 0;
+  }
+
+  std::uint64_t steps = 0;  // that checked any, counted for each request
+  std::uint64_t drafted = 0;
+  std::uint64_t accepted = 0;
+};
+
 struct Metrics {
   Histogram first_token;
   Histogram between_tokens;
   std::uint64_t prompt_tokens = 0;
   std::uint64_t cached_tokens = 0;
   std::uint64_t answer_tokens = 0;
+  DraftCounts drafts;
   std::map<std::string, std::uint64_t> outcomes{
       {"stop", 0}, {"length", 0}, {"tool_calls", 0}, {"cancelled", 0}, {"error", 0}};
 };

@@ -71,7 +71,7 @@ class Scheduling : public testing::Test {
   // Gives each slice's length.
   std::vector<std::size_t> play(Batch& batch) {
     std::vector<std::size_t> lengths;
-    for (const auto& [request, first_row, rows] : batch.slices) {
+    for (const auto& [request, first_row, rows, drafts] : batch.slices) {
       lengths.push_back(rows);
       std::vector<wire::TokenId>& tokens = request->generate.tokens;
       pages.commit(request->sequence, Tokens(tokens).first(request->sequence.committed + rows));
@@ -133,6 +133,16 @@ TEST_F(Scheduling, TheYoungestGivesUpItsPagesAndItsChunkAndLaterGoesOn) {
   EXPECT_THAT(prefill(), ElementsAre(20));
   EXPECT_THAT(prefill(), ElementsAre(20));
   EXPECT_THAT(prefill(), ElementsAre(4));
+}
+
+TEST_F(Scheduling, DraftsTakeNoPageFromAnotherRequest) {
+  Request& first = add(1, 13);
+  add(2, 40);
+  EXPECT_THAT(prefill(), ElementsAre(13, 7));
+  for (int i = 0; i < 5; ++i) first.forecast.add(0, {});
+  first.forecast.choose(5);
+  EXPECT_THAT(decode(), ElementsAre(3));
+  EXPECT_EQ(scheduler.waiting(), 0);
 }
 
 TEST_F(Scheduling, OneThatMayHaveFailedAStepRunsAlone) {

@@ -120,6 +120,25 @@ TEST_F(States, TheStateBeforeTheLastOutlastsTheNextStepsStart) {
   EXPECT_EQ(ask(text(1, 29)), 28);
 }
 
+TEST_F(States, AStepWithDraftsLeavesTheStatesBeforeItAndAfterItsLastRightRow) {
+  const auto tokens = text(1, 30);
+  Sequence sequence;
+  ASSERT_TRUE(pool->open(sequence, tokens, 0));
+  step(sequence, Tokens(tokens).first(14));
+  for (std::size_t end = 15; end <= 19; ++end) {
+    const std::uint64_t value = hash_of(Tokens(tokens).first(end));
+    std::memcpy(pool->plan_state(sequence, end, false), &value, sizeof value);
+  }
+  for (std::size_t end = 15; end <= 17; ++end)
+    compute_and_commit(*pool, sequence, Tokens(tokens).first(end));
+  EXPECT_TRUE(is_right(sequence, tokens));
+  pool->drop_planned_states(sequence);
+  for (std::size_t end = 18; end <= 24; ++end) pool->plan_state(sequence, end, false);
+  restart();
+  EXPECT_EQ(ask(text(1, 17)), 14);
+  EXPECT_EQ(ask(text(1, 20)), 17);
+}
+
 TEST_F(States, NoKillLeavesAWrongState) {
   for (std::uint32_t seed = 0; seed < 100; ++seed) {
     restart();

@@ -93,6 +93,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--watchdog=5",
                                 "--dense-type=Q4_K",
                                 "--prefetch=Off",
+                                "--speculation=on",
                                 "--gpu=2, 0,2",
                                 "--gpu-memory=50%",
                                 "--gpu-offload=ON",
@@ -124,6 +125,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_EQ(got.kv_type, KvType::kF32);
   EXPECT_EQ(got.dense_type, "q4_k");
   EXPECT_EQ(got.prefetch, Switch::kOff);
+  EXPECT_EQ(got.speculation, Switch::kOn);
   EXPECT_THAT(got.gpus.value(), testing::ElementsAre(2, 0));
   EXPECT_EQ(got.gpu_memory.value().of(1000), 500);
   EXPECT_EQ(got.gpu_offload, Switch::kOn);

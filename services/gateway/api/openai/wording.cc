@@ -26,11 +26,11 @@ std::string timings(const End& end) {
   return fmt::format(R"(,"timings":{{"cache_n":{},"prompt_n":{},"prompt_ms":{:.3f},)"
                      R"("prompt_per_second":{:.3f},)"
                      R"("predicted_n":{},"predicted_ms":{:.3f},"predicted_per_second":{:.3f},)"
-                     R"("expert_hits":{},"expert_misses":{}}})",
+                     R"("expert_hits":{},"expert_misses":{},"draft_n":{},"draft_n_accepted":{}}})",
                      end.cached_tokens, computed, end.prompt_ms,
                      per_second(computed, end.prompt_ms), end.answer_tokens, end.answer_ms,
                      per_second(end.answer_tokens - 1.0, end.answer_ms), end.expert_hits,
-                     end.expert_misses);
+                     end.expert_misses, end.drafts.drafted, end.drafts.accepted);
 }
 
 std::string as_event(std::string_view json) { return fmt::format("data: {}\n\n", json); }

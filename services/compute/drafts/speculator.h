@@ -1,0 +1,38 @@
+// Asks the drafters before each decode step, and chooses the drafts that are worth a row.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "services/compute/drafts/drafter.h"
+#include "shared/base/settings.h"
+#include "shared/policy/draft_payoff.h"
+
+namespace larder::compute {
+
+class Speculator {
+ public:
+  // `rows` are for the drafts of all a step's requests together.
+  Speculator(base::Switch mode, std::size_t rows) : mode_(mode), rows_(rows) {}
+
+  void add(std::unique_ptr<Drafter> drafter) { drafters_.push_back(std::move(drafter)); }
+
+  // Leaves its choice in the subjects' forecasts.
+  void plan(std::span<const Subject> subjects);
+
+  // A step that ran to its end, and its time with the planning.
+  void record(std::size_t requests, std::size_t drafts, std::uint64_t ns) {
+    payoff_.record(requests, drafts, ns);
+  }
+
+ private:
+  void choose(std::span<const Subject> subjects, double price) const;
+
+  base::Switch mode_;
+  std::size_t rows_;
+  std::vector<std::unique_ptr<Drafter>> drafters_;
+  policy::DraftPayoff payoff_;
+};
+
+}  // namespace larder::compute
