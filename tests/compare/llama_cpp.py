@@ -22,7 +22,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from tests.e2e.support import LARDER, serve
-from tests.fixtures import FAMILIES, read_config
+from tests.fixtures import read_config
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import MIXTURE, widened, write_gguf
 from tests.fixtures.random_blocks import QUANTIZED
@@ -147,7 +147,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("programs", type=Path, help="the folder that holds llama-results")
-    parser.add_argument("families", nargs="*", default=FAMILIES)
+    parser.add_argument("families", nargs="*", default=sorted(CLASSES))
     parser.add_argument("--work", type=Path, help="keeps llama.cpp's results, and reuses them")
     parser.add_argument("--source", type=Path, help="the folder that holds convert_hf_to_gguf.py")
     parser.add_argument("--types", nargs="*", choices=STORAGE, default=["mixed"])

@@ -1,31 +1,30 @@
-"""Records what transformers computes for the tiny models, in tests/fixtures/oracles.
+"""Records what others compute for the tiny models, in tests/fixtures/oracles.
 
-    python -m tests.compare.record_oracles [FAMILY...]
+    python -m tests.compare.record_oracles [--vendor FOLDER] FAMILY...
 
 Seeds are tried in order until the greedy continuation is varied and neither a token nor an expert
-in it is a near-tie. Needs torch and transformers.
+in it is a near-tie. Needs torch and transformers. A family that transformers lacks has a file in
+tests/compare/references, which says what else it needs.
 """
 
 import argparse
+import importlib.util
 import json
 import math
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import tokenizers
 import torch
-import transformers
 
+from tests.compare.references import NEW_TOKENS, PROMPT_TOKENS, Reference, from_transformers
 from tests.fixtures import FAMILIES, ORACLES, read_config
-from tests.fixtures.folder import write_folder
 from tests.fixtures.shapes import Json
 from tests.fixtures.tokenizer import CORPUS, SPECIALS, tokenizer_json
 from tests.fixtures.weights import draw_tensors
 
-PROMPT_TOKENS, NEW_TOKENS = 48, 24
-MAX_SEEDS, MIN_DISTINCT, MIN_MARGIN, MIN_ROUTER_GAP = 100, 18, 0.02, 3e-5
+MAX_SEEDS, MIN_DISTINCT, MIN_MARGIN, MIN_ROUTER_GAP = 1000, 18, 0.02, 3e-5
 
 
 class RouterGap(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused-ignore]
@@ -44,27 +43,22 @@ class RouterGap(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused
         return result
 
 
-def load(config: Json, seed: int) -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        write_folder(Path(folder), config, draw_tensors(config, seed))
-        model, complaints = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            experts_implementation="eager",
-            output_loading_info=True,
-        )
-    if any(complaints.values()):
-        raise SystemExit(f"transformers did not load the checkpoint cleanly: {complaints}")
-    return model
+def load(family: str, seed: int, vendor: Path | None) -> Reference:
+    own = f"tests.compare.references.{family}"
+    module = importlib.import_module(own) if importlib.util.find_spec(own) else from_transformers
+    config = read_config(family)
+    reference: Reference = module.load(config, draw_tensors(config, seed), vendor)
+    return reference
 
 
-def measure(model: Any, prompt: list[int]) -> Json | None:
+def measure(reference: Reference, prompt: list[int]) -> Json | None:
     """None if the continuation would make a weak or a flaky test."""
+    if not reference.is_steady(prompt):
+        return None
     ids = list(prompt)
     with RouterGap() as gap:
         for _ in range(NEW_TOKENS):
-            logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+            logits = reference.logits(ids)
             ids.append(int(logits[-1].argmax()))
     greedy, best = ids[len(prompt) :], logits[-NEW_TOKENS:].topk(2).values
     if (
@@ -72,6 +66,7 @@ def measure(model: Any, prompt: list[int]) -> Json | None:
         or min(greedy) < len(SPECIALS)
         or (best[:, 0] - best[:, 1]).min() < MIN_MARGIN
         or gap.smallest < MIN_ROUTER_GAP
+        or not reference.is_steady(ids[:-1])
     ):
         return None
     picked = logits.log_softmax(-1)[range(len(logits)), ids[1:]]
@@ -84,18 +79,19 @@ def measure(model: Any, prompt: list[int]) -> Json | None:
     }
 
 
-def record(family: str) -> None:
+def record(family: str, vendor: Path | None) -> None:
     tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json())
     prompt = tokenizer.encode(CORPUS).ids[:PROMPT_TOKENS]
     for seed in range(MAX_SEEDS):
-        if result := measure(load(read_config(family), seed), prompt):
+        reference = load(family, seed, vendor)
+        if result := measure(reference, prompt):
             break
     else:
         raise SystemExit(f"{family}: no varied, tie-free continuation from {MAX_SEEDS} seeds")
     header = {
         "family": family,
         "seed": seed,
-        "transformers": transformers.__version__,
+        **reference.source,
         "prompt": tokenizer.decode(prompt, skip_special_tokens=False),
     }
     lines = [f'  "{key}": {json.dumps(value)}' for key, value in (header | result).items()]
@@ -107,12 +103,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("families", nargs="*", default=FAMILIES)
+    parser.add_argument("families", nargs="+", choices=FAMILIES, metavar="FAMILY")
+    parser.add_argument("--vendor", type=Path, help="the folder of the vendor's own model files")
     args = parser.parse_args()
     torch.set_num_threads(1)
     with torch.no_grad():
         for family in args.families:
-            record(family)
+            record(family, args.vendor)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.support import LARDER, larder, serve
-from tests.fixtures import FAMILIES, oracle_model, read_config, read_expected
+from tests.fixtures import GGUF_FAMILIES, oracle_model, read_config, read_expected
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import widened
 from tests.fixtures.gguf_tensors import gguf_tensors
@@ -43,7 +43,7 @@ def wide(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", GGUF_FAMILIES)
 def test_a_converted_family_still_follows_transformers(family, oracle, tmp_path):
     written = convert(oracle(family), tmp_path / "m.gguf", *EXACT)
     wanted = gguf_tensors(*oracle_model(family))

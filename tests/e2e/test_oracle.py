@@ -1,4 +1,4 @@
-"""Each family computes what transformers computes, however its weights are stored."""
+"""Each family computes what its reference computes, however its weights are stored."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.support import serve
-from tests.fixtures import FAMILIES, oracle_model, read_expected
+from tests.fixtures import FAMILIES, GGUF_FAMILIES, oracle_model, read_expected
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
 
@@ -31,7 +31,7 @@ def test_safetensors(family: str, oracle: Callable[[str], Path]) -> None:
     assert check(family, oracle(family), "min") > check(family, oracle(family), "100%")
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", GGUF_FAMILIES)
 def test_gguf(family: str, tmp_path: Path) -> None:
     [model] = write_gguf(tmp_path / "model.gguf", *oracle_model(family))
     assert check(family, model, "min") > check(family, model, "100%")
