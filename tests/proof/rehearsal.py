@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tests.compare.engines import Engine, drop_from_page_cache, memory_cap
 from tests.e2e.support import GREEDY, LARDER, larder, private_instance
+from tests.fixtures import read_config
 from tests.fixtures.shapes import Json, expert_count
 from tests.fixtures.sparse import write_sparse_folder, write_sparse_gguf
 
@@ -23,8 +24,14 @@ LEAST_EXPERTS = 2000
 
 def read_released(path: Path, changes: Json) -> Json:
     released = json.loads(path.read_text(encoding="utf-8-sig"))
-    config: Json = released.get("text_config", released) | changes
-    return config | {k: released[k] for k in ("model_type", "quantization_config") if k in released}
+    config: Json = released.get("text_config", released)
+    if "quantization_config" in released:
+        config["quantization_config"] = released["quantization_config"]
+    config["model_type"] = released["model_type"].removesuffix("_mm_model")
+    if "engram_compressed_vocab_size" in config:  # it must be that of the tiny tokenizer
+        tiny = read_config(config["model_type"])
+        config["engram_compressed_vocab_size"] = tiny["engram_compressed_vocab_size"]
+    return config | changes
 
 
 def catalog_seconds(model: Path, folder: Path) -> float:
@@ -77,7 +84,7 @@ def main() -> int:
             for own in (["--trace", str(trace)], ["--expert-cache", "min"])
         )
         steps = [json.loads(line) for line in trace.read_text().splitlines()[1:]]
-    dense = config.get("first_k_dense_replace", 0)
+    dense = config.get("first_k_dense_replace") or config.get("dense_mlp_idx", 0)
     touched = {(i, e) for step in steps for i, picks in enumerate(step[dense:]) for e in picks}
     print(f"{len(touched):,} of {len(steps[0][dense:]) * expert_count(config):,} experts were used")
     print("the bits are", "equal" if large == small else "DIFFERENT", "at both cache sizes")
