@@ -9,6 +9,16 @@
 namespace larder::text {
 namespace {
 
+// Kimi and DeepSeek do not mark as special the tokens that frame a message, such as <|open|>,
+// <｜User｜> and ｜DSML｜. The bars give them away.
+bool is_control(const AddedToken& token) {
+  const auto is_within = [&](std::string_view open, std::string_view close) {
+    return token.content.starts_with(open) && token.content.ends_with(close);
+  };
+  return token.special || is_within("<|", "|>") || is_within("<｜", "｜>") ||
+         token.content == "｜DSML｜";
+}
+
 bool touches_word(std::string_view text, ByteSpan span) {
   return (span.begin > 0 && is_word_character(last_character(text.substr(0, span.begin)).code)) ||
          (span.end < text.size() && is_word_character(first_character(text.substr(span.end)).code));
@@ -69,7 +79,7 @@ const AddedTokens::Entry* AddedTokens::longest_at(const MarkedText& text, std::s
       // The space that normalization puts before a token is no part of it.
       const std::string& content = first->token.content;
       const std::size_t own = first->sought.ends_with(content) ? end - content.size() : begin;
-      if (!first->token.special || !overlaps_request(text, {own, end})) longest = &*first;
+      if (!is_control(first->token) || !overlaps_request(text, {own, end})) longest = &*first;
     }
   }
   return longest;

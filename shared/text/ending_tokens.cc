@@ -10,7 +10,8 @@ namespace {
 constexpr auto kKnownEnds = std::to_array<std::string_view>(
     {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|return|>", "<|call|>", "<|endoftext|>",
      "<|end_of_text|>", "<end_of_turn>", "<end_of_utterance>", "</s>", "<eos>", "<EOT>", "_<EOT>",
-     "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>"});
+     "[EOT]", "[EOS]", "<｜end▁of▁sentence｜>", "<|end_of_msg|>",
+     "<|content_model_end_sampling|>"});
 
 }  // namespace
 

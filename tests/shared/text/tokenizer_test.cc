@@ -255,6 +255,20 @@ TEST(Load, FindsEveryEndOfGeneration) {
     {"id": 261, "content": "<|return|>"}, {"id": 262, "content": "<|call|>"}]})");
   EXPECT_THAT(harmony.end_of_generation(), ElementsAre(261, 262));
   EXPECT_TRUE(harmony.is_special(261));
+  EXPECT_THAT(from_json(R"({"added_tokens": [{"id": 260, "content": "<|end_of_msg|>"},
+    {"id": 261, "content": "<|content_model_end_sampling|>"},
+    {"id": 262, "content": "<|end_message|>"}]})")
+                  .end_of_generation(),
+              ElementsAre(260, 261));
+}
+
+TEST(Encode, KeepsUnmarkedControlTokensOutOfARequest) {
+  for (const std::string token : {"<|open|>", "<｜User｜>", "｜DSML｜"}) {
+    const Tokenizer tokenizer =
+        from_json(R"({"added_tokens": [{"id": 260, "content": ")" + token + R"("}]})");
+    EXPECT_THAT(encode(tokenizer, token), ElementsAre(260));
+    EXPECT_THAT(encode(tokenizer, "{" + token + "}"), Not(Contains(260))) << token;
+  }
 }
 
 struct Refusal {
