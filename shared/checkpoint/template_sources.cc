@@ -40,9 +40,7 @@ TemplateSources read_settings(const fs::path& file) {
   return sources;
 }
 
-}  // namespace
-
-TemplateSources read_template_sources(const Checkpoint& checkpoint) {
+TemplateSources read_texts(const Checkpoint& checkpoint) {
   const fs::path& path = checkpoint.path;
   if (checkpoint.format == Format::kGguf) {
     return {path, string_at(*checkpoint.metadata, "tokenizer.chat_template", path),
@@ -58,6 +56,15 @@ TemplateSources read_template_sources(const Checkpoint& checkpoint) {
   }
   TemplateSources sources = read_settings(path / "tokenizer_config.json");
   if (!sources.normal) sources = read_settings(path / "chat_template.json");
+  return sources;
+}
+
+}  // namespace
+
+TemplateSources read_template_sources(const Checkpoint& checkpoint) {
+  TemplateSources sources = read_texts(checkpoint);
+  const char* key = checkpoint.format == Format::kGguf ? "general.architecture" : "model_type";
+  sources.architecture = string_at(*checkpoint.metadata, key, checkpoint.path).value_or("");
   return sources;
 }
 

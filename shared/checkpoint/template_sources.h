@@ -13,6 +13,7 @@ struct TemplateSources {
   std::filesystem::path file;
   std::optional<std::string> normal;
   std::optional<std::string> tool_use;
+  std::string architecture;  // the outermost model_type, or general.architecture
 };
 
 // Throws an Error that names the file.

@@ -45,6 +45,7 @@ ARGUMENTS |= {"force": True, "edits": [{"at": [1, None], "to": "}"}]}
 CALLS = [("write_file", ARGUMENTS), ("tell-time", {})]
 QUESTION = [{"role": "user", "content": "Go on."}]
 ENDS = ["<|im_end|>", "<|eot_id|>", "<|call|>", "</s>", "<｜end▁of▁sentence｜>"]
+ENDS += ["<|end_of_msg|>", "<|content_model_end_sampling|>"]
 
 
 def render(source: str, messages: list[Json], generation_prompt: bool) -> str:
@@ -69,9 +70,10 @@ def render(source: str, messages: list[Json], generation_prompt: bool) -> str:
 
 def turn(source: str, calls: list[tuple[str, Json]]) -> str:
     """What the model would write after its prompt."""
+    names_in_ids = "<|tool_call_argument_begin|>" in source
     listed = [
         {
-            "id": f"abcdefgh{i}",
+            "id": f"functions.{name}:{i}" if names_in_ids else f"abcdefgh{i}",
             "type": "function",
             "function": {"name": name, "arguments": arguments},
         }

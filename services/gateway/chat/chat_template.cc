@@ -4,6 +4,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "services/gateway/chat/built_in_templates.h"
 #include "services/gateway/chat/jinja/template.h"
 #include "shared/checkpoint/template_sources.h"
 
@@ -108,7 +109,10 @@ text::MarkedText ChatTemplate::render(const RenderInput& input) const {
 
 std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint) {
   const checkpoint::TemplateSources sources = checkpoint::read_template_sources(checkpoint);
-  if (!sources.normal) return std::nullopt;
+  if (!sources.normal) {
+    const std::optional<std::string_view> built_in = built_in_template(sources.architecture);
+    return built_in ? std::optional(ChatTemplate(*built_in)) : std::nullopt;
+  }
   try {
     return ChatTemplate(*sources.normal, sources.tool_use);
   } catch (const TemplateError& error) {

@@ -65,8 +65,8 @@ class ChatTemplate {
   OutputFormat format_;
 };
 
-// Empty if the checkpoint has no template. Throws an Error that names the file if it has a broken
-// one.
+// The checkpoint's own template, or else its family's built-in one, if there is either. Throws an
+// Error that names the file if its own is broken.
 std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint);
 
 }  // namespace larder::gateway::chat

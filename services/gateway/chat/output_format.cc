@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "shared/text/spelling.h"
+
 namespace larder::gateway::chat {
 namespace {
 
 using enum OutputFormat::Calls;
 using enum OutputFormat::Section;
 using enum OutputFormat::Ids;
+using enum OutputFormat::Typing;
 
 // The first whose signs are there counts.
 constexpr OutputFormat kFormats[] = {
@@ -20,6 +23,41 @@ constexpr OutputFormat kFormats[] = {
      .answer_open = "<|channel|>final<|message|>",
      .call_open = "<|channel|>commentary to=functions.",
      .name_close = " <|constrain|>json<|message|>"},
+    {.name = "inkling",
+     .signs = {"<|message_model|>", "<|content_text|>"},
+     .calls = kMessages,
+     .think_open = "<|content_thinking|>",
+     .think_close = "<|end_message|>",
+     .message_open = "<|message_model|>",
+     .answer_open = "<|content_text|>",
+     .answer_close = "<|end_message|>",
+     .separator = "<|message_model|>",
+     .name_close = "<|content_invoke_tool_json|>",
+     .call_close = "<|end_message|>",
+     .arguments_key = "args"},
+    {.name = "kimi-k3",
+     .signs = {"<|open|>", "<|sep|>"},
+     .calls = kTagged,
+     .ids = kNumbered,
+     .typing = kByName,
+     .escapes_names = true,
+     .id_open = "\" index=\"",
+     .think_open = "<|open|>think<|sep|>",
+     // The response is opened here, or by a prompt that asks for no reasoning.
+     .think_close = "<|close|>think<|sep|><|open|>response<|sep|>",
+     .answer_close = "<|close|>response<|sep|>",
+     .turn_close = "<|close|>message<|sep|>",
+     .section_open = "<|open|>tools<|sep|>",
+     .section_close = "<|close|>tools<|sep|>",
+     .call_open = "<|open|>call tool=\"",
+     .name_close = "\"<|sep|>",
+     .call_close = "<|close|>call<|sep|>",
+     .key_open = "<|open|>argument key=\"",
+     .key_close = "\" type=\"",
+     .value_open = "\"<|sep|>",
+     .value_close = "<|close|>argument<|sep|>",
+     .json_open = "<|open|>json type=\"object\"<|sep|>",
+     .json_close = "<|close|>json<|sep|>"},
     {.name = "qwen-xml",
      .signs = {"<function=", "<parameter="},
      .calls = kTagged,
@@ -42,9 +80,24 @@ constexpr OutputFormat kFormats[] = {
      .key_close = "</arg_key>",
      .value_open = "<arg_value>",
      .value_close = "</arg_value>"},
+    {.name = "deepseek-v4.1",
+     .signs = {"｜DSML｜", " invoke name="},
+     .calls = kTagged,
+     .typing = kIfString,
+     .section_open = "<｜DSML｜ calls>\n",
+     .section_close = "\n</｜DSML｜ calls>",
+     .separator = "\n",
+     .call_open = "<｜DSML｜ invoke name=\"",
+     .name_close = "\">",
+     .call_close = "\n</｜DSML｜ invoke>",
+     .key_open = "\n<｜DSML｜ parameter name=\"",
+     .key_close = "\" string=\"",
+     .value_open = "\">",
+     .value_close = "</｜DSML｜ parameter>"},
     {.name = "deepseek-v4",
      .signs = {"｜DSML｜"},
      .calls = kTagged,
+     .typing = kIfString,
      .section_open = "<｜DSML｜tool_calls>\n",
      .section_close = "\n</｜DSML｜tool_calls>",
      .separator = "\n",
@@ -54,8 +107,7 @@ constexpr OutputFormat kFormats[] = {
      .key_open = "\n<｜DSML｜parameter name=\"",
      .key_close = "\" string=\"",
      .value_open = "\">",
-     .value_close = "</｜DSML｜parameter>",
-     .says_if_string = true},
+     .value_close = "</｜DSML｜parameter>"},
     {.name = "deepseek-v3",
      .signs = {"<｜tool▁sep｜>", "```json"},
      .calls = kJson,
@@ -127,9 +179,33 @@ bool holds(std::string_view text, std::string_view part) { return text.find(part
 bool OutputFormat::has_marker(std::string_view token) const {
   const std::array strings{id_open,      think_open,    think_close, message_open, answer_open,
                            section_open, section_close, call_open,   name_close,   call_close,
-                           key_open,     key_close,     value_open,  value_close};
+                           key_open,     key_close,     value_open,  value_close,  answer_close,
+                           turn_close,   json_open,     json_close};
   return std::ranges::any_of(strings,
                              [token](std::string_view text) { return holds(text, token); });
+}
+
+std::string_view OutputFormat::type_word(JsonType type) const {
+  if (typing == kBySchema) return "";
+  if (typing == kIfString) return type == kString ? "true" : "false";
+  switch (type) {
+    case kString: return "string";
+    case kBoolean: return "boolean";
+    case kNull: return "null";
+    case kArray: return "array";
+    case JsonType::kObject: return "object";
+    default: return "number";
+  }
+}
+
+std::string OutputFormat::spell_name(std::string_view plain) const {
+  if (!escapes_names) return std::string(plain);
+  return text::replace_all(text::replace_all(plain, "&", "&amp;"), "\"", "&quot;");
+}
+
+std::string OutputFormat::read_name(std::string_view spelt) const {
+  if (!escapes_names) return std::string(spelt);
+  return text::replace_all(text::replace_all(spelt, "&quot;", "\""), "&amp;", "&");
 }
 
 OutputFormat recognise_format(std::string_view template_source) {

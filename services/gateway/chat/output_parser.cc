@@ -45,7 +45,7 @@ OutputParser::OutputParser(const OutputFormat& format, Signatures signatures, Op
   // A lone closing tag may be part of a value. With a NUL after it, it counts only at the very end.
   closers_.append(format.call_close)
       .append(format.section_close.empty() ? std::string_view("\0", 1) : format.section_close);
-  const State turn = format.calls == Calls::kChannels ? State::kHeader : State::kStart;
+  const State turn = format.has_headers() ? State::kHeader : State::kStart;
   enter(opening == Opening::kTurn     ? turn
         : opening == Opening::kAnswer ? State::kText
                                       : State::kReasoning);
@@ -57,7 +57,7 @@ void OutputParser::watch(std::string_view text, State next) {
 }
 
 void OutputParser::watch_for_calls() {
-  if (format_.calls == Calls::kChannels) return watch(format_.think_close, State::kHeader);
+  if (format_.has_headers()) return watch(format_.think_close, State::kHeader);
   if (signatures_.empty()) return;
   watch(format_.section_open, State::kBetween);
   watch(format_.other_section_open, State::kBetween);
@@ -68,20 +68,31 @@ void OutputParser::watch_for_calls() {
   if (bare && format_.calls == Calls::kObject) markers_.push_back({"{", State::kObject, true});
 }
 
+void OutputParser::watch_in_header() {
+  if (format_.calls == Calls::kChannels) return watch(kHeaderEnd, State::kText);
+  watch(format_.think_open, State::kReasoning);
+  watch(format_.answer_open, State::kText);
+  watch(format_.name_close, signatures_.empty() ? State::kText : State::kObject);
+}
+
 void OutputParser::enter(State state) {
   state_ = state;
   markers_.clear();
   field_.clear();
   nesting_ = {};
-  const bool channels = format_.calls == Calls::kChannels;
+  const bool headers = format_.has_headers();
   switch (state) {
     case State::kStart: watch(format_.think_open, State::kReasoning); [[fallthrough]];
-    case State::kText: return watch_for_calls();
+    case State::kText:
+      if (!headers) watch(format_.answer_close, State::kText);
+      watch(format_.turn_close, State::kText);
+      return watch_for_calls();
     case State::kReasoning:
-      return watch(format_.think_close, channels ? State::kHeader : State::kStart);
-    case State::kHeader: return watch(kHeaderEnd, State::kText);
+      return watch(format_.think_close, headers ? State::kHeader : State::kStart);
+    case State::kHeader: return watch_in_header();
     case State::kBetween:
-      watch(format_.call_close, State::kBetween);
+      if (!headers) watch(format_.call_close, State::kBetween);
+      watch(format_.json_close, State::kBetween);
       watch(format_.section_close, State::kText);
       return watch_for_calls();
     case State::kName:
@@ -89,6 +100,7 @@ void OutputParser::enter(State state) {
       [[fallthrough]];
     case State::kTags:
       watch(format_.key_open, State::kKey);
+      if (!owes_brace_) watch(format_.json_open, State::kJson);
       watch(format_.call_close, State::kBetween);
       return watch(format_.section_close, State::kText);
     case State::kKey:
@@ -106,9 +118,10 @@ void OutputParser::enter(State state) {
   }
 }
 
-OutputParser::State OutputParser::read_header() {
-  in_doubt_ = false;
+OutputParser::State OutputParser::read_header(State marked) {
+  in_doubt_ = marked == State::kObject;
   doubted_.clear();
+  if (format_.calls == Calls::kMessages) return marked;
   const std::string_view header = field_;
   if (const std::size_t at = header.find("to="); at != header.npos && !signatures_.empty()) {
     const std::string_view rest = header.substr(at + 3);
@@ -120,16 +133,18 @@ OutputParser::State OutputParser::read_header() {
 
 // Ends what the present state has gathered. False if that shows the call to be none.
 bool OutputParser::leave(State& next) {
-  if (state_ == State::kHeader) next = read_header();
+  if (state_ == State::kHeader) next = read_header(next);
   if (state_ == State::kName && !begin_call(trim(field_))) return false;
-  if (state_ == State::kKey) key_ = trim(field_);
+  if (state_ == State::kKey) key_ = format_.read_name(trim(field_));
   if (state_ == State::kValue) end_value();
   if (next == State::kValue) {
     JsonTypes types = kAnyType;
     if (const auto function = signatures_.find(function_);
         function != signatures_.end() && function->second.contains(key_))
       types = function->second.at(key_);
-    begin_value(!format_.says_if_string ? types : field_ == "true" ? JsonTypes{kString} : kAnyType);
+    if (format_.typing != OutputFormat::Typing::kBySchema)
+      types = field_ == format_.type_word(kString) ? JsonTypes{kString} : kAnyType;
+    begin_value(types);
   }
   if (next == State::kBetween || next == State::kText) end_call();
   return next != State::kText || !in_doubt_;
@@ -219,6 +234,10 @@ void OutputParser::take_json(char byte) {
   enter(State::kBetween);
 }
 
+bool OutputParser::is_in_arguments() const {
+  return key_ == "arguments" || key_ == "parameters" || key_ == format_.arguments_key;
+}
+
 void OutputParser::take_object(char byte) {
   const Nesting before = nesting_;
   nesting_.take(byte);
@@ -234,13 +253,12 @@ void OutputParser::take_object(char byte) {
   const bool is_outer = before.depth == 1 && !before.quoted;
   if (is_outer && byte == ':') {
     key_ = unquote(std::exchange(field_, {}));
-    const bool belongs =
-        key_ == "name" || key_ == "type" || key_ == "parameters" || key_ == "arguments";
+    const bool belongs = key_ == "name" || key_ == "type" || is_in_arguments();
     if (!belongs && function_.empty() && format_.section == OutputFormat::Section::kOptional)
       give_up();
   } else if (is_outer && byte == ',') {
     end_member();
-  } else if (!function_.empty() && (key_ == "arguments" || key_ == "parameters") &&
+  } else if (!function_.empty() && is_in_arguments() &&
              std::max(before.depth, nesting_.depth) > 1) {
     emit(Kind::kArguments, {&byte, 1});
   } else {
@@ -253,7 +271,7 @@ void OutputParser::end_member() {
   if (key_ == "name" && function_.empty()) {
     const bool must_be_known = format_.section == OutputFormat::Section::kOptional;
     if (!must_be_known || signatures_.contains(unquote(value))) begin_call(unquote(value));
-  } else if ((key_ == "arguments" || key_ == "parameters") && value != "null") {
+  } else if (is_in_arguments() && value != "null") {
     early_arguments_ = value.starts_with('"') ? unquote(value) : value;
   }
   if (!function_.empty()) emit(Kind::kArguments, std::exchange(early_arguments_, {}));
@@ -270,7 +288,7 @@ bool OutputParser::begin_call(std::string_view name) {
   if (!format_.id_open.empty()) name = name.substr(0, name.find(format_.id_open));
   const bool is_known = signatures_.contains(std::string(name));
   if (name.empty() || (!is_known && name.find_first_of(" \n<") != name.npos)) return false;
-  function_ = name;
+  function_ = format_.read_name(name);
   pieces_.push_back({Kind::kCall, function_, std::move(id)});
   has_arguments_ = in_doubt_ = false;
   doubted_.clear();
@@ -279,7 +297,7 @@ bool OutputParser::begin_call(std::string_view name) {
 
 void OutputParser::end_call() {
   if (std::exchange(function_, {}).empty()) return;
-  if (!has_arguments_ || format_.calls == Calls::kTagged)
+  if (std::exchange(owes_brace_, false) || !has_arguments_)
     emit(Kind::kArguments, has_arguments_ ? "}" : "{}");
 }
 
@@ -288,7 +306,7 @@ void OutputParser::begin_value(JsonTypes types) {
   types_ = types;
   emit(Kind::kArguments,
        (has_arguments_ ? ", " : "{") + quote(key_) + (types == kString ? ": \"" : ": "));
-  value_is_new_ = true;
+  value_is_new_ = owes_brace_ = true;
   owes_newline_ = false;
 }
 
@@ -334,6 +352,8 @@ Pieces OutputParser::finish(bool cut_off) {
   const bool is_header =
       state_ == State::kHeader && (doubted_ + held_).find("<|") != std::string::npos;
   if (in_doubt_ && !is_header) give_up();
+  // A marker of several tokens may have been cut after its first control token.
+  if (held_.find("|>") != std::string::npos) held_.clear();
   if (state_ <= State::kReasoning)
     emit(in_reasoning() ? Kind::kReasoning : Kind::kText, space_ + held_);
   if (!cut_off) {

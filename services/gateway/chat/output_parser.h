@@ -72,6 +72,7 @@ class OutputParser {
   void enter(State state);
   void watch(std::string_view text, State next);
   void watch_for_calls();
+  void watch_in_header();
   void cross(Marker marker);
   bool leave(State& next);
   void take(char byte);
@@ -79,7 +80,8 @@ class OutputParser {
   void take_json(char byte);
   void take_object(char byte);
   void take_value(char byte);
-  State read_header();
+  State read_header(State marked);
+  bool is_in_arguments() const;
   void end_member();
   bool begin_call(std::string_view name);
   void end_call();
@@ -107,6 +109,7 @@ class OutputParser {
   std::string key_;
   std::string early_arguments_;  // that came before the name
   bool has_arguments_ = false;
+  bool owes_brace_ = false;
   Nesting nesting_;
   JsonTypes types_ = kAnyType;
   bool value_is_new_ = false;

@@ -7,7 +7,12 @@ namespace {
 
 using chat::OutputFormat;
 using Calls = OutputFormat::Calls;
+using Ids = OutputFormat::Ids;
 using Section = OutputFormat::Section;
+using Typing = OutputFormat::Typing;
+
+constexpr chat::JsonType kOtherThanString[] = {chat::kInteger, chat::kFraction, chat::kBoolean,
+                                               chat::kNull,    chat::kArray,    chat::kObject};
 
 class AnswerRules {
  public:
@@ -17,10 +22,16 @@ class AnswerRules {
   wire::Grammar make(chat::Opening opening, const Demand& demand) {
     const RuleId answer = b_.choice({});
     if (demand.value)
-      b_.add_option(answer, b_.sequence({b_.text(format_.answer_open), value(*demand.value)}));
-    if (!demand.functions.empty()) b_.add_option(answer, calls(demand));
-    const RuleId spaced = b_.sequence({gap_, answer});
-    if (format_.think_close.empty()) return b_.finish(spaced);
+      b_.add_option(answer, b_.sequence({b_.text(format_.answer_open), value(*demand.value),
+                                         b_.text(format_.answer_close)}));
+    // The prompt or the reasoning's end has opened the text, which must be closed even if empty.
+    const bool in_text = !format_.has_headers() && !format_.answer_close.empty();
+    if (!demand.functions.empty())
+      b_.add_option(answer,
+                    b_.sequence({b_.text(in_text ? format_.answer_close : ""), calls(demand)}));
+    const RuleId spaced = b_.sequence({gap_, answer, b_.text(format_.turn_close)});
+    if (format_.think_close.empty() || (in_text && opening != chat::Opening::kReasoning))
+      return b_.finish(spaced);
     const RuleId rest =
         b_.sequence({b_.until(format_.think_close), b_.text(format_.message_open), spaced});
     if (opening == chat::Opening::kReasoning) return b_.finish(rest);
@@ -35,33 +46,60 @@ class AnswerRules {
     return rule;
   }
 
+  // What follows a parameter's name.
+  RuleId tag_value(Schema& schema, const Schema::Json& of, chat::JsonTypes types) {
+    const auto opening = [&](chat::JsonType type) {
+      return b_.text(fmt::format("{}{}", format_.type_word(type), format_.value_open));
+    };
+    const std::string_view end = format_.value_close;
+    if (types == chat::kString)
+      return b_.sequence({opening(chat::kString), schema.bare_string(of, end)});
+    const RuleId openings = b_.choice({});
+    const RuleId json = b_.sequence({openings, schema.value(of), b_.text(end)});
+    if (format_.typing != Typing::kByName) b_.add_option(openings, opening(chat::kNull));
+    for (const chat::JsonType type : kOtherThanString) {
+      if (format_.typing == Typing::kByName && (types & type) != 0)
+        b_.add_option(openings, opening(type));
+    }
+    if (format_.typing == Typing::kBySchema || (types & chat::kString) == 0) return json;
+    return b_.choice(
+        {json, b_.sequence({opening(chat::kString), schema.bare_strings_among(of, end)})});
+  }
+
   RuleId tags(const Shape& function) {
     Schema schema(b_, json_, *function.schema, function.strict);
     const RuleId rule = schema.members(
         *function.schema, b_.text(""), [&](const std::string& name, const Schema::Json& of) {
-          const bool is_string = chat::allowed_types(*function.schema, of) == chat::kString;
-          const char* flag = !format_.says_if_string ? "" : is_string ? "true" : "false";
-          const RuleId key = b_.text(fmt::format("{}{}{}{}{}", format_.key_open, name,
-                                                 format_.key_close, flag, format_.value_open));
-          if (is_string) return b_.sequence({key, schema.bare_string(of, format_.value_close)});
-          return b_.sequence({key, schema.value(of), b_.text(format_.value_close)});
+          const RuleId key = b_.text(
+              fmt::format("{}{}{}", format_.key_open, format_.spell_name(name), format_.key_close));
+          return b_.sequence(
+              {key, tag_value(schema, of, chat::allowed_types(*function.schema, of))});
         });
     schema.finish();
     return rule;
   }
 
+  // `space` follows each colon and comma.
+  RuleId object(const Shape& function, std::string_view space) {
+    return b_.sequence({b_.text(fmt::format(R"({{"name":{0}{1},{0}"{2}":{0})", space,
+                                            chat::quote(function.name), format_.arguments_key)),
+                        value(function), b_.text("}")});
+  }
+
+  RuleId name(const Shape& function) {
+    const std::string spelt = format_.spell_name(function.name);
+    if (format_.ids != Ids::kInName && format_.ids != Ids::kNumbered) return b_.text(spelt);
+    return b_.sequence({b_.text(format_.ids == Ids::kInName ? "functions." + spelt + ":"
+                                                            : spelt + std::string(format_.id_open)),
+                        b_.repeat(json_.digit, 1, 4)});
+  }
+
   RuleId call(const Shape& function) {
-    if (format_.calls == Calls::kObject) {
-      return b_.sequence({b_.text(fmt::format(R"({{"name": {}, "{}": )", chat::quote(function.name),
-                                              format_.arguments_key)),
-                          value(function), b_.text("}")});
-    }
-    const RuleId name = format_.ids == OutputFormat::Ids::kInName
-                            ? b_.sequence({b_.text("functions." + function.name + ":"),
-                                           b_.repeat(json_.digit, 1, 4)})
-                            : b_.text(function.name);
-    return b_.sequence({name, b_.text(format_.name_close),
-                        format_.calls == Calls::kTagged ? tags(function) : value(function)});
+    if (format_.calls == Calls::kObject) return object(function, " ");
+    return b_.sequence({name(function), b_.text(format_.name_close),
+                        format_.calls == Calls::kTagged     ? tags(function)
+                        : format_.calls == Calls::kMessages ? object(function, "")
+                                                            : value(function)});
   }
 
   RuleId calls(const Demand& demand) {

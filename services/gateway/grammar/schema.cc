@@ -43,6 +43,10 @@ std::uint32_t count_at(const Json& schema, const char* key, std::uint32_t fallba
   return static_cast<std::uint32_t>(std::min<double>(schema[key].get<double>(), kUnbounded));
 }
 
+bool lists_values(const Json& schema) {
+  return schema.contains("const") || schema.contains("enum");
+}
+
 // The keyword under which it lists alternatives, if it does.
 const char* alternatives_key(const Json& schema) {
   if (schema.contains("properties")) return nullptr;
@@ -121,15 +125,15 @@ void Schema::finish() {
   }
 }
 
-RuleId Schema::literals(const Json& schema, bool bare) {
+RuleId Schema::literals(const Json& schema, bool unquoted) {
   const bool single = schema.contains("const");
   const bool in_enum = !single || std::ranges::count(list_at(schema, "enum"), schema["const"]) > 0;
   check_unused(schema, {"const", in_enum ? "enum" : "", "type"});
   const chat::JsonTypes types = chat::declared_types(schema);
   std::vector<RuleId> options;
   const auto add = [&](const Json& value) {
-    if ((chat::type_of(value) & types) == 0 || (bare && !value.is_string())) return;
-    options.push_back(b_.text(bare ? value.get<std::string>() : value.dump()));
+    if ((chat::type_of(value) & types) == 0 || (unquoted && !value.is_string())) return;
+    options.push_back(b_.text(unquoted ? value.get<std::string>() : value.dump()));
   };
   if (single) add(schema["const"]);
   if (!single) std::ranges::for_each(list_at(schema, "enum"), add);
@@ -148,7 +152,7 @@ RuleId Schema::value(const Json& schema) {
 RuleId Schema::not_null(const Json& schema) {
   if (schema.contains("not") && schema["not"] == Json::object()) return b_.choice({});
   if (schema.contains("$ref")) return reference(schema);
-  if (schema.contains("const") || schema.contains("enum")) return literals(schema, false);
+  if (lists_values(schema)) return literals(schema, false);
   const char* key = alternatives_key(schema);
   if (key == nullptr) return typed(schema);
   const bool may_overlap = std::string_view(key) == "oneOf" && !schema.contains("discriminator") &&
@@ -268,16 +272,36 @@ RuleId Schema::members(const Json& schema, RuleId separator, const MakeMember& m
   return properties(resolve(schema), separator, make);
 }
 
+RuleId Schema::bare(const Json& schema, std::string_view end) {
+  if (lists_values(schema)) return b_.sequence({literals(schema, true), b_.text(end)});
+  if (!schema.contains("minLength") && !schema.contains("maxLength"))
+    return b_.until(base::trim(end));
+  const RuleId character = b_.choice({json_.raw_character, b_.text("\n")});
+  return b_.sequence({b_.repeat(character, count_at(schema, "minLength", 0),
+                                count_at(schema, "maxLength", kUnbounded)),
+                      b_.text(end)});
+}
+
 RuleId Schema::bare_string(const Json& schema, std::string_view end) {
   const Json& own = resolve(schema);
-  if (own.contains("const") || own.contains("enum"))
-    return b_.sequence({literals(own, true), b_.text(end)});
-  check_unused(own, {"type", "minLength", "maxLength"});
-  if (!own.contains("minLength") && !own.contains("maxLength")) return b_.until(base::trim(end));
-  const RuleId character = b_.choice({json_.raw_character, b_.text("\n")});
-  return b_.sequence(
-      {b_.repeat(character, count_at(own, "minLength", 0), count_at(own, "maxLength", kUnbounded)),
-       b_.text(end)});
+  if (!lists_values(own)) check_unused(own, {"type", "minLength", "maxLength"});
+  return bare(own, end);
+}
+
+// Alternatives within alternatives are left to value(), which quotes them.
+RuleId Schema::bare_strings_among(const Json& schema, std::string_view end) {
+  std::vector<RuleId> options;
+  const auto add = [&](const Json& option) {
+    if (option != false && alternatives_key(option) == nullptr &&
+        (chat::allowed_types(root_, option) & chat::kString) != 0)
+      options.push_back(bare(option, end));
+  };
+  const Json& own = resolve(schema);
+  add(own);
+  if (const char* key = lists_values(own) ? nullptr : alternatives_key(own)) {
+    for (const Json& option : list_at(own, key)) add(resolve(option));
+  }
+  return b_.choice(options);
 }
 
 }  // namespace larder::gateway::grammar

@@ -24,6 +24,8 @@ class Schema {
   RuleId members(const Json& schema, RuleId separator, const MakeMember& make);
   // A string with no quotes and no escapes, and then `end`, whose tag starts with '<'.
   RuleId bare_string(const Json& schema, std::string_view end);
+  // The same for the strings of a schema that allows other values too, and that value() has seen.
+  RuleId bare_strings_among(const Json& schema, std::string_view end);
   // Makes the rules that references have promised.
   void finish();
 
@@ -35,7 +37,8 @@ class Schema {
   const Json& resolve(const Json& schema) const;
   RuleId not_null(const Json& schema);  // whatever `nullable` says
   RuleId reference(const Json& schema);
-  RuleId literals(const Json& schema, bool bare);
+  RuleId literals(const Json& schema, bool unquoted);
+  RuleId bare(const Json& schema, std::string_view end);
   RuleId typed(const Json& schema);
   RuleId number(const Json& schema, bool fractions, Keywords& used) const;
   RuleId array(const Json& schema);

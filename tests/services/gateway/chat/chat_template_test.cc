@@ -173,9 +173,11 @@ class Finding : public testing::Test {
     return chat ? show(*chat, {}) + "/" + show(*chat, {.tools = &tools}) : "none";
   }
 
+  std::shared_ptr<base::Json> metadata_ = std::make_shared<base::Json>(base::Json::object());
   checkpoint::Checkpoint checkpoint_{
       .format = checkpoint::Format::kSafetensors,
-      .path = fs::temp_directory_path() / ("larder-chat-" + std::to_string(getpid()))};
+      .path = fs::temp_directory_path() / ("larder-chat-" + std::to_string(getpid())),
+      .metadata = metadata_};
 };
 
 TEST_F(Finding, PrefersFilesInOrder) {
@@ -195,12 +197,31 @@ TEST_F(Finding, PrefersFilesInOrder) {
 
 TEST_F(Finding, ReadsGgufKeys) {
   checkpoint_.format = checkpoint::Format::kGguf;
-  const auto metadata = std::make_shared<base::Json>(base::Json::object());
-  checkpoint_.metadata = metadata;
   EXPECT_EQ(found(), "none");
-  (*metadata)["tokenizer.chat_template"] = "a";
-  (*metadata)["tokenizer.chat_template.tool_use"] = "b";
+  (*metadata_)["tokenizer.chat_template"] = "a";
+  (*metadata_)["tokenizer.chat_template.tool_use"] = "b";
   EXPECT_EQ(found(), "a/b");
+}
+
+TEST_F(Finding, FallsBackOnTheFamilysTemplate) {
+  const auto format = [this](base::Json metadata) {
+    *metadata_ = std::move(metadata);
+    const std::optional<ChatTemplate> chat = find_chat_template(checkpoint_);
+    return chat ? chat->format().name : "no template";
+  };
+  const base::Json inner = {{"model_type", "kimi_linear"}};
+  EXPECT_EQ(format(inner), "no template");
+  EXPECT_EQ(format({{"model_type", "kimi_k3"}, {"text_config", inner}}), "kimi-k3");
+  EXPECT_EQ(format({{"model_type", "deepseek"}}), "no template");
+  EXPECT_EQ(format({{"model_type", "deepseek_v41"}}), "deepseek-v4.1");
+  EXPECT_EQ(format({{"model_type", "deepseek_v4"}}), "deepseek-v4");
+  write("chat_template.jinja", "own");
+  EXPECT_EQ(found(), "own/own");
+
+  checkpoint_.format = checkpoint::Format::kGguf;
+  EXPECT_EQ(format({{"general.architecture", "kimi-k3"}}), "kimi-k3");
+  EXPECT_EQ(format({{"general.architecture", "deepseek41"}}), "deepseek-v4.1");
+  EXPECT_EQ(format({{"general.architecture", "deepseek4"}}), "deepseek-v4");
 }
 
 TEST_F(Finding, NamesABrokenFile) {

@@ -33,7 +33,8 @@ struct Case {
 
 constexpr std::string_view kHermes = "<tool_call></think>",
                            kXml = "<function=<parameter=", kLlama = "<|start_header_id|>ipython",
-                           kHarmony = "<|channel|><|message|>";
+                           kHarmony = "<|channel|><|message|>", kKimiK3 = "<|open|><|sep|>",
+                           kInkling = "<|message_model|><|content_text|>";
 
 constexpr Case kCases[] = {
     {"", " a <think> \n", "|T: a <think> \n"},
@@ -96,6 +97,28 @@ constexpr Case kCases[] = {
      "|R:a|T:b"},
     {kHarmony, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{\"n\": 1}",
      R"(|C:f|A:{"n": 1})"},
+    {"｜DSML｜ invoke name=",
+     "a\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"f\">\n<｜DSML｜ parameter name=\"x\" "
+     "string=\"false\">1</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>",
+     R"(|T:a|C:f|A:{"x": 1})"},
+    {kKimiK3,
+     "<|open|>think<|sep|>a<|close|>think<|sep|><|open|>response<|sep|>b"
+     "<|close|>response<|sep|><|close|>message<|sep|>",
+     "|R:a|T:b"},
+    {kKimiK3, "a<|close|>resp", "|T:a"},
+    {kKimiK3,
+     R"(<|close|>response<|sep|><|open|>tools<|sep|><|open|>call tool="f" index="1"<|sep|>)"
+     R"(<|open|>argument key="&quot;&amp;" type="string"<|sep|>1<|close|>argument<|sep|>)"
+     R"(<|open|>argument key="s" type="array"<|sep|>[1]<|close|>argument<|sep|>)"
+     R"(<|close|>call<|sep|><|open|>call tool="g" index="2"<|sep|>)"
+     R"(<|open|>json type="object"<|sep|>{"n": 1}<|close|>json<|sep|><|close|>call<|sep|>)"
+     R"(<|close|>tools<|sep|><|close|>message<|sep|>)",
+     R"(|C:f|A:{"\"&": "1", "s": [1]}|C:g|A:{"n": 1})"},
+    {kInkling,
+     R"(<|content_thinking|>a<|end_message|><|message_model|><|content_text|>b<|end_message|>)"
+     R"(<|message_model|>f<|content_invoke_tool_json|>{"name":"f","args":{"n":1}}<|end_message|>)"
+     R"(<|message_model|><|content_invoke_tool_json|>{"name":"g","args":{}}<|end_message|>)",
+     R"(|R:a|T:b|C:f|A:{"n":1}|C:g|A:{})"},
 };
 
 TEST(OutputParser, GivesTheSamePiecesUnderEverySplit) {

@@ -1,0 +1,76 @@
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "services/compute/grammar/automaton.h"
+#include "services/gateway/grammar/answer.h"
+
+namespace larder::gateway::chat {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kKimi = "<|open|><|sep|>",
+                           kInkling = "<|message_model|><|content_text|>";
+
+// The answer may be an integer, or calls of f.
+bool allows(std::string_view signs, Opening opening, std::string_view answer) {
+  const Json integer = {{"type", "integer"}};
+  const Json parameters = Json::parse(R"({"type": "object", "properties": {
+      "a&": {"anyOf": [{"enum": ["x", "y"]}, {"type": "null"}]}, "n": {"type": "integer"}}})");
+  const wire::Grammar rules = grammar::answer_grammar(
+      recognise_format(signs), opening,
+      {.value = grammar::Shape{"", &integer, true}, .functions = {{"f", &parameters, true}}});
+  compute::Automaton automaton(rules);
+  compute::Automaton::State state = automaton.start();
+  for (const char byte : answer) {
+    state = automaton.next(state, byte);
+    if (state == compute::Automaton::kDead) return false;
+  }
+  return automaton.may_end(state);
+}
+
+bool kimi_allows(std::string_view key, std::string_view type, std::string_view value) {
+  return allows(kKimi, Opening::kReasoning,
+                fmt::format(R"(Hm<|close|>think<|sep|><|open|>response<|sep|>)"
+                            R"(<|close|>response<|sep|><|open|>tools<|sep|>)"
+                            R"(<|open|>call tool="f" index="1"<|sep|>)"
+                            R"(<|open|>argument key="{}" type="{}"<|sep|>{})"
+                            R"(<|close|>argument<|sep|><|close|>call<|sep|>)"
+                            R"(<|close|>tools<|sep|><|close|>message<|sep|>)",
+                            key, type, value));
+}
+
+TEST(AnswerGrammar, FollowsKimiK3) {
+  const std::string value = "7<|close|>response<|sep|><|close|>message<|sep|>";
+  EXPECT_TRUE(allows(kKimi, Opening::kTurn, value));
+  EXPECT_FALSE(allows(kKimi, Opening::kTurn,
+                      "<|open|>think<|sep|><|close|>think<|sep|><|open|>response<|sep|>" + value));
+  EXPECT_TRUE(kimi_allows("n", "number", "7"));
+  EXPECT_FALSE(kimi_allows("n", "string", "7"));
+  EXPECT_TRUE(kimi_allows("a&amp;", "null", "null"));
+  EXPECT_TRUE(kimi_allows("a&amp;", "string", "x"));
+  EXPECT_FALSE(kimi_allows("a&amp;", "string", "null"));
+  EXPECT_FALSE(kimi_allows("a&amp;", "string", "\"x\""));
+}
+
+TEST(AnswerGrammar, FollowsDeepSeekV41) {
+  EXPECT_TRUE(allows("｜DSML｜ invoke name=", Opening::kTurn,
+                     "\n\n<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"f\">\n"
+                     "<｜DSML｜ parameter name=\"a&\" string=\"true\">y</｜DSML｜ parameter>\n"
+                     "<｜DSML｜ parameter name=\"n\" string=\"false\">7</｜DSML｜ parameter>\n"
+                     "</｜DSML｜ invoke>\n</｜DSML｜ calls>"));
+}
+
+TEST(AnswerGrammar, FollowsInkling) {
+  const std::string call =
+      R"(f<|content_invoke_tool_json|>{"name":"f","args":{"n":7}}<|end_message|>)";
+  const std::string next = "<|message_model|>";
+  EXPECT_TRUE(allows(kInkling, Opening::kTurn, "<|content_text|>7<|end_message|>"));
+  EXPECT_TRUE(allows(kInkling, Opening::kTurn,
+                     "<|content_thinking|>Hm<|end_message|>" + next + call + next + call));
+  EXPECT_FALSE(allows(kInkling, Opening::kTurn, "<|content_text|>Hm<|end_message|>"));
+}
+
+}  // namespace
+}  // namespace larder::gateway::chat
