@@ -8,6 +8,8 @@ double exp(double x);
 double log(double x);                      // x > 0
 double pow(double base, double exponent);  // base > 0
 
+inline double softplus(double x) { return !(x <= 30) ? x : log(1 + exp(x)); }
+
 struct SinCos {
   double sin;
   double cos;

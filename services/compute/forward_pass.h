@@ -9,6 +9,7 @@
 
 #include "services/compute/blocks/feed_forward.h"
 #include "services/compute/blocks/mixer_work.h"
+#include "services/compute/blocks/ngram_memory.h"
 #include "services/compute/blocks/residual.h"
 #include "services/compute/experts/vram_tier.h"
 #include "shared/base/error.h"
@@ -52,24 +53,26 @@ class ForwardPass {
 
  private:
   struct Branch {
-    const families::Norm* norm;
+    const families::Junction* junction;
     std::unique_ptr<Block> block;
+    std::unique_ptr<NgramMemory> memory;  // comes first, if there is one
   };
 
-  struct Lane {
+  struct Track {
     Residual residual;
     std::size_t branch = 0;
     std::vector<std::size_t> step_rows;  // of those in the residual stream
   };
 
-  Lane& lane_of(const Step& step) { return step.use == store::Use::kDecode ? decode_ : prefill_; }
-  void run_head(const Step& step, Lane& lane, const TakeLogits& take);
+  Track& track_of(const Step& step) { return step.use == store::Use::kDecode ? decode_ : prefill_; }
+  static bool keep_wanted_rows(const Step& step, Track& track);
+  void run_head(const Step& step, Track& track, const TakeLogits& take);
 
   const families::Model& model_;
   Workspace workspace_;
-  Lane prefill_;
-  Lane decode_;
-  const Lane* rotated_ = nullptr;  // the lane whose positions the rotations are for
+  Track prefill_;
+  Track decode_;
+  const Track* rotated_ = nullptr;  // the track whose positions the rotations are for
   MixerWork mixer_work_;
   ExpertWork expert_work_;
   Buffer<float> logits_;

@@ -31,6 +31,7 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       drives_(drives),
       policy_(experts_per_layer(weights.plan())),
       repacker_(weights, kernels),
+      rows_(weights, drives),
       pools_(weights.experts().size_classes().size()),
       is_guessed_(weights.experts().size()),
       refills_(by_rising_heat(weights)) {
@@ -98,12 +99,14 @@ void ExpertCache::fetch(const wire::Fetch& request) {
 }
 
 bool ExpertCache::advance() {
-  for (const Arrival& arrival : drives_.poll()) publish(arrival);
+  for (const Arrival& arrival : drives_.poll())
+    RowReader::owns(arrival) ? rows_.take(arrival) : publish(arrival);
   learn();
   serve_wants();
+  rows_.advance();
   read_guesses();
   refill();
-  return wants_.empty() && loads_.empty() && repacker_.advance();
+  return wants_.empty() && loads_.empty() && rows_.is_idle() && repacker_.advance();
 }
 
 void ExpertCache::learn() {

@@ -13,6 +13,7 @@
 
 #include "services/loader/drives.h"
 #include "services/loader/repacker.h"
+#include "services/loader/row_reader.h"
 #include "shared/policy/eviction.h"
 #include "shared/store/weight_segment.h"
 #include "shared/wire/messages.h"
@@ -82,6 +83,7 @@ class ExpertCache {
   Drives& drives_;
   policy::Eviction policy_;
   Repacker repacker_;
+  RowReader rows_;  // it shares the drives
   std::vector<Pool> pools_;
   std::deque<Want> wants_;  // those with no slot yet, oldest first
   std::map<ExpertId, Load> loads_;

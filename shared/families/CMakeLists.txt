@@ -1,4 +1,4 @@
-larder_library(families USES larder_checkpoint)
+larder_library(families USES larder_checkpoint PRIVATE larder_text)
 
 # A family is added by adding its file: known/NAME.cc defines `Family NAME()`.
 file(GLOB known CONFIGURE_DEPENDS known/*.cc)
@@ -11,3 +11,8 @@ foreach(source IN LISTS known)
 endforeach()
 configure_file(known_families.cc.in known_families.cc @ONLY)
 target_sources(larder_families PRIVATE ${known} ${CMAKE_CURRENT_BINARY_DIR}/known_families.cc)
+
+# g++ 12 takes a moved variant's other alternatives for uninitialised.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  target_compile_options(larder_families PRIVATE -Wno-maybe-uninitialized)
+endif()

@@ -2,6 +2,7 @@
 // that the decoder is building.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 
 #include "shared/families/decoder.h"
@@ -12,6 +13,7 @@ namespace key {
 
 inline constexpr Key kQueryLatent{"q_lora_rank", "attention.q_lora_rank", kMaxWidth};
 inline constexpr Key kLatent{"kv_lora_rank", "attention.kv_lora_rank", 4096};
+inline constexpr Key kRotatedWidth{"qk_rope_head_dim", "rope.dimension_count", 1024};
 inline constexpr Key kExpandedKeyWidth{"", "attention.key_length_mla", 1024};
 inline constexpr Key kExpandedValueWidth{"v_head_dim", "attention.value_length_mla", 1024};
 inline constexpr Key kIndexHeads{"index_n_heads", "attention.indexer.head_count", 1024};
@@ -27,14 +29,20 @@ inline constexpr Key kDeltaValueChannels{"", "ssm.inner_size", kMaxWidth};
 inline constexpr Key kRecurrentLayers{"layer_types", "attention.recurrent_layers"};
 inline constexpr Key kAttentionInterval{"full_attention_interval", "full_attention_interval"};
 
-inline constexpr Key kDenseLayers{"first_k_dense_replace", "leading_dense_block_count"};
-inline constexpr Key kSharedExperts{"n_shared_experts", "expert_shared_count", 64};
+inline constexpr Key kRoutedExperts{"n_routed_experts", "expert_count", kExperts.most,
+                                    "num_experts"};
+inline constexpr Key kDenseLayers{"first_k_dense_replace", "leading_dense_block_count",
+                                  checkpoint::Keys::kMaxCount, "dense_mlp_idx"};
+inline constexpr Key kSharedExperts{"n_shared_experts", "expert_shared_count", 64,
+                                    "num_shared_experts"};
 inline constexpr Key kSharedWidth{"shared_expert_intermediate_size",
                                   "expert_shared_feed_forward_length", kMaxWidth};
-inline constexpr Key kGroups{"n_group", "expert_group_count", kMaxExpertGroups};
+inline constexpr Key kGroups{"n_group", "expert_group_count", kMaxExpertGroups, "num_expert_group"};
 inline constexpr Key kPickedGroups{"topk_group", "expert_group_used_count", kMaxExpertGroups};
 inline constexpr Key kRoutedScale{"routed_scaling_factor", "expert_weights_scale"};
-inline constexpr Key kScoring{"scoring_func", "expert_gating_func"};  // GGUF: 1 softmax, 2 sigmoid
+// In GGUF, 1 is softmax and 2 is sigmoid.
+inline constexpr Key kScoring{"scoring_func", "expert_gating_func", 255,
+                              "moe_router_activation_func"};
 
 inline constexpr Key kWindowedLayers{"layer_types", "attention.sliding_window_pattern"};
 inline constexpr Key kClip{"clip_qkv", "attention.clamp_kqv"};
@@ -45,33 +53,108 @@ inline constexpr Key kLogitDivisor{"logits_scaling", "logit_scale"};
 
 }  // namespace key
 
+// transformers has this in the latent norms and the index keys', whatever the settings say.
+inline constexpr float kInnerEpsilon = 1e-6F;
+
+inline float inverse_root(double width) { return static_cast<float>(1 / std::sqrt(width)); }
+
+// attention.cc
+
+struct HeadShape {
+  std::uint32_t heads = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t key_width = 0;
+  std::uint32_t value_width = 0;
+};
+
+// The four projections, and no RoPE.
+Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated = false);
 Attention grouped_attention(Decoder& decoder, bool gated = false);
+// Qwen3.5's: with a gate, and a norm for each head's query and key.
+Attention gated_attention(Decoder& decoder);
+void keep_only_window(Attention& attention, std::uint32_t window);
+
+// latent_attention.cc
 
 struct LatentDefaults {
   std::uint32_t query_latent_width = 0;
   std::uint32_t plain_width = 0;
   std::uint32_t value_width = 0;
+  std::uint32_t rotated_width = 64;
+  bool rotates = true;  // if not, those channels are there all the same
+  float epsilon = kInnerEpsilon;
 };
 
 LatentAttention latent_attention(Decoder& decoder, const LatentDefaults& defaults);
-Indexer indexer(Decoder& decoder, const LatentAttention& attention);
+
+// indexers.cc
+
+struct IndexDefaults {
+  std::uint32_t heads = 0;
+  std::uint32_t chosen = 0;
+};
+
+SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio);
+void pool_groups(Decoder& decoder, KeyMaker& maker);
+void pool_by_gates(Decoder& decoder, Site site, KeyMaker& maker);
+// With no keys yet.
+Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults, std::uint32_t query_columns);
+// For an indexer whose `budget` counts tokens.
+void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
+                      Indexer& indexer);
+// GLM's. Any pooling is the caller's to add.
+Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio);
+// Those with an indexer of their own.
+std::vector<bool> indexed_layers(const Decoder& decoder);
+
+// delta_nets.cc
 
 DeltaNet delta_net(Decoder& decoder);
+// Kimi's, with a decay for each channel.
+DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
+                           std::optional<float> default_least_log_decay = {});
+
+// mixed_lanes.cc
+
+std::uint32_t mixed_lane_count(const Config& config);
+// Unless the family has set the lanes, they start with equal weights.
+Junction mixed_junction(Decoder& decoder, Site site);
+
+// networks.cc
 
 struct Mixture {
   std::uint32_t experts = 0;
   std::uint32_t picks = 0;
   std::uint32_t width = 0;
   bool renormalise = false;
-  bool interleaved = false;  // as gpt-oss has them in safetensors: by columns, unless MXFP4
+  bool interleaved = false;             // gate and up rows take turns
+  bool by_columns = false;              // as gpt-oss has them in safetensors, unless MXFP4
+  std::optional<std::uint32_t> inputs;  // of an expert, if not the hidden size
+  std::uint32_t shared_scores = 0;
 };
+
+std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_leading);
+kernels::Gating limited_gating(const Config& config);
 
 Network dense_network(Decoder& decoder, std::uint32_t width);
 Network routed_network(Decoder& decoder, const Mixture& mixture);
 SharedExpert shared_expert(Decoder& decoder, std::uint32_t width);
+// Qwen3.5's: one shared expert, under a gate.
+Network gated_shared_network(Decoder& decoder, const Mixture& mixture);
 
-// DeepSeek V3's: sigmoid scores with a selection bias, groups, and shared experts.
-Network grouped_network(Decoder& decoder, std::uint32_t default_groups,
-                        std::uint32_t default_picked_groups);
+struct GroupedDefaults {
+  std::uint32_t experts = 256;
+  std::uint32_t picks = 8;
+  std::uint32_t width = 2048;
+  float scale = 2.5F;
+  std::uint32_t groups = 1;
+  std::uint32_t picked_groups = 1;
+  Scoring scoring = Scoring::kSigmoid;
+  bool has_bias = true;
+  std::optional<std::uint32_t> inputs;
+};
+
+// DeepSeek V3's: scores with a selection bias, groups, and shared experts.
+Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults);
 
 }  // namespace larder::families

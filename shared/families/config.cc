@@ -1,6 +1,8 @@
 #include "shared/families/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include <algorithm>
 
 namespace larder::families {
 namespace {
@@ -23,22 +25,41 @@ Config::Config(const checkpoint::Checkpoint& checkpoint, std::string rope_scalin
   keys_ = keys_.object("text_config").value_or(keys_);
 }
 
-std::optional<std::vector<bool>> Config::layer_flags(const Key& key, std::uint32_t layers,
-                                                     std::string_view kind,
-                                                     std::string_view other) const {
+std::optional<std::vector<bool>> Config::layer_flags(
+    const Key& key, std::uint32_t layers, std::string_view kind,
+    std::initializer_list<std::string_view> others) const {
   if (!has(key)) return std::nullopt;
-  if (is_gguf_) {
-    kind = "true";
-    other = "false";
-  }
+  std::vector<std::string_view> known(others);
+  if (is_gguf_) known = {"false"};
+  known.insert(known.begin(), is_gguf_ ? "true" : kind);
   std::vector<bool> flags;
   for (const std::string& word : keys_.words(spell(key))) {
-    if (word != kind && word != other)
-      refuse(key, fmt::format("may hold only {} and {}", kind, other));
-    flags.push_back(word == kind);
+    if (std::ranges::count(known, word) == 0)
+      refuse(key, fmt::format("may hold only {}", fmt::join(known, " and ")));
+    flags.push_back(word == known.front());
   }
   if (flags.size() < layers) refuse(key, fmt::format("must list {} layers", layers));
   return flags;
+}
+
+std::optional<std::vector<bool>> Config::listed_layers(const Key& key, std::uint32_t layers,
+                                                       std::uint32_t first) const {
+  if (!has(key)) return std::nullopt;
+  std::vector<bool> flags(layers);
+  for (const std::uint32_t number : keys_.indices(spell(key))) {
+    if (number < first || number - first >= layers)
+      refuse(key, fmt::format("the layers are {} to {}", first, first + layers - 1));
+    flags[number - first] = true;
+  }
+  return flags;
+}
+
+std::optional<Config> Config::within(std::string_view key) const {
+  const std::optional<Keys> object = keys_.object(key);
+  if (!object) return std::nullopt;
+  Config inner = *this;
+  inner.keys_ = *object;
+  return inner;
 }
 
 std::string_view Config::spell(const Key& key) const {

@@ -27,7 +27,8 @@ inline constexpr std::uint32_t kMaxWidth = 1 << 20;
 inline constexpr Key kLayers{"num_hidden_layers", "block_count", 1024};
 inline constexpr Key kHidden{"hidden_size", "embedding_length", kMaxWidth};
 inline constexpr Key kVocabulary{"vocab_size", "vocab_size", 1 << 24};
-inline constexpr Key kContext{"max_position_embeddings", "context_length", 1 << 28};
+inline constexpr Key kContext{"max_position_embeddings", "context_length", 1 << 28,
+                              "model_max_length"};
 inline constexpr Key kEpsilon{"rms_norm_eps", "attention.layer_norm_rms_epsilon"};
 inline constexpr Key kHeads{"num_attention_heads", "attention.head_count", 1024};
 inline constexpr Key kKvHeads{"num_key_value_heads", "attention.head_count_kv", 1024};
@@ -38,8 +39,9 @@ inline constexpr Key kFeedForwardWidth{"intermediate_size", "feed_forward_length
 inline constexpr Key kExpertWidth{"moe_intermediate_size", "expert_feed_forward_length", kMaxWidth};
 inline constexpr Key kDraftLayers{"num_nextn_predict_layers", "nextn_predict_layers", 64};
 inline constexpr Key kExperts{"num_experts", "expert_count", 4096, "num_local_experts"};
-inline constexpr Key kPicks{"num_experts_per_tok", "expert_used_count"};
-inline constexpr Key kRenormalise{"norm_topk_prob", "expert_weights_norm"};
+inline constexpr Key kPicks{"num_experts_per_tok", "expert_used_count", 4096,
+                            "num_experts_per_token"};
+inline constexpr Key kRenormalise{"norm_topk_prob", "expert_weights_norm", 1, "moe_renormalize"};
 
 }  // namespace key
 
@@ -69,9 +71,18 @@ class Config {
     return keys_.count(spell(key), 0, key.most);
   }
 
-  // Whether each of the layers is `kind` and not `other`, if the key lists them. GGUF lists flags.
-  std::optional<std::vector<bool>> layer_flags(const Key& key, std::uint32_t layers,
-                                               std::string_view kind, std::string_view other) const;
+  // Whether each of the layers is `kind` and none of `others`, if the key lists them. GGUF lists
+  // flags.
+  std::optional<std::vector<bool>> layer_flags(
+      const Key& key, std::uint32_t layers, std::string_view kind,
+      std::initializer_list<std::string_view> others) const;
+
+  // The same for a list of the layers that are, counted from `first`.
+  std::optional<std::vector<bool>> listed_layers(const Key& key, std::uint32_t layers,
+                                                 std::uint32_t first = 0) const;
+
+  // The settings in an object of config.json, if there is one.
+  std::optional<Config> within(std::string_view key) const;
 
   // transformers leaves out what equals its class's default; GGUF must give the value.
   std::uint32_t count(const Key& key, std::uint32_t class_default) const;

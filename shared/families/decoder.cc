@@ -1,7 +1,10 @@
 #include "shared/families/decoder.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
+#include "shared/base/error.h"
 #include "shared/families/rope.h"
 
 namespace larder::families {
@@ -10,12 +13,13 @@ namespace {
 using enum Role;
 
 constexpr Key kTiedHead{"tie_word_embeddings", ""};
+constexpr Key kUnpadded{"unpadded_vocab_size", ""};
 
 // Settings that would change the result, and that no block carries out.
-void refuse_unsupported(const Config& config) {
-  const std::string activation = config.keys().text("hidden_act").value_or("silu");
-  if (activation != "silu" && activation != "swish") {
-    config.keys().refuse("hidden_act", "only silu is supported");
+void refuse_unsupported(const Config& config, std::string_view supported) {
+  const std::optional<std::string> activation = config.keys().text("hidden_act");
+  if (activation && (activation == "swish" ? "silu" : *activation) != supported) {
+    config.keys().refuse("hidden_act", fmt::format("only {} is supported", supported));
   }
   if (config.keys().flag("mlp_bias") == true) {
     config.keys().refuse("mlp_bias", "feed-forward biases are not supported");
@@ -28,6 +32,13 @@ void refuse_unsupported(const Config& config) {
 
 }  // namespace
 
+Junction plain_junction(Decoder& decoder, Site site) {
+  const Role role = site == Site::kMixer ? kAttentionNorm
+                    : site == Site::kEnd ? kFinalNorm
+                                         : kFeedForwardNorm;
+  return {decoder.norm(role, decoder.hidden())};
+}
+
 Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults)
     : config(settings),
       weights(tensors),
@@ -36,24 +47,32 @@ Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& 
                         .value_or(config.is_gguf() ? 0 : defaults.draft_layers)),
       layer_count_(config.count(key::kLayers, defaults.layers)),
       epsilon_(config.number(key::kEpsilon, defaults.epsilon)) {
-  refuse_unsupported(config);
+  refuse_unsupported(config, defaults.activation);
   if (config.is_gguf()) {  // which counts the draft layers among the others
     if (draft_layers_ >= layer_count_)
       config.refuse(key::kDraftLayers, "that leaves no other layer");
     layer_count_ -= draft_layers_;
   }
   model_.hidden = config.count(key::kHidden, defaults.hidden);
-  model_.max_context = config.count(key::kContext, defaults.context);
-  model_.vocabulary = read_vocabulary();
+  model_.max_context = context();
+  take_ends();
+}
 
+// Rows that only pad the vocabulary are left out.
+void Decoder::take_ends() {
+  const std::uint32_t padded = read_vocabulary();
+  model_.vocabulary = std::min(padded, config.count(kUnpadded).value_or(padded));
+  const auto rows_of = [&](Role role) {
+    return take(role, {padded, hidden()}).slice_rows(0, model_.vocabulary);
+  };
   // A tied pair is saved under either of its names.
   const bool head_only = config.flag(kTiedHead) == true && !has(kEmbedding) && has(kHead);
-  model_.embedding = linear(head_only ? kHead : kEmbedding, model_.vocabulary, hidden()).weight;
-  model_.plan.dense.back().id.role = kEmbedding;
+  model_.embedding = linear(kEmbedding, rows_of(head_only ? kHead : kEmbedding)).weight;
   const bool tied = head_only || (config.flag(kTiedHead).value_or(config.is_gguf()) && !has(kHead));
-  model_.head = tied ? Linear{model_.embedding} : linear(kHead, model_.vocabulary, hidden());
-  if (has(kHeadBias)) model_.head.bias = numbers(kHeadBias, {model_.vocabulary});
-  model_.final_norm = norm(kFinalNorm, hidden());
+  model_.head = tied ? Linear{model_.embedding} : linear(kHead, rows_of(kHead));
+  if (has(kHeadBias)) model_.head.bias = numbers(kHeadBias, {padded});
+  if (defaults.norms_embedding) model_.embedding_norm = norm(kEmbeddingNorm, hidden());
+  model_.final_junction = defaults.junction(*this, Site::kEnd);
 }
 
 // Most GGUF files have no key for it. An absurd extent is clamped, and then fails as a shape.
@@ -67,28 +86,59 @@ WeightId Decoder::add(const DenseWeight& weight) {
   return static_cast<WeightId>(model_.plan.dense.size() - 1);
 }
 
-Linear Decoder::linear(Role role, std::uint32_t rows, std::uint32_t columns, DenseUse use) {
-  const StoredMatrix stored = weights.take({role, layer()}, {rows, columns});
-  return {add({{role, layer()}, stored, stored.type, use})};
+SlotId Decoder::add(const Slot& slot) {
+  model_.slots.push_back(slot);
+  return static_cast<SlotId>(model_.slots.size() - 1);
 }
 
-WeightId Decoder::numbers(Role role, const Shape& shape, Adjustment adjustment) {
-  return add({.id = {role, layer()},
-              .stored = weights.take({role, layer()}, shape),
+std::uint32_t Decoder::add(RowTable table) {
+  model_.plan.tables.push_back(std::move(table));
+  return static_cast<std::uint32_t>(model_.plan.tables.size() - 1);
+}
+
+Linear Decoder::linear(Part part, std::uint32_t rows, std::uint32_t columns, DenseUse use) {
+  return linear(part, take(part, {rows, columns}), use);
+}
+
+Linear Decoder::linear(Part part, const StoredMatrix& stored, DenseUse use) {
+  return {add({id(part), stored, stored.type, use})};
+}
+
+WeightId Decoder::numbers(Part part, const Shape& shape, Adjustment adjustment) {
+  return add({.id = id(part),
+              .stored = take(part, shape),
               .adjustment = config.is_gguf() ? Adjustment::kNone : adjustment});
 }
 
-Norm Decoder::norm(Role role, std::uint32_t width) {
-  const bool adds_one = defaults.norms_add_one && role != kDeltaNorm;
-  return {numbers(role, {width}, adds_one ? Adjustment::kPlusOne : Adjustment::kNone), epsilon_};
+Norm Decoder::norm(Part part, std::uint32_t width) {
+  const bool adds_one = defaults.norms_add_one && part.role != kDeltaNorm;
+  return {numbers(part, {width}, adds_one ? Adjustment::kPlusOne : Adjustment::kNone), epsilon_};
+}
+
+Norm Decoder::lane_norm(Part part) {
+  const Shape shape = weights.outer_extent(id(part)) == lanes() ? Shape{lanes(), hidden()}
+                                                                : Shape{lanes() * hidden()};
+  return {numbers(part, shape, defaults.norms_add_one ? Adjustment::kPlusOne : Adjustment::kNone),
+          epsilon_, hidden()};
+}
+
+Convolution Decoder::convolution(Site site, std::uint32_t channels, std::uint32_t taps,
+                                 std::uint32_t dilation) {
+  const Part part{kConvolution, site};
+  Convolution c{channels, taps, dilation,
+                add({.id = id(part), .stored = take(part, {channels, taps}), .transposed = true})};
+  c.tail = add_floats(std::uint64_t{c.reach()} * channels);
+  return c;
 }
 
 Rope Decoder::rope(std::uint32_t head_width) {
-  const std::uint32_t context = config.count(key::kContext, defaults.context);
-  const RopeSettings& settings = model_.rope_settings =
-      read_rope_settings(config, defaults.rope, head_width, context);
+  return rope(read_rope_settings(config, defaults.rope, head_width, context()));
+}
+
+Rope Decoder::rope(const RopeSettings& settings) {
+  model_.rope_settings = settings;
   if (!config.rope_scaling().empty()) {
-    model_.max_context = std::clamp<double>(settings.factor * settings.original_context, context,
+    model_.max_context = std::clamp<double>(settings.factor * settings.original_context, context(),
                                             key::kContext.most);
   }
   Rope rope = make_rope(settings);
@@ -103,13 +153,23 @@ Rope Decoder::rope(std::uint32_t head_width) {
   return rope;
 }
 
-void Decoder::add_layer(Mixer mixer, Network network) {
-  model_.layers.push_back({norm(kAttentionNorm, hidden()), std::move(mixer),
-                           norm(kFeedForwardNorm, hidden()), std::move(network.description)});
+void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory) {
+  if (auto* a = std::get_if<Attention>(&mixer)) {  // only now is its window settled
+    a->slot = add({.kind = a->ring ? Slot::Kind::kRing : Slot::Kind::kPages,
+                   .heads = a->kv_heads,
+                   .key_width = a->key_width,
+                   .value_width = a->value_width,
+                   .window = a->window.value_or(0)});
+  }
+  model_.layers.push_back({std::move(memory), defaults.junction(*this, Site::kMixer),
+                           std::move(mixer), defaults.junction(*this, Site::kFeedForward),
+                           std::move(network.description)});
   model_.plan.layers.push_back(std::move(network.experts));
 }
 
 Model Decoder::finish() {
+  if (!config.rope_scaling().empty() && model_.rope_settings.width == 0)
+    base::fail("rope-scaling is set, but this model has no RoPE");
   model_.skipped = weights.check_all_taken(layer_count_, draft_layers_);
   return std::move(model_);
 }

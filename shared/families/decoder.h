@@ -12,6 +12,11 @@
 
 namespace larder::families {
 
+class Decoder;
+
+// For the site kMixer, kFeedForward or kEnd. This one has only the norm.
+Junction plain_junction(Decoder& decoder, Site site);
+
 // The defaults of the family's config class in transformers, and what holds for all its layers.
 struct ClassDefaults {
   std::uint32_t layers = 0;
@@ -26,6 +31,9 @@ struct ClassDefaults {
   bool attention_bias = false;
   bool norms_add_one = false;
   std::uint32_t draft_layers = 0;
+  bool norms_embedding = false;
+  std::string_view activation = "silu";
+  Junction (*junction)(Decoder&, Site) = plain_junction;
 };
 
 // A layer's feed-forward block, with its experts.
@@ -40,23 +48,45 @@ class Decoder {
 
   std::uint32_t layer_count() const { return layer_count_; }
   std::uint32_t hidden() const { return model_.hidden; }
+  std::uint32_t vocabulary() const { return model_.vocabulary; }
+  std::uint32_t lanes() const { return model_.lane_weights.size(); }
+  std::uint32_t context() const { return config.count(key::kContext, defaults.context); }
+  float epsilon() const { return epsilon_; }
   const RopeSettings& rope_settings() const { return model_.rope_settings; }
 
   // The layer that is being built.
   std::uint32_t layer() const { return static_cast<std::uint32_t>(model_.layers.size()); }
   bool is_done() const { return layer() == layer_count_; }
-  bool has(Role role) const { return weights.has({role, layer()}); }
+  TensorId id(Part part) const { return {part.role, layer(), 0, part.site}; }
+  bool has(Part part) const { return weights.has(id(part)); }
 
   // These take that layer's tensors, or those that belong to no layer.
-  Linear linear(Role role, std::uint32_t rows, std::uint32_t columns,
+  StoredMatrix take(Part part, const Shape& shape) { return weights.take(id(part), shape); }
+  Linear linear(Part part, std::uint32_t rows, std::uint32_t columns,
                 DenseUse use = DenseUse::kProduct);
-  WeightId numbers(Role role, const Shape& shape, Adjustment adjustment = Adjustment::kNone);
-  Norm norm(Role role, std::uint32_t width);
+  Linear linear(Part part, const StoredMatrix& stored, DenseUse use = DenseUse::kProduct);
+  WeightId numbers(Part part, const Shape& shape, Adjustment adjustment = Adjustment::kNone);
+  Norm norm(Part part, std::uint32_t width);
+  // Each lane on its own, with weights of its own.
+  Norm lane_norm(Part part);
+  Convolution convolution(Site site, std::uint32_t channels, std::uint32_t taps,
+                          std::uint32_t dilation = 1);
 
   WeightId add(const DenseWeight& weight);
-  Rope rope(std::uint32_t head_width);
+  SlotId add(const Slot& slot);
+  SlotId add_floats(std::uint64_t count) {
+    return add({.kind = Slot::Kind::kFloats, .floats = count});
+  }
+  std::uint32_t add(RowTable table);
+  void set_lanes(std::vector<float> first_weights) {
+    model_.lane_weights = std::move(first_weights);
+  }
 
-  void add_layer(Mixer mixer, Network network);
+  Rope rope(std::uint32_t head_width);
+  // For a family with several: the one that `rope-scaling` stretches.
+  Rope rope(const RopeSettings& settings);
+
+  void add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory = {});
   Model finish();
 
   const Config& config;
@@ -65,6 +95,7 @@ class Decoder {
 
  private:
   std::uint32_t read_vocabulary() const;
+  void take_ends();
 
   std::uint32_t draft_layers_;
   std::uint32_t layer_count_;

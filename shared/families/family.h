@@ -14,13 +14,14 @@
 namespace larder::families {
 
 struct Family {
-  std::string_view name;   // config.json's model_type
-  std::string_view alias;  // another that means the same
-  std::string_view gguf_architecture;
+  std::string_view name;               // config.json's model_type
+  std::string_view alias;              // another that means the same
+  std::string_view gguf_architecture;  // empty where GGUF has no form for it
   // Tells apart the families that share a GGUF architecture.
   bool (*claims_gguf)(const Config&) = nullptr;
   bool gguf_pairs_channels = false;  // GGUF's converter permutes the q and k rows for adjacent RoPE
-  std::span<const TensorName> tensor_names;  // besides the common ones
+  std::span<const TensorName> tensor_names;     // besides the common ones
+  std::span<const TensorName> inherited_names;  // and those of the family that it builds on
   Model (*describe)(const Config&, Weights&) = nullptr;
 };
 

@@ -93,6 +93,10 @@ std::uint64_t hash(const LoadPlan& plan) {
       for (const StoredMatrix& part : expert.parts) add(result, part);
     }
   }
+  for (const RowTable& table : plan.tables) {
+    result.add(table.rows_per_token);
+    for (const StoredMatrix& shard : table.shards) add(result, shard);
+  }
   return result.value();
 }
 

@@ -77,11 +77,20 @@ struct ExpertLayer {
   std::uint32_t picks = 1;  // experts a token
 };
 
+// Too large to keep: each token's rows are read when it comes.
+struct RowTable {
+  std::uint32_t columns() const { return shards.front().columns; }
+
+  std::vector<StoredMatrix> shards;  // their rows are numbered one after another
+  std::uint32_t rows_per_token = 0;
+};
+
 struct LoadPlan {
   std::vector<checkpoint::File> files;
   std::vector<DenseWeight> dense;
   std::vector<ExpertLayer> layers;  // one for each of the model's layers
   std::string rope_scaling;         // the setting, which changes every cached key
+  std::vector<RowTable> tables;
 };
 
 // In any one layer.

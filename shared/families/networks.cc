@@ -7,15 +7,16 @@ namespace {
 
 using enum Role;
 
-constexpr Key kRoutedExperts{"n_routed_experts", "expert_count", key::kExperts.most, "num_experts"};
+constexpr Key kDenseList{"mlp_layer_types", ""};
+constexpr Key kLimit{"swiglu_limit", ""};
 
 // The first expert's parts, or nothing if each expert has tensors of its own.
 std::vector<StoredMatrix> take_stacks(Decoder& decoder, const Mixture& mixture) {
   Weights& weights = decoder.weights;
-  const std::uint32_t layer = decoder.layer(), hidden = decoder.hidden();
+  const std::uint32_t layer = decoder.layer(), hidden = mixture.inputs.value_or(decoder.hidden());
   const std::uint32_t count = mixture.experts, width = mixture.width;
   const auto take = [&](Role role, std::uint32_t rows, std::uint32_t columns) {
-    return mixture.interleaved && !weights.is_split({role, layer})
+    return mixture.by_columns && !weights.is_split({role, layer})
                ? weights.take_columns({role, layer}, count, rows, columns)
                : weights.take({role, layer}, {count, rows, columns});
   };
@@ -32,7 +33,7 @@ std::vector<StoredMatrix> take_stacks(Decoder& decoder, const Mixture& mixture) 
 }
 
 std::vector<Expert> take_experts(Decoder& decoder, const Mixture& mixture) {
-  const std::uint32_t width = mixture.width, hidden = decoder.hidden();
+  const std::uint32_t width = mixture.width, hidden = mixture.inputs.value_or(decoder.hidden());
   const std::vector<StoredMatrix> stacks = take_stacks(decoder, mixture);
   std::vector<Expert> experts(mixture.experts);
   for (std::uint32_t i = 0; i < mixture.experts; ++i) {
@@ -52,12 +53,15 @@ std::vector<Expert> take_experts(Decoder& decoder, const Mixture& mixture) {
 }
 
 // A GGUF from before the key has sigmoid scores if it has their bias.
-Scoring read_scoring(const Decoder& decoder) {
+Scoring read_scoring(const Decoder& decoder, Scoring usual) {
   const Config& config = decoder.config;
   if (!config.is_gguf()) {
-    if (config.keys().text(key::kScoring.json).value_or("sigmoid") != "sigmoid")
-      config.refuse(key::kScoring, "this family has sigmoid");
-    return Scoring::kSigmoid;
+    const std::string name = usual == Scoring::kSigmoid ? "sigmoid" : "sqrtsoftplus";
+    for (const std::string_view key : {key::kScoring.json, key::kScoring.json_alias}) {
+      if (config.keys().text(key).value_or(name) != name)
+        config.keys().refuse(key, "this family has " + name);
+    }
+    return usual;
   }
   const std::uint32_t function =
       config.count(key::kScoring).value_or(decoder.has(kSelectionBias) ? 2 : 1);
@@ -67,13 +71,28 @@ Scoring read_scoring(const Decoder& decoder) {
 
 }  // namespace
 
+std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_leading) {
+  const Config& config = decoder.config;
+  if (auto listed = config.layer_flags(kDenseList, decoder.layer_count(), "dense", {"sparse"}))
+    return *listed;
+  const std::uint32_t leading =
+      config.count_from_zero(key::kDenseLayers).value_or(config.is_gguf() ? 0 : default_leading);
+  std::vector<bool> dense(std::min(leading, decoder.layer_count()), true);
+  dense.resize(decoder.layer_count());
+  return dense;
+}
+
+kernels::Gating limited_gating(const Config& config) {
+  if (config.keys().number(kLimit.json, 0, 1e9) == 0) return kernels::Gating::kSilu;
+  const float limit = config.number(kLimit, 10);
+  return {kernels::Gating::kLimited, limit, limit};
+}
+
 Network dense_network(Decoder& decoder, std::uint32_t width) {
-  const auto take = [&](Role role, const Shape& shape) {
-    return decoder.weights.take({role, decoder.layer()}, shape);
-  };
   const std::uint32_t hidden = decoder.hidden();
-  const Expert expert{{take(kDenseGate, {width, hidden}), take(kDenseUp, {width, hidden}),
-                       take(kDenseDown, {hidden, width})}};
+  const Expert expert{{decoder.take(kDenseGate, {width, hidden}),
+                       decoder.take(kDenseUp, {width, hidden}),
+                       decoder.take(kDenseDown, {hidden, width})}};
   return {{.width = width}, {.experts = {expert}}};
 }
 
@@ -81,35 +100,47 @@ Network routed_network(Decoder& decoder, const Mixture& mixture) {
   if (mixture.picks > mixture.experts) {
     decoder.config.refuse(key::kPicks, fmt::format("there are only {} experts", mixture.experts));
   }
-  const Router router{
-      .logits = decoder.linear(kRouter, mixture.experts, decoder.hidden(), DenseUse::kChoice),
-      .renormalise = mixture.renormalise};
+  const Router router{.logits = decoder.linear(kRouter, mixture.experts + mixture.shared_scores,
+                                               decoder.hidden(), DenseUse::kChoice),
+                      .renormalise = mixture.renormalise,
+                      .shared_scores = mixture.shared_scores};
   return {{.router = router, .width = mixture.width, .interleaved = mixture.interleaved},
           {take_experts(decoder, mixture), mixture.picks}};
 }
 
 SharedExpert shared_expert(Decoder& decoder, std::uint32_t width) {
   const std::uint32_t hidden = decoder.hidden();
-  return {width, decoder.linear(kSharedGate, width, hidden),
-          decoder.linear(kSharedUp, width, hidden), decoder.linear(kSharedDown, hidden, width)};
+  return {.width = width,
+          .gate = decoder.linear(kSharedGate, width, hidden),
+          .down = decoder.linear(kSharedDown, hidden, width),
+          .up = decoder.linear(kSharedUp, width, hidden)};
 }
 
-Network grouped_network(Decoder& decoder, std::uint32_t default_groups,
-                        std::uint32_t default_picked_groups) {
+Network gated_shared_network(Decoder& decoder, const Mixture& mixture) {
+  Network network = routed_network(decoder, mixture);
+  SharedExpert& shared = network.description.shared.emplace_back(
+      shared_expert(decoder, decoder.config.count(key::kSharedWidth, 512)));
+  shared.weight = decoder.linear(kSharedWeight, 1, decoder.hidden(), DenseUse::kChoice);
+  return network;
+}
+
+Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
   const Config& config = decoder.config;
   const bool gguf = config.is_gguf();
-  const Mixture mixture{.experts = config.count(kRoutedExperts, 256),
-                        .picks = config.count(key::kPicks, 8),
-                        .width = config.count(key::kExpertWidth, 2048),
-                        .renormalise = config.flag(key::kRenormalise).value_or(!gguf)};
+  const Mixture mixture{.experts = config.count(key::kRoutedExperts, defaults.experts),
+                        .picks = config.count(key::kPicks, defaults.picks),
+                        .width = config.count(key::kExpertWidth, defaults.width),
+                        .renormalise = config.flag(key::kRenormalise).value_or(!gguf),
+                        .inputs = defaults.inputs};
   Network network = routed_network(decoder, mixture);
   Router& router = *network.description.router;
-  router.scoring = read_scoring(decoder);
-  router.scale = config.number(key::kRoutedScale).value_or(gguf ? 1 : 2.5F);
-  if (router.scoring == Scoring::kSigmoid && (!gguf || decoder.has(kSelectionBias)))
+  router.scoring = read_scoring(decoder, defaults.scoring);
+  router.scale = config.number(key::kRoutedScale).value_or(gguf ? 1 : defaults.scale);
+  if (router.scoring != Scoring::kSoftmax && defaults.has_bias &&
+      (!gguf || decoder.has(kSelectionBias)))
     router.selection_bias = decoder.numbers(kSelectionBias, {mixture.experts});
-  router.groups = config.count(key::kGroups).value_or(default_groups);
-  router.picked_groups = config.count(key::kPickedGroups).value_or(default_picked_groups);
+  router.groups = config.count(key::kGroups).value_or(defaults.groups);
+  router.picked_groups = config.count(key::kPickedGroups).value_or(defaults.picked_groups);
   if (router.groups > 1 &&
       (router.scoring != Scoring::kSigmoid || mixture.experts % router.groups != 0 ||
        mixture.experts / router.groups < 2)) {
@@ -125,7 +156,7 @@ Network grouped_network(Decoder& decoder, std::uint32_t default_groups,
   if (const std::uint32_t shared =
           config.count_from_zero(key::kSharedExperts).value_or(gguf ? 0 : 1);
       shared > 0) {
-    network.description.shared = shared_expert(decoder, shared * mixture.width);
+    network.description.shared = {shared_expert(decoder, shared * mixture.width)};
   }
   return network;
 }

@@ -133,4 +133,25 @@ RopeSettings read_rope_settings(const Config& config, const RopeDefaults& defaul
   return rope;
 }
 
+RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t context) {
+  const Keys& keys = config.keys();
+  RopeSettings plain{.width = width, .original_context = context};
+  RopeSettings pooled = plain;
+  plain.theta = keys.number("rope_theta", kLeastTheta, kMostTheta).value_or(10000);
+  pooled.theta = keys.number("compress_rope_theta", kLeastTheta, kMostTheta).value_or(160000);
+  std::optional<Keys> scaling = keys.object("rope_scaling");
+  if (!scaling) scaling = keys.object("rope_parameters");
+  if (scaling && scaling->object("main") && scaling->object("compress")) {
+    apply_json(*scaling->object("main"), context, plain);
+    apply_json(*scaling->object("compress"), context, pooled);
+  } else if (scaling) {
+    const double theta = pooled.theta;
+    apply_json(*scaling, context, pooled);
+    pooled.theta = theta;
+  }
+  apply_text(config.rope_scaling(), "rope-scaling", context, pooled);
+  pooled.amplitude = pooled.amplitude.value_or(1);
+  return {plain, pooled};
+}
+
 }  // namespace larder::families

@@ -4,6 +4,7 @@ namespace larder::families {
 
 std::span<const TensorName> common_tensor_names() {
   using enum Role;
+  using enum Site;
   static constexpr TensorName kNames[] = {
       {kEmbedding, "model.embed_tokens.weight", "token_embd.weight"},
       {kFinalNorm, "model.norm.weight", "output_norm.weight"},
@@ -37,10 +38,14 @@ std::span<const TensorName> common_tensor_names() {
       {kLatentValues, "", "blk.{L}.attn_v_b.weight"},
       {kIndexQuery, "model.layers.{L}.self_attn.indexer.wq_b.weight",
        "blk.{L}.indexer.attn_q_b.weight"},
-      {kIndexKey, "model.layers.{L}.self_attn.indexer.wk.weight", "blk.{L}.indexer.attn_k.weight"},
-      {kIndexNorm, "model.layers.{L}.self_attn.indexer.k_norm.weight",
+      {{kPoolValues, kIndex},
+       "model.layers.{L}.self_attn.indexer.wk.weight",
+       "blk.{L}.indexer.attn_k.weight"},
+      {{kPoolNorm, kIndex},
+       "model.layers.{L}.self_attn.indexer.k_norm.weight",
        "blk.{L}.indexer.k_norm.weight"},
-      {kIndexNormBias, "model.layers.{L}.self_attn.indexer.k_norm.bias",
+      {{kPoolNormBias, kIndex},
+       "model.layers.{L}.self_attn.indexer.k_norm.bias",
        "blk.{L}.indexer.k_norm.bias"},
       {kIndexWeights, "model.layers.{L}.self_attn.indexer.weights_proj.weight",
        "blk.{L}.indexer.proj.weight"},
@@ -54,6 +59,30 @@ std::span<const TensorName> common_tensor_names() {
       {kConvolution, "model.layers.{L}.linear_attn.conv1d.weight", "blk.{L}.ssm_conv1d.weight"},
       {kDeltaNorm, "model.layers.{L}.linear_attn.norm.weight", "blk.{L}.ssm_norm.weight"},
       {kDeltaOutput, "model.layers.{L}.linear_attn.out_proj.weight", "blk.{L}.ssm_out.weight"},
+
+      // Kimi's form of the delta rule.
+      {kDeltaGate, "model.layers.{L}.self_attn.g_b_proj.weight", ""},
+      {kDeltaGateDown, "model.layers.{L}.self_attn.g_a_proj.weight", ""},
+      {kDeltaStrength, "model.layers.{L}.self_attn.b_proj.weight", ""},
+      {kDeltaDecay, "model.layers.{L}.self_attn.f_b_proj.weight", ""},
+      {kDeltaDecayDown, "model.layers.{L}.self_attn.f_a_proj.weight", ""},
+      {kDecayBias, "model.layers.{L}.self_attn.dt_bias", ""},
+      {kDecayRate, "model.layers.{L}.self_attn.A_log", ""},
+      {{kConvolution, kQueries}, "model.layers.{L}.self_attn.q_conv1d.weight", ""},
+      {{kConvolution, kKeys}, "model.layers.{L}.self_attn.k_conv1d.weight", ""},
+      {{kConvolution, kValues}, "model.layers.{L}.self_attn.v_conv1d.weight", ""},
+      {kDeltaNorm, "model.layers.{L}.self_attn.o_norm.weight", ""},
+      {kAttentionGate, "model.layers.{L}.self_attn.g_proj.weight", ""},
+
+      {{kLaneMixer, kMixer}, "model.layers.{L}.hc_attn_fn", ""},
+      {{kLaneBiases, kMixer}, "model.layers.{L}.hc_attn_base", ""},
+      {{kLaneScales, kMixer}, "model.layers.{L}.hc_attn_scale", ""},
+      {{kLaneMixer, kFeedForward}, "model.layers.{L}.hc_ffn_fn", ""},
+      {{kLaneBiases, kFeedForward}, "model.layers.{L}.hc_ffn_base", ""},
+      {{kLaneScales, kFeedForward}, "model.layers.{L}.hc_ffn_scale", ""},
+      {{kLaneMixer, kEnd}, "model.hc_head_fn", ""},
+      {{kLaneBiases, kEnd}, "model.hc_head_base", ""},
+      {{kLaneScales, kEnd}, "model.hc_head_scale", ""},
 
       {kFeedForwardNorm, "model.layers.{L}.post_attention_layernorm.weight",
        "blk.{L}.ffn_norm.weight"},
@@ -70,6 +99,11 @@ std::span<const TensorName> common_tensor_names() {
        "blk.{L}.ffn_up_shexp.weight"},
       {kSharedDown, "model.layers.{L}.mlp.shared_experts.down_proj.weight",
        "blk.{L}.ffn_down_shexp.weight"},
+      {kSharedGate, "model.layers.{L}.mlp.shared_expert.gate_proj.weight", ""},
+      {kSharedUp, "model.layers.{L}.mlp.shared_expert.up_proj.weight", ""},
+      {kSharedDown, "model.layers.{L}.mlp.shared_expert.down_proj.weight", ""},
+      {kSharedWeight, "model.layers.{L}.mlp.shared_expert_gate.weight",
+       "blk.{L}.ffn_gate_inp_shexp.weight"},
       {kExpertGate, "model.layers.{L}.mlp.experts.{E}.gate_proj.weight", ""},
       {kExpertUp, "model.layers.{L}.mlp.experts.{E}.up_proj.weight", ""},
       {kExpertDown, "model.layers.{L}.mlp.experts.{E}.down_proj.weight", ""},

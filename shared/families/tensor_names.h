@@ -13,6 +13,7 @@ enum class Role {
   kFinalNorm,
   kHead,
   kHeadBias,
+  kEmbeddingNorm,
   kRopeDivisors,  // one for each frequency
   kAttentionNorm,
   kQuery,
@@ -26,6 +27,10 @@ enum class Role {
   kQueryNorm,
   kKeyNorm,
   kSinks,
+  kAttentionGate,
+  kRelativeMixture,
+  kRelativeCurves,
+  kOutputGroups,
 
   kQueryDown,
   kQueryLatentNorm,
@@ -36,31 +41,67 @@ enum class Role {
   kLatentKeys,    // [head, latent, channel]
   kLatentValues,  // [head, channel, latent]
   kIndexQuery,
-  kIndexKey,
-  kIndexNorm,
-  kIndexNormBias,
+  kIndexQueryNorm,
+  kIndexQueryKey,  // the queries' rows, and then the key's
   kIndexWeights,
+  kPoolValues,
+  kPoolGates,
+  kPoolGateBiases,
+  kPoolNorm,
+  kPoolNormBias,
 
   kDeltaInputs,  // queries, keys and values
   kDeltaGate,
+  kDeltaGateDown,
   kDeltaStrength,
   kDeltaDecay,
+  kDeltaDecayDown,
   kDecayBias,
   kDecayRate,
   kConvolution,
   kDeltaNorm,
   kDeltaOutput,
 
+  kLaneMixer,
+  kLaneBiases,
+  kLaneScales,
+  kLaneNorm,
+  kLaneGateDown,
+  kLaneGateUp,
+  kLaneWriteGates,
+  kDepthNorm,
+  kDepthQuery,
+
+  kMemoryTable,
+  kMemoryMultipliers,
+  kMemoryHeadRows,
+  kMemoryHeadStarts,
+  kMemoryKey,
+  kMemoryValue,
+  kMemoryKeyValue,  // the key's rows, and then the value's
+  kMemoryKeyNorm,
+  kMemoryQueryNorm,
+  kMemoryConvolutionNorm,
+
   kFeedForwardNorm,
   kDenseGate,
   kDenseUp,
   kDenseDown,
+  kDenseGateUp,
+  kDenseScale,
   kRouter,
   kRouterBias,
+  kRouterScale,
   kSelectionBias,
+  kVisionSelectionBias,
+  kPicksByToken,
+  kSpaceIn,
+  kSpaceOut,
+  kSpaceNorm,
   kSharedGate,
   kSharedUp,
   kSharedDown,
+  kSharedGateUp,
   kSharedWeight,
   kExpertGate,
   kExpertUp,
@@ -75,18 +116,42 @@ enum class Role {
   kGateUpBiases,
 };
 
+// Tells apart the tensors of one role, where a layer has several.
+enum class Site {
+  kOnly,
+  kMixer,
+  kFeedForward,
+  kEnd,  // after the last layer
+  kMemory,
+  kQueries,
+  kKeys,
+  kValues,
+  kEntries,
+  kIndex,
+};
+
+// A tensor of the layer at hand.
+struct Part {
+  // NOLINTNEXTLINE(google-explicit-constructor): most roles have one site
+  constexpr Part(Role which, Site where = Site::kOnly) : role(which), site(where) {}
+
+  Role role;
+  Site site;
+};
+
 struct TensorId {
   bool operator==(const TensorId&) const = default;
 
   Role role{};
   std::uint32_t layer = 0;
-  std::uint32_t expert = 0;
+  std::uint32_t expert = 0;  // or a table's shard
+  Site site = Site::kOnly;
 };
 
 // {L} stands for the layer's number and {E} for the expert's. An empty name is one that the format
 // lacks. Where a role has several rows, the first is the spelling of the released checkpoints.
 struct TensorName {
-  Role role;
+  Part part;
   std::string_view safetensors;
   std::string_view gguf;
 };

@@ -7,23 +7,32 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <numeric>
 
+#include "kernels/reference/decode.h"
 #include "shared/families/family.h"
 
 namespace larder::families {
 namespace {
 
 using checkpoint::Format;
-using kernels::WeightType;
 
 constexpr std::string_view kRoot = "model.";
+// What a checkpoint may have in its place.
+constexpr std::array kOtherRoots{"model.language_model.", "language_model.model.", "model.llm.",
+                                 ""};
 
 constexpr std::string_view kTower = "a vision tower";
+constexpr std::string_view kAudio = "an audio tower";
 constexpr std::string_view kDraft = "a draft head";
 constexpr auto kUnusedParts =
     std::to_array<std::pair<std::string_view, std::string_view>>({{"model.visual.", kTower},
                                                                   {"visual.", kTower},
                                                                   {"vision_tower.", kTower},
+                                                                  {"vision.", kTower},
+                                                                  {"aligner.", kTower},
+                                                                  {"mm_projector.", kTower},
+                                                                  {"model.audio.", kAudio},
                                                                   {"v.", kTower},
                                                                   {"mm.", kTower},
                                                                   {"mtp.", kDraft},
@@ -39,10 +48,11 @@ void fill_in(std::string& name, std::string_view placeholder, std::uint32_t numb
 
 std::vector<std::string> spellings(const Family& family, TensorId id, Format format) {
   std::vector<std::string> names;
-  for (const std::span<const TensorName> table : {family.tensor_names, common_tensor_names()}) {
+  for (const std::span<const TensorName> table :
+       {family.tensor_names, family.inherited_names, common_tensor_names()}) {
     for (const TensorName& row : table) {
       const std::string_view pattern = format == Format::kGguf ? row.gguf : row.safetensors;
-      if (row.role != id.role || pattern.empty()) continue;
+      if (row.part.role != id.role || row.part.site != id.site || pattern.empty()) continue;
       std::string& name = names.emplace_back(pattern);
       fill_in(name, "{L}", id.layer);
       fill_in(name, "{E}", id.expert);
@@ -54,8 +64,13 @@ std::vector<std::string> spellings(const Family& family, TensorId id, Format for
 Weights::Weights(const checkpoint::Checkpoint& checkpoint, const Config& config,
                  const Family& family)
     : checkpoint_(checkpoint), family_(family), storage_(checkpoint, config) {
-  if (checkpoint.tensors.contains("model.language_model.norm.weight"))
-    root_ = "model.language_model.";
+  const auto has_layers = [&](const std::string& root) {
+    const auto next = checkpoint.tensors.lower_bound(root + "layers.");
+    return next != checkpoint.tensors.end() && next->first.starts_with(root + "layers.");
+  };
+  for (const char* root : kOtherRoots) {
+    if (!has_layers(root_) && has_layers(root)) root_ = root;
+  }
 }
 
 bool Weights::pairs_channels() const {
@@ -94,9 +109,10 @@ StoredMatrix Weights::take_columns(TensorId id, std::uint64_t count, std::uint32
 
 std::vector<float> Weights::read_floats(TensorId id, std::uint32_t width, float least) {
   const StoredMatrix stored = take(id, {width});
-  if (stored.type != WeightType::kF32) refuse(checkpoint_, require(id), "must have type F32");
+  if (stored.scales.bytes > 0) refuse(checkpoint_, require(id), "must have type F32, F16 or BF16");
   std::vector<float> values(width);
-  std::memcpy(values.data(), read_range(checkpoint_, stored.range).data(), stored.range.bytes);
+  const std::string bytes = read_range(checkpoint_, stored.range);
+  kernels::decode_row(stored.view(std::as_bytes(std::span(bytes)).data(), nullptr), 0, values);
   for (const float value : values) {
     if (!std::isfinite(value) || value < least) {
       refuse(checkpoint_, require(id),
@@ -104,6 +120,30 @@ std::vector<float> Weights::read_floats(TensorId id, std::uint32_t width, float 
     }
   }
   return values;
+}
+
+std::vector<std::uint64_t> Weights::read_integers(TensorId id, std::uint64_t count,
+                                                  std::uint64_t least, std::uint64_t most) {
+  const TensorEntry& entry = require(id);
+  const std::string& type = entry.second.type_name;
+  const std::size_t each = type == "I64" ? 8 : 4;
+  const std::uint64_t held = std::reduce(entry.second.shape.begin(), entry.second.shape.end(),
+                                         std::uint64_t{1}, std::multiplies());
+  if ((type != "I64" && type != "I32") || held != count || entry.second.range.bytes != count * each)
+    refuse(checkpoint_, entry, fmt::format("must hold {} numbers of type I64 or I32", count));
+  taken_.insert(&entry);
+  const std::string bytes = read_range(checkpoint_, entry.second.range);
+  std::vector<std::uint64_t> values(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::memcpy(&values[i], &bytes[i * each], each);
+    if (values[i] < least || values[i] > most)
+      refuse(checkpoint_, entry, fmt::format("may hold only numbers from {} to {}", least, most));
+  }
+  return values;
+}
+
+void Weights::refuse_tensor(TensorId id, std::string_view why) const {
+  refuse(checkpoint_, require(id), why);
 }
 
 std::string Weights::check_all_taken(std::uint32_t layers, std::uint32_t draft_layers) const {

@@ -23,6 +23,8 @@ class Weights {
   // `checkpoint` and `family` must outlive this.
   Weights(const checkpoint::Checkpoint& checkpoint, const Config& config, const Family& family);
 
+  const checkpoint::Checkpoint& source() const { return checkpoint_; }
+
   // Whether RoPE pairs adjacent channels, where transformers pairs the halves.
   bool pairs_channels() const;
 
@@ -35,8 +37,12 @@ class Weights {
   // The same for a stack of floats whose matrices are stored by columns.
   StoredMatrix take_columns(TensorId id, std::uint64_t count, std::uint32_t rows,
                             std::uint32_t columns);
-  // Reads an F32 vector, each of whose values must be finite and at least `least`.
+  // Reads a vector, each of whose values must be finite and at least `least`.
   std::vector<float> read_floats(TensorId id, std::uint32_t width, float least);
+  std::vector<std::uint64_t> read_integers(TensorId id, std::uint64_t count, std::uint64_t least,
+                                           std::uint64_t most);
+
+  [[noreturn]] void refuse_tensor(TensorId id, std::string_view why) const;
 
   // For one that a file may hold though the model does not use it.
   void pass_over(TensorId id) { storage_.pass_over(name_of(id), taken_); }

@@ -37,6 +37,9 @@ class Client {
 
   const WeightSegment& weights() const { return weights_; }
 
+  // After a change to a RowExchange.
+  void wake_loader() { loader_.send(wire::Unpinned{}); }
+
   // Keeps an expert in its slot, whatever the leases do. False if it is not in RAM.
   bool hold(ExpertId id);
   void let_go(ExpertId id);

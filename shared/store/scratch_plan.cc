@@ -6,7 +6,6 @@
 #include "kernels/activations.h"
 #include "kernels/attention.h"
 #include "shared/base/units.h"
-#include "shared/store/sequence_layout.h"
 
 namespace larder::store {
 namespace {
@@ -26,36 +25,79 @@ std::uint64_t decode_spans(const ComputeGrant& grant) {
   return base::divide_up(grant.context, kernels::kSpanKeys) + grant.decode_rows();
 }
 
+std::uint64_t lanes_width(const families::Model& model) {
+  return model.lane_weights.size() * model.hidden;
+}
+
 }  // namespace
 
-std::array<std::uint64_t, 5> row_widths(const families::Attention& a) {
+std::array<std::uint64_t, 8> row_widths(const families::Attention& a) {
   const std::uint64_t heads = a.heads, kv_heads = a.kv_heads;
-  return {a.gated ? heads * (a.key_width + a.value_width) : 0, heads * a.key_width,
-          kv_heads * a.key_width, kv_heads * a.value_width, heads * a.value_width};
-}
-
-std::array<std::uint64_t, 7> row_widths(const families::LatentAttention& a) {
-  const std::uint64_t heads = a.heads;
-  const families::Indexer index = a.indexer.value_or(families::Indexer{});
-  return {a.query_latent_width,
-          heads * (a.plain_width + a.rotated_width),
-          a.latent_width + a.rotated_width,
+  return {a.gated ? heads * (a.key_width + a.value_width) : 0,
+          heads * a.key_width,
+          kv_heads * a.key_width,
+          kv_heads * a.value_width,
           heads * a.value_width,
-          std::uint64_t{index.heads} * index.width,
-          index.width,
-          index.heads};
+          a.key_convolution ? kv_heads * a.key_width : 0,
+          a.value_convolution ? kv_heads * a.value_width : 0,
+          a.relative_bias ? heads * a.relative_bias->curves : 0};
 }
 
-std::array<std::uint64_t, 6> row_widths(const families::DeltaNet& net) {
-  return {net.channels(),       net.channels(),  net.value_channels(),
-          net.value_channels(), net.value_heads, net.value_heads};
+std::array<std::uint64_t, 5> row_widths(const families::LatentAttention& a) {
+  const std::uint64_t heads = a.heads;
+  return {a.query_latent_width, heads * (a.plain_width + a.rotated_width),
+          a.latent_width + a.rotated_width, heads * a.value_width,
+          a.gate ? heads * a.value_width : 0};
+}
+
+std::array<std::uint64_t, 7> row_widths(const families::PooledAttention& a) {
+  const std::uint64_t channels = std::uint64_t{a.heads} * a.width;
+  return {a.query_latent_width,
+          channels,
+          a.width,
+          channels,
+          channels / a.groups.size(),
+          a.group_width,
+          a.groups.size() * a.group_width};
+}
+
+std::array<std::uint64_t, 8> row_widths(const families::DeltaNet& net) {
+  return {net.channels(),
+          net.channels(),
+          net.value_channels(),
+          net.value_channels(),
+          net.decays(),
+          net.value_heads,
+          net.gate_down ? net.key_width : 0,
+          net.decay_down ? net.key_width : 0};
+}
+
+std::array<std::uint64_t, 2> row_widths(const families::MixedLanes& lanes,
+                                        const families::Model& model) {
+  return {lanes_width(model), model.plan.dense[lanes.weights.weight].rows()};
+}
+
+std::array<std::uint64_t, 4> row_widths(const families::GatedLanes& lanes,
+                                        const families::Model& model) {
+  return {lanes_width(model), lanes_width(model), lanes.rank, model.lane_weights.size()};
+}
+
+std::array<std::uint64_t, 5> row_widths(const families::NgramMemory& memory,
+                                        const families::Model& model) {
+  return {1, memory.heads.size() * model.plan.tables[memory.table].columns(), lanes_width(model),
+          model.hidden, lanes_width(model)};
+}
+
+std::uint64_t stream_width(const families::Model& model) {
+  const std::uint64_t lanes = model.lane_weights.size();
+  return lanes_width(model) + base::round_up(lanes * (2 + lanes), 16);
 }
 
 ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant)
     : rows(std::max(grant.prefill_chunk, grant.decode_rows())),
       logit_rows(std::min(rows, std::max<std::uint64_t>(grant.decode_rows(), kLeastLogitRows))),
+      residuals((rows + grant.decode_rows()) * (stream_width(model) + 2 * model.hidden)),
       stream(rows * model.hidden),
-      decode_stream(grant.decode_rows() * model.hidden),
       logits(logit_rows * model.vocabulary) {
   for (const families::DenseWeight& weight : model.plan.dense) {
     if (weight.use != families::DenseUse::kNumbers)
@@ -64,58 +106,124 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   for (const families::ExpertLayer& layer : model.plan.layers) {
     grow(picks, rows * layer.picks);
     grow(wave_picks, std::max<std::uint64_t>(rows, grant.decode_rows() * layer.picks));
-    grow(router_logits, rows * layer.experts.size());
   }
-  const bool shares = std::ranges::any_of(
-      model.layers, [](const auto& layer) { return layer.feed_forward.shared.has_value(); });
-  expert_outputs = (picks + (shares ? rows : 0)) * model.hidden;
+  const std::vector<SlotPlace> slots = SequenceLayout(model, grant.kv_type).slots;
+  for (const SlotPlace& slot : slots) {
+    if (slot.kind != families::Slot::Kind::kRing) continue;
+    const std::uint64_t pages =
+        rows / kernels::kPageKeys + grant.parallel * (ring_pages(slot.window) + 1);
+    grow(ring_bytes, pages * slot.page_bytes());
+  }
+  fit_junction(model.final_junction, model);
   for (std::size_t i = 0; i < model.layers.size(); ++i) {
+    const families::Layer& layer = model.layers[i];
     const auto fit_mixer = [&](const auto& mixer) {
-      const auto widths = row_widths(mixer);
-      grow(mixing, rows * std::reduce(widths.begin(), widths.end()));
-      fit(mixer, grant);
+      fit_rows(row_widths(mixer));
+      fit(mixer, slots, grant);
     };
-    std::visit(fit_mixer, model.layers[i].mixer);
-    fit(model.layers[i].feed_forward, model.plan.layers[i], model.plan);
+    std::visit(fit_mixer, layer.mixer);
+    if (layer.memory) fit_rows(row_widths(*layer.memory, model));
+    fit_junction(layer.mixer_junction, model);
+    fit_junction(layer.feed_forward_junction, model);
+    fit(layer.feed_forward, model.plan.layers[i], model);
   }
   bookkeeping_bytes = 64 * (2 * rows + picks) + 128 * std::uint64_t{grant.sequence_pages} +
                       16 * (model.vocabulary + std::uint64_t{grant.context} * grant.parallel) +
-                      4 * most_keys * (rows + grant.decode_rows());
+                      4 * (most_keys + most_blocks + 1) * (rows + grant.decode_rows());
 }
 
-void ScratchPlan::fit(const families::Attention& attention, const ComputeGrant& grant) {
+template <std::size_t kCount>
+void ScratchPlan::fit_rows(const std::array<std::uint64_t, kCount>& widths) {
+  grow(mixing, rows * std::reduce(widths.begin(), widths.end()));
+}
+
+void ScratchPlan::fit_junction(const families::Junction& junction, const families::Model& model) {
+  if (const auto* lanes = std::get_if<families::MixedLanes>(&junction.lanes))
+    fit_rows(row_widths(*lanes, model));
+  if (const auto* lanes = std::get_if<families::GatedLanes>(&junction.lanes))
+    fit_rows(row_widths(*lanes, model));
+  if (const auto* lanes = std::get_if<families::DepthLanes>(&junction.lanes))
+    grow(mixing, rows * (lanes->earlier + 1));
+}
+
+void ScratchPlan::fit_gathering(const kernels::HeadLayout& layout) {
+  grow(thread_page_bytes, kernels::kSpanKeys / kernels::kPageKeys * kernels::page_bytes(layout));
+}
+
+void ScratchPlan::fit(const families::Attention& attention, Slots slots,
+                      const ComputeGrant& grant) {
   const std::uint64_t result = kernels::span_result_floats(attention.value_width);
+  const std::uint64_t group = attention.heads / attention.kv_heads;
   grow(rotations, rows * 2 * attention.rope.frequencies.size());
   grow(span_results, decode_spans(grant) * attention.heads * result);
-  grow(thread_results, (kTileRows + 1) * attention.heads / attention.kv_heads * result);
-  if (!attention.ring) return;
-  const std::uint64_t pages =
-      rows / kernels::kPageKeys + grant.parallel * (ring_pages(*attention.window) + 1);
-  grow(ring_bytes,
-       pages * attention.kv_heads * kernels::page_bytes(head_layout(attention, grant.kv_type)));
+  grow(thread_results, (kTileRows + 1) * group * result);
+  if (attention.relative_bias) grow(thread_biases, group * kernels::kSpanKeys);
+  if (!attention.indexer) return;
+  fit(*attention.indexer, slots, grant);
+  fit_gathering(slots[attention.slot].layout);
 }
 
-void ScratchPlan::fit(const families::LatentAttention& attention, const ComputeGrant& grant) {
-  const kernels::HeadLayout layout = head_layout(attention, grant.kv_type);
+void ScratchPlan::fit(const families::LatentAttention& attention, Slots slots,
+                      const ComputeGrant& grant) {
+  if (attention.indexer) fit(*attention.indexer, slots, grant);
+  kernels::HeadLayout layout = slots[attention.slot].read_layout();
+  layout.value_width = attention.latent_width;
   const std::uint64_t result = attention.heads * kernels::span_result_floats(layout.value_width);
   const std::uint64_t spans_each =
-      base::divide_up(attention.most_keys.value_or(grant.context), kernels::kSpanKeys);
-  grow(rotations, rows * attention.rotated_width);
+      base::divide_up(attention.sparse ? most_keys : grant.context, kernels::kSpanKeys);
+  grow(rotations, rows * 2 * attention.rope.frequencies.size());
   grow(absorbed,
        std::min(rows, kLatentRows) * attention.heads * (layout.key_width + layout.value_width));
   grow(span_results, std::min(decode_spans(grant), grant.decode_rows() * spans_each) * result);
   grow(thread_results, 2 * result);
-  grow(thread_page_bytes, kernels::kSpanKeys / kernels::kPageKeys * kernels::page_bytes(layout));
+  fit_gathering(layout);
   grow(thread_input_bytes,
        kLatentRows *
            kernels::activation_bytes(kernels::ActivationType::kF32,
                                      std::max(attention.latent_width, attention.plain_width)));
-  grow(most_keys, attention.most_keys.value_or(0));
-  if (attention.indexer) ratings = kRatedRows * grant.context;
+}
+
+void ScratchPlan::fit(const families::PooledAttention& attention, Slots slots,
+                      const ComputeGrant& grant) {
+  if (attention.indexer) fit(*attention.indexer, slots, grant);
+  if (attention.entry_maker) fit(*attention.entry_maker);
+  const std::uint64_t entries = attention.sparse ? most_keys
+                                : attention.entries
+                                    ? grant.context / slots[*attention.entries].ratio
+                                    : 0;
+  const std::uint64_t spans_each =
+      base::divide_up(slots[attention.window].window, kernels::kSpanKeys) + 1 +
+      base::divide_up(entries, kernels::kSpanKeys);
+  const std::uint64_t result = attention.heads * kernels::span_result_floats(attention.width);
+  grow(rotations, rows * 2 * attention.rope.frequencies.size());
+  grow(span_results, grant.decode_rows() * spans_each * result);
+  grow(thread_results, 2 * result);
+  fit_gathering(slots[attention.window].read_layout());
+}
+
+void ScratchPlan::fit(const families::KeyMaker& maker) {
+  if (maker.open_group) grow(pooling, rows * 2 * maker.projected_width());
+  grow(made_keys, rows * maker.width);
+}
+
+void ScratchPlan::fit(const families::Indexer& indexer, Slots slots, const ComputeGrant& grant) {
+  const SlotPlace& slot = slots[indexer.slot];
+  if (indexer.keys) fit(*indexer.keys);
+  if (slot.is_shared()) fit_gathering({slot.layout.type, indexer.width, 0});
+  grow(index_queries, rows * indexer.heads * (indexer.width + 1));
+  grow(most_keys, indexer.most_seen(slot.ratio));
+  if (indexer.shortlist) grow(most_blocks, indexer.shortlist->blocks);
+  grow(ratings, kRatedRows * grant.context * (indexer.shortlist ? 2 : 1));
 }
 
 void ScratchPlan::fit(const families::FeedForward& network, const families::ExpertLayer& experts,
-                      const families::LoadPlan& plan) {
+                      const families::Model& model) {
+  grow(router_logits, rows * (experts.experts.size() + network.shared.size()));
+  grow(expert_outputs,
+       rows * (experts.picks * std::uint64_t{network.space ? network.space->width : model.hidden} +
+               network.shared.size() * model.hidden));
+  grow(shared_weights, rows * network.shared.size());
+  if (network.space) grow(expert_space, rows * network.space->width);
   grow(gated, wave_picks * network.width);
   grow(ups, wave_picks * network.width * (network.interleaved ? 2 : 1));
   for (const families::Expert& expert : experts.experts) {
@@ -125,17 +233,18 @@ void ScratchPlan::fit(const families::FeedForward& network, const families::Expe
                 is_down ? wave_picks : rows);
     }
   }
-  if (!network.shared) return;
-  grow(gated, rows * network.shared->width);
-  grow(ups, rows * network.shared->width);
-  make_room(gated_inputs, plan.dense[network.shared->down.weight].type, network.shared->width,
-            rows);
+  for (const families::SharedExpert& shared : network.shared) {
+    grow(gated, rows * shared.width);
+    grow(ups, rows * shared.width * (shared.up ? 1 : 2));
+    make_room(gated_inputs, model.plan.dense[shared.down.weight].type, shared.width, rows);
+  }
 }
 
 std::uint64_t ScratchPlan::bytes(std::uint64_t threads) const {
-  const std::uint64_t floats = 3 * (stream + decode_stream) + mixing + absorbed + ratings +
-                               rotations + span_results + router_logits + gated + ups +
-                               expert_outputs + logits + threads * thread_results;
+  const std::uint64_t floats = residuals + mixing + absorbed + pooling + 2 * made_keys +
+                               index_queries + ratings + rotations + span_results + router_logits +
+                               gated + ups + expert_outputs + shared_weights + expert_space +
+                               logits + threads * (thread_results + thread_biases);
   return floats * sizeof(float) + std::reduce(inputs.begin(), inputs.end()) +
          std::reduce(gated_inputs.begin(), gated_inputs.end()) + ring_bytes + bookkeeping_bytes +
          threads * (thread_page_bytes + thread_input_bytes);

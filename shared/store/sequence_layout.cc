@@ -1,5 +1,7 @@
 #include "shared/store/sequence_layout.h"
 
+#include <utility>
+
 #include "kernels/kernels.h"
 #include "shared/base/hash.h"
 #include "shared/base/units.h"
@@ -8,31 +10,12 @@ namespace larder::store {
 namespace {
 
 constexpr std::uint64_t kAlignmentBytes = 4096;
+constexpr std::uint64_t kCacheLineBytes = 64;
 
 kernels::CacheType cache_type(base::KvType kv_type) {
   using enum kernels::CacheType;
   constexpr std::array kTypes{kF32, kF16, kQ8_0};  // in the order of KvType
   return kTypes.at(static_cast<std::size_t>(kv_type));
-}
-
-// As sizes.
-LayerPlace extent(const families::Attention& attention, base::KvType kv_type) {
-  const std::uint64_t bytes =
-      attention.kv_heads * kernels::page_bytes(head_layout(attention, kv_type));
-  if (attention.ring) return {.in_state = ring_pages(*attention.window) * bytes};
-  return {.in_page = bytes};
-}
-
-LayerPlace extent(const families::LatentAttention& attention, base::KvType kv_type) {
-  return {
-      .in_page =
-          kernels::page_bytes(kernels::shared_layout(head_layout(attention, kv_type))) +
-          (attention.indexer ? kernels::page_bytes(head_layout(*attention.indexer, kv_type)) : 0)};
-}
-
-LayerPlace extent(const families::DeltaNet& net, base::KvType /*kv_type*/) {
-  return {.in_state = sizeof(float) * (std::uint64_t{net.taps - 1} * net.channels() +
-                                       std::uint64_t{net.key_width} * net.value_channels())};
 }
 
 }  // namespace
@@ -47,31 +30,27 @@ std::uint64_t state_identity(const families::Model& model, base::KvType kv_type)
       .value();
 }
 
-kernels::HeadLayout head_layout(const families::Attention& attention, base::KvType kv_type) {
-  return {cache_type(kv_type), attention.key_width, attention.value_width};
-}
-
-kernels::HeadLayout head_layout(const families::LatentAttention& attention, base::KvType kv_type) {
-  return {cache_type(kv_type), attention.latent_width + attention.rotated_width,
-          attention.latent_width};
-}
-
-kernels::HeadLayout head_layout(const families::Indexer& indexer, base::KvType kv_type) {
-  return {cache_type(kv_type), indexer.width, 0};
-}
-
 std::uint64_t ring_pages(std::uint32_t window) {
   return base::divide_up(window - 1, kernels::kPageKeys) + 1;
 }
 
+SlotPlace::SlotPlace(const families::Slot& slot, base::KvType kv_type)
+    : Slot(slot),
+      layout{cache_type(kv_type), key_width, value_width,
+             base::divide_up(kernels::kPageKeys, ratio)},
+      head_bytes(kernels::page_bytes(layout)) {}
+
 SequenceLayout::SequenceLayout(const families::Model& model, base::KvType kv_type) {
-  for (const families::Layer& layer : model.layers) {
-    layers.push_back({page_bytes, state_bytes});
-    const LayerPlace size =
-        std::visit([&](const auto& mixer) { return extent(mixer, kv_type); }, layer.mixer);
-    page_bytes += size.in_page;
-    state_bytes += base::round_up(size.in_state, kAlignmentBytes);
+  using enum families::Slot::Kind;
+  for (const families::Slot& slot : model.slots) {
+    SlotPlace& place = slots.emplace_back(slot, kv_type);
+    const std::uint64_t bytes = slot.kind == kFloats ? slot.floats * sizeof(float)
+                                : slot.kind == kRing ? ring_pages(slot.window) * place.page_bytes()
+                                                     : place.page_bytes();
+    std::uint64_t& end = slot.kind == kPages ? page_bytes : state_bytes;
+    place.offset = std::exchange(end, end + base::round_up(bytes, kCacheLineBytes));
   }
+  state_bytes = base::round_up(state_bytes, kAlignmentBytes);
   // An odd multiple, or one head's keys in every page would compete for the same cache sets.
   page_bytes = base::round_up(page_bytes, kAlignmentBytes) | kAlignmentBytes;
 }

@@ -1,6 +1,6 @@
 // The sequence segment: a header, an entry for each page and each state, then the pages and the
-// states. A page holds up to 16 consecutive positions, for every layer that keeps all its keys. The
-// pages' entries form a tree of the prefixes that are held. A state is what the other layers carry
+// states. A page holds up to 16 consecutive positions, for every slot that keeps all its keys. The
+// pages' entries form a tree of the prefixes that are held. A state is what the other slots carry
 // from one position to the next: recurrent matrices, convolutions' tails and windows' rings.
 #pragma once
 
@@ -49,19 +49,30 @@ struct StateEntry {
 // Of everything beside the tokens that decides a page's bits.
 std::uint64_t state_identity(const families::Model& model, base::KvType kv_type);
 
-// As attention reads them. A latent is stored in the shared_layout() of its own.
-kernels::HeadLayout head_layout(const families::Attention& attention, base::KvType kv_type);
-kernels::HeadLayout head_layout(const families::LatentAttention& attention, base::KvType kv_type);
-kernels::HeadLayout head_layout(const families::Indexer& indexer, base::KvType kv_type);
-
 // Enough for a window's keys, wherever in a page it starts.
 std::uint64_t ring_pages(std::uint32_t window);
 
-// Where a layer's part starts, in a page and in a state. Index keys follow the latents, and a delta
-// rule's matrices the last inputs of its convolution.
-struct LayerPlace {
-  std::uint64_t in_page = 0;
-  std::uint64_t in_state = 0;
+// Where a slot lies, in a page or in a state. An entry is in the page of its group's last token.
+struct SlotPlace : families::Slot {
+  SlotPlace(const families::Slot& slot, base::KvType kv_type);
+
+  bool is_shared() const { return key_width == 0; }
+  // As attention reads it.
+  kernels::HeadLayout read_layout() const {
+    return {layout.type, is_shared() ? value_width : key_width, value_width};
+  }
+  std::uint64_t page_bytes() const { return heads * head_bytes; }
+  std::size_t page_of(std::size_t entry) const { return last_of(entry) / kernels::kPageKeys; }
+  std::size_t index_of(std::size_t entry) const {
+    return last_of(entry) % kernels::kPageKeys / ratio;
+  }
+
+  kernels::HeadLayout layout;  // as it is stored
+  std::uint64_t head_bytes;
+  std::uint64_t offset = 0;
+
+ private:
+  std::size_t last_of(std::size_t entry) const { return (entry + 1) * ratio - 1; }
 };
 
 struct SequenceLayout {
@@ -71,7 +82,7 @@ struct SequenceLayout {
   std::uint64_t first_state_offset(const ComputeGrant& grant) const;
   std::uint64_t segment_bytes(const ComputeGrant& grant) const;
 
-  std::vector<LayerPlace> layers;
+  std::vector<SlotPlace> slots;
   std::uint64_t page_bytes = 0;
   std::uint64_t state_bytes = 0;
 };

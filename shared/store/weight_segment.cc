@@ -38,6 +38,10 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
   file_counters = take(plan.files.size() * sizeof(std::uint64_t), kCacheLineBytes);
   heat = take(experts.size() * sizeof(float), kCacheLineBytes);
   directory = take(experts.size() * sizeof(DirectoryEntry), kCacheLineBytes);
+  for (std::size_t i = 0; i < plan.tables.size() * RowExchange::kPerTable; ++i) {
+    row_exchanges.push_back(
+        take(RowExchange::bytes(plan.tables[i / RowExchange::kPerTable]), kCacheLineBytes));
+  }
   weights = take(0, kHugePageBytes);
   for (const families::DenseWeight& weight : plan.dense) {
     dense.push_back(take(weight.bytes(), kCacheLineBytes));

@@ -17,6 +17,7 @@
 #include "shared/store/directory.h"
 #include "shared/store/expert_table.h"
 #include "shared/store/pick_ring.h"
+#include "shared/store/row_exchange.h"
 #include "shared/store/segment.h"
 #include "shared/store/signal.h"
 
@@ -24,12 +25,6 @@ namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
 inline constexpr std::uint64_t kLayoutVersion = 6;
-
-struct ReadFailure {
-  std::uint32_t serial = 0;        // of the Fetch; they count from 1
-  std::uint16_t file = 0;          // in the load plan
-  std::uint16_t error_number = 0;  // 0 if the file ended early, and ESTALE if it has changed
-};
 
 [[noreturn]] void fail_to_read(const checkpoint::File& file, int error_number);
 
@@ -58,7 +53,7 @@ struct WeightHeader {
   std::atomic<bool> arena_grown;  // all its memory has been taken
   std::atomic<std::uint32_t> loader_epoch;
   std::atomic<bool> loader_needs_slot;  // and so wants to hear of dropped pins
-  Signal arrivals;                      // of experts and of failures
+  Signal arrivals;                      // of experts, rows and failures
   std::atomic<std::uint64_t> hits;
   std::atomic<std::uint64_t> misses;
   std::atomic<std::uint64_t> guesses;  // experts that were read on one
@@ -75,6 +70,7 @@ struct WeightLayout {
   std::uint64_t file_counters = 0;
   std::uint64_t heat = 0;
   std::uint64_t directory = 0;
+  std::vector<std::uint64_t> row_exchanges;  // a table's, then the next one's
   std::uint64_t weights = 0;  // where the dense weights start; clients only read from here on
   std::vector<std::uint64_t> dense;
   std::vector<std::uint64_t> pools;  // for each size class
@@ -106,6 +102,9 @@ class WeightSegment {
 
   WeightHeader& header() const;
   Directory directory() const;
+  RowExchange row_exchange(std::size_t index) const {
+    return {at(layout_.row_exchanges[index]), plan_->tables[index / RowExchange::kPerTable]};
+  }
   std::span<std::atomic<std::uint64_t>> bytes_read() const;  // for each file
   std::span<std::atomic<float>> heat() const;  // each expert's use a token, over the long run
 

@@ -38,9 +38,13 @@ ScratchModel::ScratchModel(const std::vector<LayerShape>& layers)
       {.stored = matrix(model.vocabulary, kHidden), .use = families::DenseUse::kProduct});
   for (const LayerShape& shape : layers) {
     model.layers.push_back(
-        {.mixer =
-             families::Attention{.heads = 2, .kv_heads = 1, .key_width = 32, .value_width = 32},
+        {.mixer = families::Attention{.heads = 2,
+                                      .kv_heads = 1,
+                                      .key_width = 32,
+                                      .value_width = 32,
+                                      .slot = static_cast<families::SlotId>(model.slots.size())},
          .feed_forward = {.width = shape.width}});
+    model.slots.push_back({.key_width = 32, .value_width = 32});
     families::ExpertLayer& layer = model.plan.layers.emplace_back();
     layer.picks = shape.picks;
     for (std::uint32_t i = 0; i < shape.experts; ++i) {

@@ -30,19 +30,22 @@ class Demand {
   }
 
   void add_mixer(const families::Attention& attention) {
-    const kernels::HeadLayout layout = store::head_layout(attention, kv_type_);
-    add_keys(attention.window, attention.kv_heads * kernels::page_bytes(layout),
-             attention.heads * (layout.key_width + layout.value_width));
+    if (attention.indexer) add_indexer(*attention.indexer);
+    add_keys(attention.slot, attention.indexer.has_value(),
+             attention.heads * (attention.key_width + attention.value_width));
   }
 
   void add_mixer(const families::LatentAttention& attention) {
-    const kernels::HeadLayout layout = store::head_layout(attention, kv_type_);
-    add_keys(attention.most_keys, kernels::page_bytes(kernels::shared_layout(layout)),
-             attention.heads * (layout.key_width + layout.value_width));
-    if (const auto& indexer = attention.indexer; indexer && work_.depth >= attention.most_keys) {
-      add_keys(std::nullopt, kernels::page_bytes(store::head_layout(*indexer, kv_type_)),
-               indexer->heads * indexer->width);
-    }
+    if (attention.indexer) add_indexer(*attention.indexer);
+    add_keys(attention.slot, attention.sparse,
+             attention.heads * (2 * attention.latent_width + attention.rotated_width));
+  }
+
+  void add_mixer(const families::PooledAttention& attention) {
+    if (attention.indexer) add_indexer(*attention.indexer);
+    add_keys(attention.window, false, attention.heads * 2 * attention.width);
+    if (attention.entries)
+      add_keys(*attention.entries, attention.sparse, attention.heads * 2 * attention.width);
   }
 
   // A state is read and written, and each of its numbers takes three multiplications.
@@ -68,10 +71,19 @@ class Demand {
   double expert_bytes = 0;  // of one, on average
 
  private:
-  void add_keys(std::optional<std::uint32_t> most, double page_bytes, double macs_each) {
+  void add_indexer(const families::Indexer& indexer) {
+    const std::uint32_t ratio = model_.slots[indexer.slot].ratio;
+    most_chosen_ = indexer.most_seen(ratio);
+    if (work_.depth / ratio >= indexer.chosen)
+      add_keys(indexer.slot, false, indexer.heads * indexer.width);
+  }
+
+  void add_keys(families::SlotId id, bool chosen, double macs_each) {
+    const store::SlotPlace slot(model_.slots[id], kv_type_);
+    const std::uint32_t most = chosen ? most_chosen_ : slot.window > 0 ? slot.window : UINT32_MAX;
     const double keys =
-        std::min<double>(work_.depth + (work_.tokens + 1) / 2.0, most.value_or(UINT32_MAX));
-    memory_bytes += passes_ * keys * page_bytes / kernels::kPageKeys;
+        std::min<double>((work_.depth + (work_.tokens + 1) / 2.0) / slot.ratio, most);
+    memory_bytes += passes_ * keys * slot.page_bytes() / slot.layout.positions;
     add_product(kernels::WeightType::kF32, work_.tokens * keys * macs_each);
   }
 
@@ -85,7 +97,8 @@ class Demand {
   const Limits& limits_;
   const Case& work_;
   double passes_;
-  double picks_ = 0;  // of a token, in all layers
+  std::uint32_t most_chosen_ = 0;  // by the latest indexer
+  double picks_ = 0;               // of a token, in all layers
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ class Settings {
     add(key::kContext, model_.max_context);
     add(key::kHidden, model_.hidden);
     add(key::kVocabulary, model_.vocabulary);
-    add(key::kEpsilon, model_.final_norm.epsilon);
+    add(key::kEpsilon, model_.final_junction.norm.epsilon);
     add(key::kEmbeddingScale, model_.embedding_scale);
     add(key::kResidualScale, model_.residual_scale);
     add(key::kLogitDivisor, model_.logit_divisor);
@@ -115,14 +115,18 @@ class Settings {
     if (!a.indexer) return;
     add(key::kIndexHeads, a.indexer->heads);
     add(key::kIndexWidth, a.indexer->width);
-    add(key::kIndexedKeys, *a.most_keys);
+    add(key::kIndexedKeys, a.indexer->chosen);
     add_layer_flags(key::kIndexedLayers, [](const auto& mixer) {
       return std::get<families::LatentAttention>(mixer).indexer.has_value();
     });
   }
 
+  void add_mixer(const families::PooledAttention& /*attention*/) {
+    throw std::logic_error("no GGUF form");
+  }
+
   void add_mixer(const families::DeltaNet& d) {
-    add(key::kTaps, d.taps);
+    add(key::kTaps, d.inputs.front().convolution.taps);
     add(key::kDeltaKeyWidth, d.key_width);
     add(key::kDeltaKeyHeads, d.key_heads);
     add(key::kDeltaValueHeads, d.value_heads);
@@ -148,13 +152,14 @@ class Settings {
     add(key::kPicks, experts.picks);
     add(key::kExpertWidth, network.width);
     add(key::kRenormalise, router.renormalise);
-    if (network.shared && network.shared->weight) add(key::kSharedWidth, network.shared->width);
+    const std::uint32_t shared_width = network.shared.empty() ? 0 : network.shared.front().width;
+    if (shared_width > 0 && network.shared.front().weight) add(key::kSharedWidth, shared_width);
     if (router.scoring != families::Scoring::kSigmoid) return;
     add(key::kScoring, 2U);
     add(key::kRoutedScale, router.scale);
     add(key::kGroups, router.groups);
     add(key::kPickedGroups, router.picked_groups);
-    add(key::kSharedExperts, network.shared ? network.shared->width / network.width : 0);
+    add(key::kSharedExperts, shared_width / network.width);
   }
 
   std::string prefix_;

@@ -55,7 +55,7 @@ class Lister {
   }
 
   void add_dense(DenseWeight weight) {
-    const auto [role, layer, expert] = weight.id;
+    const auto [role, layer, expert, site] = weight.id;
     if (role == kGateUpBiases) {
       for (const std::uint32_t half : {0, 1}) {
         tensors_.push_back({.name = name_of({half == 0 ? kGateBiases : kUpBiases, layer}),
@@ -86,8 +86,7 @@ class Lister {
       append_swapped(is_bias ? tensor.column_order : tensor.row_order, 2, a.key_width / 2, 1);
   }
 
-  void reorder(const families::LatentAttention& /*attention*/, Role /*role*/,
-               OutputTensor& /*tensor*/) const {}
+  void reorder(const auto& /*mixer*/, Role /*role*/, OutputTensor& /*tensor*/) const {}
 
   // Value heads go from being grouped by their key head to taking the key heads in turn.
   void reorder(const families::DeltaNet& d, Role role, OutputTensor& tensor) const {

@@ -4,17 +4,14 @@
 #include <cmath>
 
 #include "kernels/reference/math.h"
+#include "services/compute/blocks/convolution.h"
 #include "services/compute/blocks/linear.h"
 #include "services/compute/blocks/norm.h"
 
 namespace larder::compute {
 namespace {
 
-namespace math = kernels::math;
-
 constexpr float kLengthEpsilon = 1e-6F;
-
-double softplus(double x) { return !(x <= 30) ? x : math::log(1 + math::exp(x)); }
 
 }  // namespace
 
@@ -23,37 +20,44 @@ struct DeltaNet::Work {
   Rows inputs, convolved, gates, mixed, decays, strengths;
 };
 
-DeltaNet::DeltaNet(const families::DeltaNet& description, store::LayerPlace place, MixerWork& work)
+DeltaNet::DeltaNet(const families::DeltaNet& description, MixerWork& work)
     : description_(description),
-      state_offset_(place.in_state),
+      state_offset_(work.workspace.slots[description.matrices].offset),
       workspace_(work.workspace),
       key_weights_(description.key_width, 1 / std::sqrt(static_cast<float>(description.key_width))),
       query_weights_(description.key_width, 1.0F / description.key_width) {}
 
-// Null before the start of the sequence.
-const float* DeltaNet::earlier_input(const Work& work, std::size_t row, std::size_t back) const {
-  const StepRow& token = work.rows[row];
-  if (back <= token.earlier_rows) return work.inputs[row - back];
-  if (back > token.position) return nullptr;
-  return reinterpret_cast<const float*>(token.state_before + state_offset_) +
-         (description_.taps - 1 + token.earlier_rows - back) * work.inputs.width;
+// The inputs are equally wide, and lie one after another.
+Rows DeltaNet::input_rows(const Work& work, std::size_t index) const {
+  const std::size_t width = description_.inputs[index].convolution.channels;
+  return {work.inputs.data + index * work.inputs.count * width, work.inputs.count, width};
 }
 
-void DeltaNet::convolve(const Work& work, std::size_t row) const {
+void DeltaNet::project_inputs(const Work& work, const Rows& narrow_gates,
+                              const Rows& narrow_decays) {
+  const families::DeltaNet& d = description_;
+  const auto input = [&](std::size_t index) {
+    return Projection{d.inputs[index].projection, input_rows(work, index).data};
+  };
+  project(
+      workspace_,
+      {input(0),
+       {d.gate_down ? *d.gate_down : d.gate, (d.gate_down ? narrow_gates : work.gates).data},
+       {d.decay_down ? *d.decay_down : d.decay, (d.decay_down ? narrow_decays : work.decays).data},
+       {d.strength, work.strengths.data}});
+  if (d.inputs.size() > 1) project(workspace_, {input(1), input(2)});
+  if (d.gate_down) project_from(workspace_, narrow_gates, d.gate, work.gates.data);
+  if (d.decay_down) project_from(workspace_, narrow_decays, d.decay, work.decays.data);
+}
+
+void DeltaNet::mix_inputs(const Step& step, const Work& work, std::size_t row) const {
   const kernels::Kernels& kernels = workspace_.cpu.kernels;
-  const std::size_t taps = description_.taps, channels = work.inputs.width,
-                    width = description_.key_width;
-  std::byte* state = work.rows[row].state_after;
+  const std::size_t channels = work.convolved.width, width = description_.key_width;
   float* sums = work.convolved[row];
-  std::fill_n(sums, channels, 0.0F);
-  for (std::size_t tap = 0; tap < taps; ++tap) {
-    const float* input = earlier_input(work, row, taps - 1 - tap);
-    if (input == nullptr) continue;
-    kernels.add_products(sums, input, workspace_.vector(description_.convolution) + tap * channels,
-                         channels);
-    if (state != nullptr && tap > 0)
-      std::copy_n(input, channels,
-                  reinterpret_cast<float*>(state + state_offset_) + (tap - 1) * channels);
+  for (std::size_t i = 0; i < description_.inputs.size(); ++i) {
+    const Rows inputs = input_rows(work, i);
+    convolve(workspace_, description_.inputs[i].convolution, step, inputs, row,
+             sums + i * inputs.width);
   }
   kernels.activate(kernels::Gating::kSilu, sums, nullptr, channels);
   for (std::size_t head = 0; head < 2 * description_.key_heads; ++head, sums += width) {
@@ -67,8 +71,18 @@ void DeltaNet::set_rates(const Work& work, std::size_t row) const {
   const float* biases = workspace_.vector(description_.decay_bias);
   const float* rates = workspace_.vector(description_.decay_rate);
   float* decays = work.decays[row];
-  for (std::size_t head = 0; head < work.decays.width; ++head) {
-    decays[head] = static_cast<float>(rates[head] * softplus(decays[head] + biases[head]));
+  const std::size_t each = work.decays.width / description_.value_heads;
+  const std::optional<float> least = description_.least_log_decay;
+  for (std::size_t head = 0, at = 0; head < description_.value_heads; ++head) {
+    for (; at < (head + 1) * each; ++at) {
+      const float raw = decays[at] + biases[at];
+      decays[at] = least ? -rates[head] * raw
+                         : static_cast<float>(rates[head] * kernels::math::softplus(raw));
+    }
+  }
+  if (least) {
+    workspace_.cpu.kernels.activate(kernels::Gating::kSigmoid, decays, nullptr, work.decays.width);
+    for (std::size_t at = 0; at < work.decays.width; ++at) decays[at] *= *least;
   }
   workspace_.cpu.kernels.exp_and_sum(decays, 0, work.decays.width, decays);
   workspace_.cpu.kernels.activate(kernels::Gating::kSigmoid, work.strengths[row], nullptr,
@@ -80,8 +94,7 @@ void DeltaNet::run_head(const Work& work, std::size_t head) const {
   const families::DeltaNet& d = description_;
   const std::size_t key_head = d.tiled ? head % d.key_heads : head / (d.value_heads / d.key_heads);
   const std::size_t channel = head * d.value_width;
-  const std::size_t offset =
-      state_offset_ + sizeof(float) * ((d.taps - 1) * work.inputs.width + channel * d.key_width);
+  const std::size_t offset = state_offset_ + sizeof(float) * channel * d.key_width;
   for (std::size_t first = 0, last = 0; last < work.rows.size(); ++last) {
     if (work.rows[last].state_after == nullptr) continue;
     const std::byte* before = work.rows[first].earlier_rows == 0 ? work.rows[first].state_before
@@ -97,41 +110,37 @@ void DeltaNet::run_head(const Work& work, std::size_t head) const {
          .keys = queries + d.key_channels(),
          .values = work.convolved[first] + 2 * d.key_channels() + channel,
          .input_stride = work.convolved.width,
-         .decays = work.decays[first] + head,
+         .decays = work.decays[first] + head * d.decays() / d.value_heads,
          .strengths = work.strengths[first] + head,
          .rate_stride = d.value_heads,
          .output = work.mixed[first] + channel,
-         .output_stride = work.mixed.width});
+         .output_stride = work.mixed.width,
+         .channel_decay_stride = d.decay_down ? d.decays() : 0});
     first = last + 1;
   }
   for (std::size_t row = 0; row < work.rows.size(); ++row) {
     float* mixed = work.mixed[row] + channel;
     normalise(workspace_, d.norm, mixed, d.value_width, mixed);
-    workspace_.cpu.kernels.activate(kernels::Gating::kSilu, work.gates[row] + channel, mixed,
-                                    d.value_width);
+    workspace_.cpu.kernels.activate(d.gating, work.gates[row] + channel, mixed, d.value_width);
   }
 }
 
 void DeltaNet::run(const Step& step, const Rows& output) {
   const families::DeltaNet& d = description_;
-  const auto [inputs, convolved, gates, mixed, decays, strengths] =
+  const auto [inputs, convolved, gates, mixed, decays, strengths, narrow_gates, narrow_decays] =
       workspace_.mixer_rows(store::row_widths(d), output.count);
   const Work work{step.rows, inputs, convolved, gates, mixed, decays, strengths};
-  project(workspace_, {{d.inputs, inputs.data},
-                       {d.gate, gates.data},
-                       {d.decay, decays.data},
-                       {d.strength, strengths.data}});
+  project_inputs(work, narrow_gates, narrow_decays);
   {
     const Stopwatch stopwatch(workspace_.times.attention_ns);
     workspace_.cpu.threads.run(output.count, [&](std::size_t row, std::size_t) {
-      convolve(work, row);
+      mix_inputs(step, work, row);
       set_rates(work, row);
     });
     workspace_.cpu.threads.run(d.value_heads,
                                [&](std::size_t head, std::size_t) { run_head(work, head); });
   }
-  workspace_.inputs.set(gates);
-  project(workspace_, {{d.output, output.data}});
+  project_from(workspace_, gates, d.output, output.data);
 }
 
 }  // namespace larder::compute

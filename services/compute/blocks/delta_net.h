@@ -1,26 +1,25 @@
-// Gated DeltaNet. Its part of a state is the convolution's last inputs, oldest first, and then a
-// matrix for each value head.
+// The gated delta rule, with a decay for each head or for each key channel.
 #pragma once
 
 #include <vector>
 
 #include "services/compute/blocks/block.h"
 #include "services/compute/blocks/mixer_work.h"
-#include "shared/store/sequence_layout.h"
 
 namespace larder::compute {
 
 class DeltaNet final : public Block {
  public:
-  DeltaNet(const families::DeltaNet& description, store::LayerPlace place, MixerWork& work);
+  DeltaNet(const families::DeltaNet& description, MixerWork& work);
 
   void run(const Step& step, const Rows& output) override;
 
  private:
   struct Work;
 
-  const float* earlier_input(const Work& work, std::size_t row, std::size_t back) const;
-  void convolve(const Work& work, std::size_t row) const;
+  void project_inputs(const Work& work, const Rows& narrow_gates, const Rows& narrow_decays);
+  Rows input_rows(const Work& work, std::size_t index) const;
+  void mix_inputs(const Step& step, const Work& work, std::size_t row) const;
   void set_rates(const Work& work, std::size_t row) const;
   void run_head(const Work& work, std::size_t head) const;
 

@@ -1,6 +1,6 @@
 // Routes each token, has its experts run, and sums their results in ascending expert id, whatever
-// the order in which they arrived; any shared expert comes last. While its misses are read, it runs
-// that expert, and tries the next layer's router on its own input as a guess at what to read next.
+// the order in which they arrived; any shared experts come last. While its misses are read, it runs
+// those, and tries the next layer's router on its own input as a guess at what to read next.
 #pragma once
 
 #include <cstdint>
@@ -19,22 +19,28 @@ struct ExpertWork {
       : routing(workspace.plan.picks),
         guesses(workspace.plan.picks),
         results(workspace.plan.expert_outputs),
+        shared_weights(workspace.plan.shared_weights),
+        space(workspace.plan.expert_space),
         gates(workspace),
         ram(workspace, gates),
         tiers{&ram},
         every_row(workspace.plan.rows),
         trace(writer) {
     std::iota(every_row.begin(), every_row.end(), 0);
+    step_rows.reserve(every_row.size());
   }
 
   Routing routing;
   Routing guesses;
   Buffer<float> results;
+  Buffer<float> shared_weights;  // [expert][row]
+  Buffer<float> space;
   GateWave gates;
   RamTier ram;
   std::vector<Tier*> tiers;  // the CPU's first, so that it works while the others do
   std::vector<std::uint32_t> every_row;
-  policy::TraceWriter* trace;  // may be null
+  std::vector<std::uint32_t> step_rows;  // of the inputs
+  policy::TraceWriter* trace;            // may be null
 };
 
 class FeedForward final : public Block {
@@ -45,12 +51,14 @@ class FeedForward final : public Block {
   void run(const Step& step, const Rows& output) override;
 
  private:
-  void route_rows(std::uint32_t layer, Routing& routing);
+  void route_rows(const Step& step, std::uint32_t layer, Routing& routing);
+  void weigh_shared(const families::FeedForward& network);
   void guess(const Step& step, store::Client::Lease& lease);
-  void run_shared(const families::SharedExpert& expert, const Rows& output);
+  void run_shared(const families::FeedForward& network, const Rows& outputs);
   void run_experts(const ExpertTask& task, const Rows& shared_output);
   void sum_row(std::size_t row, const Rows& results, float* sum) const;
-  void record(const Step& step);
+  void add_shared(std::size_t row, const Rows& results, float* sum) const;
+  void record();
 
   const families::Model& model_;
   std::uint32_t layer_;

@@ -3,16 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <limits>
 #include <numeric>
 
+#include "services/compute/blocks/linear.h"
 #include "services/compute/blocks/norm.h"
-#include "shared/store/sequence_layout.h"
 
 namespace larder::compute {
 namespace {
 
-using kernels::kPageKeys;
 using kernels::kSpanKeys;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // In the order of the floats, and with a place for every NaN.
 std::uint32_t rank_of(float rating) {
@@ -44,54 +46,133 @@ void choose_highest(std::span<const float> ratings, std::span<std::uint32_t> cho
   }
 }
 
-KeyChooser::KeyChooser(Workspace& workspace, const Rotations& rotations)
+struct KeyChooser::Job {
+  std::size_t blocks(std::size_t row) const {
+    return base::divide_up(keys.held(row), indexer.shortlist->block_keys);
+  }
+  bool has_shortlist(std::size_t row) const {
+    return indexer.shortlist && blocks(row) > indexer.shortlist->blocks;
+  }
+  bool needs_ratings(std::size_t row) const {
+    return keys.held(row) > indexer.chosen || has_shortlist(row);
+  }
+
+  const Step& step;
+  const families::Indexer& indexer;
+  KeySource keys;
+  Rows weights, queries, ratings;
+};
+
+KeyChooser::KeyChooser(Workspace& workspace, const Rotations& rotations,
+                       std::span<Buffer<std::byte>> thread_pages)
     : workspace_(workspace),
       rotations_(rotations),
+      thread_pages_(thread_pages),
+      stride_(1 + workspace.plan.most_keys + workspace.plan.most_blocks),
+      queries_(workspace.plan.index_queries),
       ratings_(workspace.plan.ratings),
-      in_chunk_(workspace.plan.most_keys * workspace.plan.rows),
-      in_decode_(workspace.plan.most_keys * workspace.store.grant().decode_rows()) {}
+      in_chunk_(stride_ * workspace.plan.rows),
+      in_decode_(stride_ * workspace.store.grant().decode_rows()) {}
 
-void KeyChooser::finish_key(const families::Indexer& indexer, float* key) const {
-  const float mean = std::accumulate(key, key + indexer.width, 0.0F) / indexer.width;
-  for (std::size_t i = 0; i < indexer.width; ++i) key[i] -= mean;
-  normalise(workspace_, indexer.key_norm, key, indexer.width, key);
-  workspace_.cpu.kernels.add_scaled(key, workspace_.vector(indexer.key_bias), 1, indexer.width);
+Choices KeyChooser::choices(const Step& step, std::size_t first) {
+  return {list_of(step, first), stride_};
 }
 
 // The model also scales all ratings by a constant, which changes no choice.
-void KeyChooser::run(const Step& step, const families::Indexer& indexer, std::size_t offset,
-                     const Inputs& inputs) {
-  const Stopwatch stopwatch(workspace_.times.attention_ns);
-  Cpu& cpu = workspace_.cpu;
-  const kernels::HeadLayout layout = store::head_layout(indexer, workspace_.store.grant().kv_type);
-  cpu.each_row(step.rows.size(), inputs.queries.width, [&](std::size_t row) {
-    const StepRow& token = step.rows[row];
-    finish_key(indexer, inputs.keys[row]);
-    rotations_.rotate(row, inputs.keys[row], 1, indexer.width);
-    rotations_.rotate(row, inputs.queries[row], indexer.heads, indexer.width);
-    kernels::store_position(layout, inputs.keys[row], nullptr, token.position % kPageKeys,
-                            token.pages[token.position / kPageKeys] + offset);
-  });
+void KeyChooser::weigh_heads(const families::Indexer& indexer) {
+  if (indexer.head_weights) return project(workspace_, {{*indexer.head_weights, queries_.data()}});
+  std::fill_n(queries_.data(), workspace_.inputs.count() * indexer.heads, 1.0F);
+}
 
-  const std::size_t most = workspace_.plan.most_keys;
-  const Rows ratings{ratings_.data(), store::ScratchPlan::kRatedRows,
-                     workspace_.store.grant().context};
-  for (std::size_t first = 0; first < step.rows.size(); first += ratings.count) {
-    const auto rows =
-        std::span(step.rows).subspan(first, std::min(ratings.count, step.rows.size() - first));
-    const std::size_t last = std::ranges::max(rows, {}, &StepRow::position).position;
-    if (last < most) continue;
-    cpu.threads.run((last / kSpanKeys + 1) * rows.size(), [&](std::size_t task, std::size_t) {
-      const std::size_t i = task % rows.size(), key = task / rows.size() * kSpanKeys;
-      if (rows[i].position < std::max(most, key)) return;
-      cpu.kernels.rate_keys({layout, rows[i].pages, offset, key,
-                             std::min<std::size_t>(rows[i].position + 1, key + kSpanKeys),
-                             inputs.queries[first + i], indexer.heads, 1},
-                            inputs.head_weights[first + i], ratings[i] + key);
-    });
-    cpu.threads.run(rows.size(), [&](std::size_t i, std::size_t) {
-      if (rows[i].position < most) return;
-      choose_highest({ratings[i], rows[i].position + 1}, {chosen(step) + (first + i) * most, most});
+// Keys that must be gathered are gathered once for all the rows of a sequence.
+void KeyChooser::rate(const Job& job, std::size_t first, std::size_t count) {
+  const store::SlotPlace& place = *job.keys.place;
+  const kernels::HeadLayout layout{place.layout.type, job.indexer.width, 0};
+  std::size_t most = 0;
+  for (std::size_t row = first; row < first + count; ++row)
+    most = std::max(most, job.needs_ratings(row) ? job.keys.held(row) : 0);
+  const std::size_t rows_each = place.is_shared() ? count : 1, shares = count / rows_each;
+  workspace_.cpu.threads.run(base::divide_up(most, kSpanKeys) * shares, [&](std::size_t task,
+                                                                            std::size_t thread) {
+    const std::size_t start = task / shares * kSpanKeys, own = first + task % shares;
+    for (std::size_t row = own, gathered = start; row < own + rows_each; ++row) {
+      if (job.step.rows[row].earlier_rows == 0) gathered = start;
+      const std::size_t end = std::min(job.keys.held(row), start + kSpanKeys);
+      if (!job.needs_ratings(row) || end <= start) continue;
+      kernels::Span span{layout, job.step.rows[row].pages, place.offset,      start,
+                         end,    job.queries[row],         job.indexer.heads, 1};
+      const Gathering gathering(layout, thread_pages_[thread].data());
+      if (place.is_shared()) {
+        for (; gathered < end; ++gathered)
+          gathering.copy(job.keys, row, 0, gathered, gathered - start);
+        span = {layout, gathering.pages(), 0, 0, end - start, span.queries, span.heads, 1};
+      }
+      workspace_.cpu.kernels.rate_keys(span, job.weights[row], job.ratings[row - first] + start);
+    }
+  });
+}
+
+// There is room for the blocks' ratings after the keys'.
+void KeyChooser::keep_to_shortlist(const Job& job, std::size_t row, std::span<float> ratings) {
+  const families::Shortlist& shortlist = *job.indexer.shortlist;
+  const std::span listed(list_of(job.step, row) + 1 + workspace_.plan.most_keys, shortlist.blocks);
+  const std::span blocks(ratings.data() + ratings.size(), job.blocks(row));
+  const auto keys_of = [&](std::size_t block) {
+    const std::span<float> rest = ratings.subspan(block * shortlist.block_keys);
+    return rest.first(std::min<std::size_t>(rest.size(), shortlist.block_keys));
+  };
+  if (shortlist.is_made_here) {
+    for (std::size_t block = 0; block < blocks.size(); ++block)
+      blocks[block] = std::ranges::max(keys_of(block));
+    blocks.back() = kInfinity;
+    return choose_highest(blocks, listed);
+  }
+  for (std::size_t block = 0, next = 0; block < blocks.size(); ++block) {
+    if (next < listed.size() && listed[next] == block) {
+      ++next;
+    } else {
+      std::ranges::fill(keys_of(block), -kInfinity);
+    }
+  }
+}
+
+void KeyChooser::pick(const Job& job, std::size_t row, std::span<float> ratings) {
+  const std::size_t chosen = std::min<std::size_t>(job.indexer.chosen, ratings.size());
+  const std::size_t each = job.indexer.chooses_tokens ? job.keys.place->ratio : 1;
+  const std::size_t open = (job.step.rows[row].position + 1) % each;
+  if (job.has_shortlist(row)) keep_to_shortlist(job, row, ratings);
+  std::uint32_t* list = list_of(job.step, row);
+  *list++ = chosen * each + open;
+  if (chosen == ratings.size()) return;
+  choose_highest(ratings, {list, chosen});
+  for (std::size_t i = chosen * each; i-- > 0;) list[i] = list[i / each] * each + i % each;
+  std::iota(list + chosen * each, list + chosen * each + open, ratings.size() * each);
+}
+
+void KeyChooser::choose(const Step& step, const families::Indexer& indexer) {
+  const Rows weights{queries_.data(), step.rows.size(), indexer.heads};
+  const Rows queries{weights[weights.count], weights.count, weights.width * indexer.width};
+  const Job job{step,
+                indexer,
+                {&workspace_.slots[indexer.slot], step.rows},
+                weights,
+                queries,
+                {ratings_.data(), store::ScratchPlan::kRatedRows,
+                 workspace_.plan.ratings / store::ScratchPlan::kRatedRows}};
+  project(workspace_, {{indexer.query, queries.data}});
+  const Stopwatch stopwatch(workspace_.times.attention_ns);
+  workspace_.cpu.each_row(queries.count, queries.width, [&](std::size_t row) {
+    if (!job.needs_ratings(row)) return;
+    if (indexer.query_norm)
+      normalise(workspace_, *indexer.query_norm, queries[row], queries.width, queries[row]);
+    rotations_.rotate(row, queries[row], indexer.heads, indexer.width);
+    kernels::round_values(indexer.rounding, {queries[row], queries.width});
+  });
+  for (std::size_t first = 0; first < queries.count; first += job.ratings.count) {
+    const std::size_t count = std::min(job.ratings.count, queries.count - first);
+    rate(job, first, count);
+    workspace_.cpu.each_row(count, 8 * job.keys.held(first + count - 1) + 1, [&](std::size_t i) {
+      pick(job, first + i, {job.ratings[i], job.keys.held(first + i)});
     });
   }
 }

@@ -1,11 +1,11 @@
-// Sparse attention's indexer: caches an index key for each token, rates all of them for each row,
-// and keeps the best. A choice stands until the next, for the chunk and for the decode step
-// separately.
+// Sparse attention's indexer: rates all the index keys for each row, and keeps the best. A choice
+// stands until the next, for the chunk and for the decode step separately.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
+#include "services/compute/blocks/key_source.h"
 #include "services/compute/blocks/rope.h"
 
 namespace larder::compute {
@@ -15,28 +15,36 @@ void choose_highest(std::span<const float> ratings, std::span<std::uint32_t> cho
 
 class KeyChooser {
  public:
-  struct Inputs {
-    Rows queries;
-    Rows keys;
-    Rows head_weights;
-  };
+  KeyChooser(Workspace& workspace, const Rotations& rotations,
+             std::span<Buffer<std::byte>> thread_pages);
 
-  KeyChooser(Workspace& workspace, const Rotations& rotations);
+  // While the workspace's inputs are the layer's.
+  void weigh_heads(const families::Indexer& indexer);
 
-  // `offset` is the index keys' within a page. The rotations are prepared.
-  void run(const Step& step, const families::Indexer& indexer, std::size_t offset,
-           const Inputs& inputs);
+  // The workspace's inputs are what its queries are made of. Its keys are stored, its heads weighed
+  // and the rotations prepared.
+  void choose(const Step& step, const families::Indexer& indexer);
 
-  // The plan's most_keys for each row; nothing for a row that has no more keys than that.
-  std::uint32_t* chosen(const Step& step) {
-    return (step.use == store::Use::kDecode ? in_decode_ : in_chunk_).data();
-  }
+  // The latest, for the step's rows from `first`.
+  Choices choices(const Step& step, std::size_t first = 0);
 
  private:
-  void finish_key(const families::Indexer& indexer, float* key) const;
+  struct Job;
+
+  // A row's choice, and then its shortlist.
+  std::uint32_t* list_of(const Step& step, std::size_t row) {
+    return (step.use == store::Use::kDecode ? in_decode_ : in_chunk_).data() + row * stride_;
+  }
+
+  void rate(const Job& job, std::size_t first, std::size_t count);
+  void keep_to_shortlist(const Job& job, std::size_t row, std::span<float> ratings);
+  void pick(const Job& job, std::size_t row, std::span<float> ratings);
 
   Workspace& workspace_;
   const Rotations& rotations_;
+  std::span<Buffer<std::byte>> thread_pages_;
+  std::size_t stride_;
+  Buffer<float> queries_;  // after the heads' weights
   Buffer<float> ratings_;
   Buffer<std::uint32_t> in_chunk_;
   Buffer<std::uint32_t> in_decode_;

@@ -10,23 +10,14 @@
 namespace larder::compute {
 namespace {
 
-using kernels::kPageKeys;
-
 constexpr std::size_t kBatchRows = store::ScratchPlan::kLatentRows;
 
 }  // namespace
 
-LatentAttention::LatentAttention(const families::LatentAttention& description,
-                                 store::LayerPlace place, MixerWork& work)
+LatentAttention::LatentAttention(const families::LatentAttention& description, MixerWork& work)
     : description_(description),
-      cache_{.layout = store::head_layout(description, work.workspace.store.grant().kv_type),
-             .offset = place.in_page,
-             .kv_heads = 1,
-             .group = description.heads,
-             .window = UINT32_MAX,
-             .scale = description.scale,
-             .shared = true,
-             .most_keys = description.most_keys.value_or(UINT32_MAX)},
+      slot_(work.workspace.slots[description.slot]),
+      layout_{slot_.layout.type, slot_.value_width, description.latent_width},
       workspace_(work.workspace),
       work_(work) {}
 
@@ -56,63 +47,59 @@ void LatentAttention::multiply_heads(families::WeightId first, const Rows& input
 void LatentAttention::attend(const Step& step, std::size_t first, const Rows& queries,
                              const Rows& values) {
   const families::LatentAttention& a = description_;
-  const Rows absorbed{work_.absorbed.data(), queries.count, a.heads * cache_.layout.key_width};
-  const Rows mixed{absorbed[absorbed.count], queries.count, a.heads * cache_.layout.value_width};
+  const Rows absorbed{work_.absorbed.data(), queries.count, a.heads * layout_.key_width};
+  const Rows mixed{absorbed[absorbed.count], queries.count, a.heads * layout_.value_width};
   multiply_heads(a.first_key, queries, absorbed);
   workspace_.cpu.each_row(queries.count, queries.width, [&](std::size_t row) {
     for (std::size_t head = 0; head < a.heads; ++head) {
       std::copy_n(queries[row] + head * (a.plain_width + a.rotated_width) + a.plain_width,
-                  a.rotated_width, absorbed[row] + head * cache_.layout.key_width + a.latent_width);
+                  a.rotated_width, absorbed[row] + head * layout_.key_width + a.latent_width);
     }
-    work_.rotations.rotate(first + row, absorbed[row] + a.latent_width, a.heads,
-                           cache_.layout.key_width);
+    work_.rotations.rotate(first + row, absorbed[row] + a.latent_width, a.heads, layout_.key_width);
   });
-  if (a.most_keys) cache_.chosen = work_.chooser.chosen(step) + first * *a.most_keys;
-  work_.softmax.run(std::span(step.rows).subspan(first, queries.count), cache_, absorbed, mixed);
+  const KeySource cache{&slot_, std::span(step.rows).subspan(first, queries.count),
+                        a.sparse ? work_.chooser.choices(step, first) : Choices{}};
+  work_.softmax.run({.layout = layout_, .heads = a.heads, .scale = a.scale, .keys = cache},
+                    absorbed, mixed);
   multiply_heads(a.first_value, mixed, values);
 }
 
 void LatentAttention::run(const Step& step, const Rows& output) {
   const families::LatentAttention& a = description_;
-  const auto [query_latents, queries, latents, values, index_queries, index_keys, head_weights] =
+  const auto [query_latents, queries, latents, values, gates] =
       workspace_.mixer_rows(store::row_widths(a), output.count);
   const bool low_rank = a.query_latent_width > 0;
   project(workspace_,
           {{low_rank ? a.query_down : a.query, (low_rank ? query_latents : queries).data},
            {a.latent, latents.data}});
-  if (a.indexer)
-    project(workspace_,
-            {{a.indexer->key, index_keys.data}, {a.indexer->head_weights, head_weights.data}});
-
+  if (a.gate) project(workspace_, {{*a.gate, gates.data}});
   work_.rotations.prepare(step, a.rope);
-  const kernels::HeadLayout stored = kernels::shared_layout(cache_.layout);
+  if (a.indexer) work_.begin_index(step, *a.indexer);
+
+  const KeySource cache{&slot_, step.rows};
   workspace_.cpu.threads.run(output.count, [&](std::size_t row, std::size_t) {
     if (low_rank)
       normalise(workspace_, a.query_norm, query_latents[row], query_latents.width,
                 query_latents[row]);
     normalise(workspace_, a.latent_norm, latents[row], a.latent_width, latents[row]);
     work_.rotations.rotate(row, latents[row] + a.latent_width, 1, a.rotated_width);
-    const StepRow& token = step.rows[row];
-    kernels::store_position(stored, nullptr, latents[row], token.position % kPageKeys,
-                            token.pages[token.position / kPageKeys] + cache_.offset);
+    cache.store(row, nullptr, latents[row]);
   });
-  if (low_rank) {
-    workspace_.inputs.set(query_latents);
-    project(workspace_, {{a.query, queries.data}});
-  }
-  if (a.indexer) {
-    project(workspace_, {{a.indexer->query, index_queries.data}});
-    work_.chooser.run(step, *a.indexer, cache_.offset + kernels::page_bytes(stored),
-                      {index_queries, index_keys, head_weights});
-  }
+  if (low_rank) project_from(workspace_, query_latents, a.query, queries.data);
+  if (a.indexer) work_.chooser.choose(step, *a.indexer);
 
   for (std::size_t first = 0; first < output.count; first += kBatchRows) {
     if (first > 0) step.check_in();
     const std::size_t count = std::min(kBatchRows, output.count - first);
     attend(step, first, queries.part(first, count), values.part(first, count));
   }
-  workspace_.inputs.set(values);
-  project(workspace_, {{a.output, output.data}});
+  if (a.gate) {
+    workspace_.cpu.each_row(gates.count, gates.width, [&](std::size_t row) {
+      workspace_.cpu.kernels.activate(kernels::Gating::kSigmoid, gates[row], values[row],
+                                      gates.width);
+    });
+  }
+  project_from(workspace_, a.gate ? gates : values, a.output, output.data);
 }
 
 }  // namespace larder::compute

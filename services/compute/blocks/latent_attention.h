@@ -4,14 +4,12 @@
 
 #include "services/compute/blocks/block.h"
 #include "services/compute/blocks/mixer_work.h"
-#include "shared/store/sequence_layout.h"
 
 namespace larder::compute {
 
 class LatentAttention final : public Block {
  public:
-  LatentAttention(const families::LatentAttention& description, store::LayerPlace place,
-                  MixerWork& work);
+  LatentAttention(const families::LatentAttention& description, MixerWork& work);
 
   void run(const Step& step, const Rows& output) override;
 
@@ -20,7 +18,8 @@ class LatentAttention final : public Block {
   void multiply_heads(families::WeightId first, const Rows& inputs, const Rows& outputs);
 
   const families::LatentAttention& description_;
-  CacheView cache_;
+  const store::SlotPlace& slot_;
+  kernels::HeadLayout layout_;  // as it is read
   Workspace& workspace_;
   MixerWork& work_;
 };

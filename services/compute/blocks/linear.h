@@ -14,4 +14,11 @@ struct Projection {
 // Up to four dense matrices on the workspace's inputs, in one job.
 void project(Workspace& workspace, std::initializer_list<Projection> projections);
 
+// `inputs` become the workspace's.
+inline void project_from(Workspace& workspace, const Rows& inputs, const families::Linear& linear,
+                         float* output) {
+  workspace.inputs.set(inputs);
+  project(workspace, {{linear, output}});
+}
+
 }  // namespace larder::compute

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "services/compute/blocks/key_chooser.h"
+#include "services/compute/blocks/key_maker.h"
 #include "services/compute/blocks/ring.h"
 #include "services/compute/blocks/rope.h"
 #include "services/compute/blocks/softmax_attention.h"
@@ -13,22 +14,38 @@ namespace larder::compute {
 struct MixerWork {
   explicit MixerWork(Workspace& space)
       : workspace(space),
+        thread_inputs(for_each_thread(space.plan.thread_input_bytes)),
+        thread_pages(for_each_thread(space.plan.thread_page_bytes)),
         rotations(space),
-        softmax(space),
+        softmax(space, thread_pages),
         ring(space),
-        chooser(space, rotations),
-        absorbed(space.plan.absorbed) {
-    for (std::size_t thread = 0; thread < space.cpu.threads.size(); ++thread)
-      thread_inputs.emplace_back(space.plan.thread_input_bytes);
+        key_maker(space, rotations),
+        chooser(space, rotations, thread_pages),
+        absorbed(space.plan.absorbed) {}
+
+  // An indexer's first half, while the workspace's inputs are the layer's.
+  void begin_index(const Step& step, const families::Indexer& indexer) {
+    chooser.weigh_heads(indexer);
+    if (indexer.keys && !indexer.keys_from_entries)
+      key_maker.store(step, *indexer.keys, key_maker.make(step, *indexer.keys));
   }
 
   Workspace& workspace;
+  std::vector<Buffer<std::byte>> thread_inputs;
+  std::vector<Buffer<std::byte>> thread_pages;
   Rotations rotations;
   SoftmaxAttention softmax;
   Ring ring;
+  KeyMaker key_maker;
   KeyChooser chooser;
   Buffer<float> absorbed;
-  std::vector<Buffer<std::byte>> thread_inputs;
+
+ private:
+  std::vector<Buffer<std::byte>> for_each_thread(std::size_t bytes) const {
+    std::vector<Buffer<std::byte>> buffers(workspace.cpu.threads.size());
+    for (Buffer<std::byte>& buffer : buffers) buffer = Buffer<std::byte>(bytes);
+    return buffers;
+  }
 };
 
 }  // namespace larder::compute

@@ -1,32 +1,33 @@
-// The residual stream, with the norms through which the blocks read it. Nothing else knows its
-// shape.
+// The residual stream of one step, with a block's input and result.
 #pragma once
 
 #include <optional>
 #include <span>
 
+#include "services/compute/blocks/lanes.h"
 #include "services/compute/runtime/step.h"
-#include "services/compute/runtime/workspace.h"
 
 namespace larder::compute {
 
 class Residual {
  public:
-  Residual(const families::Model& model, Workspace& workspace, std::size_t floats);
+  Residual(const families::Model& model, Workspace& workspace, std::size_t most_rows);
 
   // Starts a row for each of the step's tokens.
   void expand(const Step& step);
 
   std::size_t rows() const { return stream_.count; }
+  Lanes lanes() const { return {model_, workspace_, stream_}; }
 
   // Makes `count` rows from `first` the workspace's inputs.
-  void read(const families::Norm& norm, std::size_t first, std::size_t count);
+  void read(const families::Junction& junction, std::size_t first, std::size_t count);
 
   // Where a block puts its result, for write() to add.
-  Rows branch() { return {branch_.data(), stream_.count, stream_.width}; }
+  Rows branch() { return {branch_.data(), stream_.count, model_.hidden}; }
 
-  // Returns a row that is no longer finite, if there is one.
-  std::optional<std::size_t> write();
+  // A junction with a convolution needs all the step's rows. Returns a row that is no longer
+  // finite, if there is one.
+  std::optional<std::size_t> write(const families::Junction& junction, const Step& step);
 
   // Drops all rows but these, which ascend.
   void keep(std::span<const std::size_t> rows);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shared/store/sequence_layout.h"
-
 namespace larder::compute {
 namespace {
 
@@ -12,8 +10,8 @@ using kernels::kPageKeys;
 
 // Where the pages lie in a state. They are numbered from the start of the sequence.
 struct RingLayout {
-  RingLayout(const CacheView& cache, std::size_t offset)
-      : window(cache.window), start(offset), page_bytes(cache.head_offset(cache.kv_heads)) {}
+  explicit RingLayout(const store::SlotPlace& slot)
+      : window(slot.window), start(slot.offset), page_bytes(slot.page_bytes()) {}
 
   // Of the keys that a token at `position` sees.
   std::size_t first_page(std::size_t position) const {
@@ -34,9 +32,10 @@ Ring::Ring(Workspace& workspace) : bytes_(workspace.plan.ring_bytes) {
   rows_.reserve(workspace.plan.rows);
 }
 
-std::span<const StepRow> Ring::open(const Step& step, const CacheView& cache, std::size_t offset) {
+KeySource Ring::open(const Step& step, const store::SlotPlace& slot) {
+  if (slot.kind != families::Slot::Kind::kRing) return {&slot, step.rows};
   constexpr std::size_t kSpanPages = kernels::kSpanKeys / kPageKeys;
-  const RingLayout ring(cache, offset);
+  const RingLayout ring(slot);
   pages_.clear();
   pages_.reserve(bytes_.size() / ring.page_bytes * kSpanPages);  // the rows point into it
   rows_ = step.rows;
@@ -60,11 +59,12 @@ std::span<const StepRow> Ring::open(const Step& step, const CacheView& cache, st
     row.position -= lowered * kPageKeys;
     row.pages = &pages_[table];
   }
-  return rows_;
+  return {&slot, rows_};
 }
 
-void Ring::close(const Step& step, const CacheView& cache, std::size_t offset) const {
-  const RingLayout ring(cache, offset);
+void Ring::close(const Step& step, const store::SlotPlace& slot) const {
+  if (slot.kind != families::Slot::Kind::kRing) return;
+  const RingLayout ring(slot);
   for (std::size_t i = 0; i < rows_.size(); ++i) {
     if (rows_[i].state_after == nullptr) continue;
     const std::size_t end = step.rows[i].position + 1;

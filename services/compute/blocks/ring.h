@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "services/compute/blocks/softmax_attention.h"
+#include "services/compute/blocks/key_source.h"
+#include "services/compute/runtime/workspace.h"
 
 namespace larder::compute {
 
@@ -14,11 +15,11 @@ class Ring {
   explicit Ring(Workspace& workspace);
 
   // The step's rows over those pages. Their positions are lowered by whole spans, which changes no
-  // result. `offset` is the layer's within a state.
-  std::span<const StepRow> open(const Step& step, const CacheView& cache, std::size_t offset);
+  // result. A slot that is no ring is left where it is.
+  KeySource open(const Step& step, const store::SlotPlace& slot);
 
   // Once the rows' keys are written: fills in the states that follow them.
-  void close(const Step& step, const CacheView& cache, std::size_t offset) const;
+  void close(const Step& step, const store::SlotPlace& slot) const;
 
  private:
   Buffer<std::byte> bytes_;

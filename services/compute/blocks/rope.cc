@@ -1,6 +1,9 @@
 #include "services/compute/blocks/rope.h"
 
+#include <array>
+
 #include "kernels/reference/math.h"
+#include "shared/families/config.h"
 
 namespace larder::compute {
 
@@ -10,24 +13,46 @@ Rotations::Rotations(Workspace& workspace)
 void Rotations::prepare(const Step& step, const families::Rope& rope) {
   if (rope_ != nullptr && *rope_ == rope) return;
   rope_ = &rope;
-  const std::size_t pairs = rope.frequencies.size();
-  table_ = {buffer_.data(), step.rows.size(), 2 * pairs};
+  table_ = {buffer_.data(), step.rows.size(), 2 * rope.frequencies.size()};
+  if (table_.width == 0) return;
   cpu_.threads.run(table_.count, [&](std::size_t row, std::size_t) {
-    for (std::size_t i = 0; i < pairs; ++i) {
-      // Rounded to a float, as it was when the model was trained.
-      const float angle = static_cast<float>(step.rows[row].position) * rope.frequencies[i];
-      const kernels::math::SinCos turn = kernels::math::sin_cos(angle);
-      table_[row][i] = static_cast<float>(turn.cos) * rope.amplitude;
-      table_[row][pairs + i] = static_cast<float>(turn.sin) * rope.amplitude;
-    }
+    fill(step.rows[row].position, table_[row]);
   });
+}
+
+void Rotations::fill(std::size_t position, float* turns) const {
+  const std::size_t pairs = table_.width / 2;
+  for (std::size_t i = 0; i < pairs; ++i) {
+    // Rounded to a float, as it was when the model was trained.
+    const float angle = static_cast<float>(position) * rope_->frequencies[i];
+    const kernels::math::SinCos both = kernels::math::sin_cos(angle);
+    turns[i] = static_cast<float>(both.cos) * rope_->amplitude;
+    turns[pairs + i] = static_cast<float>(both.sin) * rope_->amplitude;
+  }
 }
 
 void Rotations::rotate(std::size_t row, float* values, std::size_t heads,
                        std::size_t head_width) const {
+  turn(table_[row], 1, values, heads, head_width);
+}
+
+void Rotations::rotate_back(std::size_t row, float* values, std::size_t heads,
+                            std::size_t head_width) const {
+  turn(table_[row], -1, values, heads, head_width);
+}
+
+void Rotations::rotate_to(std::size_t position, float* values, std::size_t head_width) const {
+  std::array<float, families::key::kKeyWidth.most> turns;
+  fill(position, turns.data());
+  turn(turns.data(), 1, values, 1, head_width);
+}
+
+void Rotations::turn(const float* turns, float direction, float* values, std::size_t heads,
+                     std::size_t head_width) const {
   const std::size_t pairs = table_.width / 2;
-  const float* cos = table_[row];
+  const float* cos = turns;
   const float* sin = cos + pairs;
+  if (rope_->at_end) values += head_width - table_.width;
   const bool half = rope_->pairing == families::RopePairing::kHalf;
   const std::size_t stride = half ? 1 : 2;
   const std::size_t gap = half ? pairs : 1;
@@ -36,8 +61,8 @@ void Rotations::rotate(std::size_t row, float* values, std::size_t heads,
     for (std::size_t i = 0; i < pairs; ++i) {
       const float x = head[i * stride];
       const float y = head[i * stride + gap];
-      head[i * stride] = x * cos[i] - y * sin[i];
-      head[i * stride + gap] = y * cos[i] + x * sin[i];
+      head[i * stride] = x * cos[i] - y * (direction * sin[i]);
+      head[i * stride + gap] = y * cos[i] + x * (direction * sin[i]);
     }
   }
 }

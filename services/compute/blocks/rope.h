@@ -17,8 +17,15 @@ class Rotations {
 
   // `heads` of `head_width` channels each, at the position of the step's `row`.
   void rotate(std::size_t row, float* values, std::size_t heads, std::size_t head_width) const;
+  void rotate_back(std::size_t row, float* values, std::size_t heads, std::size_t head_width) const;
+  // One head, to any position.
+  void rotate_to(std::size_t position, float* values, std::size_t head_width) const;
 
  private:
+  void fill(std::size_t position, float* turns) const;
+  void turn(const float* turns, float direction, float* values, std::size_t heads,
+            std::size_t head_width) const;
+
   Cpu& cpu_;
   Buffer<float> buffer_;
   Rows table_;  // cosines, then sines

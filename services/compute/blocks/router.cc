@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bitset>
+#include <cmath>
+
+#include "kernels/reference/math.h"
 
 namespace larder::compute {
 namespace {
@@ -46,15 +49,21 @@ Groups choose_groups(const families::Router& router, std::size_t group_size, Sco
 }  // namespace
 
 void route(const kernels::Kernels& kernels, const families::Router& router, const float* bias,
-           std::span<float> logits, std::span<Pick> picks) {
-  const std::uint32_t group_size = logits.size() / router.groups;
+           std::uint32_t token, std::span<float> logits, std::span<Pick> picks) {
+  const std::size_t experts = logits.size() - router.shared_scores;
+  const std::uint32_t group_size = experts / router.groups;
   const auto pick = [&] {
+    if (!router.by_token.empty()) {
+      for (std::size_t i = 0; i < picks.size(); ++i)
+        picks[i].expert = router.by_token[token * picks.size() + i];
+      return;
+    }
     const auto score = [&](std::size_t expert) {
       return bias != nullptr ? logits[expert] + bias[expert] : logits[expert];
     };
     const Groups groups = choose_groups(router, group_size, score);
     choose(
-        logits.size(), score,
+        experts, score,
         [&](std::uint32_t expert) { return groups.all() || groups[expert / group_size]; }, picks);
     std::ranges::sort(picks, {}, &Pick::expert);
   };
@@ -62,6 +71,10 @@ void route(const kernels::Kernels& kernels, const families::Router& router, cons
   float total = 1;
   if (router.scoring == families::Scoring::kSigmoid) {
     kernels.activate(kernels::Gating::kSigmoid, logits.data(), nullptr, logits.size());
+    pick();
+  } else if (router.scoring == families::Scoring::kRootOfSoftplus) {
+    for (float& logit : logits)
+      logit = static_cast<float>(std::sqrt(kernels::math::softplus(logit)));
     pick();
   } else {
     pick();  // before exp, which would round close logits together
@@ -71,8 +84,10 @@ void route(const kernels::Kernels& kernels, const families::Router& router, cons
   if (router.renormalise) {
     total = 1e-20F;
     for (const Pick& one : picks) total += logits[one.expert];
+    for (const float score : logits.subspan(experts)) total += score;
   }
   for (Pick& one : picks) one.weight = logits[one.expert] / total * router.scale;
+  for (float& score : logits.subspan(experts)) score = score / total * router.scale;
 }
 
 }  // namespace larder::compute

@@ -26,9 +26,10 @@ std::vector<bool> projected_weights(const families::Model& model) {
       for (const families::WeightId first : {latent->first_key, latent->first_value})
         std::fill_n(projected.begin() + first, latent->heads, false);
     }
-    if (const auto& shared = layer.feed_forward.shared) {
-      for (const families::Linear* part : {&shared->gate, &shared->up, &shared->down})
-        projected[part->weight] = false;
+    for (const families::SharedExpert& shared : layer.feed_forward.shared) {
+      for (const families::Linear& part :
+           {shared.gate, shared.up.value_or(shared.gate), shared.down})
+        projected[part.weight] = false;
     }
   }
   return projected;
@@ -75,15 +76,18 @@ void SegmentSource::plan_dense(gpu::Plan& plan) {
     if (projected[id]) numbers[id] = plan.add_dense({.down = store.dense(id)});
   }
   for (const families::Layer& layer : model_.layers) {
-    if (const auto& shared = layer.feed_forward.shared) {
-      numbers[shared->down.weight] =
-          plan.add_dense({store.dense(shared->gate.weight), store.dense(shared->up.weight),
-                          store.dense(shared->down.weight)});
+    for (const families::SharedExpert& shared : layer.feed_forward.shared) {
+      numbers[shared.down.weight] =
+          plan.add_dense({.gate = store.dense(shared.gate.weight),
+                          .up = shared.up ? store.dense(shared.up->weight) : kernels::Matrix{},
+                          .down = store.dense(shared.down.weight),
+                          .gating = layer.feed_forward.gating});
     }
   }
   const store::ScratchPlan& scratch = workspace_.plan;
   plan.limits.output_floats =
-      std::max({plan.limits.output_floats, scratch.mixing, scratch.stream, scratch.logits});
+      std::max({plan.limits.output_floats, scratch.mixing, scratch.stream, scratch.logits,
+                scratch.pooling, scratch.made_keys, scratch.index_queries, scratch.expert_space});
 }
 
 Network SegmentSource::placed(gpu::ExpertId id, store::Placement placement) const {

@@ -17,6 +17,7 @@ struct Workspace {
       : cpu(processor),
         store(client),
         plan(model, client.grant()),
+        slots(store::SequenceLayout(model, client.grant().kv_type).slots),
         inputs(cpu, plan.inputs, plan.rows),
         mixing(plan.mixing),
         span_results(plan.span_results),
@@ -28,7 +29,7 @@ struct Workspace {
     return reinterpret_cast<const float*>(store.dense(id).data);
   }
 
-  // `count` rows of each of a mixer's row_widths().
+  // `count` rows of each of a block's row_widths().
   template <std::size_t kCount>
   std::array<Rows, kCount> mixer_rows(const std::array<std::uint64_t, kCount>& widths,
                                       std::size_t count) {
@@ -53,6 +54,7 @@ struct Workspace {
   Cpu& cpu;
   store::Client& store;
   store::ScratchPlan plan;
+  std::vector<store::SlotPlace> slots;
   Activations inputs;
   Buffer<float> mixing, span_results, router_logits;
   wire::WorkTimes times;

@@ -14,6 +14,7 @@ constexpr ClassDefaults kDefaults{.layers = 61,
                                   .draft_layers = 1};
 constexpr LatentDefaults kLatentDefaults{
     .query_latent_width = 1536, .plain_width = 128, .value_width = 128};
+constexpr GroupedDefaults kGrouped{.groups = 8, .picked_groups = 4};
 
 // Early GGUF files lack the keys for V3's groups and for the first K2's YaRN, so those two are
 // known by their geometry.
@@ -32,7 +33,7 @@ Model describe(const Config& config, Weights& weights) {
     decoder.add_layer(std::move(attention),
                       decoder.layer() < dense_layers
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 18432))
-                          : grouped_network(decoder, grouped ? 8 : 1, grouped ? 4 : 1));
+                          : grouped_network(decoder, grouped ? kGrouped : GroupedDefaults{}));
   }
   return decoder.finish();
 }

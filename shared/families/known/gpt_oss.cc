@@ -20,9 +20,6 @@ constexpr ClassDefaults kDefaults{
              .gguf_truncates = false},
     .attention_bias = true};
 
-// A ring is copied at every step, so a longer window is better left in the pages.
-constexpr std::uint32_t kLongestRing = 512;
-
 constexpr TensorName kNames[] = {
     {Role::kFeedForwardNorm, "", "blk.{L}.post_attention_norm.weight"},
     {Role::kRouter, "model.layers.{L}.mlp.router.weight", ""},
@@ -60,15 +57,15 @@ Model describe(const Config& config, Weights& weights) {
       .picks = config.count(key::kPicks, 4),
       .width = config.count(config.is_gguf() ? key::kExpertWidth : key::kFeedForwardWidth, 2880),
       .renormalise = true,
-      .interleaved = !config.is_gguf()};
+      .interleaved = !config.is_gguf(),
+      .by_columns = !config.is_gguf()};
   const auto listed = config.layer_flags(key::kWindowedLayers, decoder.layer_count(),
-                                         "sliding_attention", "full_attention");
+                                         "sliding_attention", {"full_attention"});
   while (!decoder.is_done()) {
     Attention attention = grouped_attention(decoder);
     attention.sinks = decoder.numbers(Role::kSinks, {attention.heads});
     if (listed ? (*listed)[decoder.layer()] : decoder.layer() % 2 == 0) {
-      attention.window = config.count(key::kWindow, 128);
-      attention.ring = attention.window <= kLongestRing;
+      keep_only_window(attention, config.count(key::kWindow, 128));
     }
     decoder.add_layer(attention, biased_network(decoder, mixture));
   }

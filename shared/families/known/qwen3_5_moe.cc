@@ -19,19 +19,7 @@ constexpr ClassDefaults kDefaults{.layers = 40,
 
 constexpr TensorName kNames[] = {
     {Role::kFeedForwardNorm, "", "blk.{L}.post_attention_norm.weight"},
-    {Role::kSharedGate, "model.layers.{L}.mlp.shared_expert.gate_proj.weight", ""},
-    {Role::kSharedUp, "model.layers.{L}.mlp.shared_expert.up_proj.weight", ""},
-    {Role::kSharedDown, "model.layers.{L}.mlp.shared_expert.down_proj.weight", ""},
-    {Role::kSharedWeight, "model.layers.{L}.mlp.shared_expert_gate.weight",
-     "blk.{L}.ffn_gate_inp_shexp.weight"},
 };
-
-Attention gated_attention(Decoder& decoder) {
-  Attention attention = grouped_attention(decoder, true);
-  attention.query_norm = decoder.norm(Role::kQueryNorm, attention.key_width);
-  attention.key_norm = decoder.norm(Role::kKeyNorm, attention.key_width);
-  return attention;
-}
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
@@ -40,17 +28,13 @@ Model describe(const Config& config, Weights& weights) {
                         .width = config.count(key::kExpertWidth, 512),
                         .renormalise = true};
   const auto listed = config.layer_flags(key::kRecurrentLayers, decoder.layer_count(),
-                                         "linear_attention", "full_attention");
+                                         "linear_attention", {"full_attention"});
   const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
   while (!decoder.is_done()) {
     const bool recurrent =
         listed ? (*listed)[decoder.layer()] : (decoder.layer() + 1) % interval != 0;
     Mixer mixer = recurrent ? Mixer(delta_net(decoder)) : Mixer(gated_attention(decoder));
-    Network network = routed_network(decoder, mixture);
-    SharedExpert& shared = network.description.shared.emplace(
-        shared_expert(decoder, config.count(key::kSharedWidth, 512)));
-    shared.weight = decoder.linear(Role::kSharedWeight, 1, decoder.hidden(), DenseUse::kChoice);
-    decoder.add_layer(std::move(mixer), std::move(network));
+    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture));
   }
   return decoder.finish();
 }

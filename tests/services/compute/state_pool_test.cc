@@ -21,8 +21,7 @@ std::uint64_t hash_of(Tokens tokens) {
 class States : public testing::Test {
  protected:
   void SetUp() override {
-    scratch.model.layers[0].mixer = families::DeltaNet{
-        .key_heads = 1, .value_heads = 1, .key_width = 16, .value_width = 16, .taps = 2};
+    scratch.model.slots.push_back({.kind = families::Slot::Kind::kFloats, .floats = 256});
     restart();
   }
 

@@ -1,0 +1,55 @@
+// Serves compute's requests for the rows of tables that stay on disk. Reads land in its own memory,
+// so one that comes late, or outlives the process, harms nothing.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "services/loader/drives.h"
+#include "shared/store/weight_segment.h"
+
+namespace larder::loader {
+
+class RowReader {
+ public:
+  RowReader(const store::WeightSegment& weights, Drives& drives);
+
+  static bool owns(const Arrival& arrival) { return arrival.tag >= kFirstTag; }
+  void take(const Arrival& arrival);
+
+  // Starts as many reads as it has room for.
+  void advance();
+  bool is_idle() const { return free_.size() == reads_.size(); }
+
+ private:
+  static constexpr std::uint64_t kFirstTag = std::uint64_t{1} << 63;
+
+  struct Request {
+    std::optional<std::uint32_t> serial;
+    std::size_t rows = 0;
+    std::size_t started = 0;
+    std::size_t finished = 0;
+  };
+
+  struct Read {
+    std::size_t exchange = 0;
+    std::uint32_t serial = 0;
+    std::size_t index = 0;
+    families::StoredMatrix stored;
+    int ranges_left = 0;
+  };
+
+  std::byte* buffer(std::size_t read);
+  void start(std::size_t exchange, Request& request);
+
+  const store::WeightSegment& weights_;
+  Drives& drives_;
+  std::uint64_t range_bytes_ = 0;  // a read has two: for its numbers, and for their scales
+  std::vector<std::byte> staging_;
+  std::vector<Request> requests_;  // for each exchange
+  std::vector<Read> reads_;
+  std::vector<std::size_t> free_;
+};
+
+}  // namespace larder::loader

@@ -1,0 +1,87 @@
+#include <fmt/core.h>
+
+#include "shared/families/blocks.h"
+
+namespace larder::families {
+namespace {
+
+using enum Role;
+
+constexpr Key kAttentionBias{"attention_bias", ""};
+
+std::uint32_t head_width(const Decoder& decoder, const Key& key, std::uint32_t heads) {
+  if (const std::optional<std::uint32_t> given = decoder.config.count(key)) return *given;
+  if (decoder.defaults.head_width && !decoder.config.is_gguf()) return *decoder.defaults.head_width;
+  if (decoder.hidden() % heads != 0 || decoder.hidden() / heads > key.most) {
+    decoder.config.refuse(
+        key::kHeads, fmt::format("must divide the hidden size of {} into heads at most {} wide",
+                                 decoder.hidden(), key.most));
+  }
+  return decoder.hidden() / heads;
+}
+
+// GGUF has no setting for biases: they apply where they are present.
+Linear projection(Decoder& decoder, Role weight, Role bias, std::uint32_t rows,
+                  std::uint32_t columns) {
+  const Config& config = decoder.config;
+  Linear linear = decoder.linear(weight, rows, columns);
+  if (config.flag(kAttentionBias)
+          .value_or(config.is_gguf() ? decoder.has(bias) : decoder.defaults.attention_bias)) {
+    linear.bias = decoder.numbers(bias, {rows});
+  }
+  return linear;
+}
+
+}  // namespace
+
+Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated) {
+  Attention a{.heads = shape.heads,
+              .kv_heads = shape.kv_heads,
+              .key_width = shape.key_width,
+              .value_width = shape.value_width,
+              .scale = inverse_root(shape.key_width),
+              .gated = gated};
+  const std::uint32_t hidden = decoder.hidden();
+  a.query = projection(decoder, kQuery, kQueryBias,
+                       a.heads * (a.key_width + (gated ? a.value_width : 0)), hidden);
+  a.key = projection(decoder, kKey, kKeyBias, a.kv_heads * a.key_width, hidden);
+  a.value = projection(decoder, kValue, kValueBias, a.kv_heads * a.value_width, hidden);
+  a.output = projection(decoder, kOutput, kOutputBias, hidden, a.heads * a.value_width);
+  return a;
+}
+
+Attention grouped_attention(Decoder& decoder, bool gated) {
+  const Config& config = decoder.config;
+  HeadShape a{.heads = config.count(key::kHeads, decoder.defaults.heads)};
+  a.kv_heads =
+      config.count(key::kKvHeads)
+          .value_or(config.is_gguf() ? a.heads : decoder.defaults.kv_heads.value_or(a.heads));
+  if (a.heads % a.kv_heads != 0)
+    config.refuse(key::kKvHeads, fmt::format("must divide the {} query heads", a.heads));
+  a.key_width = head_width(decoder, key::kKeyWidth, a.heads);
+  a.value_width = head_width(decoder, key::kValueWidth, a.heads);
+  if (a.key_width % 2 != 0) {
+    config.refuse(config.has(key::kKeyWidth) ? key::kKeyWidth : key::kHeads,
+                  fmt::format("RoPE needs an even head width, not {}", a.key_width));
+  }
+  Rope rope = decoder.rope(a.key_width);
+  Attention attention = attention_heads(decoder, a, gated);
+  attention.rope = std::move(rope);
+  return attention;
+}
+
+Attention gated_attention(Decoder& decoder) {
+  Attention attention = grouped_attention(decoder, true);
+  attention.query_norm = decoder.norm(kQueryNorm, attention.key_width);
+  attention.key_norm = decoder.norm(kKeyNorm, attention.key_width);
+  return attention;
+}
+
+// A ring is copied at every step, so a longer window is better left in the pages.
+void keep_only_window(Attention& attention, std::uint32_t window) {
+  constexpr std::uint32_t kLongestRing = 512;
+  attention.window = window;
+  attention.ring = window <= kLongestRing;
+}
+
+}  // namespace larder::families

@@ -1,0 +1,100 @@
+#include <fmt/core.h>
+
+#include "shared/families/blocks.h"
+
+namespace larder::families {
+namespace {
+
+using enum Role;
+
+constexpr Key kDeltaValueWidth{"linear_value_head_dim", "", 1024};
+// transformers has the first spellings; the releases have the second, in an object of their own.
+constexpr Key kHeads{"linear_num_heads", "", 1024, "num_heads"};
+constexpr Key kWidth{"linear_head_dim", "", 1024, "head_dim"};
+constexpr Key kTaps{key::kTaps.json, "", key::kTaps.most, "short_conv_kernel_size"};
+
+void check_value_width(const Config& config, const Key& key, const DeltaNet& d) {
+  if (d.value_width == 0 || d.value_width % 16 != 0)
+    config.refuse(key, "a value head's width must be a multiple of 16");
+}
+
+// K3's files pad them.
+WeightId take_rates(Decoder& decoder, std::uint32_t heads) {
+  const std::uint64_t held = decoder.weights.outer_extent(decoder.id(kDecayRate));
+  StoredMatrix stored = decoder.take(kDecayRate, {std::max<std::uint64_t>(held, heads)});
+  stored.columns = heads;
+  stored.range.bytes = kernels::row_bytes(stored.type, heads);
+  return decoder.add(
+      {.id = decoder.id(kDecayRate), .stored = stored, .adjustment = Adjustment::kMinusExp});
+}
+
+}  // namespace
+
+DeltaNet delta_net(Decoder& decoder) {
+  const Config& config = decoder.config;
+  DeltaNet d{.key_heads = config.count(key::kDeltaKeyHeads, 16),
+             .value_heads = config.count(key::kDeltaValueHeads, 32),
+             .key_width = config.count(key::kDeltaKeyWidth, 128),
+             .tiled = config.is_gguf()};
+  const Key& width_key = config.is_gguf() ? key::kDeltaValueChannels : kDeltaValueWidth;
+  d.value_width = config.count(width_key, 128) / (config.is_gguf() ? d.value_heads : 1);
+  check_value_width(config, width_key, d);
+  if (d.value_heads % d.key_heads != 0) {
+    config.refuse(key::kDeltaKeyHeads,
+                  fmt::format("must divide the {} value heads", d.value_heads));
+  }
+  const std::uint32_t hidden = decoder.hidden();
+  d.inputs = {{decoder.linear(kDeltaInputs, d.channels(), hidden),
+               decoder.convolution(Site::kOnly, d.channels(), config.count(key::kTaps, 4))}};
+  d.gate = decoder.linear(kDeltaGate, d.value_channels(), hidden);
+  d.strength = decoder.linear(kDeltaStrength, d.value_heads, hidden, DenseUse::kChoice);
+  d.decay = decoder.linear(kDeltaDecay, d.value_heads, hidden, DenseUse::kChoice);
+  d.output = decoder.linear(kDeltaOutput, hidden, d.value_channels());
+  d.decay_bias = decoder.numbers(kDecayBias, {d.value_heads});
+  d.decay_rate = decoder.numbers(kDecayRate, {d.value_heads}, Adjustment::kMinusExp);
+  d.norm = decoder.norm(kDeltaNorm, d.value_width);
+  d.matrices = decoder.add_floats(std::uint64_t{d.key_width} * d.value_channels());
+  return d;
+}
+
+DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
+                           std::optional<float> default_least_log_decay) {
+  const std::optional<Config> inner = decoder.config.within("linear_attn_config");
+  const Config& config = inner ? *inner : decoder.config;
+  const auto count = [&](Key key, std::uint32_t class_default) {
+    if (!inner) key.json_alias = {};
+    return config.count(key, class_default);
+  };
+  const std::uint32_t heads = count(kHeads, default_heads), width = count(kWidth, 128);
+  const std::uint32_t channels = heads * width, hidden = decoder.hidden();
+  DeltaNet d{heads, heads, width, width};
+  check_value_width(config, kWidth, d);
+  for (const auto& [role, site] :
+       {std::pair{kQuery, Site::kQueries}, {kKey, Site::kKeys}, {kValue, Site::kValues}}) {
+    d.inputs.push_back({decoder.linear(role, channels, hidden),
+                        decoder.convolution(site, channels, count(kTaps, 4))});
+  }
+  if (config.keys().flag("use_full_rank_gate") == true) {
+    d.gate = decoder.linear(kAttentionGate, channels, hidden);
+  } else {
+    d.gate_down = decoder.linear(kDeltaGateDown, width, hidden);
+    d.gate = decoder.linear(kDeltaGate, channels, width);
+  }
+  d.gating = kernels::Gating::kSigmoid;
+  d.strength = decoder.linear(kDeltaStrength, heads, hidden, DenseUse::kChoice);
+  d.decay_down = decoder.linear(kDeltaDecayDown, width, hidden, DenseUse::kChoice);
+  d.decay = decoder.linear(kDeltaDecay, channels, width, DenseUse::kChoice);
+  d.decay_bias = decoder.numbers(kDecayBias, {channels});
+  d.decay_rate = take_rates(decoder, heads);
+  const std::string_view bound = inner ? "gate_lower_bound" : "linear_lower_bound";
+  const bool unbounded =
+      config.keys().is_null(bound) && (!inner || config.keys().flag("safe_gate") == false);
+  if (!unbounded) d.least_log_decay = default_least_log_decay;
+  if (const auto least = config.keys().number(bound, -80, 0)) d.least_log_decay = *least;
+  d.norm = decoder.norm(kDeltaNorm, width);
+  d.output = decoder.linear(kOutput, hidden, channels);
+  d.matrices = decoder.add_floats(std::uint64_t{width} * channels);
+  return d;
+}
+
+}  // namespace larder::families

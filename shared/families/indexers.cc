@@ -1,0 +1,78 @@
+#include <fmt/core.h>
+
+#include "shared/families/blocks.h"
+
+namespace larder::families {
+
+using enum Role;
+
+SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio) {
+  return decoder.add(ratio == 1 ? Slot{.key_width = width}
+                                : Slot{.value_width = width, .ratio = ratio});
+}
+
+// For each half of a projection: the largest gate, the sum of the weights and the weighted sum.
+void pool_groups(Decoder& decoder, KeyMaker& maker) {
+  maker.open_group = decoder.add_floats(std::uint64_t{3} * maker.projected_width());
+}
+
+void pool_by_gates(Decoder& decoder, Site site, KeyMaker& maker) {
+  pool_groups(decoder, maker);
+  maker.gates = decoder.linear({kPoolGates, site}, maker.projected_width(), decoder.hidden());
+}
+
+Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
+                      std::uint32_t query_columns) {
+  const Config& config = decoder.config;
+  Indexer i{.heads = config.count(key::kIndexHeads, defaults.heads),
+            .width = config.count(key::kIndexWidth, 128),
+            .chosen = config.count(key::kIndexedKeys, defaults.chosen)};
+  if (i.width < decoder.rope_settings().width)
+    config.refuse(key::kIndexWidth, "must be at least the rotated width");
+  if (query_columns == 0) config.refuse(key::kQueryLatent, "the indexer needs a query latent");
+  i.query = decoder.linear(kIndexQuery, i.heads * i.width, query_columns);
+  i.head_weights = decoder.linear(kIndexWeights, i.heads, decoder.hidden(), DenseUse::kChoice);
+  return i;
+}
+
+void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
+                      Indexer& indexer) {
+  if (indexer.chosen % ratio != 0)
+    config.refuse(budget, fmt::format("must be a multiple of the {} tokens in a group", ratio));
+  indexer.chosen /= ratio;
+  indexer.chooses_tokens = true;
+}
+
+Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio) {
+  Indexer i = indexer_heads(decoder, {32, 2048}, attention.query_latent_width);
+  choose_groups_of(ratio, decoder.config, key::kIndexedKeys, i);
+  i.slot = add_key_slot(decoder, i.width, ratio);
+  i.keys = {.width = i.width,
+            .values = decoder.linear({kPoolValues, Site::kIndex}, i.width, decoder.hidden()),
+            .norm = {decoder.numbers({kPoolNorm, Site::kIndex}, {i.width}), kInnerEpsilon},
+            .norm_bias = decoder.numbers({kPoolNormBias, Site::kIndex}, {i.width}),
+            .slot = i.slot};
+  return i;
+}
+
+// Early GGUF files do not list them, and may hold copies in the other layers. Of those files only
+// GLM-5.2's share picks, and llama.cpp too knows them by their context.
+std::vector<bool> indexed_layers(const Decoder& decoder) {
+  const Config& config = decoder.config;
+  const std::uint32_t layers = decoder.layer_count();
+  if (auto listed = config.layer_flags(key::kIndexedLayers, layers, "full", {"shared"}))
+    return *listed;
+  const checkpoint::Keys& keys = config.keys();
+  const bool shares = config.architecture() == "glm-dsa" && config.count(key::kContext) >= 1U << 20;
+  const std::uint32_t every = keys.count("index_topk_freq", 1).value_or(shares ? 4 : 1);
+  const std::uint32_t offset = keys.count("index_skip_topk_offset").value_or(shares ? 3 : 2);
+  const std::string pattern = keys.text("index_topk_pattern").value_or("");
+  std::vector<bool> indexed(layers);
+  for (std::uint32_t layer = 0; layer < layers; ++layer) {
+    indexed[layer] = layer < pattern.size() ? pattern[layer] == 'F'
+                                            : layer < offset || (layer + 1 - offset) % every == 0;
+  }
+  return indexed;
+}
+
+}  // namespace larder::families

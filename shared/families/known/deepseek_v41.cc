@@ -1,0 +1,237 @@
+// DeepSeek V4.1: V4's attention, with entries and choices that a few layers make for those after
+// them, and caches that are rounded. A junction reads by the weights of the one before, and some
+// layers look up n-grams in tables that stay on disk.
+#include <algorithm>
+#include <limits>
+
+#include "shared/families/family.h"
+#include "shared/families/numpy_random.h"
+#include "shared/families/pooled_attention.h"
+#include "shared/text/folding.h"
+#include "shared/text/readers.h"
+
+namespace larder::families::known {
+namespace {
+
+using enum Role;
+using enum Site;
+using kernels::Rounding;
+
+constexpr Key kEntryLayers{"kv_source_layer_ids", ""};
+constexpr Key kIndexLayers{"index_source_layer_ids", ""};
+constexpr Key kShortlistLayer{"candidate_source_layer_id", ""};
+constexpr Key kShortlistBlocks{"candidate_topk_blocks", "", 1 << 16};
+constexpr Key kShortlistBlockKeys{"candidate_block_size", "", 1 << 16};
+constexpr Key kMemoryLayers{"engram_layer_ids", ""};
+constexpr Key kMemoryRows{"engram_num_embeddings", ""};
+constexpr Key kLongestNgram{"engram_max_ngram_size", "", 16};
+constexpr Key kLeastHeadRows{"engram_vocab_size", "", 1 << 30};
+constexpr Key kHeadsPerNgram{"engram_n_heads", "", 64};
+constexpr Key kMemoryHeadWidth{"engram_head_dim", "", 1024};
+constexpr Key kFiller{"engram_pad_token_id", ""};
+constexpr Key kFoldedTokens{"engram_compressed_vocab_size", "", key::kVocabulary.most};
+
+constexpr TensorName kNames[] = {
+    {{kPoolValues, kIndex}, "model.layers.{L}.attn.indexer.wk.weight", ""},
+    {{kPoolNorm, kIndex}, "model.layers.{L}.attn.indexer.k_norm.weight", ""},
+    {kVisionSelectionBias, "model.layers.{L}.ffn.gate.bias_vl", ""},
+    {kMemoryTable, "model.layers.{L}.engram.embed.weight", ""},
+    {kMemoryKeyValue, "model.layers.{L}.engram.wkv.weight", ""},
+    {kMemoryKeyNorm, "model.layers.{L}.engram.k_weight", ""},
+    {kMemoryQueryNorm, "model.layers.{L}.engram.q_weight", ""},
+};
+
+// The first reads the first lane alone.
+Junction late_junction(Decoder& decoder, Site site) {
+  if (site == kEnd) {
+    std::vector<float> weights(mixed_lane_count(decoder.config));
+    weights.front() = 1;
+    decoder.set_lanes(std::move(weights));
+    return plain_junction(decoder, site);
+  }
+  Junction junction = mixed_junction(decoder, site);
+  std::get<MixedLanes>(junction.lanes).reads_late = true;
+  return junction;
+}
+
+constexpr ClassDefaults kDefaults{.layers = 40,
+                                  .hidden = 5120,
+                                  .heads = 64,
+                                  .vocabulary = 129280,
+                                  .context = 1 << 20,
+                                  .epsilon = 1e-20F,
+                                  .junction = late_junction};
+
+// Hands what one layer makes to those after it.
+class Attentions {
+ public:
+  explicit Attentions(Decoder& decoder)
+      : decoder_(decoder),
+        config_(decoder.config),
+        ratios_(listed_ratios(decoder)),
+        makes_entries_(listed(kEntryLayers)),
+        chooses_(listed(kIndexLayers)),
+        shortlist_layer_(
+            config_.keys().number(kShortlistLayer.json, -1, key::kLayers.most).value_or(-1)) {}
+
+  PooledAttention next() {
+    const std::uint32_t layer = decoder_.layer(), ratio = ratios_[layer];
+    PooledAttention a = window_attention(decoder_, ratio > 0);
+    a.rounding = Rounding::kFp8;
+    if (ratio == 0) return a;
+    if (makes_entries_[layer]) make_entries(ratio, a);
+    if (ratio != held_ratio_)
+      config_.refuse(kEntryLayers, "each run of layers with one ratio must start with one");
+    if (chooses_[layer]) a.indexer = indexer(a);
+    a.entries = entries_;
+    a.sparse = true;
+    return a;
+  }
+
+ private:
+  std::vector<bool> listed(const Key& key) const {
+    return config_.keys().required(key.json, config_.listed_layers(key, decoder_.layer_count()));
+  }
+
+  void make_entries(std::uint32_t ratio, PooledAttention& a) {
+    if (!chooses_[decoder_.layer()])
+      config_.refuse(kIndexLayers, "a layer that makes entries must index them");
+    KeyMaker& maker = a.entry_maker.emplace(key_maker(decoder_, kEntries, a.width));
+    if (ratio > 1) pool_by_gates(decoder_, kEntries, maker);
+    maker.rounding = Rounding::kNvFp4;
+    entries_ = maker.slot = decoder_.add(Slot{.value_width = a.width, .ratio = ratio});
+    held_ratio_ = ratio;
+  }
+
+  Indexer indexer(const PooledAttention& a) {
+    Indexer i = indexer_heads(decoder_, {32, 512}, a.query_latent_width);
+    i.rounding = Rounding::kMxFp4;
+    if (a.entry_maker) {
+      index_keys_ = add_key_slot(decoder_, i.width, held_ratio_);
+      i.keys_from_entries = true;
+      i.keys = {.width = i.width,
+                .values = decoder_.linear({kPoolValues, kIndex}, i.width, a.width),
+                .norm = decoder_.norm({kPoolNorm, kIndex}, i.width),
+                .rounding = i.rounding,
+                .slot = index_keys_};
+    }
+    i.slot = index_keys_;
+    const double layer = decoder_.layer();
+    if (shortlist_layer_ < 0 || layer < shortlist_layer_) return i;
+    const auto maker = static_cast<std::size_t>(shortlist_layer_);
+    if (!chooses_[maker] || ratios_[maker] != held_ratio_)
+      config_.refuse(kShortlistLayer,
+                     "that layer must have an indexer, and the ratio of the later ones");
+    i.shortlist = {config_.count(kShortlistBlockKeys, 8), config_.count(kShortlistBlocks, 2048),
+                   layer == shortlist_layer_};
+    return i;
+  }
+
+  Decoder& decoder_;
+  const Config& config_;
+  std::vector<std::uint32_t> ratios_;
+  std::vector<bool> makes_entries_;
+  std::vector<bool> chooses_;
+  double shortlist_layer_;
+  std::uint32_t held_ratio_ = 0;
+  SlotId entries_ = 0;
+  SlotId index_keys_ = 0;
+};
+
+std::uint64_t prime_after(std::uint64_t number) {
+  while (true) {
+    ++number;
+    std::uint64_t divisor = 2;
+    while (divisor * divisor <= number && number % divisor != 0) ++divisor;
+    if (number > 1 && divisor * divisor > number) return number;
+  }
+}
+
+// The checkpoint holds none of the hash's constants. Each head takes the next prime for its rows.
+class Memories {
+ public:
+  explicit Memories(Decoder& decoder)
+      : decoder_(decoder),
+        config_(decoder.config),
+        layers_(config_.keys().indices(kMemoryLayers.json)),
+        rows_(config_.keys().indices(kMemoryRows.json)) {
+    if (layers_.empty()) return;
+    if (rows_.size() != layers_.size() || !std::ranges::is_sorted(layers_))
+      config_.refuse(kMemoryLayers, "must ascend, and match engram_num_embeddings");
+    prime_ = config_.count(kLeastHeadRows, 16000000) - 1;
+    folded_ = text::fold_tokens(text::read_folder(decoder.weights.source().path));
+    classes_ = folded_.empty() ? 0 : std::ranges::max(folded_) + 1;
+    if (classes_ != config_.count(kFoldedTokens, 99092))
+      config_.refuse(kFoldedTokens, "the tokenizer's tokens fold into " + std::to_string(classes_));
+    folded_.resize(decoder.vocabulary());
+  }
+
+  std::optional<NgramMemory> next() {
+    const std::size_t index = std::ranges::find(layers_, decoder_.layer()) - layers_.begin();
+    if (index == layers_.size()) return std::nullopt;
+    const std::uint32_t filler = config_.count_from_zero(kFiller).value_or(2);
+    if (filler >= folded_.size()) config_.refuse(kFiller, "must be in the vocabulary");
+    NgramMemory memory{.folded_tokens = folded_, .filler = folded_[filler]};
+    derive_hash(rows_[index], memory);
+    const std::uint32_t heads = memory.heads.size(), columns = config_.count(kMemoryHeadWidth, 256);
+    const std::uint32_t hidden = decoder_.hidden(), key_rows = decoder_.lanes() * hidden;
+    memory.table =
+        decoder_.add(RowTable{{decoder_.take(kMemoryTable, {rows_[index], columns})}, heads});
+    memory.tokens = decoder_.add_floats(memory.multipliers.size() - 1);
+    const StoredMatrix both = decoder_.take(kMemoryKeyValue, {key_rows + hidden, heads * columns});
+    memory.key = decoder_.linear(kMemoryKey, both.slice_rows(0, key_rows));
+    memory.value = decoder_.linear(kMemoryValue, both.slice_rows(key_rows, hidden));
+    memory.key_norm = decoder_.lane_norm(kMemoryKeyNorm);
+    memory.query_norm = decoder_.lane_norm(kMemoryQueryNorm);
+    return memory;
+  }
+
+ private:
+  void derive_hash(std::uint64_t table_rows, NgramMemory& memory) {
+    const std::uint32_t longest = config_.count(kLongestNgram, 4);
+    if (longest < 2) config_.refuse(kLongestNgram, "must be at least 2");
+    NumpyRandom random(10007 * decoder_.layer());
+    for (std::uint32_t i = 0; i < longest; ++i)
+      memory.multipliers.push_back(
+          2 * random.below(std::numeric_limits<std::int64_t>::max() / classes_ / 2) + 1);
+    std::uint64_t rows = 0;
+    for (std::uint32_t i = 0; i < (longest - 1) * config_.count(kHeadsPerNgram, 8);
+         ++i, rows += prime_)
+      memory.heads.push_back({rows, prime_ = prime_after(prime_)});
+    if (rows > table_rows)
+      config_.refuse(kMemoryRows, "a table needs " + std::to_string(rows) + " rows");
+  }
+
+  Decoder& decoder_;
+  const Config& config_;
+  std::vector<std::uint32_t> layers_;
+  std::vector<std::uint32_t> rows_;
+  std::vector<std::uint32_t> folded_;
+  std::uint32_t classes_ = 0;
+  std::uint64_t prime_ = 0;
+};
+
+Model describe(const Config& config, Weights& weights) {
+  Decoder decoder(config, weights, kDefaults);
+  Attentions attentions(decoder);
+  Memories memories(decoder);
+  while (!decoder.is_done()) {
+    std::optional<NgramMemory> memory = memories.next();
+    PooledAttention attention = attentions.next();
+    weights.pass_over(decoder.id(kVisionSelectionBias));
+    decoder.add_layer(std::move(attention), limited_network(decoder, true), std::move(memory));
+  }
+  return decoder.finish();
+}
+
+}  // namespace
+
+Family deepseek_v41() {
+  return {.name = "deepseek_v41",
+          .alias = "deepseek_v41_text",
+          .tensor_names = kNames,
+          .inherited_names = pooled_tensor_names(),
+          .describe = describe};
+}
+
+}  // namespace larder::families::known

@@ -1,0 +1,82 @@
+// GLM-5.3-Flash: mixed lanes, Kimi's delta rule in most layers, and in the rest latent attention to
+// the groups of tokens that an indexer picks. Nothing in it knows a position.
+#include "shared/families/blocks.h"
+#include "shared/families/family.h"
+
+namespace larder::families::known {
+namespace {
+
+using enum Role;
+using enum Site;
+
+constexpr Key kGroupTokens{"index_kpool", "", 1024};
+
+constexpr TensorName kNames[] = {
+    {{kPoolGates, kIndex}, "model.layers.{L}.self_attn.indexer.index_kpool_compress_gate", ""},
+    {{kPoolGateBiases, kIndex}, "model.layers.{L}.self_attn.indexer.index_kpool_compress_ape", ""},
+};
+
+// At the end the lanes are averaged.
+Junction junction(Decoder& decoder, Site site) {
+  return site == kEnd ? plain_junction(decoder, site) : mixed_junction(decoder, site);
+}
+
+constexpr ClassDefaults kDefaults{.layers = 45,
+                                  .hidden = 4096,
+                                  .heads = 64,
+                                  .vocabulary = 154880,
+                                  .context = 1 << 20,
+                                  .epsilon = 1e-5F,
+                                  .draft_layers = 1,
+                                  .junction = junction};
+
+LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
+  LatentAttention a = latent_attention(decoder, {.query_latent_width = 1536,
+                                                 .plain_width = 256,
+                                                 .value_width = 256,
+                                                 .rotated_width = 0,
+                                                 .rotates = false,
+                                                 .epsilon = decoder.epsilon()});
+  a.sparse = true;
+  if (!indexed) return a;
+  const std::uint32_t ratio = decoder.config.count(kGroupTokens, 16);
+  KeyMaker& keys = *a.indexer.emplace(latent_indexer(decoder, a, ratio)).keys;
+  pool_by_gates(decoder, kIndex, keys);
+  keys.gate_biases = decoder.numbers({kPoolGateBiases, kIndex}, {ratio, keys.width});
+  return a;
+}
+
+Model describe(const Config& config, Weights& weights) {
+  Decoder decoder(config, weights, kDefaults);
+  if (config.keys().flag("index_kpool_always_select_tail") == false)
+    config.keys().refuse("index_kpool_always_select_tail", "a token must see its own group");
+  const auto listed =
+      config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
+                         {"deepseek_sparse_attention", "full_attention"});
+  const std::vector<bool> indexed = indexed_layers(decoder);
+  const std::vector<bool> dense = dense_layers(decoder, 3);
+  for (bool has_choice = false; !decoder.is_done();) {
+    const std::uint32_t layer = decoder.layer();
+    const bool recurrent = listed ? (*listed)[layer] : layer % 4 != 3;
+    has_choice = has_choice || (!recurrent && indexed[layer]);
+    if (!recurrent && !has_choice)
+      config.refuse(key::kIndexedLayers, "the first layer with attention needs an indexer");
+    Mixer mixer = recurrent ? Mixer(channel_delta_net(decoder, 64, -5))
+                            : Mixer(sparse_attention(decoder, indexed[layer]));
+    Network network = dense[layer]
+                          ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
+                          : grouped_network(decoder, {.experts = 288});
+    network.description.gating = limited_gating(config);
+    decoder.add_layer(std::move(mixer), std::move(network));
+  }
+  return decoder.finish();
+}
+
+}  // namespace
+
+Family glm5_next() {
+  return {
+      .name = "glm5_next", .alias = "glm5_next_text", .tensor_names = kNames, .describe = describe};
+}
+
+}  // namespace larder::families::known

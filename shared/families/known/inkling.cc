@@ -1,0 +1,172 @@
+// Inkling: a learned bias by distance in place of RoPE, short convolutions on keys, values and
+// every branch, and shared experts that the router weighs along with the picked ones.
+#include <limits>
+
+#include "shared/families/blocks.h"
+#include "shared/families/family.h"
+
+namespace larder::families::known {
+namespace {
+
+using enum Role;
+using enum Site;
+
+constexpr Key kTaps{"conv_kernel_size", "", 64, "sconv_kernel_size"};
+constexpr Key kLocalLayers{"local_layer_ids", ""};
+constexpr Key kLocalHeads{"swa_num_attention_heads", "", 1024};
+constexpr Key kLocalKvHeads{"swa_num_key_value_heads", "", 1024};
+constexpr Key kLocalWidth{"swa_head_dim", "", 1024};
+constexpr Key kWindow{"sliding_window_size", "", 1 << 20, "sliding_window"};
+constexpr Key kCurves{"d_rel", "", 1024};
+constexpr Key kExtent{"rel_extent", "", 1 << 20};
+constexpr Key kScalingFloor{"log_scaling_n_floor", ""};
+constexpr Key kScalingRate{"log_scaling_alpha", ""};
+constexpr Key kDenseWidth{"dense_intermediate_size", "", key::kMaxWidth};
+constexpr Key kRouteScale{"route_scale", ""};
+constexpr Key kLogitDivisor{"logits_mup_width_multiplier", ""};
+
+constexpr TensorName kNames[] = {
+    {kEmbedding, "model.embed.weight", ""},
+    {kEmbeddingNorm, "model.embed_norm.weight", ""},
+    {kHead, "model.unembed.weight", ""},
+    {kAttentionNorm, "model.layers.{L}.attn_norm.weight", ""},
+    {kFeedForwardNorm, "model.layers.{L}.mlp_norm.weight", ""},
+    {kQuery, "model.layers.{L}.attn.wq_du.weight", ""},
+    {kKey, "model.layers.{L}.attn.wk_dv.weight", ""},
+    {kValue, "model.layers.{L}.attn.wv_dv.weight", ""},
+    {kOutput, "model.layers.{L}.attn.wo_ud.weight", ""},
+    {kQueryNorm, "model.layers.{L}.attn.q_norm.weight", ""},
+    {kKeyNorm, "model.layers.{L}.attn.k_norm.weight", ""},
+    {kRelativeMixture, "model.layers.{L}.attn.wr_du.weight", ""},
+    {kRelativeCurves, "model.layers.{L}.attn.rel_logits_proj.proj", ""},
+    {{kConvolution, kKeys}, "model.layers.{L}.attn.k_sconv.weight", ""},
+    {{kConvolution, kValues}, "model.layers.{L}.attn.v_sconv.weight", ""},
+    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.weight", ""},
+    {{kConvolution, kFeedForward}, "model.layers.{L}.mlp_sconv.weight", ""},
+    {kDenseGateUp, "model.layers.{L}.mlp.w13_dn.weight", ""},
+    {kDenseDown, "model.layers.{L}.mlp.w2_md.weight", ""},
+    {kDenseScale, "model.layers.{L}.mlp.global_scale", ""},
+    {kSelectionBias, "model.layers.{L}.mlp.gate.bias", ""},
+    {kRouterScale, "model.layers.{L}.mlp.gate.global_scale", ""},
+    {kStackedGateUp, "model.layers.{L}.mlp.experts.w13_weight", ""},
+    {kStackedDown, "model.layers.{L}.mlp.experts.w2_weight", ""},
+    {kSharedGateUp, "model.layers.{L}.mlp.shared_experts.shared_w13_weight", ""},
+    {kSharedDown, "model.layers.{L}.mlp.shared_experts.shared_w2_weight", ""},
+};
+
+Convolution convolution(Decoder& decoder, Site site, std::uint32_t channels) {
+  return decoder.convolution(site, channels, decoder.config.count(kTaps, 4));
+}
+
+Junction junction(Decoder& decoder, Site site) {
+  Junction plain = plain_junction(decoder, site);
+  if (site != kEnd) plain.convolution = convolution(decoder, site, decoder.hidden());
+  return plain;
+}
+
+constexpr ClassDefaults kDefaults{.layers = 66,
+                                  .hidden = 6144,
+                                  .vocabulary = 201024,
+                                  .context = 131072,
+                                  .epsilon = 1e-6F,
+                                  .norms_embedding = true,
+                                  .junction = junction};
+
+HeadShape head_shape(const Config& config, bool local) {
+  const Key& kv_key = local ? kLocalKvHeads : key::kKvHeads;
+  const std::uint32_t width = config.count(local ? kLocalWidth : key::kKeyWidth, 128);
+  const HeadShape shape{config.count(local ? kLocalHeads : key::kHeads, 64),
+                        config.count(kv_key, local ? 16 : 8), width, width};
+  if (shape.heads % shape.kv_heads != 0) config.refuse(kv_key, "must divide the query heads");
+  return shape;
+}
+
+Attention attention(Decoder& decoder, bool local) {
+  const Config& config = decoder.config;
+  Attention a = attention_heads(decoder, head_shape(config, local));
+  a.scale = 1.0F / a.key_width;
+  a.query_norm = decoder.norm(kQueryNorm, a.key_width);
+  a.key_norm = decoder.norm(kKeyNorm, a.key_width);
+  a.key_convolution = convolution(decoder, kKeys, a.kv_heads * a.key_width);
+  a.value_convolution = convolution(decoder, kValues, a.kv_heads * a.value_width);
+  if (local) keep_only_window(a, config.count(kWindow, 512));
+  const std::uint32_t curves = config.count(kCurves, 16);
+  const std::uint32_t extent = local ? *a.window : config.count(kExtent, 1024);
+  a.relative_bias = {curves, extent,
+                     decoder.linear(kRelativeMixture, a.heads * curves, decoder.hidden()),
+                     decoder.numbers(kRelativeCurves, {curves, extent})};
+  if (const auto floor = config.count(kScalingFloor); floor && !local)
+    a.length_scaling = {
+        *floor, static_cast<float>(config.keys().number(kScalingRate.json, 0, 1e3).value_or(0.1))};
+  return a;
+}
+
+float learned_scale(Decoder& decoder, Role role) {
+  return decoder.weights.read_floats(decoder.id(role), 1, std::numeric_limits<float>::lowest())[0];
+}
+
+Network scaled_dense_network(Decoder& decoder, std::uint32_t width) {
+  const Expert expert{{decoder.take(kDenseGateUp, {2 * width, decoder.hidden()}),
+                       decoder.take(kDenseDown, {decoder.hidden(), width})}};
+  return {{.width = width, .interleaved = true, .dense_scale = learned_scale(decoder, kDenseScale)},
+          {.experts = {expert}}};
+}
+
+Network weighted_network(Decoder& decoder, std::uint32_t width) {
+  const Config& config = decoder.config;
+  const std::uint32_t shared = config.count(key::kSharedExperts, 2), hidden = decoder.hidden();
+  const std::uint32_t experts = config.count(key::kRoutedExperts, 256);
+  Network network = routed_network(decoder, {.experts = experts,
+                                             .picks = config.count(key::kPicks, 6),
+                                             .width = width,
+                                             .renormalise = true,
+                                             .interleaved = true,
+                                             .shared_scores = shared});
+  Router& router = *network.description.router;
+  router.scoring = Scoring::kSigmoid;
+  router.selection_bias = decoder.numbers(kSelectionBias, {experts});
+  router.scale = config.number(kRouteScale, 8) * learned_scale(decoder, kRouterScale);
+  const StoredMatrix gates = decoder.take(kSharedGateUp, {shared, 2 * width, hidden});
+  const StoredMatrix downs = decoder.take(kSharedDown, {shared, hidden, width});
+  for (std::uint32_t i = 0; i < shared; ++i) {
+    network.description.shared.push_back({width, decoder.linear(kSharedGateUp, gates.in_stack(i)),
+                                          decoder.linear(kSharedDown, downs.in_stack(i))});
+  }
+  return network;
+}
+
+Model describe(const Config& config, Weights& weights) {
+  Decoder decoder(config, weights, kDefaults);
+  if (config.keys().flag("shared_expert_sink") == false)
+    config.keys().refuse("shared_expert_sink", "the router must weigh the shared experts");
+  auto local =
+      config.layer_flags(key::kWindowedLayers, decoder.layer_count(), "hybrid_sliding", {"hybrid"});
+  if (!local) local = config.listed_layers(kLocalLayers, decoder.layer_count());
+  const std::vector<bool> dense = dense_layers(decoder, 0);
+  // A release's intermediate_size is its experts'; in transformers' configs it is the dense
+  // layers'.
+  const bool released = config.has(kDenseWidth);
+  const std::uint32_t dense_width =
+      config.count(released ? kDenseWidth : key::kFeedForwardWidth, 24576);
+  const std::uint32_t width = config.count(
+      released && !config.has(key::kExpertWidth) ? key::kFeedForwardWidth : key::kExpertWidth,
+      3072);
+  while (!decoder.is_done()) {
+    const std::uint32_t layer = decoder.layer();
+    Attention mixer = attention(decoder, local ? (*local)[layer] : (layer + 1) % 6 != 0);
+    decoder.add_layer(std::move(mixer), dense[layer] ? scaled_dense_network(decoder, dense_width)
+                                                     : weighted_network(decoder, width));
+  }
+  Model model = decoder.finish();
+  model.logit_divisor = config.number(kLogitDivisor, 24);
+  return model;
+}
+
+}  // namespace
+
+Family inkling() {
+  return {
+      .name = "inkling", .alias = "inkling_mm_model", .tensor_names = kNames, .describe = describe};
+}
+
+}  // namespace larder::families::known

@@ -1,0 +1,37 @@
+// Kimi Linear: the delta rule with a decay for each channel, and latent attention now and then.
+#include "shared/families/blocks.h"
+#include "shared/families/family.h"
+#include "shared/families/kimi.h"
+
+namespace larder::families::known {
+namespace {
+
+constexpr ClassDefaults kDefaults{.layers = 27,
+                                  .hidden = 2304,
+                                  .heads = 32,
+                                  .vocabulary = 163840,
+                                  .context = 1 << 20,
+                                  .epsilon = 1e-5F};
+
+Model describe(const Config& config, Weights& weights) {
+  Decoder decoder(config, weights, kDefaults);
+  const std::vector<bool> recurrent = kimi_recurrent_layers(decoder);
+  const std::vector<bool> dense = dense_layers(decoder, 1);
+  while (!decoder.is_done()) {
+    Mixer mixer = recurrent[decoder.layer()] ? Mixer(channel_delta_net(decoder, 32))
+                                             : Mixer(latent_attention(decoder, kKimiLatent));
+    decoder.add_layer(std::move(mixer),
+                      dense[decoder.layer()]
+                          ? dense_network(decoder, config.count(key::kFeedForwardWidth, 9216))
+                          : grouped_network(decoder, {.width = 1024, .scale = 2.446F}));
+  }
+  return decoder.finish();
+}
+
+}  // namespace
+
+Family kimi_linear() {
+  return {.name = "kimi_linear", .inherited_names = kimi_tensor_names(), .describe = describe};
+}
+
+}  // namespace larder::families::known

@@ -1,0 +1,197 @@
+// Qwen3.8: Qwen3.5's blocks on gated lanes. Its attention sees the groups of tokens that an indexer
+// picks, and a layer may look up n-grams in a table that stays on disk.
+#include <limits>
+
+#include "shared/families/blocks.h"
+#include "shared/families/family.h"
+
+namespace larder::families::known {
+namespace {
+
+using enum Role;
+using enum Site;
+
+constexpr Key kLanes{"hc_count", "", kMaxMixedLanes};
+constexpr Key kLaneRank{"hc_lowrank", "", key::kMaxWidth};
+constexpr Key kIndexHeads{"indexer_n_heads", "", 1024};
+constexpr Key kIndexKvHeads{"indexer_kv_heads", ""};
+constexpr Key kIndexWidth{"indexer_head_dim", "", 1024};
+constexpr Key kIndexBudget{"indexer_budget", "", key::kIndexedKeys.most};
+constexpr Key kGroupTokens{"indexer_compress_ratio", "", 1024};
+constexpr Key kMemoryLayers{"ple_layer_ids", ""};
+constexpr Key kMemoryWidth{"ple_embed_dim", "", 1 << 16};
+constexpr Key kMemoryTaps{"ple_conv_kernel_size", "", 64};
+constexpr Key kLongestNgram{"ngram_size", "", 16};
+constexpr Key kHeadsPerNgram{"heads_per_ngram", "", 64};
+
+constexpr TensorName kNames[] = {
+    {{kLaneNorm, kMixer}, "model.layers.{L}.attn_hyper_connection.hc_norm.weight", ""},
+    {{kLaneGateDown, kMixer},
+     "model.layers.{L}.attn_hyper_connection.input_mix_weight_down.weight",
+     ""},
+    {{kLaneGateUp, kMixer},
+     "model.layers.{L}.attn_hyper_connection.input_mix_weight_up.weight",
+     ""},
+    {{kLaneWriteGates, kMixer},
+     "model.layers.{L}.attn_hyper_connection.block_inject_weight.weight",
+     ""},
+    {{kLaneNorm, kFeedForward}, "model.layers.{L}.mlp_hyper_connection.hc_norm.weight", ""},
+    {{kLaneGateDown, kFeedForward},
+     "model.layers.{L}.mlp_hyper_connection.input_mix_weight_down.weight",
+     ""},
+    {{kLaneGateUp, kFeedForward},
+     "model.layers.{L}.mlp_hyper_connection.input_mix_weight_up.weight",
+     ""},
+    {{kLaneWriteGates, kFeedForward},
+     "model.layers.{L}.mlp_hyper_connection.block_inject_weight.weight",
+     ""},
+    {{kLaneNorm, kEnd}, "model.hyper_connection_mixer.hc_norm.weight", ""},
+    {{kLaneGateDown, kEnd}, "model.hyper_connection_mixer.input_mix_weight_down.weight", ""},
+    {{kLaneGateUp, kEnd}, "model.hyper_connection_mixer.input_mix_weight_up.weight", ""},
+    {kIndexQueryKey, "model.layers.{L}.self_attn.indexer.index_qk_proj.weight", ""},
+    {kIndexQueryNorm, "model.layers.{L}.self_attn.indexer.q_layernorm.weight", ""},
+    {{kPoolNorm, kIndex}, "model.layers.{L}.self_attn.indexer.k_layernorm.weight", ""},
+    {kMemoryTable, "model.layers.{L}.ple.ple_embedding.ngram_embedding.shard_{E}.weight", ""},
+    {kMemoryMultipliers, "model.layers.{L}.ple.ple_embedding.layer_multipliers", ""},
+    {kMemoryHeadRows, "model.layers.{L}.ple.ple_embedding.ngram_heads_vocab_sizes", ""},
+    {kMemoryHeadStarts, "model.layers.{L}.ple.ple_embedding.ngram_heads_offsets", ""},
+    {kMemoryKey, "model.layers.{L}.ple.key_proj.weight", ""},
+    {kMemoryValue, "model.layers.{L}.ple.value_proj.weight", ""},
+    {kMemoryKeyNorm, "model.layers.{L}.ple.norm_key.weight", ""},
+    {kMemoryQueryNorm, "model.layers.{L}.ple.norm_query.weight", ""},
+    {kMemoryConvolutionNorm, "model.layers.{L}.ple.norm_conv.weight", ""},
+    {{kConvolution, kMemory}, "model.layers.{L}.ple.conv1d.weight", ""},
+};
+
+Junction gated_junction(Decoder& decoder, Site site) {
+  decoder.set_lanes(std::vector<float>(decoder.config.count(kLanes, 4)));
+  const std::uint32_t rank = decoder.config.count(kLaneRank, 320);
+  const std::uint32_t width = decoder.lanes() * decoder.hidden();
+  GatedLanes lanes{rank, decoder.linear({kLaneGateDown, site}, rank, width),
+                   decoder.linear({kLaneGateUp, site}, width, rank)};
+  if (site != kEnd)
+    lanes.write_gates =
+        decoder.linear({kLaneWriteGates, site}, decoder.lanes(), width, DenseUse::kChoice);
+  return {decoder.lane_norm({kLaneNorm, site}), lanes};
+}
+
+constexpr ClassDefaults kDefaults{.layers = 40,
+                                  .hidden = 2048,
+                                  .heads = 16,
+                                  .kv_heads = 2,
+                                  .head_width = 256,
+                                  .vocabulary = 248320,
+                                  .context = 32768,
+                                  .epsilon = 1e-6F,
+                                  .rope = {.rotated_share = 0.25},
+                                  .norms_add_one = true,
+                                  .junction = gated_junction};
+
+Attention sparse_attention(Decoder& decoder) {
+  const Config& config = decoder.config;
+  Attention a = gated_attention(decoder);
+  Indexer& i = a.indexer.emplace(Indexer{.heads = config.count(kIndexHeads, 4),
+                                         .width = config.count(kIndexWidth, 128),
+                                         .chosen = config.count(kIndexBudget, 2048)});
+  if (config.count(kIndexKvHeads, 1) != 1) config.refuse(kIndexKvHeads, "this family has one");
+  if (i.width < decoder.rope_settings().width)
+    config.refuse(kIndexWidth, "must be at least the rotated width");
+  const std::uint32_t ratio = config.count(kGroupTokens, 4), query_rows = i.heads * i.width;
+  choose_groups_of(ratio, config, kIndexBudget, i);
+  const StoredMatrix both = decoder.take(kIndexQueryKey, {query_rows + i.width, decoder.hidden()});
+  i.query = decoder.linear(kIndexQuery, both.slice_rows(0, query_rows));
+  i.query_norm = decoder.norm(kIndexQueryNorm, i.width);
+  i.slot = add_key_slot(decoder, i.width, ratio);
+  i.keys = {.width = i.width,
+            .values = decoder.linear({kPoolValues, kIndex}, both.slice_rows(query_rows, i.width)),
+            .norm = decoder.norm({kPoolNorm, kIndex}, i.width),
+            .slot = i.slot};
+  pool_groups(decoder, *i.keys);
+  return a;
+}
+
+DeltaNet gated_delta_net(Decoder& decoder) {
+  DeltaNet net = delta_net(decoder);
+  const std::string gate = decoder.config.keys().text("output_gate_type").value_or("silu");
+  if (gate != "silu" && gate != "sigmoid")
+    decoder.config.keys().refuse("output_gate_type", "only silu and sigmoid are supported");
+  if (gate == "sigmoid") net.gating = kernels::Gating::kSigmoid;
+  return net;
+}
+
+// The table's shards, and where in them each head's rows lie.
+void take_table(Decoder& decoder, std::uint32_t heads, std::uint32_t columns, NgramMemory& memory) {
+  Weights& weights = decoder.weights;
+  RowTable table{.rows_per_token = heads};
+  std::uint64_t rows = 0;
+  for (TensorId id = decoder.id(kMemoryTable); id.expert == 0 || weights.has(id); ++id.expert) {
+    const auto held = static_cast<std::uint32_t>(weights.outer_extent(id));
+    rows += table.shards.emplace_back(weights.take(id, {held, columns})).rows;
+  }
+  const auto starts = weights.read_integers(decoder.id(kMemoryHeadStarts), heads, 0, rows);
+  const auto sizes = weights.read_integers(decoder.id(kMemoryHeadRows), heads, 1, rows);
+  for (std::uint32_t head = 0; head < heads; ++head) {
+    if (starts[head] + sizes[head] > rows)
+      weights.refuse_tensor(decoder.id(kMemoryHeadRows), "reaches past the table's last shard");
+    memory.heads.push_back({starts[head], sizes[head]});
+  }
+  memory.table = decoder.add(std::move(table));
+}
+
+NgramMemory ngram_memory(Decoder& decoder) {
+  const Config& config = decoder.config;
+  const std::uint32_t longest = config.count(kLongestNgram, 3), hidden = decoder.hidden();
+  const std::uint32_t heads = (longest - 1) * config.count(kHeadsPerNgram, 8);
+  const std::uint32_t width = config.count(kMemoryWidth, hidden);
+  if (heads == 0 || width % heads != 0)
+    config.refuse(kLongestNgram, "its heads must divide ple_embed_dim");
+  const std::vector<std::uint32_t> ends = config.keys().indices("eos_token_id");
+  if (ends.empty() || ends.front() >= decoder.vocabulary())
+    config.keys().refuse("eos_token_id", "the n-gram table needs one of the vocabulary");
+  NgramMemory memory{.filler = ends.front(),
+                     .ends_at_filler = true,
+                     .multipliers = decoder.weights.read_integers(
+                         decoder.id(kMemoryMultipliers), longest, 0,
+                         std::numeric_limits<std::int64_t>::max() / decoder.vocabulary()),
+                     .tokens = decoder.add_floats(longest - 1),
+                     .key = decoder.linear(kMemoryKey, decoder.lanes() * hidden, width),
+                     .value = decoder.linear(kMemoryValue, hidden, width),
+                     .key_norm = decoder.lane_norm(kMemoryKeyNorm),
+                     .query_norm = decoder.lane_norm(kMemoryQueryNorm),
+                     .convolution = decoder.convolution(kMemory, decoder.lanes() * hidden,
+                                                        config.count(kMemoryTaps, 4), longest),
+                     .convolution_norm = decoder.lane_norm(kMemoryConvolutionNorm)};
+  take_table(decoder, heads, width / heads, memory);
+  return memory;
+}
+
+Model describe(const Config& config, Weights& weights) {
+  Decoder decoder(config, weights, kDefaults);
+  const Mixture mixture{.experts = config.count(key::kExperts, 512),
+                        .picks = config.count(key::kPicks, 10),
+                        .width = config.count(key::kExpertWidth, 512),
+                        .renormalise = config.flag(key::kRenormalise).value_or(true)};
+  const auto listed =
+      config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
+                         {"qwen_sparse_attention", "full_attention"});
+  const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
+  const auto remembers = config.listed_layers(kMemoryLayers, decoder.layer_count(), 1);
+  while (!decoder.is_done()) {
+    const std::uint32_t layer = decoder.layer();
+    std::optional<NgramMemory> memory;
+    if (remembers && (*remembers)[layer]) memory = ngram_memory(decoder);
+    const bool recurrent = listed ? (*listed)[layer] : (layer + 1) % interval != 0;
+    Mixer mixer = recurrent ? Mixer(gated_delta_net(decoder)) : Mixer(sparse_attention(decoder));
+    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture), std::move(memory));
+  }
+  return decoder.finish();
+}
+
+}  // namespace
+
+Family qwen4_exp() {
+  return {
+      .name = "qwen4_exp", .alias = "qwen4_exp_text", .tensor_names = kNames, .describe = describe};
+}
+
+}  // namespace larder::families::known

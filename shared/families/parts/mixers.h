@@ -1,0 +1,174 @@
+// The blocks through which a token sees those before it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "kernels/rounding.h"
+#include "shared/families/parts/basic.h"
+
+namespace larder::families {
+
+// Makes one key of each group of its slot's `ratio` tokens. The order is projection, pooling, norm,
+// rotation to the group's first position, rounding.
+struct KeyMaker {
+  std::uint32_t projected_width() const { return overlaps ? 2 * width : width; }
+
+  std::uint32_t width = 0;
+  Linear values;
+  std::optional<SlotId> open_group;     // none where the input is pooled already, or need not be
+  std::optional<Linear> gates;          // a softmax for each channel; without them, a mean
+  std::optional<WeightId> gate_biases;  // for each place in a group
+  bool overlaps = false;                // the first half of a projection goes to the next group
+  Norm norm;
+  std::optional<WeightId> norm_bias;  // makes it a LayerNorm, which comes before the pooling
+  kernels::Rounding rounding = kernels::Rounding::kNone;
+  SlotId slot = 0;
+};
+
+// A first level of choice: the blocks of keys whose best rate highest, and the newest block.
+struct Shortlist {
+  std::uint32_t block_keys = 0;
+  std::uint32_t blocks = 0;
+  bool is_made_here = false;  // or else the latest that was made is kept to
+};
+
+// Rates index keys for a token, and chooses the best. The choice stands until the next indexer's.
+struct Indexer {
+  // Of the attention's keys, for its slot's `ratio`.
+  std::uint32_t most_seen(std::uint32_t ratio) const {
+    return chooses_tokens ? (chosen + 1) * ratio - 1 : chosen;
+  }
+
+  std::uint32_t heads = 0;
+  std::uint32_t width = 0;
+  Linear query;
+  std::optional<Norm> query_norm;
+  std::optional<Linear> head_weights;
+  kernels::Rounding rounding = kernels::Rounding::kNone;  // of the queries
+  std::optional<KeyMaker> keys;                           // none where an earlier layer makes them
+  bool keys_from_entries = false;  // they are made of the attention's entries, and not of its input
+  SlotId slot = 0;
+  std::uint32_t chosen = 0;
+  bool chooses_tokens = false;  // a key stands for its group's tokens, and the open group is added
+  std::optional<Shortlist> shortlist;
+};
+
+// For each head, a mixture of learned curves over the distance to a key. Beyond them it is zero.
+struct RelativeBias {
+  std::uint32_t curves = 0;
+  std::uint32_t extent = 0;
+  Linear mixture;
+  WeightId table = 0;  // [curves][extent]
+};
+
+// Past `floor` tokens, scores grow by 1 + rate * log(tokens / floor).
+struct LengthScaling {
+  std::uint32_t floor = 0;
+  float rate = 0;
+};
+
+// Grouped-query attention. The order is projection, convolution, norm, clip, rotation.
+struct Attention {
+  std::uint32_t heads = 0;
+  std::uint32_t kv_heads = 0;
+  std::uint32_t key_width = 0;
+  std::uint32_t value_width = 0;
+  Linear query, key, value, output;
+  std::optional<Norm> query_norm, key_norm;
+  std::optional<float> clip;  // on queries, keys and values
+  Rope rope;
+  float scale = 0;
+  std::optional<std::uint32_t> window;  // keys seen, the token's own included
+  bool ring = false;                    // only the window's keys are kept
+  bool gated = false;             // each head's query is followed by a sigmoid gate for its output
+  std::optional<WeightId> sinks;  // for each head, one more score, whose value is zero
+  std::optional<Convolution> key_convolution, value_convolution;  // each adds to its input
+  std::optional<RelativeBias> relative_bias;
+  std::optional<LengthScaling> length_scaling;
+  std::optional<Indexer> indexer;
+  SlotId slot = 0;
+};
+
+// Multi-head latent attention, absorbed: every head's key is the cached latent and one rotated
+// part, and its value is the latent.
+struct LatentAttention {
+  std::uint32_t heads = 0;
+  std::uint32_t latent_width = 0;
+  std::uint32_t plain_width = 0;  // of a query, before its rotated channels
+  std::uint32_t rotated_width = 0;
+  std::uint32_t value_width = 0;
+  std::uint32_t query_latent_width = 0;  // zero where `query` takes the layer's input
+  Linear query_down;
+  Norm query_norm;
+  Linear query, latent, output;
+  Norm latent_norm;
+  WeightId first_key = 0;    // a matrix for each head, from a query to the latent
+  WeightId first_value = 0;  // and from the latent to a value
+  Rope rope;
+  float scale = 0;
+  std::optional<Linear> gate;  // on the values, under a sigmoid
+  bool sparse = false;         // it sees only what the latest indexer chose
+  std::optional<Indexer> indexer;
+  SlotId slot = 0;
+};
+
+// One wide head that is both key and value, for all the queries: a window of tokens, and perhaps
+// entries that each stand for a group of them. Its results are rotated back.
+struct PooledAttention {
+  std::uint32_t heads = 0;
+  std::uint32_t width = 0;
+  std::uint32_t query_latent_width = 0;
+  Linear query_down, query, key;
+  Norm query_norm, key_norm;
+  bool normalises_queries = false;  // each head's, with no weights
+  Rope rope;
+  float scale = 0;
+  WeightId sinks = 0;
+  kernels::Rounding rounding = kernels::Rounding::kNone;  // of the window's keys
+  SlotId window = 0;
+  std::optional<SlotId> entries;
+  std::optional<KeyMaker> entry_maker;  // none where an earlier layer makes them
+  bool sparse = false;                  // of the entries, it sees only the latest indexer's choice
+  std::optional<Indexer> indexer;
+  std::uint32_t group_width = 0;
+  std::vector<Linear> groups;  // each takes its share of the heads to that width
+  Linear output;
+};
+
+// The gated delta rule on a matrix for each value head, after a short convolution.
+struct DeltaNet {
+  struct Input {
+    Linear projection;
+    Convolution convolution;
+  };
+
+  std::uint32_t key_channels() const { return key_heads * key_width; }
+  std::uint32_t value_channels() const { return value_heads * value_width; }
+  std::uint32_t channels() const { return 2 * key_channels() + value_channels(); }
+  std::uint32_t decays() const { return decay_down ? value_heads * key_width : value_heads; }
+
+  std::uint32_t key_heads = 0;
+  std::uint32_t value_heads = 0;
+  std::uint32_t key_width = 0;
+  std::uint32_t value_width = 0;
+  bool tiled = false;  // neighbouring value heads take the key heads in turn, and do not share one
+  std::vector<Input> inputs;  // queries, keys and values, together or apart
+  Linear gate, strength, decay, output;
+  // These come first, and are `key_width` wide. With the second, each key channel has its own
+  // decay.
+  std::optional<Linear> gate_down, decay_down;
+  kernels::Gating gating = kernels::Gating::kSilu;
+  WeightId decay_bias = 0;
+  WeightId decay_rate = 0;               // for each head, below zero
+  std::optional<float> least_log_decay;  // times a sigmoid, in place of a softplus
+  Norm norm;
+  SlotId matrices = 0;
+};
+
+using Mixer = std::variant<Attention, LatentAttention, PooledAttention, DeltaNet>;
+
+}  // namespace larder::families
