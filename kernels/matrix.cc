@@ -3,23 +3,49 @@
 #include <cstring>
 
 namespace larder::kernels {
+namespace {
+
+void join_block(const Matrix& matrix, std::size_t row, std::size_t block, std::byte* into) {
+  constexpr std::size_t kNibbleBytes = 16;
+  const std::byte* bytes = row_range(matrix, row, 1).data;
+  const auto nibble = [&](std::size_t i) {
+    const std::size_t column = 32 * block + i;
+    const std::byte low = matrix.layout == Layout::kSplitWide
+                              ? bytes[column / 64 * 32 + i] >> block % 2 * 4
+                              : bytes[column / 2] >> column % 2 * 4;
+    return (matrix.layout == Layout::kSplitSigned ? low ^ std::byte{8} : low) & std::byte{15};
+  };
+  const std::size_t scales = info(matrix.type).block_bytes - kNibbleBytes;
+  std::memcpy(into, scales_of_row(matrix, row) + block * scales, scales);
+  for (std::size_t i = 0; i < kNibbleBytes; ++i)
+    into[scales + i] = nibble(i) | nibble(kNibbleBytes + i) << 4;
+}
+
+}  // namespace
 
 bool suits_panels(WeightType type, std::size_t rows) {
   return info(type).block_columns > 1 && rows % kPanelRows == 0;
 }
 
-std::size_t row_bytes(WeightType type, Layout layout, std::size_t columns) {
-  return layout == Layout::kSplit ? columns / 2 : row_bytes(type, columns);
+bool is_split(Layout layout) { return layout >= Layout::kSplit; }
+
+ScaleGrid split_grid(WeightType type) {
+  if (type == WeightType::kMXFP4) return {.type = ScaleType::kE8M0};
+  return {.type = ScaleType::kE4M3, .block_columns = 16};
 }
 
-std::size_t scale_row_bytes(Layout layout, const ScaleGrid& grid, std::size_t columns) {
+std::size_t row_bytes(WeightType type, Layout layout, std::size_t columns) {
+  return is_split(layout) ? columns / 2 : row_bytes(type, columns);
+}
+
+std::size_t scale_row_bytes(const ScaleGrid& grid, std::size_t columns) {
   const std::size_t blocks = (columns + grid.block_columns - 1) / grid.block_columns;
-  return layout == Layout::kSplit ? blocks : row_bytes(grid.type, blocks);
+  return blocks * (grid.type == ScaleType::kF32 ? 4 : grid.type == ScaleType::kBF16 ? 2 : 1);
 }
 
 const std::byte* scales_of_row(const Matrix& matrix, std::size_t row) {
   return matrix.scales + (matrix.grid.first_row + row) / matrix.grid.block_rows *
-                             scale_row_bytes(matrix.layout, matrix.grid, matrix.columns);
+                             scale_row_bytes(matrix.grid, matrix.columns);
 }
 
 Matrix row_range(const Matrix& matrix, std::size_t first, std::size_t count) {
@@ -48,15 +74,7 @@ void copy_block(const Matrix& matrix, std::size_t row, std::size_t block, std::b
                 format.block_bytes);
     return;
   }
-  if (matrix.layout == Layout::kSplit) {
-    const std::byte* pairs = row_range(matrix, row, 1).data + block * 16;
-    const auto nibble = [pairs](std::size_t i) {
-      return pairs[i / 2] >> i % 2 * 4 & std::byte{15};
-    };
-    into[0] = scales_of_row(matrix, row)[block];
-    for (std::size_t i = 0; i < 16; ++i) into[1 + i] = nibble(i) | nibble(16 + i) << 4;
-    return;
-  }
+  if (is_split(matrix.layout)) return join_block(matrix, row, block, into);
   const std::byte* blocks = row_range(matrix, row - row % kPanelRows, kPanelRows).data +
                             block * kPanelRows * format.block_bytes;
   for (std::size_t at = 0; at < format.block_bytes; ++at) {

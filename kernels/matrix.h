@@ -16,17 +16,28 @@ enum class Layout : std::uint8_t {
   // the first four bytes of all 16, then the next four, and last each row's loose bytes.
   kPanels,
   kColumns,  // F32, F16 or BF16: whole columns, one after another
-  kSplit,    // MXFP4 as safetensors have it: the nibbles in the order of their columns, the scales
-             // apart
+  // The 4-bit types as safetensors have them, with any scales apart:
+  kSplit,        // MXFP4, NVFP4 or INT4: two columns to a byte, the even one low
+  kSplitSigned,  // INT4: the same, in two's complement
+  kSplitWide,    // INT4: byte k of each 32 has columns k and k + 32
 };
 
-// One scale for each block of rows and columns, a row of blocks after another.
+bool is_split(Layout layout);
+
+enum class ScaleType : std::uint8_t { kF32, kBF16, kE8M0, kE4M3 };
+
+// One scale for each block of rows and columns, a row of blocks after another. Only F8 has a choice
+// of type, and blocks of several rows.
 struct ScaleGrid {
-  WeightType type = WeightType::kF32;  // or BF16; for kSplit they are the type's own bytes
+  ScaleType type = ScaleType::kF32;
   std::uint32_t block_rows = 1;
-  std::uint32_t block_columns = 32;  // a multiple of 32
+  std::uint32_t block_columns = 32;  // a multiple of 32, but for NVFP4's 16
   std::uint32_t first_row = 0;       // the matrix's, counted from the first row of blocks
+  float factor = 1;                  // NVFP4's, in every layout
 };
+
+// Of MXFP4 or NVFP4 in kSplit.
+ScaleGrid split_grid(WeightType type);
 
 // A view of weights, at any alignment.
 struct Matrix {
@@ -36,7 +47,7 @@ struct Matrix {
   std::size_t columns = 0;
   Layout layout = Layout::kRows;
   std::size_t column_numbers = 0;     // in kColumns: the length of a whole column
-  const std::byte* scales = nullptr;  // for F8 and for kSplit
+  const std::byte* scales = nullptr;  // where they lie apart
   ScaleGrid grid;
 };
 
@@ -47,14 +58,14 @@ bool suits_panels(WeightType type, std::size_t rows);
 std::size_t row_bytes(WeightType type, Layout layout, std::size_t columns);
 
 // Of a row of blocks' scales.
-std::size_t scale_row_bytes(Layout layout, const ScaleGrid& grid, std::size_t columns);
+std::size_t scale_row_bytes(const ScaleGrid& grid, std::size_t columns);
 
 const std::byte* scales_of_row(const Matrix& matrix, std::size_t row);
 
 // In panels, `first` and `count` are multiples of kPanelRows.
 Matrix row_range(const Matrix& matrix, std::size_t first, std::size_t count);
 
-// One block of one row, as a GGUF file has it.
+// One block of one row, as kRows has it.
 void copy_block(const Matrix& matrix, std::size_t row, std::size_t block, std::byte* into);
 
 // Where byte `at` of row `lane` lies within a panel's block.

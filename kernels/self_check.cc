@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/activations.h"
+#include "kernels/samples.h"
 
 namespace larder::kernels {
 namespace {
@@ -48,14 +49,20 @@ class Trial {
                       reinterpret_cast<const std::byte*>(scales.data())};
     run(rows, 1);
     run(rows, kTokens);
-    Matrix other = rows;
-    other.layout = type == WeightType::kMXFP4 ? Layout::kSplit : Layout::kColumns;
-    other.scales = weights.data();
-    if (type == WeightType::kMXFP4 || type == WeightType::kBF16) run(other, 1);
+    for (const Layout layout : layouts_of(type)) {
+      Matrix other = rows;
+      other.layout = layout;
+      if (is_split(layout) && !info(type).scales_apart) {
+        other.scales = weights.data();
+        other.grid = split_grid(type);
+      }
+      if (is_split(layout) || (layout == Layout::kColumns && type == WeightType::kBF16))
+        run(other, 1);
+    }
     if (!suits_panels(type, kPanelRows)) return;
     std::vector<std::byte> panel(weights.size());
     kernels_.repack(row_range(rows, 0, kPanelRows), panel.data());
-    run({panel.data(), type, kPanelRows, kColumns, Layout::kPanels}, 1);
+    run({panel.data(), type, kPanelRows, kColumns, Layout::kPanels, 0, rows.scales}, 1);
   }
 
   void delta_rule() {

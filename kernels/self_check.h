@@ -10,6 +10,6 @@ namespace larder::kernels {
 std::uint64_t answers_digest(const Kernels& kernels);
 
 // The reference's. It changes with the numerics version, and when a type is added.
-inline constexpr std::uint64_t kKnownDigest = 0x4BE04F0A78764305;
+inline constexpr std::uint64_t kKnownDigest = 0x2797D761DACBE000;
 
 }  // namespace larder::kernels

@@ -29,13 +29,16 @@ const WeightTypeInfo& info(WeightType type) {
       {"IQ1_S", 256, 50, ActivationType::kInt8Per256},
       {"IQ1_M", 256, 56, ActivationType::kInt8Per256},
       {"MXFP4", 32, 17, ActivationType::kInt8Per32},
-      {"F8_E4M3", 1, 1, ActivationType::kF32},
+      {"F8_E4M3", 1, 1, ActivationType::kF32, 0, true},
+      {"NVFP4", 32, 18, ActivationType::kInt8Per32},
+      {"INT4", 32, 16, ActivationType::kInt8Per32, 0, true},
+      {"INT8", 32, 32, ActivationType::kInt8Per32, 0, true},
   }};
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
 std::optional<WeightType> find_type(std::string_view name) {
-  for (std::size_t i = 0; i < kWeightTypeCount; ++i) {
+  for (std::size_t i = 0; i < kFileTypeCount; ++i) {
     if (info(static_cast<WeightType>(i)).name == name) return static_cast<WeightType>(i);
   }
   return std::nullopt;

@@ -1,4 +1,4 @@
-// The number formats that weights are stored in. Block layouts are GGUF's.
+// The number formats that weights are stored in. Block layouts are GGUF's, where it has the type.
 #pragma once
 
 #include <cstddef>
@@ -34,8 +34,13 @@ enum class WeightType : std::uint8_t {
   kIQ1_M,
   kMXFP4,
   kF8,  // E4M3, times a scale for each block of rows and columns
+  // No file names these as a tensor's type. Their nibbles are in Q4_0's order.
+  kNVFP4,  // an E4M3 scale for each 16 of 32 columns, then E2M1 nibbles; times the matrix's factor
+  kInt4,   // nibbles less 8, times an F32 scale for each group of a row's columns
+  kInt8,   // signed bytes, times the same
 };
-inline constexpr std::size_t kWeightTypeCount = static_cast<std::size_t>(WeightType::kF8) + 1;
+inline constexpr std::size_t kWeightTypeCount = static_cast<std::size_t>(WeightType::kInt8) + 1;
+inline constexpr std::size_t kFileTypeCount = static_cast<std::size_t>(WeightType::kF8) + 1;
 
 // What a weight type is multiplied with.
 enum class ActivationType : std::uint8_t { kF32, kF32Paired, kInt8Per32, kInt8Per256 };
@@ -46,11 +51,13 @@ struct WeightTypeInfo {
   std::size_t block_columns;  // a row must divide into blocks of this many
   std::size_t block_bytes;
   ActivationType activations;
-  std::size_t loose_at = 0;  // where a block has the bytes that are left over from whole words
+  std::size_t loose_at = 0;   // where a block has the bytes that are left over from whole words
+  bool scales_apart = false;  // in every layout
 };
 
 const WeightTypeInfo& info(WeightType type);
 
+// Among the first kFileTypeCount.
 std::optional<WeightType> find_type(std::string_view name);
 
 // `wanted`, or the nearest type whose blocks divide such a row.

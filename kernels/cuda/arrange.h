@@ -63,6 +63,16 @@ static __global__ void arrange_panels(const ArrangeTask task) {
   }
 }
 
+// As a float's.
+LARDER_INLINE std::uint32_t scale_bits(const Matrix& matrix, std::size_t at) {
+  if (matrix.grid.type == ScaleType::kF32)
+    return reinterpret_cast<const std::uint32_t*>(matrix.scales)[at];
+  if (matrix.grid.type == ScaleType::kBF16)
+    return std::uint32_t{reinterpret_cast<const std::uint16_t*>(matrix.scales)[at]} << 16;
+  const std::uint32_t power = reinterpret_cast<const std::uint8_t*>(matrix.scales)[at];
+  return power == 0 ? 1U << 22 : power << 23;
+}
+
 // A block of threads makes a row.
 template <typename Number>
 __global__ void arrange_floats(const ArrangeTask task) {
@@ -83,11 +93,7 @@ __global__ void arrange_floats(const ArrangeTask task) {
   auto* scales = reinterpret_cast<float*>(task.bundle + task.to.scales_at) + blockIdx.x * groups;
   for (std::size_t group = threadIdx.x; group < groups; group += kBlockThreads) {
     const std::size_t at = (from.grid.first_row + row) / from.grid.block_rows * groups + group;
-    const std::uint32_t bits =
-        from.grid.type == WeightType::kBF16
-            ? std::uint32_t{reinterpret_cast<const std::uint16_t*>(from.scales)[at]} << 16
-            : reinterpret_cast<const std::uint32_t*>(from.scales)[at];
-    scales[group] = __builtin_bit_cast(float, bits) * reference::kF8Shortfall;
+    scales[group] = __builtin_bit_cast(float, scale_bits(from, at)) * reference::kF8Shortfall;
   }
 }
 

@@ -43,6 +43,11 @@ void upload(Device& device, const Matrix& matrix, const float* bias,
 
 }  // namespace
 
+bool is_supported(const Network& network) {
+  return static_cast<std::size_t>(
+             std::max({network.gate.type, network.up.type, network.down.type})) < kTypeCount;
+}
+
 Bundle::Bundle(const Network& network) : gating(network.gating) {
   down = pack(network.down, 1, bytes);
   if (network.gate.rows == 0) return;

@@ -21,7 +21,7 @@ void require(bool holds, const Packed& matrix, const char* wanted) {
 }
 
 void validate(const Packed& matrix) {
-  require(static_cast<std::size_t>(matrix.type) < kWeightTypeCount, "a known weight type");
+  require(static_cast<std::size_t>(matrix.type) < kTypeCount, "a known weight type");
   const std::size_t block = info(matrix.type).block_columns;
   require(matrix.rows > 0 && matrix.columns > 0 && matrix.columns <= kMaxColumns, matrix,
           "a row, and 1 to 1,048,576 columns");
@@ -44,6 +44,8 @@ bool has_layout(const Matrix& matrix) {
       return !is_quantized(matrix.type) && matrix.type != WeightType::kF8 &&
              matrix.column_numbers == matrix.rows;
     case Layout::kSplit: return matrix.type == WeightType::kMXFP4;
+    case Layout::kSplitSigned:
+    case Layout::kSplitWide: break;
   }
   return false;
 }
@@ -55,9 +57,9 @@ bool has_scales_apart(const Matrix& matrix) {
 bool has_grid(const Matrix& matrix) {
   const ScaleGrid& grid = matrix.grid;
   if (matrix.layout == Layout::kSplit)
-    return grid.block_rows == 1 && grid.block_columns == info(matrix.type).block_columns;
-  return grid.block_rows > 0 && grid.block_columns > 0 &&
-         (grid.type == WeightType::kF32 || grid.type == WeightType::kBF16);
+    return grid.type == ScaleType::kE8M0 && grid.block_rows == 1 &&
+           grid.block_columns == info(matrix.type).block_columns;
+  return grid.block_rows > 0 && grid.block_columns > 0 && grid.type != ScaleType::kE4M3;
 }
 
 }  // namespace
@@ -95,7 +97,7 @@ std::size_t scale_bytes(const Matrix& matrix) {
   require(has_grid(matrix), "the group size and type of its weights' scales");
   const ScaleGrid& grid = matrix.grid;
   return aligned(grid.first_row + matrix.rows, grid.block_rows) / grid.block_rows *
-         scale_row_bytes(matrix.layout, grid, matrix.columns);
+         scale_row_bytes(grid, matrix.columns);
 }
 
 std::size_t prepared_bytes(ActivationType type, std::size_t columns) {

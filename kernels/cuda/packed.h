@@ -22,6 +22,9 @@ constexpr std::size_t aligned(std::size_t bytes, std::size_t unit = kAlignment) 
   return (bytes + unit - 1) / unit * unit;
 }
 
+// The first so many weight types have kernels.
+inline constexpr std::size_t kTypeCount = static_cast<std::size_t>(WeightType::kF8) + 1;
+
 // One matrix within a bundle, whatever layout it came in. Quantized rows are in panels, the last
 // one filled up. Float rows are padded with zeros to a multiple of 32 columns.
 struct Packed {

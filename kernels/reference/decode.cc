@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kernels/activations.h"
 #include "kernels/reference/scalar.h"
 #include "kernels/reference/unpack.h"
 
@@ -30,10 +31,10 @@ void decode_floats(const Matrix& matrix, std::size_t row, std::span<float> value
     values[i] = widen(matrix.type, numbers, (first_column + i) * stride);
   }
   if (matrix.type != WeightType::kF8) return;
-  const std::byte* scales = scales_of_row(matrix, row);
+  float scale = 0;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] *= widen(matrix.grid.type, scales, (first_column + i) / matrix.grid.block_columns) *
-                 reference::kF8Shortfall;
+    if (i % kFloatStepColumns == 0) scale = scale_apart(matrix, row, first_column + i);
+    values[i] *= scale * reference::kF8Shortfall;
   }
 }
 
@@ -51,7 +52,8 @@ void decode_row(const Matrix& matrix, std::size_t row, std::span<float> values,
     const IntegerBlock block = unpack_block(matrix, row, (first_column + at) / columns);
     for (std::size_t i = 0; i < columns; ++i) {
       const std::size_t group = i / IntegerBlock::kGroupColumns;
-      values[at + i] = block.scale * block.sub_scales[group] * block.quants[i] -
+      const float scale = group == 1 ? block.second_scale.value_or(block.scale) : block.scale;
+      values[at + i] = scale * block.sub_scales[group] * block.quants[i] -
                        block.minimum_scale * block.minimums[group];
     }
   }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "kernels/activations.h"
 #include "kernels/reference/decode.h"
@@ -12,13 +13,18 @@ namespace larder::kernels::reference {
 namespace {
 
 // A block's dot product is an exact integer. Blocks are added in ascending order, each followed by
-// its minimums' term.
+// its minimums' term. A block with two scales counts as two.
 template <std::size_t kColumns>
 float add_block(float total, const IntegerBlock& weights, const Int8Block<kColumns>& input) {
   constexpr std::size_t kGroup = IntegerBlock::kGroupColumns;
   std::int32_t dot = 0;
   std::int32_t minimums = 0;
+  float scale = weights.scale;
   for (std::size_t group = 0; group < kColumns / kGroup; ++group) {
+    if (group == 1 && weights.second_scale) {
+      total = std::fma(static_cast<float>(std::exchange(dot, 0)), scale * input.scale, total);
+      scale = *weights.second_scale;
+    }
     const std::int16_t* left = weights.quants.data() + group * kGroup;
     const std::int8_t* right = input.quants + group * kGroup;
     std::int32_t group_dot = 0;
@@ -26,7 +32,7 @@ float add_block(float total, const IntegerBlock& weights, const Int8Block<kColum
     dot += weights.sub_scales[group] * group_dot;
     minimums += weights.minimums[group] * input.sums_of_16[group];
   }
-  total = std::fma(static_cast<float>(dot), weights.scale * input.scale, total);
+  total = std::fma(static_cast<float>(dot), scale * input.scale, total);
   if (!weights.has_minimums) return total;
   return std::fma(static_cast<float>(minimums), -weights.minimum_scale * input.scale, total);
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
 #include "kernels/codebooks.h"
@@ -21,10 +22,10 @@ int field(Bytes bytes, int first_bit, int bits) {
   return (bytes[first_bit / 8] | next << 8) >> first_bit % 8 & ((1 << bits) - 1);
 }
 
-// F16 scale, 32 signed bytes.
-IntegerBlock unpack_q8_0(Bytes bytes) {
-  IntegerBlock block{.sub_scales = {1, 1}, .scale = f16_at(bytes)};
-  for (int i = 0; i < 32; ++i) block.quants[i] = as_signed(bytes[2 + i]);
+// Q8_0 and INT8: 32 signed bytes.
+IntegerBlock unpack_bytes(float scale, Bytes bytes) {
+  IntegerBlock block{.sub_scales = {1, 1}, .scale = scale};
+  for (int i = 0; i < 32; ++i) block.quants[i] = as_signed(bytes[i]);
   return block;
 }
 
@@ -114,10 +115,19 @@ IntegerBlock unpack_q6_k(Bytes bytes) {
   return block;
 }
 
-// IQ4_NL and MXFP4: a scale, then nibbles that are codes.
+// Nibbles that are codes, under one scale.
 IntegerBlock unpack_codes(float scale, Bytes nibbles, const Levels& levels) {
   IntegerBlock block{.sub_scales = {1, 1}, .scale = scale};
   for (int i = 0; i < 32; ++i) block.quants[i] = as_signed(levels.of[nibble_of(nibbles, i)]);
+  return block;
+}
+
+constexpr Levels kInt4Levels{{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}};
+
+IntegerBlock unpack_nvfp4(Bytes bytes, float factor) {
+  factor *= reference::kF8Shortfall / 2;  // the levels are in halves
+  IntegerBlock block = unpack_codes(reference::from_f8(bytes[0]) * factor, bytes + 2, kMxfp4Levels);
+  block.second_scale = reference::from_f8(bytes[1]) * factor;
   return block;
 }
 
@@ -239,13 +249,24 @@ IntegerBlock unpack_iq1_m(Bytes bytes) {
 
 }  // namespace
 
+float scale_apart(const Matrix& matrix, std::size_t row, std::size_t column) {
+  const auto* scales = reinterpret_cast<Bytes>(scales_of_row(matrix, row));
+  const std::size_t at = column / matrix.grid.block_columns;
+  if (matrix.grid.type == ScaleType::kE8M0) return std::ldexp(1.0F, scales[at] - 127);
+  if (matrix.grid.type == ScaleType::kBF16)
+    return reference::from_bf16(scales[2 * at] | scales[2 * at + 1] << 8);
+  float scale = 0;
+  std::memcpy(&scale, scales + at * sizeof scale, sizeof scale);
+  return scale;
+}
+
 IntegerBlock unpack_block(const Matrix& matrix, std::size_t row, std::size_t block) {
   using enum WeightType;
   std::array<std::byte, 256> stored;
   copy_block(matrix, row, block, stored.data());
   const auto* bytes = reinterpret_cast<Bytes>(stored.data());
   switch (matrix.type) {
-    case kQ8_0: return unpack_q8_0(bytes);
+    case kQ8_0: return unpack_bytes(f16_at(bytes), bytes + 2);
     case kQ4_0: return unpack_plain(bytes, false, false);
     case kQ4_1: return unpack_plain(bytes, true, false);
     case kQ5_0: return unpack_plain(bytes, false, true);
@@ -265,6 +286,9 @@ IntegerBlock unpack_block(const Matrix& matrix, std::size_t row, std::size_t blo
     case kIQ2_S: return unpack_iq2_s(bytes);
     case kIQ1_S: return unpack_iq1_s(bytes);
     case kIQ1_M: return unpack_iq1_m(bytes);
+    case kNVFP4: return unpack_nvfp4(bytes, matrix.grid.factor);
+    case kInt4: return unpack_codes(scale_apart(matrix, row, 32 * block), bytes, kInt4Levels);
+    case kInt8: return unpack_bytes(scale_apart(matrix, row, 32 * block), bytes);
     case kF32:
     case kF16:
     case kBF16:

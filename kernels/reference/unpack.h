@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/matrix.h"
 
@@ -19,8 +20,12 @@ struct IntegerBlock {
   float scale = 0;
   float minimum_scale = 0;
   bool has_minimums = false;
+  std::optional<float> second_scale;  // in place of `scale`, for the second of two groups
 };
 
 IntegerBlock unpack_block(const Matrix& matrix, std::size_t row, std::size_t block);
+
+// Of a type whose scales always lie apart: the one for this row and column.
+float scale_apart(const Matrix& matrix, std::size_t row, std::size_t column);
 
 }  // namespace larder::kernels

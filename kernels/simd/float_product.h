@@ -30,17 +30,21 @@ class FloatProduct {
     LARDER_INLINE const float* advance() {
       if (!kScaled || steps_left_-- > 0) return values_;
       steps_left_ = grid_.block_columns / kFloatStepColumns - 1;
-      const bool halves = grid_.type == WeightType::kBF16;
-      for (size_t r = 0; r < kRows; next_[r++] += halves ? 2 : 4) {
-        const std::uint32_t bits = halves ? std::uint32_t{O::template load<std::uint16_t>(next_[r])}
-                                                << 16
-                                          : O::template load<std::uint32_t>(next_[r]);
-        values_[r] = __builtin_bit_cast(float, bits) * reference::kF8Shortfall;
-      }
+      for (size_t r = 0; r < kRows; ++r) values_[r] = take(next_[r]) * reference::kF8Shortfall;
       return values_;
     }
 
    private:
+    LARDER_INLINE float take(const std::byte*& next) const {
+      if (grid_.type == ScaleType::kF32) return O::template load<float>((next += 4) - 4);
+      if (grid_.type == ScaleType::kBF16) {
+        const std::uint32_t half = O::template load<std::uint16_t>((next += 2) - 2);
+        return __builtin_bit_cast(float, half << 16);
+      }
+      const auto power = static_cast<std::uint32_t>(*next++);
+      return __builtin_bit_cast(float, power == 0 ? 1U << 22 : power << 23);
+    }
+
     const ScaleGrid& grid_;
     const std::byte* next_[kRows] = {};
     float values_[kRows] = {};

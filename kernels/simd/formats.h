@@ -1,4 +1,4 @@
-// Each weight type's trait, for the CPU's kernels and the GPU's.
+// Each weight type's trait.
 #pragma once
 
 #include "kernels/simd/formats/floats.h"
@@ -18,6 +18,7 @@ namespace larder::kernels::simd {
 template <typename Format>
 concept Quantized = requires { Format::kColumns; };
 
+// Those that a GPU has too.
 template <typename V, typename Use>
 auto with_format(WeightType type, Use use) {
   switch (type) {
@@ -45,6 +46,9 @@ auto with_format(WeightType type, Use use) {
     case WeightType::kIQ2_S: return use(SignedPoints<V, Iq2SFields<V>>());
     case WeightType::kIQ1_S: return use(Iq1<V, false>());
     case WeightType::kIQ1_M: return use(Iq1<V, true>());
+    case WeightType::kNVFP4:
+    case WeightType::kInt4:
+    case WeightType::kInt8: break;
   }
   __builtin_unreachable();
 }

@@ -22,6 +22,8 @@ class IntegerProduct {
   static constexpr size_t kPanelBlockBytes = kPanelRows * Format::kBytes;
   using Ahead = ReadAhead<V, kPanelBlockBytes>;
   static constexpr bool kMaySplit = requires { &Format::join; };
+  static constexpr bool kLacksScale = requires { Format::kParts; };
+  static constexpr bool kScalesApart = requires { requires Format::kScalesApart; };
 
   // Up to 16 rows in any layout. Those past the matrix's end repeat its last.
   class Panel {
@@ -29,19 +31,26 @@ class IntegerProduct {
     Panel(const Matrix& weights, size_t first_row)
         : blocks(weights.columns / Format::kColumns),
           rows(O::smaller(kPanelRows, weights.rows - first_row)),
-          split_(kMaySplit && weights.layout == Layout::kSplit) {
+          weights_(weights),
+          split_(kMaySplit && is_split(weights.layout)) {
       const size_t row_bytes = split_ ? weights.columns / 2 : blocks * Format::kBytes;
       start = weights.data + first_row * row_bytes;
-      for (size_t r = 0; weights.layout != Layout::kPanels && r < kPanelRows; ++r) {
+      for (size_t r = 0; weights.layout != Layout::kPanels && r < kPanelRows; ++r)
         starts_[r] = start + O::smaller(r, rows - 1) * row_bytes;
-        if (split_) scales_[r] = scales_of_row(weights, first_row + O::smaller(r, rows - 1));
+      if constexpr (kLacksScale) {
+        for (float& scale : rest_) scale = weights.grid.factor;
       }
+      if (!split_ && !kScalesApart) return;
+      const std::byte* scales = scales_of_row(weights, first_row);
+      scale_row_bytes_ = scale_row_bytes(weights.grid, weights.columns);
+      for (size_t r = 0; r < kPanelRows; ++r)
+        scales_[r] = scales + O::smaller(r, rows - 1) * scale_row_bytes_;
     }
 
     [[gnu::noinline]] const std::byte* repack(size_t block, std::byte* into) const {
       if constexpr (kMaySplit) {
         if (split_) {
-          Format::join(starts_, scales_, block, into);
+          Format::join(weights_.layout, starts_, scales_, block, into);
           return into;
         }
       }
@@ -49,14 +58,32 @@ class IntegerProduct {
       return into;
     }
 
+    // What each row's next block lacks of its scale.
+    LARDER_INLINE const float* next_scales() {
+      if (!kScalesApart || blocks_left_-- > 0) return rest_;
+      blocks_left_ = weights_.grid.block_columns / Format::kColumns - 1;
+      // The next panel's, at the pace at which this one's are used.
+      __builtin_prefetch(scales_[0] + kPanelRows * (scale_row_bytes_ + scale_at_));
+      LARDER_UNROLL
+      for (size_t r = 0; r < kPanelRows; ++r)
+        rest_[r] = O::template load<float>(scales_[r] + scale_at_);
+      scale_at_ += sizeof(float);
+      return rest_;
+    }
+
     size_t blocks;
     size_t rows;
     const std::byte* start;
 
    private:
+    const Matrix& weights_;
     bool split_;
     const std::byte* starts_[kPanelRows];
     const std::byte* scales_[kPanelRows];
+    size_t scale_row_bytes_ = 0;
+    size_t scale_at_ = 0;
+    size_t blocks_left_ = 0;  // under the scales in `rest_`
+    float rest_[kPanelRows];
   };
 
  public:
@@ -89,7 +116,7 @@ class IntegerProduct {
   [[gnu::noinline]] static void run_panel(const Product& product, size_t first_row,
                                           size_t first_token, size_t tokens) {
     if constexpr (kMostTokens == 1) tokens = 1;
-    const Panel panel(product.weights, first_row);
+    Panel panel(product.weights, first_row);
     const bool repacked = product.weights.layout == Layout::kPanels;
     const std::byte* const* inputs = product.inputs + first_token;
 
@@ -107,6 +134,7 @@ class IntegerProduct {
       const size_t distance = repacked ? Ahead::kPageBytes : panel.blocks * kPanelBlockBytes;
       const Ahead ahead =
           repacked && kMostTokens == 1 ? Ahead::fastest(stored) : Ahead::in_line(stored, distance);
+      [[maybe_unused]] const float* rest = panel.next_scales();
       for (size_t slice = 0; slice < kSlices; ++slice) {
         const auto add = [&]<size_t kWords>(size_t column, const Words(&quants)[kWords],
                                             Ints sub_scale) LARDER_INLINE_LAMBDA {
@@ -115,11 +143,20 @@ class IntegerProduct {
           // Or g++ puts all the arithmetic after all the prefetches.
           if constexpr (kMostTokens == 1) asm volatile("" : : "X"(dots[0]));
         };
-        const auto scales = Format::unpack({blocks, slice * V::kLanes}, add);
-        for (size_t t = 0; t < tokens; ++t) {
-          const Input& input = reinterpret_cast<const Input*>(inputs[t])[block];
-          totals[slice][t] = add_block(totals[slice][t], dots[t], scales, input);
-          dots[t] = Ints{};
+        const auto finish = [&](const auto& scales) LARDER_INLINE_LAMBDA {
+          for (size_t t = 0; t < tokens; ++t) {
+            const Input& input = reinterpret_cast<const Input*>(inputs[t])[block];
+            totals[slice][t] = add_block(totals[slice][t], dots[t], scales, input);
+            dots[t] = Ints{};
+          }
+        };
+        const size_t lane = slice * V::kLanes;
+        if constexpr (kLacksScale) {
+          LARDER_UNROLL
+          for (size_t part = 0; part < Format::kParts; ++part)
+            finish(Format::unpack({blocks, lane}, add, part, O::load(rest + lane)));
+        } else {
+          finish(Format::unpack({blocks, lane}, add));
         }
       }
     }

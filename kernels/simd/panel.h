@@ -7,6 +7,11 @@
 //   kLargest           its largest quant, as an unsigned byte
 //   unpack(slice, add) calls add(column, words, sub_scale) for each group of columns, where each
 //                      word holds four consecutive quants, and returns the block's BlockScales
+//   join(...)          if it has split layouts: as interleave(), from one of them
+//
+// One whose blocks lack some of their scale, which only the CPU multiplies, also has:
+//   kScalesApart       whether the rest is in the matrix's grid, or else its factor
+//   kParts             of a block, each with a scale; unpack() is told which, and given the rest
 #pragma once
 
 #include "kernels/matrix.h"
@@ -24,6 +29,12 @@ struct Slice {
 
   LARDER_INLINE auto loose_f16() const {
     return V::load_f16(blocks + kPanelRows * (kBlockBytes - 2) + 2 * lane);
+  }
+
+  LARDER_INLINE auto loose_pair() const {
+    const auto pairs = Ops<V>::template load<typename V::Halves>(
+        blocks + kPanelRows * (kBlockBytes - 2) + 2 * lane);
+    return __builtin_convertvector(pairs, typename V::Words);
   }
 
   LARDER_INLINE auto loose_byte() const {

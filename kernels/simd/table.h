@@ -7,15 +7,27 @@
 #include "kernels/simd/exercise.h"
 #include "kernels/simd/float_product.h"
 #include "kernels/simd/formats.h"
+#include "kernels/simd/formats/integers.h"
+#include "kernels/simd/formats/nvfp4.h"
 #include "kernels/simd/integer_product.h"
 #include "kernels/simd/prepare.h"
 #include "kernels/simd/rows.h"
 
 namespace larder::kernels::simd {
 
+template <typename V, typename Use>
+void with_any_format(WeightType type, Use use) {
+  switch (type) {
+    case WeightType::kNVFP4: return use(NVFP4<V>());
+    case WeightType::kInt4: return use(Int4<V>());
+    case WeightType::kInt8: return use(Int8<V>());
+    default: return with_format<V>(type, use);
+  }
+}
+
 template <typename V>
 void multiply(const Product& product) {
-  with_format<V>(product.weights.type, [&]<typename Format>(Format) {
+  with_any_format<V>(product.weights.type, [&]<typename Format>(Format) {
     if constexpr (Quantized<Format>) {
       IntegerProduct<V, Format>::run(product);
     } else {
@@ -26,7 +38,7 @@ void multiply(const Product& product) {
 
 template <typename V>
 void repack(const Matrix& rows, std::byte* panels) {
-  with_format<V>(rows.type, [&]<typename Format>(Format) {
+  with_any_format<V>(rows.type, [&]<typename Format>(Format) {
     if constexpr (Quantized<Format>) IntegerProduct<V, Format>::repack(rows, panels);
   });
 }

@@ -101,7 +101,7 @@ void DenseLoader::place(const Batch& batch, const std::byte* buffer) {
   const kernels::Matrix target = row_range(whole, batch.first_row, rows.rows);
   if (target.type == rows.type) {
     lay_out(rows, target);
-    if (stored.scales.bytes > 0)
+    if (kernels::info(target.type).scales_apart)
       std::memcpy(weights_.room(scales_of_row(target, 0), stored.scales.bytes), rows.scales,
                   stored.scales.bytes);
     return;
@@ -130,9 +130,16 @@ void DenseLoader::convert(const kernels::Matrix& rows, const kernels::Matrix& ta
 
 void DenseLoader::lay_out(const kernels::Matrix& rows, const kernels::Matrix& target) const {
   const std::uint64_t bytes = rows.rows * kernels::row_bytes(rows.type, rows.columns);
-  if (target.layout == kernels::Layout::kPanels)
-    return kernels_.repack(rows, weights_.room(target.data, bytes));
-  std::memcpy(weights_.room(target.data, bytes), rows.data, bytes);
+  std::byte* into = weights_.room(target.data, bytes);
+  if (target.layout == kernels::Layout::kPanels) return kernels_.repack(rows, into);
+  if (!is_split(rows.layout)) {
+    std::memcpy(into, rows.data, bytes);
+    return;
+  }
+  const kernels::WeightTypeInfo& format = kernels::info(rows.type);
+  const std::size_t blocks = rows.columns / format.block_columns;
+  for (std::size_t block = 0; block < rows.rows * blocks; ++block)
+    copy_block(rows, block / blocks, block % blocks, into + block * format.block_bytes);
 }
 
 }  // namespace larder::loader

@@ -96,15 +96,15 @@ void Repacker::copy_some(store::ExpertId expert, std::uint32_t spare) {
                    base::round_up(base::divide_up(kStepBytes, row_bytes), kernels::kPanelRows),
                    from.rows - row_)
              : from.rows;
+  const families::StoredMatrix& stored = weights_.experts().parts(expert)[part_];
   if (panels) {
     kernels_.repack(row_range(from, row_, count),
                     weights_.room(row_range(to, row_, count).data, count * row_bytes));
   } else {
-    const families::StoredMatrix& stored = weights_.experts().parts(expert)[part_];
     std::memcpy(weights_.room(to.data, stored.range.bytes), from.data, stored.range.bytes);
-    if (stored.scales.bytes > 0)
-      std::memcpy(weights_.room(to.scales, stored.scales.bytes), from.scales, stored.scales.bytes);
   }
+  if (row_ == 0 && (panels ? kernels::info(to.type).scales_apart : stored.scales.bytes > 0))
+    std::memcpy(weights_.room(to.scales, stored.scales.bytes), from.scales, stored.scales.bytes);
   row_ = (row_ + count) % from.rows;
   if (row_ == 0) ++part_;
 }

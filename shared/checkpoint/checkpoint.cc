@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "shared/base/error.h"
+#include "shared/checkpoint/colibri.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/gguf.h"
 #include "shared/checkpoint/input_file.h"
@@ -33,14 +34,19 @@ fs::path only_gguf_in(const fs::path& folder) {
 }
 
 // "." and "models/granite/" have names too.
+fs::path with_name(const fs::path& path) {
+  const fs::path whole = fs::absolute(path).lexically_normal();
+  return whole.has_filename() ? whole : whole.parent_path();
+}
+
 std::string name_of(const Checkpoint& checkpoint) {
-  const fs::path path = fs::absolute(checkpoint.path).lexically_normal();
+  const fs::path path = with_name(checkpoint.path);
   if (std::string name = hub_name(path); !name.empty()) return name;
   if (checkpoint.format == Format::kGguf) {
     return ::strcasecmp(path.extension().c_str(), ".gguf") == 0 ? unsharded_stem(path)
                                                                 : path.filename().string();
   }
-  return (path.has_filename() ? path : path.parent_path()).filename();
+  return path.filename();
 }
 
 Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary) {
@@ -48,6 +54,7 @@ Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary) {
   const fs::file_status status = fs::status(path, error);
   if (error) base::fail("cannot open {}: {}", path.string(), error.message());
   if (fs::is_directory(status)) {
+    if (is_side_folder(with_name(path))) return open_side_folder(with_name(path));
     return holds_safetensors(path) ? open_safetensors(path)
                                    : open_gguf(only_gguf_in(path), vocabulary);
   }

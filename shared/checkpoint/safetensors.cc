@@ -7,6 +7,7 @@
 
 #include "shared/base/hash.h"
 #include "shared/checkpoint/catalog.h"
+#include "shared/checkpoint/colibri.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/keys.h"
 
@@ -65,6 +66,8 @@ ShardHeader read_header(const InputFile& input) {
   for (const auto& [name, entry] : entries.get_ref<const Json::object_t&>()) {
     if (name != "__metadata__") header.tensors.emplace_back(name, parse_tensor(input, name, entry));
   }
+  if (const auto metadata = entries.find("__metadata__"); metadata != entries.end())
+    apply_stamps(input, *metadata, header);
   return header;
 }
 
@@ -121,6 +124,13 @@ std::vector<fs::path> unindexed_shards(const fs::path& folder) {
   std::vector<fs::path> paths = list_files(folder, ".safetensors");
   std::erase_if(paths, named("consolidated"));
   std::erase_if(paths, named("adapter"));
+  // colibri's converters leave a side folder's file here at first, and an empty one for each shard
+  // of which they keep nothing.
+  std::erase_if(paths, named("dense-int4g64"));
+  std::erase_if(paths, [&](const fs::path& path) {
+    std::error_code error;
+    return named("out-")(path) && fs::file_size(path, error) == 0;
+  });
   if (std::ranges::any_of(paths, named("model"))) std::erase_if(paths, std::not_fn(named("model")));
   return paths;
 }
@@ -143,6 +153,20 @@ Checkpoint open_safetensors(const fs::path& folder) {
     const std::vector<fs::path> paths = unindexed_shards(folder);
     all_shards(paths.at(0));  // throws if the numbering has a gap
     add_shards(checkpoint, paths);
+  }
+  return checkpoint;
+}
+
+Checkpoint open_side_folder(const fs::path& folder) {
+  if (!holds_safetensors(folder.parent_path()))
+    base::fail("{} must lie in the folder of the model that it was made from", folder.string());
+  Checkpoint checkpoint = open_safetensors(folder.parent_path());
+  const std::vector<fs::path> paths = side_shards(folder);
+  for (const fs::path& path : paths) {
+    const InputFile input(path);
+    ShardHeader header = read_header(input);
+    drop_replaced(checkpoint, header);
+    add_shard(checkpoint, input, std::move(header), paths.size());
   }
   return checkpoint;
 }

@@ -14,4 +14,7 @@ bool holds_safetensors(const std::filesystem::path& folder);
 // names; else the shards that are there.
 Checkpoint open_safetensors(const std::filesystem::path& folder);
 
+// The model in the folder above, with this one's tensors in place of its own.
+Checkpoint open_side_folder(const std::filesystem::path& folder);
+
 }  // namespace larder::checkpoint

@@ -22,6 +22,11 @@ kernels::Matrix StoredMatrix::view(const std::byte* numbers, const std::byte* sc
   return {numbers, type, rows, columns, layout, rows, scale_bytes, grid};
 }
 
+kernels::Matrix StoredMatrix::view_panels(const std::byte* panels,
+                                          const std::byte* scale_bytes) const {
+  return {panels, type, rows, columns, kernels::Layout::kPanels, 0, scale_bytes, grid};
+}
+
 StoredMatrix StoredMatrix::slice_rows(std::uint64_t first, std::uint32_t count) const {
   StoredMatrix slice = *this;
   const std::uint64_t row_bytes = kernels::row_bytes(type, layout, columns);
@@ -29,7 +34,7 @@ StoredMatrix StoredMatrix::slice_rows(std::uint64_t first, std::uint32_t count) 
   slice.range.offset += first * row_bytes;
   slice.range.bytes = count * row_bytes;
   if (scales.bytes == 0) return slice;
-  const std::uint64_t scale_bytes = kernels::scale_row_bytes(layout, grid, columns);
+  const std::uint64_t scale_bytes = kernels::scale_row_bytes(grid, columns);
   slice.grid.first_row = (grid.first_row + first) % grid.block_rows;
   slice.scales.offset += (grid.first_row + first) / grid.block_rows * scale_bytes;
   slice.scales.bytes = base::divide_up(slice.grid.first_row + count, grid.block_rows) * scale_bytes;
@@ -40,13 +45,14 @@ StoredMatrix StoredMatrix::in_stack(std::uint64_t index) const {
   StoredMatrix matrix = *this;
   matrix.range.offset += index * range.bytes;
   matrix.scales.offset += index * scales.bytes;
+  if (factors) matrix.grid.factor = factors->at(index);
   return matrix;
 }
 
 // Any scales follow the numbers.
 std::uint64_t DenseWeight::bytes() const {
   return rows() * kernels::row_bytes(type, columns()) +
-         (type == stored.type ? stored.scales.bytes : 0);
+         (kernels::info(type).scales_apart ? stored.scales.bytes : 0);
 }
 
 kernels::Matrix DenseWeight::placed(const std::byte* at) const {

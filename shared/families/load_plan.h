@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ struct StoredMatrix {
   // Over the bytes of its ranges.
   kernels::Matrix view(const std::byte* numbers, const std::byte* scale_bytes) const;
 
+  // The same once it is in panels. Scales that always lie apart have not moved.
+  kernels::Matrix view_panels(const std::byte* panels, const std::byte* scale_bytes) const;
+
   // Of a layout other than kColumns.
   StoredMatrix slice_rows(std::uint64_t first, std::uint32_t count) const;
 
@@ -29,6 +33,7 @@ struct StoredMatrix {
   kernels::Layout layout = kernels::Layout::kRows;
   checkpoint::FileRange scales;
   kernels::ScaleGrid grid;
+  std::shared_ptr<const std::vector<float>> factors;  // of each matrix in a stack of NVFP4
 };
 
 enum class DenseUse : std::uint8_t {

@@ -2,25 +2,22 @@
 
 #include <fmt/format.h>
 
+#include <functional>
+#include <numeric>
+
 #include "shared/base/error.h"
 #include "shared/base/units.h"
+#include "shared/families/storage_forms.h"
 
 namespace larder::families {
-
-struct Quantization {
-  std::optional<kernels::ScaleGrid> grid;  // of FP8
-};
-
 namespace {
 
-using kernels::WeightType;
-
-constexpr std::string_view kBlocks = "_blocks";
+using checkpoint::Checkpoint;
 
 std::string supported_types() {
-  std::vector<std::string_view> names(kernels::kWeightTypeCount);
+  std::vector<std::string_view> names(kernels::kFileTypeCount);
   for (std::size_t i = 0; i < names.size(); ++i) {
-    names[i] = kernels::info(static_cast<WeightType>(i)).name;
+    names[i] = kernels::info(static_cast<kernels::WeightType>(i)).name;
   }
   return fmt::format("{}", fmt::join(names, ", "));
 }
@@ -30,126 +27,84 @@ Shape squeezed(Shape shape) {
   return shape;
 }
 
-void read_quantization(const checkpoint::Keys& keys, Quantization& into) {
-  for (const char* key : {"quantization_config", "quantization"}) {
-    const auto quantization = keys.object(key);
-    if (!quantization || quantization->text("quant_method") == "mxfp4") continue;
-    if (quantization->text("quant_method") != "fp8") {
-      quantization->refuse(
-          "quant_method",
-          "in safetensors only fp8 and mxfp4 are supported; use a GGUF file, or the BF16 release");
-    }
-    const std::vector<std::uint32_t> block = quantization->indices("weight_block_size");
-    if (block.size() != 2 || block[0] == 0 || block[1] == 0 || block[1] % 32 != 0) {
-      quantization->refuse("weight_block_size",
-                           "fp8 needs blocks of some rows and a multiple of 32 columns");
-    }
-    into.grid = {.block_rows = block[0], .block_columns = block[1]};
-  }
+std::uint64_t product(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies());
 }
 
-const TensorEntry& require(const checkpoint::Checkpoint& checkpoint, const std::string& name) {
+const TensorEntry* find_tensor(const Checkpoint& checkpoint, const std::string& name) {
   const auto entry = checkpoint.tensors.find(name);
-  if (entry != checkpoint.tensors.end()) return *entry;
+  return name.empty() || entry == checkpoint.tensors.end() ? nullptr : &*entry;
+}
+
+const TensorEntry& found(const Checkpoint& checkpoint, const std::string& name,
+                         const TensorEntry* entry) {
+  if (entry != nullptr) return *entry;
   base::fail("{}: tensor {} is missing", checkpoint.path.string(), checkpoint::printable(name));
 }
 
-struct Taker {
-  void claim(const TensorEntry& entry, const Shape& shape);
-  StoredMatrix take(const TensorEntry& entry, const Shape& shape);
-  StoredMatrix take_split(const TensorEntry& blocks, const Shape& shape, StoredMatrix matrix);
-  void take_scales(const TensorEntry& numbers, Shape shape, StoredMatrix& matrix);
-
-  const checkpoint::Checkpoint& checkpoint;
-  std::optional<kernels::ScaleGrid> grid;
-  TakenTensors& taken;
-};
-
-void Taker::claim(const TensorEntry& entry, const Shape& shape) {
-  if (squeezed(entry.second.shape) != squeezed(shape)) {
-    refuse(checkpoint, entry,
-           fmt::format("has shape [{}], but the settings in {} imply [{}]",
-                       fmt::join(entry.second.shape, ", "),
-                       metadata_path(checkpoint).filename().string(), fmt::join(shape, ", ")));
-  }
-  taken.insert(&entry);
-}
-
-StoredMatrix Taker::take(const TensorEntry& entry, const Shape& shape) {
-  const checkpoint::Tensor& tensor = entry.second;
-  StoredMatrix matrix{
-      .rows = static_cast<std::uint32_t>(shape.size() < 2 ? 1 : shape[shape.size() - 2]),
-      .columns = static_cast<std::uint32_t>(shape.back()),
-      .range = tensor.range};
-  if (entry.first.ends_with(kBlocks)) return take_split(entry, shape, matrix);
+StoredMatrix take_alone(const Taking& taking) {
+  const checkpoint::Tensor& tensor = taking.numbers.second;
   if (!tensor.type) {
-    refuse(checkpoint, entry,
-           fmt::format("has type {:.40}, which is not supported; the supported types are {}",
-                       tensor.type_name, supported_types()));
+    taking.refuse(taking.numbers,
+                  fmt::format("has type {:.40}, which is not supported; the supported types are {}",
+                              tensor.type_name, supported_types()));
   }
-  claim(entry, shape);
-  matrix.type = *tensor.type;
-  if (matrix.columns % kernels::info(matrix.type).block_columns != 0) {
-    refuse(
-        checkpoint, entry,
-        fmt::format("has rows of {}, which do not divide into its type's groups", matrix.columns));
-  }
-  if (matrix.type == WeightType::kF8) take_scales(entry, shape, matrix);
-  return matrix.slice_rows(0, matrix.rows);
-}
-
-void Taker::take_scales(const TensorEntry& numbers, Shape shape, StoredMatrix& matrix) {
-  if (!grid || shape.size() < 2) {
-    refuse(checkpoint, numbers,
-           "has type F8_E4M3, which is supported only in matrices, with a weight_block_size");
-  }
-  const TensorEntry& scales = require(checkpoint, numbers.first + "_scale_inv");
-  if (scales.second.type != WeightType::kF32 && scales.second.type != WeightType::kBF16) {
-    refuse(checkpoint, scales,
-           fmt::format("has type {:.40}, but scales must be F32 or BF16", scales.second.type_name));
-  }
-  shape.rbegin()[0] = base::divide_up(matrix.columns, grid->block_columns);
-  shape.rbegin()[1] = base::divide_up(matrix.rows, grid->block_rows);
-  claim(scales, shape);
-  matrix.scales = scales.second.range;
-  matrix.grid = *grid;
-  matrix.grid.type = *scales.second.type;
-}
-
-StoredMatrix Taker::take_split(const TensorEntry& blocks, const Shape& shape, StoredMatrix matrix) {
-  const TensorEntry& scales =
-      require(checkpoint, blocks.first.substr(0, blocks.first.size() - kBlocks.size()) + "_scales");
-  if (shape.size() != 3 || matrix.columns % 32 != 0) {
-    refuse(checkpoint, blocks,
-           "is MXFP4, which is supported only for stacked experts whose rows divide by 32");
-  }
-  const Shape of_scales{shape[0], shape[1], shape[2] / 32};
-  claim(scales, of_scales);
-  claim(blocks, {shape[0], shape[1], shape[2] / 32, 16});
-  // The catalog knows no size for this type, so nothing has checked it yet.
-  for (const auto& [entry, bytes] : {std::pair{&scales, 1}, {&blocks, 16}}) {
-    if (entry->second.type_name != "U8" ||
-        entry->second.range.bytes != of_scales[0] * of_scales[1] * of_scales[2] * bytes) {
-      refuse(checkpoint, *entry, "must have type U8, and a byte for each element");
-    }
-  }
-  matrix.type = WeightType::kMXFP4;
-  matrix.layout = kernels::Layout::kSplit;
-  matrix.scales = scales.second.range;
-  return matrix.slice_rows(0, matrix.rows);
+  taking.claim(taking.numbers, taking.shape);
+  return {.type = *tensor.type, .range = tensor.range};
 }
 
 }  // namespace
 
-void refuse(const checkpoint::Checkpoint& checkpoint, const TensorEntry& entry,
-            std::string_view why) {
+void refuse(const Checkpoint& checkpoint, const TensorEntry& entry, std::string_view why) {
   base::fail("{}: tensor {} {}", checkpoint.files.at(entry.second.range.file).path.string(),
              checkpoint::printable(entry.first), why);
 }
 
-Storage::Storage(const checkpoint::Checkpoint& checkpoint, const Config& config)
-    : checkpoint_(checkpoint) {
+const TensorEntry* Taking::find(const std::string& tensor) const {
+  return find_tensor(checkpoint, tensor);
+}
+
+const TensorEntry& Taking::require(const std::string& tensor) const {
+  return found(checkpoint, tensor, find(tensor));
+}
+
+void Taking::claim(const TensorEntry& entry, const Shape& wanted) const {
+  if (squeezed(entry.second.shape) != squeezed(wanted)) {
+    refuse(entry,
+           fmt::format("has shape [{}], but the settings in {} imply [{}]",
+                       fmt::join(entry.second.shape, ", "),
+                       metadata_path(checkpoint).filename().string(), fmt::join(wanted, ", ")));
+  }
+  taken.insert(&entry);
+}
+
+void Taking::claim_bytes(const TensorEntry& entry, const Shape& wanted,
+                         std::string_view type) const {
+  claim(entry, wanted);
+  // The catalog knows no size for most such types, so nothing has checked it yet.
+  if (entry.second.type_name != type || entry.second.range.bytes != product(wanted)) {
+    refuse(entry, fmt::format("must have type {}, and a byte for each element", type));
+  }
+}
+
+void Taking::require_groups(std::size_t group_columns) const {
+  if (columns() % group_columns == 0) return;
+  refuse(numbers, fmt::format("has rows of {}, which do not divide into its type's groups of {}",
+                              columns(), group_columns));
+}
+
+std::uint64_t Taking::count() const { return product(shape) / rows() / columns(); }
+
+Shape Taking::in_blocks(std::uint32_t block_rows, std::uint32_t block_columns) const {
+  Shape blocks = shape;
+  blocks.back() = base::divide_up(columns(), block_columns);
+  if (shape.size() > 1) blocks.rbegin()[1] = base::divide_up(rows(), block_rows);
+  return blocks;
+}
+
+Storage::Storage(const Checkpoint& checkpoint, const Config& config) : checkpoint_(checkpoint) {
   Quantization quantization;
+  read_container(checkpoint, quantization);
   read_quantization(checkpoint::Keys(*checkpoint.metadata, metadata_path(checkpoint)),
                     quantization);
   read_quantization(config.keys(), quantization);
@@ -158,27 +113,38 @@ Storage::Storage(const checkpoint::Checkpoint& checkpoint, const Config& config)
 
 const TensorEntry* Storage::find(const std::string& name) const {
   if (name.empty()) return nullptr;
-  auto entry = checkpoint_.tensors.find(name);
-  if (entry == checkpoint_.tensors.end())
-    entry = checkpoint_.tensors.find(name + std::string(kBlocks));
-  return entry == checkpoint_.tensors.end() ? nullptr : &*entry;
+  for (const std::string_view suffix : {std::string_view(), kBlocksSuffix, kPackedSuffix}) {
+    if (const TensorEntry* entry = find_tensor(checkpoint_, name + std::string(suffix)))
+      return entry;
+  }
+  return find_tensor(checkpoint_, merged_name(name));
 }
 
 const TensorEntry& Storage::require(const std::string& name) const {
-  const TensorEntry* entry = find(name);
-  return entry != nullptr ? *entry : families::require(checkpoint_, name);
+  return found(checkpoint_, name, find(name));
 }
 
 bool Storage::is_split(const std::string& name) const {
-  return require(name).first.ends_with(kBlocks);
+  return require(name).first.ends_with(kBlocksSuffix);
 }
 
 StoredMatrix Storage::take(const std::string& name, const Shape& shape, TakenTensors& taken) const {
-  return Taker{checkpoint_, quantization_->grid, taken}.take(require(name), shape);
+  const Taking taking{checkpoint_, *quantization_, name, require(name), shape, taken};
+  std::optional<StoredMatrix> matrix = take_container_form(taking);
+  if (!matrix) matrix = take_vendor_form(taking);
+  if (!matrix) matrix = take_alone(taking);
+  taking.require_groups(kernels::info(matrix->type).block_columns);
+  matrix->rows = taking.rows();
+  matrix->columns = taking.columns();
+  return matrix->slice_rows(0, matrix->rows);
 }
 
 void Storage::pass_over(const std::string& name, TakenTensors& taken) const {
-  taken.insert({find(name), find(name + "_scale_inv")});
+  const TensorEntry* numbers = find(name);
+  if (numbers == nullptr) return;
+  taken.insert({numbers, find_tensor(checkpoint_, container_scales_name(numbers->first))});
+  for (const std::string& companion : vendor_companions(name))
+    taken.insert(find_tensor(checkpoint_, companion));
 }
 
 }  // namespace larder::families

@@ -139,12 +139,11 @@ kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, Placement pla
   const std::size_t first = experts_.ranges_before(id, part);
   const std::byte* room =
       at(slot_offset(experts_.size_class(id), placement.slot) + experts_.range_offset(id, first));
-  if (placement.repacked && kernels::suits_panels(stored.type, stored.rows)) {
-    return {room, stored.type, stored.rows, stored.columns, kernels::Layout::kPanels};
-  }
-  return stored.view(
-      room + stored.range.offset % kDiskBlockBytes,
-      room + widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
+  const std::byte* scales =
+      room + widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes;
+  if (placement.repacked && kernels::suits_panels(stored.type, stored.rows))
+    return stored.view_panels(room, scales);
+  return stored.view(room + stored.range.offset % kDiskBlockBytes, scales);
 }
 
 std::filesystem::path client_lock_path(const base::Instance& instance, ClientId client) {

@@ -31,13 +31,12 @@ class Comparison {
 
   int run() {
     for (std::size_t type = 0; type < kWeightTypeCount; ++type) {
-      products(static_cast<WeightType>(type), Layout::kRows);
+      for (const Layout layout : layouts_of(static_cast<WeightType>(type))) {
+        if (layout != Layout::kPanels) products(static_cast<WeightType>(type), layout);
+      }
       extremes(static_cast<WeightType>(type));
       non_finite_input(static_cast<WeightType>(type));
     }
-    products(WeightType::kMXFP4, Layout::kSplit);
-    for (const WeightType type : {WeightType::kF32, WeightType::kF16, WeightType::kBF16})
-      products(type, Layout::kColumns);
     every_power_of_two();
     delta_rule();
     attention();
@@ -77,7 +76,8 @@ class Comparison {
     struct Shape {
       std::size_t rows, blocks, tokens;
     };
-    const std::size_t unit = info(type).block_columns == 1 ? 37 : info(type).block_columns;
+    const std::size_t block = layout == Layout::kSplitWide ? 64 : info(type).block_columns;
+    const std::size_t unit = block == 1 ? 37 : block;
     for (const Shape shape : {Shape{1, 1, 1},
                               {16, 3, 1},
                               {37, 2, 1},
@@ -107,7 +107,8 @@ class Comparison {
     reference_kernels().repack(rows, wanted.data());
     kernels_.repack(rows, got.data());
     check(name + " repacked", got == wanted);
-    const Matrix repacked{got.data(), rows.type, rows.rows, rows.columns, Layout::kPanels};
+    const Matrix repacked{got.data(),      rows.type, rows.rows,   rows.columns,
+                          Layout::kPanels, 0,         rows.scales, rows.grid};
     for (const Kernels* kernels : {&kernels_, &reference_kernels()}) {
       check(name + " in panels",
             multiply(*kernels, repacked, values) == multiply(reference_kernels(), rows, values));
@@ -125,7 +126,11 @@ class Comparison {
       std::vector<float> values(format.block_columns, 1);
       values.resize(2 * format.block_columns, -1);
       compare(std::string(format.name) + " at its extremes", [&](const Kernels& kernels) {
-        return multiply(kernels, {block.data(), type, 1, format.block_columns}, values);
+        const float scale = 0.5F;
+        return multiply(kernels,
+                        {block.data(), type, 1, format.block_columns, Layout::kRows, 0,
+                         reinterpret_cast<const std::byte*>(&scale)},
+                        values);
       });
     }
   }

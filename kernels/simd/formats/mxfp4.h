@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/simd/codes.h"
+#include "kernels/simd/join.h"
 
 namespace larder::kernels::simd {
 
@@ -26,33 +27,11 @@ struct MXFP4 {
                            kOffset);
   }
 
-  // As interleave(), from Layout::kSplit.
-  LARDER_INLINE static void join(const std::byte* const* rows, const std::byte* const* scales,
-                                 size_t block, std::byte* into) {
-    interleave<V, Nibbles>(rows, block * Nibbles::kBytes, into);
-    for (size_t lane = 0; lane < kPanelRows; lane += V::kLanes) {
-      const Slice<V, Nibbles::kBytes> slice{into, lane};
-      const Words pairs[] = {slice.word(0), slice.word(4), slice.word(8), slice.word(12)};
-      const auto four = [&](size_t word) LARDER_INLINE_LAMBDA {
-        const Words two = widen_pair<V>(pairs[word / 2], word % 2);
-        return (two | two << 4) & kLowNibbles;
-      };
-      LARDER_UNROLL
-      for (size_t word = 0; word < 4; ++word) {
-        const Words joined = four(word) | four(word + 4) << 4;
-        __builtin_memcpy(into + 4 * (kPanelRows * word + lane), &joined, sizeof joined);
-      }
-    }
-    LARDER_UNROLL
-    for (size_t lane = 0; lane < kPanelRows; ++lane)
-      into[kPanelRows * Nibbles::kBytes + lane] = scales[lane][block];
+  LARDER_INLINE static void join(Layout /*layout*/, const std::byte* const* rows,
+                                 const std::byte* const* scales, size_t block, std::byte* into) {
+    join_pairs<V>(rows, block, 0, into);
+    join_scales<V, 1>(scales, block, into);
   }
-
- private:
-  struct Nibbles {
-    static constexpr size_t kBytes = 16;
-    static constexpr size_t kLooseAt = 0;
-  };
 };
 
 }  // namespace larder::kernels::simd

@@ -60,7 +60,8 @@ void SegmentSource::plan_experts(gpu::Plan& plan) const {
     bool alike = true;
     for (store::ExpertId id = first; id < first + count; ++id) {
       const Network other = placed(id, {});
-      alike = alike && Bundle(other) == Bundle(example);
+      alike = is_supported(other) && Bundle(other) == Bundle(example);
+      if (!alike) break;
       plan.landing_bytes = std::max(plan.landing_bytes, kernels::cuda::landing_bytes(other));
     }
     alike ? plan.add_layer(example, count, model_.plan.layers[layer].picks)
@@ -72,16 +73,18 @@ void SegmentSource::plan_dense(gpu::Plan& plan) {
   const store::Client& store = workspace_.store;
   std::vector<std::optional<std::size_t>>& numbers = workspace_.gpu_weights;
   const std::vector<bool> projected = projected_weights(model_);
+  const auto add = [&](families::WeightId id, const Network& network) {
+    if (is_supported(network)) numbers[id] = plan.add_dense(network);
+  };
   for (families::WeightId id = 0; id < projected.size(); ++id) {
-    if (projected[id]) numbers[id] = plan.add_dense({.down = store.dense(id)});
+    if (projected[id]) add(id, {.down = store.dense(id)});
   }
   for (const families::Layer& layer : model_.layers) {
     for (const families::SharedExpert& shared : layer.feed_forward.shared) {
-      numbers[shared.down.weight] =
-          plan.add_dense({.gate = store.dense(shared.gate.weight),
-                          .up = shared.up ? store.dense(shared.up->weight) : kernels::Matrix{},
-                          .down = store.dense(shared.down.weight),
-                          .gating = layer.feed_forward.gating});
+      add(shared.down.weight, {.gate = store.dense(shared.gate.weight),
+                               .up = shared.up ? store.dense(shared.up->weight) : kernels::Matrix{},
+                               .down = store.dense(shared.down.weight),
+                               .gating = layer.feed_forward.gating});
     }
   }
   const store::ScratchPlan& scratch = workspace_.plan;

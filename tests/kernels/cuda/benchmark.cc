@@ -87,7 +87,7 @@ int run() {
   const double bandwidth = copy_bandwidth();
   std::printf("%s copies at %.0f GB/s\n%-8s %8s %8s %9s %12s\n", open_device(0)->name().c_str(),
               bandwidth / 1e9, "type", "us/layer", "GB/s", "of a copy", "32-token Top/s");
-  for (std::size_t type = 0; type < kWeightTypeCount; ++type)
+  for (std::size_t type = 0; type < kTypeCount; ++type)
     measure(static_cast<WeightType>(type), bandwidth);
   return 0;
 }

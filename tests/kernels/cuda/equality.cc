@@ -19,11 +19,11 @@ class Comparison : public Checks {
  public:
   int run() {
     std::vector<WeightType> types;
-    for (std::size_t i = 0; i < kWeightTypeCount; ++i) {
+    for (std::size_t i = 0; i < kTypeCount; ++i) {
       const WeightType type = types.emplace_back(static_cast<WeightType>(i));
       products(type);
       extremes(type);
-      networks(type, static_cast<WeightType>((i + 7) % kWeightTypeCount));
+      networks(type, static_cast<WeightType>((i + 7) % kTypeCount));
     }
     every_power_of_two();
     activations<32>(ActivationType::kInt8Per32);
@@ -222,7 +222,7 @@ class Comparison : public Checks {
     refuses(kQ4_K, "prepared for them", [](Products&, Packed& m) { m.columns = 512; });
     refuses(kF16, "prepared for them", [](Products&, Packed& m) { m.type = kBF16; });
     refuses(kF16, "known weight type",
-            [](Products&, Packed& m) { m.type = static_cast<WeightType>(kWeightTypeCount); });
+            [](Products&, Packed& m) { m.type = static_cast<WeightType>(kTypeCount); });
     refuses(kF16, "a row", [](Products&, Packed& m) { m.rows = 0; });
     refuses(kF16, "65,535 jobs", [](Products& p, Packed&) { p.job_count = kMaxJobs + 1; });
 

@@ -1,0 +1,160 @@
+"""The vendors' 4-bit releases and colibri's containers, against their dequantized twins."""
+
+import json
+from functools import partial
+
+import gguf
+import numpy as np
+import pytest
+
+from tests.e2e.support import larder, private_instance, serve, wait_until
+from tests.e2e.test_gpu import serve_when_open, total
+from tests.fixtures import oracle_model, read_expected
+from tests.fixtures.containers import write_glm, write_merged, write_side_experts
+from tests.fixtures.folder import released_name, write_folder, write_settings
+from tests.fixtures.fp4_releases import as_deepseek_v4, as_kimi_k3, as_nvfp4
+from tests.fixtures.typed_tensors import Typed, write_tensors
+
+FP8 = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
+PACKED = {"quant_method": "compressed-tensors", "format": "mxfp4-pack-quantized"}
+
+
+def release(store, quantization=None):
+    def write(folder, config, tensors):
+        stored, twin = store(tensors)
+        write_settings(folder, config | {"quantization_config": quantization})
+        named = {released_name(name, config): values for name, values in stored.items()}
+        write_tensors(folder / "model.safetensors", named)
+        return twin
+
+    return write
+
+
+def side_experts(folder, config, tensors):
+    write_folder(folder, config, tensors, shards=2)
+    return write_side_experts(folder, config, tensors)
+
+
+def from_modelopt(folder, config, tensors):
+    """A container keeps its source's config, and may have empty shards."""
+    kept = {"quantization_config": {"quant_method": "modelopt"}}
+    twin = write_glm(folder, config | kept, tensors, (4, 0))
+    (folder / "out-00001.safetensors").touch()
+    return twin
+
+
+FORMATS = {
+    "deepseek_v4": ("deepseek_v3", release(partial(as_deepseek_v4, tile=128), FP8)),
+    "deepseek_v41": (
+        "glm_moe_dsa",
+        release(partial(as_deepseek_v4, tile=32), FP8 | {"weight_block_size": [32, 32]}),
+    ),
+    "kimi_k3": ("mixtral", release(as_kimi_k3, PACKED)),
+    "nvfp4": ("qwen3_5_moe", release(as_nvfp4)),
+    "glm_by_row": ("glm_moe_dsa", from_modelopt),
+    "glm_grouped": ("glm_moe_dsa", partial(write_glm, rounding=(4, 64))),
+    "olmoe_int8": ("olmoe", partial(write_merged, rounding=(8, 0))),
+    "qwen_int4": ("qwen3_5_moe", partial(write_merged, rounding=(4, 0))),
+    "qwen_mixed": ("qwen3_5_moe", partial(write_merged, rounding=(4, 64), down=(8, 32))),
+    "side_experts": ("qwen3_5_moe", side_experts),
+}
+
+
+def write(kind, folder):
+    """Returns what to name as the model, and the twin's tensors."""
+    family, writer = FORMATS[kind]
+    twin = writer(folder, *oracle_model(family))
+    return next(folder.glob("experts-int4g64"), folder), twin
+
+
+def score(server, length=None):
+    return server.score(read_expected("llama")["prompt_ids"][:length], 1)[1][:-1]
+
+
+def scores(model, *flags, length=None):
+    with serve(model, *flags) as server:
+        return score(server, length)
+
+
+def in_floats(model, output):
+    result = larder("convert", model, output, "--expert-type", "f32", "--dense-type", "f32")
+    assert result.returncode == 0, result.stderr
+    return {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}
+
+
+def refusal(model):
+    result = larder("serve", model, "--port", "0", "--instance", private_instance())
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_format_holds_its_twins_weights_and_answers_alike(kind, tmp_path):
+    model, twin = write(kind, tmp_path / "model")
+    write_folder(tmp_path / "twin", oracle_model(FORMATS[kind][0])[0], twin)
+    ours = in_floats(model, tmp_path / "ours.gguf")
+    theirs = in_floats(tmp_path / "twin", tmp_path / "theirs.gguf")
+    assert [name for name in theirs if not np.array_equal(ours[name], theirs[name])] == []
+    # Only the activations' rounding differs. The median ignores a rare change of expert.
+    errors = np.subtract(scores(model, "--expert-cache", "min"), scores(tmp_path / "twin"))
+    assert 0 < np.median(np.abs(errors)) < 0.06
+
+
+@pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed", "side_experts"])
+def test_repacking_changes_no_bit(kind, tmp_path):
+    model, _ = write(kind, tmp_path)
+    expected = scores(model, "--expert-cache", "min", "--isa", "reference", length=12)
+    # Where all fit, the loader repacks them in the background from the start.
+    with serve(model, "--expert-cache", "100%") as server:
+        assert [score(server, 12) for _ in range(5)] == 5 * [expected]
+
+
+@pytest.mark.parametrize("kind", ["deepseek_v41", "glm_grouped"])
+def test_a_gpu_takes_only_the_types_that_it_has(kind, tmp_path, larder_on_shim):
+    model, _ = write(kind, tmp_path)
+    with serve_when_open(larder_on_shim, model, "--gpu-offload", "on") as server:
+        assert score(server, 8) == scores(model, length=8)
+        wait_until(lambda: total(server, "dense_rows") or kind == "glm_grouped", "the counts")
+        assert total(server, "fallbacks") == 0
+
+
+@pytest.mark.parametrize("kind", ["deepseek_v4", "glm_grouped"])
+def test_dense_type_only_rounds(kind, tmp_path):
+    model, _ = write(kind, tmp_path)
+    errors = np.subtract(scores(model, "--dense-type", "q8_0"), scores(model))
+    assert 0 < np.median(np.abs(errors)) < 0.12  # the weights are rounded as well
+
+
+def test_what_cannot_be_told_apart_is_refused(tmp_path):
+    config, tensors = oracle_model("glm_moe_dsa")
+    write_glm(tmp_path / "ragged", config, tensors, (4, 64))  # rows of 96 have two groups
+    (tmp_path / "ragged/.out-params.json").unlink()
+    assert "groups of 48 or 64 columns, which cannot be told apart" in refusal(tmp_path / "ragged")
+
+    model, _ = write("qwen_int4", tmp_path / "qwen")
+    (model / "qwen36_meta.json").write_text('{"expert_gs": 64}')
+    assert "256 scales, but needs 384" in refusal(model)
+    (model / "qwen36_meta.json").unlink()
+    assert "cannot be told without qwen36_meta.json" in refusal(model)
+
+    release(as_kimi_k3)(tmp_path / "packed", *oracle_model("mixtral"))
+    assert "no quantization_config gives its format" in refusal(tmp_path / "packed")
+
+    model, _ = write("side_experts", tmp_path / "side")
+    (model / "index.json").write_text('{"complete": false, "layers": 4}')
+    assert "must be finished" in refusal(model)
+
+
+def test_other_formats_in_a_container_are_refused(tmp_path):
+    config, tensors = oracle_model("olmoe")
+    write_settings(tmp_path, config)
+    name, scales = "lm_head.weight", np.ones(512, np.float32)
+    for numbers, stamp, words in [
+        (np.zeros(512 * 128 // 4, np.uint8), None, "16384 bytes and 512 scales"),
+        (np.zeros(512 * 128, np.uint8), "fp8-e4m3-b128", "has type fp8-e4m3-b128"),
+        (Typed("I16", np.zeros(512 * 128 // 2, np.int16)), None, "has type I16"),
+    ]:
+        metadata = stamp and {"colibri.fmt": json.dumps({name: stamp})}
+        stored = tensors | {name: numbers, f"{name}.qs": scales}
+        write_tensors(tmp_path / "out-00000.safetensors", stored, metadata)
+        assert words in refusal(tmp_path)
