@@ -3,9 +3,9 @@
     python -m tests.compare.speculation chat [MODEL] [--flags FLAGS]
     python -m tests.compare.speculation capped BENCH_MODEL [--percent 50]
 
-`chat` gives a real model a task that repeats its prompt, and one that does not. `capped` gives the
-bench model a share of its file's size as --memory, and requests whose drafts are rare, mostly wrong
-or mostly right. Each run has a new server. The figures are medians.
+`chat` gives a real model two tasks that repeat their prompt, and one that does not. `capped` gives
+the bench model a share of its file's size as --memory, and requests in which drafts gain nothing.
+Each run has a new server. The figures are medians.
 """
 
 import argparse
@@ -41,6 +41,7 @@ def running_low(stock, least=5):
     return sorted(name for name, item in stock.items() if item["count"] < least)
 '''
 TASKS = {
+    "copying code": f"Copy this code exactly, and say nothing else.\n```{CODE}```",
     "editing code": f"Rename `stock` to `inventory`, and give the whole code again.\n```{CODE}```",
     "free prose": "Explain in detail why the sky is blue, and why sunsets are red.",
 }
