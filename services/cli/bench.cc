@@ -107,7 +107,9 @@ std::vector<base::Settings> variants(const base::Settings& settings, const char*
 }
 
 void run_cases(base::Settings settings, const Options& options, const std::vector<Case>& cases) {
-  const families::Model model = families::describe(checkpoint::open(settings.model), settings);
+  base::Settings plain = settings;  // the bound is that of one row for each token
+  plain.speculation = base::Switch::kOff;
+  const families::Model model = families::describe(checkpoint::open(settings.model), plain);
   if (settings.context > model.max_context) {
     base::fail("these cases need a context of {}, and the model has {}", *settings.context,
                model.max_context);

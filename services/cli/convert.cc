@@ -112,7 +112,7 @@ void convert(base::Command command, base::Arguments arguments) {
   const families::Family family = families::recognise(families::Config(checkpoint));
   if (family.gguf_architecture.empty())
     base::fail("convert has no GGUF form for {}; serve the folder as it is", family.name);
-  const families::Model model = families::describe(checkpoint);
+  const families::Model model = families::describe(checkpoint, {.speculation = base::Switch::kOff});
   if (!model.skipped.empty()) print_note("skipping " + model.skipped);
   GgufHeader header;
   add_metadata(checkpoint, family, model, header);

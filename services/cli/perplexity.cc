@@ -225,6 +225,7 @@ void perplexity(base::Command command, base::Arguments arguments) {
   settings->context = settings->context.value_or(kDefaultContext);
   if (settings->context < 3U) base::fail<base::UsageError>("--context must be at least 3");
   settings->parallel = 1;
+  settings->speculation = base::Switch::kOff;
   settings->state_dir.clear();
   settings->trace.clear();
 

@@ -30,8 +30,7 @@ std::optional<std::string> check_model(const base::Instance& instance,
   const families::Model model = families::describe(checkpoint::open(settings.model), settings);
   if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
   if (!settings.trace.empty()) {
-    const policy::TraceWriter check(settings.trace, model.plan.layers.size(),
-                                    most_experts(model.plan));
+    const policy::TraceWriter check(settings.trace, model.own_layers(), most_experts(model.plan));
   }
   base::Host host = base::inspect_host();
   std::optional<std::string> reason;

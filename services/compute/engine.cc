@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "services/compute/drafts/ngram_drafter.h"
 #include "shared/base/log.h"
 
 namespace larder::compute {
@@ -44,7 +43,11 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
                  }),
       prefetch_(settings.prefetch),
       speculator_(settings.speculation, store.grant().draft_rows) {
-  speculator_.add(std::make_unique<NgramDrafter>());
+  speculator_.add(ngrams_);
+  if (DraftLayer* layer = forward_.draft_layer()) {
+    const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);
+    speculator_.add(head_.emplace(*layer, cpu.kernels, subjects, [this] { check_in(); }));
+  }
   subjects_.reserve(store.grant().parallel);
   if (!settings.state_dir.empty())
     archive_.emplace(pages_, settings.state_dir, settings.state_bytes);
@@ -147,32 +150,38 @@ bool Engine::prefetches(bool pays) const {
   return prefetch_ == base::Switch::kAuto ? pays : prefetch_ == base::Switch::kOn;
 }
 
-void Engine::plan_step() {
+// False if it was given up.
+bool Engine::plan_step() {
   subjects_.clear();
   for (Request* request : scheduler_.decoders()) {
     subjects_.push_back({request->generate.tokens,
                          std::min<std::size_t>(request->most_drafts(), store_.grant().draft_rows),
-                         &request->forecast});
+                         &request->forecast, &request->trail, request->sequence.pages});
   }
-  speculator_.plan(subjects_);
+  try {
+    speculator_.plan(subjects_);
+  } catch (const StepAbandoned&) {
+    return false;
+  }
   scheduler_.plan_decode(step_);
+  return true;
 }
 
 void Engine::decode() {
   const Clock::time_point start = Clock::now();
-  plan_step();
+  hits_before_ = store_.decode_hits();
+  misses_before_ = store_.decode_misses();
+  if (!plan_step()) return;
   for (const Slice& slice : step_.slices) {
     if (!slice.request->announced) report_progress(*slice.request, 0);
   }
-  hits_before_ = store_.decode_hits();
-  misses_before_ = store_.decode_misses();
   step_.step.prefetches = prefetches(payoff_.should_guess());
   const auto lost_ns = [this] { return times().waiting_ns + times().guessing_ns; };
-  const std::uint64_t lost_before_ns = lost_ns();
+  const std::uint64_t lost_before_ns = lost_ns(), misses_before = store_.decode_misses();
   forward_.begin(step_.step);
   Course course = Course::kUnderWay;
   while (course == Course::kUnderWay) course = advance(step_);
-  payoff_.record(store_.decode_misses() - misses_before_, lost_ns() - lost_before_ns);
+  payoff_.record(store_.decode_misses() - misses_before, lost_ns() - lost_before_ns);
   for (const Slice& slice : step_.slices) pages_.drop_planned_states(slice.request->sequence);
   if (course != Course::kComplete) return;
   speculator_.record(step_.slices.size(), step_.step.rows.size() - step_.slices.size(),
@@ -210,7 +219,11 @@ Engine::Course Engine::advance(Batch& batch) {
     const auto take = [this, &batch](std::size_t row, auto logits) {
       take_logits(batch, row, logits);
     };
-    if (!forward_.advance(batch.step, take)) return Course::kUnderWay;
+    const auto follow = [this, &batch](std::size_t first, const Rows& hidden) {
+      head_->follow(batch.step, first, hidden,
+                    [&](std::size_t row) -> Trail& { return batch.slice_of(row).request->trail; });
+    };
+    if (!forward_.advance(batch.step, follow, take)) return Course::kUnderWay;
     complete(batch);
     return Course::kComplete;
   } catch (const StepAbandoned&) {
@@ -249,11 +262,15 @@ void Engine::fail_row(const Batch& batch, const NotFinite& error) {
   if (slice.drafts == 0) finish(*slice.request, wire::Finish::kFailed, error.what());
 }
 
-// A row of a decode step costs too little to start again without it.
-void Engine::check_in(const Batch& batch) {
+void Engine::check_in() {
   if (!listen_()) throw StepAbandoned();
   // The loader may be waiting for a slot that a finished copy still holds.
   if (forward_.vram() != nullptr) forward_.vram()->placement().settle();
+}
+
+// A row of a decode step costs too little to start again without it.
+void Engine::check_in(const Batch& batch) {
+  check_in();
   const bool is_chunk = &batch == &chunk_;
   if (is_chunk && Clock::now() >= next_progress_) {
     next_progress_ = Clock::now() + kProgressEvery;

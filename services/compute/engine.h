@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 
+#include "services/compute/drafts/head_drafter.h"
+#include "services/compute/drafts/ngram_drafter.h"
 #include "services/compute/drafts/speculator.h"
 #include "services/compute/forward_pass.h"
 #include "services/compute/sampler.h"
@@ -53,7 +55,7 @@ class Engine {
   enum class Course { kUnderWay, kComplete, kGivenUp };
 
   bool prefetches(bool pays) const;
-  void plan_step();
+  bool plan_step();
   void decode();
   void prefill();
   bool restore_some();
@@ -61,6 +63,7 @@ class Engine {
   void complete(const Batch& batch);
   void fail(const Batch& batch, const std::string& error);
   void fail_row(const Batch& batch, const NotFinite& error);
+  void check_in();
   void check_in(const Batch& batch);
   void report_progress(Request& request, double rows_under_way);
   void take_logits(const Batch& batch, std::size_t row, std::span<const float> logits);
@@ -83,6 +86,8 @@ class Engine {
   Scheduler scheduler_;
   base::Switch prefetch_;
   policy::GuessPayoff payoff_;
+  NgramDrafter ngrams_;
+  std::optional<HeadDrafter> head_;
   Speculator speculator_;
   std::vector<Subject> subjects_;
 

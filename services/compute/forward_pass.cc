@@ -40,13 +40,19 @@ ForwardPass::ForwardPass(const families::Model& model, Cpu& cpu, store::Client& 
       mixer_work_(workspace_),
       expert_work_(workspace_, trace),
       logits_(workspace_.plan.logits) {
-  for (std::uint32_t i = 0; i < model.layers.size(); ++i) {
+  for (std::uint32_t i = 0; i < model.own_layers(); ++i) {
     const families::Layer& layer = model.layers[i];
     branches_.push_back(
         {&layer.mixer_junction, std::visit(MakeMixer{mixer_work_}, layer.mixer),
          layer.memory ? std::make_unique<NgramMemory>(*layer.memory, model, workspace_) : nullptr});
     branches_.push_back({&layer.feed_forward_junction,
                          std::make_unique<FeedForward>(model, i, workspace_, expert_work_)});
+  }
+  if (model.draft_head) {
+    draft_layer_ = std::make_unique<DraftLayer>(
+        model, mixer_work_, std::visit(MakeMixer{mixer_work_}, model.layers.back().mixer),
+        std::make_unique<FeedForward>(model, model.own_layers(), workspace_, expert_work_),
+        logits_.data());
   }
   if (gpus.numbers.empty()) return;
   vram_ = std::make_unique<VramTier>(model, workspace_, gpus);
@@ -65,20 +71,24 @@ void ForwardPass::begin(const Step& step) {
   }
 }
 
-bool ForwardPass::advance(const Step& step, const TakeLogits& take) {
+bool ForwardPass::advance(const Step& step, const TakeHidden& follow, const TakeLogits& take) {
   Track& track = track_of(step);
   if (std::exchange(rotated_, &track) != &track) mixer_work_.rotations.forget();
   const bool last = track.branch + 1 == branches_.size();
   const Branch& branch = branches_[track.branch];
+  const bool feeds_draft_head = last && draft_layer_;
   // Once no state depends on it, a row matters only to its own logits.
-  if (last && !branch.junction->convolution && !keep_wanted_rows(step, track)) return true;
+  if (last && !feeds_draft_head && !branch.junction->convolution && !keep_wanted_rows(step, track))
+    return true;
   if (branch.memory) branch.memory->run(step, track.residual.lanes());
   track.residual.read(*branch.junction, 0, track.residual.rows());
   branch.block->run(step, track.residual.branch());
-  if (const auto row = track.residual.write(*branch.junction, step)) {
+  const std::optional<std::size_t> row = track.residual.write(*branch.junction, step);
+  if (row && (!feeds_draft_head || step.rows[*row].wants_logits)) {
     throw NotFinite(track.step_rows[*row], fmt::format("layer {}", track.branch / 2));
   }
   ++track.branch;
+  if (feeds_draft_head) hand_over_hidden(step, track, follow);
   if (last && keep_wanted_rows(step, track)) run_head(step, track, take);
   return last;
 }
@@ -89,6 +99,16 @@ bool ForwardPass::keep_wanted_rows(const Step& step, Track& track) {
                     [&](std::size_t row) { return !step.rows[row].wants_logits; }) > 0)
     track.residual.keep(track.step_rows);
   return !track.step_rows.empty();
+}
+
+void ForwardPass::hand_over_hidden(const Step& step, Track& track, const TakeHidden& follow) {
+  const std::size_t batch = workspace_.plan.logit_rows;
+  for (std::size_t first = 0; first < step.rows.size(); first += batch) {
+    if (first > 0) step.check_in();
+    track.residual.read(model_.final_junction, first, std::min(batch, step.rows.size() - first));
+    const Rows hidden = workspace_.inputs.rows();
+    follow(first, hidden);
+  }
 }
 
 void ForwardPass::run_head(const Step& step, Track& track, const TakeLogits& take) {

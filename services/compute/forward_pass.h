@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "services/compute/blocks/draft_layer.h"
 #include "services/compute/blocks/feed_forward.h"
 #include "services/compute/blocks/mixer_work.h"
 #include "services/compute/blocks/ngram_memory.h"
@@ -33,6 +34,7 @@ class NotFinite : public base::Error {
 class ForwardPass {
  public:
   using TakeLogits = std::function<void(std::size_t row, std::span<const float> logits)>;
+  using TakeHidden = std::function<void(std::size_t first_row, const Rows& hidden)>;
 
   ForwardPass(const families::Model& model, Cpu& cpu, store::Client& store,
               policy::TraceWriter* trace, const gpu::Options& gpus);
@@ -41,10 +43,12 @@ class ForwardPass {
   void begin(const Step& step);
 
   // Runs one branch, and returns whether it was the last. By then the step's positions are in their
-  // pages, its states are written, and the wanted logits have been handed over in row order.
-  bool advance(const Step& step, const TakeLogits& take);
+  // pages, its states are written, and the wanted logits have been handed over in row order. For
+  // a draft head, every row's final hidden state is handed over before them.
+  bool advance(const Step& step, const TakeHidden& follow, const TakeLogits& take);
 
-  VramTier* vram() const { return vram_.get(); }  // null without GPUs
+  DraftLayer* draft_layer() const { return draft_layer_.get(); }  // null without a draft head
+  VramTier* vram() const { return vram_.get(); }                  // null without GPUs
 
   const wire::WorkTimes& times() const { return workspace_.times; }
 
@@ -66,6 +70,7 @@ class ForwardPass {
 
   Track& track_of(const Step& step) { return step.use == store::Use::kDecode ? decode_ : prefill_; }
   static bool keep_wanted_rows(const Step& step, Track& track);
+  void hand_over_hidden(const Step& step, Track& track, const TakeHidden& follow);
   void run_head(const Step& step, Track& track, const TakeLogits& take);
 
   const families::Model& model_;
@@ -76,7 +81,8 @@ class ForwardPass {
   MixerWork mixer_work_;
   ExpertWork expert_work_;
   Buffer<float> logits_;
-  std::vector<Branch> branches_;  // two for each layer
+  std::vector<Branch> branches_;  // two for each of the model's own layers
+  std::unique_ptr<DraftLayer> draft_layer_;
   std::unique_ptr<VramTier> vram_;
 };
 

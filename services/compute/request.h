@@ -6,6 +6,7 @@
 #include <string>
 
 #include "services/compute/drafts/forecast.h"
+#include "services/compute/drafts/trail.h"
 #include "services/compute/grammar/constraint.h"
 #include "services/compute/sequences/page_pool.h"
 #include "shared/wire/messages.h"
@@ -39,6 +40,7 @@ struct Request {
   Sequence sequence;
   std::unique_ptr<Constraint> constraint;  // if it has a grammar
   Forecast forecast;
+  Trail trail;
   std::size_t last_scored = 0;
   wire::Finished outcome;
   bool searched_archive = false;

@@ -148,9 +148,10 @@ gpu::Options choose_gpus(const base::Settings& settings) {
 
 // A trace is not worth failing a restart for, beside open streams.
 std::optional<policy::TraceWriter> open_trace(const std::string& path,
-                                              const families::LoadPlan& plan) {
+                                              const families::Model& model) {
   try {
-    if (!path.empty()) return policy::TraceWriter(path, plan.layers.size(), most_experts(plan));
+    if (!path.empty())
+      return policy::TraceWriter(path, model.own_layers(), most_experts(model.plan));
   } catch (const base::Error& error) {
     base::log_warning("{}", error.what());
   }
@@ -168,7 +169,7 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   Cpu cpu(checked_kernels(settings.isa), settings.threads.value_or(base::inspect_host().cores),
           [&lifeline] { lifeline.tick(); });
   const gpu::Options gpus = choose_gpus(settings);
-  std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model.plan);
+  std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
   store::Client store(instance, model);
   ::malloc_trim(0);
   if (predecessor) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
+#include "shared/families/draft_head.h"
 #include "shared/families/rope.h"
 
 namespace larder::families {
@@ -53,6 +54,7 @@ Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& 
       config.refuse(key::kDraftLayers, "that leaves no other layer");
     layer_count_ -= draft_layers_;
   }
+  has_draft_head_ = weights.find_draft_head(layer_count_);
   model_.hidden = config.count(key::kHidden, defaults.hidden);
   model_.max_context = context();
   take_ends();
@@ -161,6 +163,7 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
                    .value_width = a->value_width,
                    .window = a->window.value_or(0)});
   }
+  if (is_draft_head()) model_.draft_head = draft_head(*this);
   model_.layers.push_back({std::move(memory), defaults.junction(*this, Site::kMixer),
                            std::move(mixer), defaults.junction(*this, Site::kFeedForward),
                            std::move(network.description)});

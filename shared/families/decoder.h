@@ -56,7 +56,9 @@ class Decoder {
 
   // The layer that is being built.
   std::uint32_t layer() const { return static_cast<std::uint32_t>(model_.layers.size()); }
-  bool is_done() const { return layer() == layer_count_; }
+  bool is_done() const { return layer() == layer_count_ + (has_draft_head_ ? 1 : 0); }
+  // It follows the layer_count() others, and no setting lists it.
+  bool is_draft_head() const { return layer() == layer_count_; }
   TensorId id(Part part) const { return {part.role, layer(), 0, part.site}; }
   bool has(Part part) const { return weights.has(id(part)); }
 
@@ -100,6 +102,7 @@ class Decoder {
   std::uint32_t draft_layers_;
   std::uint32_t layer_count_;
   float epsilon_;
+  bool has_draft_head_ = false;
   Model model_;
 };
 

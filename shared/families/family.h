@@ -22,6 +22,8 @@ struct Family {
   bool gguf_pairs_channels = false;  // GGUF's converter permutes the q and k rows for adjacent RoPE
   std::span<const TensorName> tensor_names;     // besides the common ones
   std::span<const TensorName> inherited_names;  // and those of the family that it builds on
+  bool takes_draft_head = false;                // where a checkpoint has one
+  std::string_view draft_layer;  // how its names start in a folder, if not as one more layer's
   Model (*describe)(const Config&, Weights&) = nullptr;
 };
 

@@ -1,5 +1,8 @@
 #include "shared/families/model.h"
 
+#include <utility>
+
+#include "shared/base/error.h"
 #include "shared/base/spelling.h"
 #include "shared/families/family.h"
 
@@ -15,13 +18,31 @@ void quantize_dense(LoadPlan& plan, std::string_view type_name) {
   }
 }
 
+Model read_layers(const checkpoint::Checkpoint& checkpoint, const Config& config,
+                  const Family& family) {
+  Weights weights(checkpoint, config, family);
+  return family.describe(config, weights);
+}
+
+// A draft head that cannot be used is no reason to refuse the model.
+Model read_model(const checkpoint::Checkpoint& checkpoint, const Config& config, Family family) {
+  try {
+    return read_layers(checkpoint, config, family);
+  } catch (const base::Error& error) {
+    if (!std::exchange(family.takes_draft_head, false)) throw;
+    Model model = read_layers(checkpoint, config, family);
+    model.skipped += fmt::format("; the head cannot be used: {}", error.what());
+    return model;
+  }
+}
+
 }  // namespace
 
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& settings) {
   const Config config(checkpoint, settings.rope_scaling);
-  const Family family = recognise(config);
-  Weights weights(checkpoint, config, family);
-  Model model = family.describe(config, weights);
+  Family family = recognise(config);
+  if (settings.speculation == base::Switch::kOff) family.takes_draft_head = false;
+  Model model = read_model(checkpoint, config, family);
   model.family = family.name;
   model.fingerprint = checkpoint.fingerprint;
   model.plan.files = checkpoint.files;

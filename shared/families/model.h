@@ -24,7 +24,18 @@ struct Layer {
   FeedForward feed_forward;
 };
 
+// Multi-token prediction. Its layer takes a token's embedding and the final hidden state before
+// that token, and gives what the model's output matrix turns into a guess at the next.
+struct DraftHead {
+  Norm embedding_norm, hidden_norm;
+  Linear join;  // of those two, in that order
+  Norm final_norm;
+};
+
 struct Model {
+  // Those that its logits come from.
+  std::size_t own_layers() const { return layers.size() - (draft_head ? 1 : 0); }
+
   std::string family;
   std::uint64_t fingerprint = 0;  // the checkpoint's
   std::uint32_t hidden = 0;
@@ -40,6 +51,7 @@ struct Model {
   Junction final_junction;
   Linear head;
   float logit_divisor = 1;
+  std::optional<DraftHead> draft_head;  // whose layer is the last of `layers`
 
   std::vector<Slot> slots;
   RopeSettings rope_settings;
@@ -48,8 +60,8 @@ struct Model {
 };
 
 // Recognises the family by its architecture, and checks every tensor's presence, shape and type.
-// Throws an Error that names the file and the cause. Of the settings, it heeds `dense-type` and
-// `rope-scaling`.
+// Throws an Error that names the file and the cause. Of the settings, it heeds `dense-type`,
+// `rope-scaling` and `speculation`.
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& settings = {});
 
 }  // namespace larder::families

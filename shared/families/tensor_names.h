@@ -114,6 +114,13 @@ enum class Role {
   kUpBiases,
   kDownBiases,
   kGateUpBiases,
+
+  kDraftEmbeddingNorm,
+  kDraftHiddenNorm,
+  kDraftJoin,
+  kDraftFinalNorm,
+  kDraftEmbedding,  // this and the next are copies of the model's own
+  kDraftOutput,
 };
 
 // Tells apart the tensors of one role, where a layer has several.

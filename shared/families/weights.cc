@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "kernels/reference/decode.h"
+#include "shared/families/draft_head.h"
 #include "shared/families/family.h"
 
 namespace larder::families {
@@ -49,7 +50,7 @@ void fill_in(std::string& name, std::string_view placeholder, std::uint32_t numb
 std::vector<std::string> spellings(const Family& family, TensorId id, Format format) {
   std::vector<std::string> names;
   for (const std::span<const TensorName> table :
-       {family.tensor_names, family.inherited_names, common_tensor_names()}) {
+       {family.tensor_names, family.inherited_names, common_tensor_names(), draft_head_names()}) {
     for (const TensorName& row : table) {
       const std::string_view pattern = format == Format::kGguf ? row.gguf : row.safetensors;
       if (row.part.role != id.role || row.part.site != id.site || pattern.empty()) continue;
@@ -77,9 +78,17 @@ bool Weights::pairs_channels() const {
   return checkpoint_.format == Format::kGguf && family_.gguf_pairs_channels;
 }
 
+bool Weights::find_draft_head(std::uint32_t layer) {
+  if (!family_.takes_draft_head) return false;
+  if (!family_.draft_layer.empty()) draft_layer_ = fmt::format("{}layers.{}.", kRoot, layer);
+  return has({Role::kDraftJoin, layer});
+}
+
 std::string Weights::name_of(TensorId id) const {
   std::vector<std::string> names = spellings(family_, id, checkpoint_.format);
   for (std::string& name : names) {
+    if (!draft_layer_.empty() && name.starts_with(draft_layer_))
+      name.replace(0, draft_layer_.size(), family_.draft_layer);
     if (name.starts_with(kRoot)) name.replace(0, kRoot.size(), root_);
     if (storage_.find(name) != nullptr) return name;
   }

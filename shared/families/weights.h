@@ -28,6 +28,9 @@ class Weights {
   // Whether RoPE pairs adjacent channels, where transformers pairs the halves.
   bool pairs_channels() const;
 
+  // Whether there is a draft head to take, whose layer then has this number.
+  bool find_draft_head(std::uint32_t layer);
+
   bool has(TensorId id) const { return storage_.find(name_of(id)) != nullptr; }
   bool is_split(TensorId id) const { return storage_.is_split(name_of(id)); }
   std::uint64_t outer_extent(TensorId id) const;
@@ -59,6 +62,7 @@ class Weights {
   const checkpoint::Checkpoint& checkpoint_;
   const Family& family_;
   std::string root_ = "model.";  // of the text model's names
+  std::string draft_layer_;      // how the names of its tensors would start, as one more layer
   Storage storage_;
   TakenTensors taken_;
 };

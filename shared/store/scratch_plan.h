@@ -68,6 +68,7 @@ struct ScratchPlan {
   std::uint64_t shared_weights = 0;
   std::uint64_t expert_space = 0;
   std::uint64_t logits = 0;
+  std::uint64_t draft_stream = 0;  // four of these
 
   std::uint64_t most_keys = 0;    // that an indexer picks for a row
   std::uint64_t most_blocks = 0;  // in its shortlist

@@ -50,9 +50,9 @@ void FeedForward::weigh_shared(const families::FeedForward& network) {
 
 // A layer that routes by token needs no guessing, so its experts are always asked for.
 void FeedForward::guess(const Step& step, store::Client::Lease& lease) {
-  // Of a chunk, hardly a row reaches the last layer's experts.
-  const std::size_t layers = model_.layers.size() - (step.use == store::Use::kStream ? 1 : 0);
-  if (layer_ + 1 >= layers) return;
+  // Of a chunk, hardly a row reaches the last layer's experts, unless for a draft head.
+  const bool skips_last = step.use == store::Use::kStream && !model_.draft_head;
+  if (layer_ + 1 >= model_.own_layers() - (skips_last ? 1 : 0)) return;
   const std::optional<families::Router>& next = model_.layers[layer_ + 1].feed_forward.router;
   const bool is_certain = next && !next->by_token.empty();
   if (!(step.prefetches || is_certain) || !workspace_.store.lacks_any_of(layer_ + 1)) return;
@@ -148,7 +148,8 @@ void FeedForward::run(const Step& step, const Rows& output) {
   const Rows results{work_.results.data(), output.count * picks, sums.width};
   const Rows shared{results[results.count], output.count, output.width};
   run_experts({step, layer_, network, work_.routing, lease, results}, shared);
-  if (work_.trace != nullptr && step.use == store::Use::kDecode) record();
+  if (work_.trace != nullptr && step.use == store::Use::kDecode && layer_ < model_.own_layers())
+    record();
   workspace_.cpu.each_row(output.count, picks * sums.width, [&](std::size_t row) {
     sum_row(row, results, sums[row]);
     if (!network.space) return add_shared(row, shared, sums[row]);

@@ -1,1 +1,1 @@
-larder_library(compute_drafts USES larder_policy larder_wire)
+larder_library(compute_drafts USES larder_compute_blocks)

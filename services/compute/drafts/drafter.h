@@ -5,6 +5,7 @@
 #include <span>
 
 #include "services/compute/drafts/forecast.h"
+#include "services/compute/drafts/trail.h"
 
 namespace larder::compute {
 
@@ -13,6 +14,8 @@ struct Subject {
   std::span<const wire::TokenId> tokens;
   std::size_t most_drafts = 0;
   Forecast* forecast = nullptr;
+  const Trail* trail = nullptr;
+  std::span<std::byte* const> pages;  // free to write from the last token's position on
 };
 
 class Drafter {

@@ -18,7 +18,7 @@ void Speculator::plan(std::span<const Subject> subjects) {
   const double price = mode_ == base::Switch::kOn ? policy::DraftPayoff::kLeastPrice
                                                   : payoff_.price(subjects.size());
   for (const Subject& subject : subjects) subject.forecast->start_after(subject.tokens);
-  for (const auto& drafter : drafters_) drafter->propose(subjects, price);
+  for (Drafter* drafter : drafters_) drafter->propose(subjects, price);
   choose(subjects, price);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "services/compute/drafts/drafter.h"
@@ -16,7 +15,8 @@ class Speculator {
   // `rows` are for the drafts of all a step's requests together.
   Speculator(base::Switch mode, std::size_t rows) : mode_(mode), rows_(rows) {}
 
-  void add(std::unique_ptr<Drafter> drafter) { drafters_.push_back(std::move(drafter)); }
+  // The cheapest first. Each must outlive this.
+  void add(Drafter& drafter) { drafters_.push_back(&drafter); }
 
   // Leaves its choice in the subjects' forecasts.
   void plan(std::span<const Subject> subjects);
@@ -31,7 +31,7 @@ class Speculator {
 
   base::Switch mode_;
   std::size_t rows_;
-  std::vector<std::unique_ptr<Drafter>> drafters_;
+  std::vector<Drafter*> drafters_;
   policy::DraftPayoff payoff_;
 };
 

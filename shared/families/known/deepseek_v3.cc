@@ -44,6 +44,7 @@ Family deepseek_v3() {
   return {.name = "deepseek_v3",
           .alias = "kimi_k2",
           .gguf_architecture = "deepseek2",
+          .takes_draft_head = true,
           .describe = describe};
 }
 

@@ -25,13 +25,15 @@ Model describe(const Config& config, Weights& weights) {
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
     LatentAttention attention = latent_attention(decoder, kLatentDefaults);
-    attention.sparse = true;
-    if (indexed[layer]) attention.indexer = latent_indexer(decoder, attention, 1);
+    const bool is_head = decoder.is_draft_head();
+    const bool has_indexer = is_head ? decoder.has(kIndexQuery) : indexed[layer];
+    attention.sparse = has_indexer || !is_head;  // a head runs apart, with no picks to take over
+    if (has_indexer) attention.indexer = latent_indexer(decoder, attention, 1);
     for (const Role role : {kIndexQuery, kIndexWeights}) weights.pass_over({role, layer});
     for (const Role role : {kPoolValues, kPoolNorm, kPoolNormBias})
       weights.pass_over(decoder.id({role, Site::kIndex}));
     decoder.add_layer(std::move(attention),
-                      dense[layer]
+                      !is_head && dense[layer]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
                           : grouped_network(decoder, {}));
   }
@@ -41,7 +43,10 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family glm_moe_dsa() {
-  return {.name = "glm_moe_dsa", .gguf_architecture = "glm-dsa", .describe = describe};
+  return {.name = "glm_moe_dsa",
+          .gguf_architecture = "glm-dsa",
+          .takes_draft_head = true,
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

@@ -19,6 +19,10 @@ constexpr ClassDefaults kDefaults{.layers = 40,
 
 constexpr TensorName kNames[] = {
     {Role::kFeedForwardNorm, "", "blk.{L}.post_attention_norm.weight"},
+    {Role::kDraftEmbeddingNorm, "mtp.pre_fc_norm_embedding.weight", ""},
+    {Role::kDraftHiddenNorm, "mtp.pre_fc_norm_hidden.weight", ""},
+    {Role::kDraftJoin, "mtp.fc.weight", ""},
+    {Role::kDraftFinalNorm, "mtp.norm.weight", ""},
 };
 
 Model describe(const Config& config, Weights& weights) {
@@ -32,7 +36,8 @@ Model describe(const Config& config, Weights& weights) {
   const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
   while (!decoder.is_done()) {
     const bool recurrent =
-        listed ? (*listed)[decoder.layer()] : (decoder.layer() + 1) % interval != 0;
+        !decoder.is_draft_head() &&
+        (listed ? (*listed)[decoder.layer()] : (decoder.layer() + 1) % interval != 0);
     Mixer mixer = recurrent ? Mixer(delta_net(decoder)) : Mixer(gated_attention(decoder));
     decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture));
   }
@@ -46,6 +51,8 @@ Family qwen3_5_moe() {
           .alias = "qwen3_5_moe_text",
           .gguf_architecture = "qwen35moe",
           .tensor_names = kNames,
+          .takes_draft_head = true,
+          .draft_layer = "mtp.layers.0.",
           .describe = describe};
 }
 

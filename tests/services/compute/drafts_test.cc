@@ -46,7 +46,8 @@ TEST(Speculator, TheLikeliestDraftsGetTheRows) {
       {{.tokens = unsure, .most_drafts = 4, .forecast = &forecasts[0]},
        {.tokens = sure, .most_drafts = 3, .forecast = &forecasts[1]}}};
   Speculator speculator(base::Switch::kOn, 4);
-  speculator.add(std::make_unique<NgramDrafter>());
+  NgramDrafter drafter;
+  speculator.add(drafter);
   speculator.plan(subjects);
   EXPECT_EQ(forecasts[0].chosen().size(), 1);
   EXPECT_EQ(forecasts[1].chosen().size(), 3);
