@@ -10,12 +10,17 @@ import pytest
 from tests.e2e.support import larder, private_instance, serve, wait_until
 from tests.e2e.test_gpu import serve_when_open, total
 from tests.fixtures import oracle_model, read_expected
-from tests.fixtures.containers import write_glm, write_merged, write_side_experts
+from tests.fixtures.containers import (
+    write_glm,
+    write_merged,
+    write_side_experts,
+)
 from tests.fixtures.folder import released_name, write_folder, write_settings
-from tests.fixtures.fp4_releases import as_deepseek_v4, as_kimi_k3, as_nvfp4
+from tests.fixtures.fp4_releases import as_deepseek_v4, as_fp8_table, as_kimi_k3, as_nvfp4
 from tests.fixtures.typed_tensors import Typed, write_tensors
 
 FP8 = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
+FP8_BY_32 = FP8 | {"weight_block_size": [32, 32]}
 PACKED = {"quant_method": "compressed-tensors", "format": "mxfp4-pack-quantized"}
 
 
@@ -45,10 +50,7 @@ def from_modelopt(folder, config, tensors):
 
 FORMATS = {
     "deepseek_v4": ("deepseek_v3", release(partial(as_deepseek_v4, tile=128), FP8)),
-    "deepseek_v41": (
-        "glm_moe_dsa",
-        release(partial(as_deepseek_v4, tile=32), FP8 | {"weight_block_size": [32, 32]}),
-    ),
+    "deepseek_v41": ("glm_moe_dsa", release(partial(as_deepseek_v4, tile=32), FP8_BY_32)),
     "kimi_k3": ("mixtral", release(as_kimi_k3, PACKED)),
     "nvfp4": ("qwen3_5_moe", release(as_nvfp4)),
     "glm_by_row": ("glm_moe_dsa", from_modelopt),
@@ -58,13 +60,23 @@ FORMATS = {
     "qwen_mixed": ("qwen3_5_moe", partial(write_merged, rounding=(4, 64), down=(8, 32))),
     "side_experts": ("qwen3_5_moe", side_experts),
 }
+# These families have no GGUF form, through which their weights could be compared.
+AT_HOME = {
+    "deepseek_v4": FORMATS["deepseek_v4"][1],
+    "kimi_k3": FORMATS["kimi_k3"][1],
+    "inkling": FORMATS["nvfp4"][1],
+    "qwen4_exp": side_experts,
+}
 
 
 def write(kind, folder):
     """Returns what to name as the model, and the twin's tensors."""
-    family, writer = FORMATS[kind]
+    return write_with(*FORMATS[kind], folder)
+
+
+def write_with(family, writer, folder):
     twin = writer(folder, *oracle_model(family))
-    return next(folder.glob("experts-int4g64"), folder), twin
+    return next(folder.glob("*-int4g64"), folder), twin
 
 
 def score(server, length=None):
@@ -76,14 +88,20 @@ def scores(model, *flags, length=None):
         return score(server, length)
 
 
+def assert_near(model, twin):
+    """Only the activations' rounding differs. The median ignores a rare change of expert."""
+    errors = np.subtract(scores(model, "--expert-cache", "min"), scores(twin))
+    assert 0 < np.median(np.abs(errors)) < 0.06
+
+
 def in_floats(model, output):
     result = larder("convert", model, output, "--expert-type", "f32", "--dense-type", "f32")
     assert result.returncode == 0, result.stderr
     return {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}
 
 
-def refusal(model):
-    result = larder("serve", model, "--port", "0", "--instance", private_instance())
+def refusal(model, *flags):
+    result = larder("serve", model, "--port", "0", "--instance", private_instance(), *flags)
     assert (result.returncode, result.stdout) == (1, ""), result.stderr
     return result.stderr
 
@@ -95,12 +113,27 @@ def test_a_format_holds_its_twins_weights_and_answers_alike(kind, tmp_path):
     ours = in_floats(model, tmp_path / "ours.gguf")
     theirs = in_floats(tmp_path / "twin", tmp_path / "theirs.gguf")
     assert [name for name in theirs if not np.array_equal(ours[name], theirs[name])] == []
-    # Only the activations' rounding differs. The median ignores a rare change of expert.
-    errors = np.subtract(scores(model, "--expert-cache", "min"), scores(tmp_path / "twin"))
-    assert 0 < np.median(np.abs(errors)) < 0.06
+    assert_near(model, tmp_path / "twin")
 
 
-@pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed", "side_experts"])
+@pytest.mark.parametrize(("family", "writer"), AT_HOME.items())
+def test_a_family_answers_alike_from_its_own_format(family, writer, tmp_path):
+    model, twin = write_with(family, writer, tmp_path / "model")
+    write_folder(tmp_path / "twin", oracle_model(family)[0], twin)
+    assert_near(model, tmp_path / "twin")
+
+
+@pytest.mark.parametrize(
+    ("family", "store"),
+    [("qwen4_exp", as_fp8_table), ("deepseek_v41", partial(as_deepseek_v4, tile=32, fp4=False))],
+)
+def test_fp8_with_tables_gives_its_twins_bits(family, store, tmp_path):
+    model, twin = write_with(family, release(store, FP8_BY_32), tmp_path / "model")
+    write_folder(tmp_path / "twin", oracle_model(family)[0], twin)
+    assert scores(model) == scores(tmp_path / "twin")
+
+
+@pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed"])
 def test_repacking_changes_no_bit(kind, tmp_path):
     model, _ = write(kind, tmp_path)
     expected = scores(model, "--expert-cache", "min", "--isa", "reference", length=12)
