@@ -11,7 +11,9 @@ from tests.e2e.support import larder, private_instance, serve, wait_until
 from tests.e2e.test_gpu import serve_when_open, total
 from tests.fixtures import oracle_model, read_expected
 from tests.fixtures.containers import (
+    flattened,
     write_glm,
+    write_inkling,
     write_merged,
     write_side_experts,
 )
@@ -38,6 +40,14 @@ def release(store, quantization=None):
 def side_experts(folder, config, tensors):
     write_folder(folder, config, tensors, shards=2)
     return write_side_experts(folder, config, tensors)
+
+
+def inkling_with_side(folder, config, tensors):
+    twin = write_inkling(folder, config, tensors, 4)
+    head = flattened("lm_head.weight", tensors["lm_head.weight"], (4, 64), twin)
+    (folder / "dense-int4g64").mkdir()
+    write_tensors(folder / "dense-int4g64/dense.safetensors", head)
+    return twin
 
 
 def from_modelopt(folder, config, tensors):
@@ -116,7 +126,7 @@ def test_a_format_holds_its_twins_weights_and_answers_alike(kind, tmp_path):
     assert_near(model, tmp_path / "twin")
 
 
-@pytest.mark.parametrize(("family", "writer"), AT_HOME.items())
+@pytest.mark.parametrize(("family", "writer"), [*AT_HOME.items(), ("inkling", inkling_with_side)])
 def test_a_family_answers_alike_from_its_own_format(family, writer, tmp_path):
     model, twin = write_with(family, writer, tmp_path / "model")
     write_folder(tmp_path / "twin", oracle_model(family)[0], twin)
@@ -131,6 +141,14 @@ def test_fp8_with_tables_gives_its_twins_bits(family, store, tmp_path):
     model, twin = write_with(family, release(store, FP8_BY_32), tmp_path / "model")
     write_folder(tmp_path / "twin", oracle_model(family)[0], twin)
     assert scores(model) == scores(tmp_path / "twin")
+
+
+def test_without_indexers_the_context_is_what_they_would_keep(tmp_path):
+    config, tensors = oracle_model("glm_moe_dsa")
+    write_glm(tmp_path / "whole", config, tensors, (4, 64))
+    write_glm(tmp_path / "bare", config, tensors, (4, 64), indexer=False)
+    assert scores(tmp_path / "bare", length=20) == scores(tmp_path / "whole", length=20)
+    assert "more than the model's 24" in refusal(tmp_path / "bare", "--context", "25")
 
 
 @pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed"])

@@ -22,12 +22,15 @@ Model describe(const Config& config, Weights& weights) {
   const std::vector<bool> indexed = indexed_layers(decoder);
   if (!indexed.front()) config.refuse(key::kIndexedLayers, "the first layer needs an indexer");
   const std::vector<bool> dense = dense_layers(decoder, 3);
+  // colibri's converter leaves the indexers out unless it is asked for them.
+  const bool sparse = decoder.has(kIndexQuery) || decoder.has(kIndexWeights);
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
     LatentAttention attention = latent_attention(decoder, kLatentDefaults);
     const bool is_head = decoder.is_draft_head();
-    const bool has_indexer = is_head ? decoder.has(kIndexQuery) : indexed[layer];
-    attention.sparse = has_indexer || !is_head;  // a head runs apart, with no picks to take over
+    const bool has_indexer = is_head ? decoder.has(kIndexQuery) : sparse && indexed[layer];
+    // A head runs apart, with no picks to take over.
+    attention.sparse = has_indexer || (sparse && !is_head);
     if (has_indexer) attention.indexer = latent_indexer(decoder, attention, 1);
     for (const Role role : {kIndexQuery, kIndexWeights}) weights.pass_over({role, layer});
     for (const Role role : {kPoolValues, kPoolNorm, kPoolNormBias})
@@ -37,7 +40,11 @@ Model describe(const Config& config, Weights& weights) {
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
                           : grouped_network(decoder, {}));
   }
-  return decoder.finish();
+  Model model = decoder.finish();
+  // Up to this many, an indexer would pick every key.
+  if (!sparse)
+    model.max_context = std::min(model.max_context, config.count(key::kIndexedKeys).value_or(2048));
+  return model;
 }
 
 }  // namespace

@@ -52,6 +52,16 @@ constexpr TensorName kNames[] = {
     {kStackedDown, "model.layers.{L}.mlp.experts.w2_weight", ""},
     {kSharedGateUp, "model.layers.{L}.mlp.shared_experts.shared_w13_weight", ""},
     {kSharedDown, "model.layers.{L}.mlp.shared_experts.shared_w2_weight", ""},
+    // colibri's container has transformers' names, and its gate and up rows do not take turns.
+    {kRelativeMixture, "model.layers.{L}.self_attn.r_proj.weight", ""},
+    {kRelativeCurves, "model.layers.{L}.self_attn.rel_logits_proj.proj", ""},
+    {{kConvolution, kKeys}, "model.layers.{L}.self_attn.k_sconv.conv1d.weight", ""},
+    {{kConvolution, kValues}, "model.layers.{L}.self_attn.v_sconv.conv1d.weight", ""},
+    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.conv1d.weight", ""},
+    {{kConvolution, kFeedForward}, "model.layers.{L}.mlp_sconv.conv1d.weight", ""},
+    {kSharedGate, "model.layers.{L}.mlp.shared_experts.gate_proj", ""},
+    {kSharedUp, "model.layers.{L}.mlp.shared_experts.up_proj", ""},
+    {kSharedDown, "model.layers.{L}.mlp.shared_experts.down_proj", ""},
 };
 
 Convolution convolution(Decoder& decoder, Site site, std::uint32_t channels) {
@@ -106,6 +116,11 @@ float learned_scale(Decoder& decoder, Role role) {
 }
 
 Network scaled_dense_network(Decoder& decoder, std::uint32_t width) {
+  if (decoder.has(kDenseGate)) {
+    Network network = dense_network(decoder, width);
+    network.description.dense_scale = learned_scale(decoder, kDenseScale);
+    return network;
+  }
   const Expert expert{{decoder.take(kDenseGateUp, {2 * width, decoder.hidden()}),
                        decoder.take(kDenseDown, {decoder.hidden(), width})}};
   return {{.width = width, .interleaved = true, .dense_scale = learned_scale(decoder, kDenseScale)},
@@ -116,21 +131,26 @@ Network weighted_network(Decoder& decoder, std::uint32_t width) {
   const Config& config = decoder.config;
   const std::uint32_t shared = config.count(key::kSharedExperts, 2), hidden = decoder.hidden();
   const std::uint32_t experts = config.count(key::kRoutedExperts, 256);
+  const bool interleaved = !decoder.has(kSharedUp);
   Network network = routed_network(decoder, {.experts = experts,
                                              .picks = config.count(key::kPicks, 6),
                                              .width = width,
                                              .renormalise = true,
-                                             .interleaved = true,
+                                             .interleaved = interleaved,
                                              .shared_scores = shared});
   Router& router = *network.description.router;
   router.scoring = Scoring::kSigmoid;
   router.selection_bias = decoder.numbers(kSelectionBias, {experts});
   router.scale = config.number(kRouteScale, 8) * learned_scale(decoder, kRouterScale);
-  const StoredMatrix gates = decoder.take(kSharedGateUp, {shared, 2 * width, hidden});
+  const Role gate = interleaved ? kSharedGateUp : kSharedGate;
+  const StoredMatrix gates = decoder.take(gate, {shared, (interleaved ? 2 : 1) * width, hidden});
   const StoredMatrix downs = decoder.take(kSharedDown, {shared, hidden, width});
+  const StoredMatrix ups = interleaved ? gates : decoder.take(kSharedUp, {shared, width, hidden});
   for (std::uint32_t i = 0; i < shared; ++i) {
-    network.description.shared.push_back({width, decoder.linear(kSharedGateUp, gates.in_stack(i)),
-                                          decoder.linear(kSharedDown, downs.in_stack(i))});
+    SharedExpert expert{width, decoder.linear(gate, gates.in_stack(i)),
+                        decoder.linear(kSharedDown, downs.in_stack(i))};
+    if (!interleaved) expert.up = decoder.linear(kSharedUp, ups.in_stack(i));
+    network.description.shared.push_back(expert);
   }
   return network;
 }
