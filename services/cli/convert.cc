@@ -110,8 +110,9 @@ void convert(base::Command command, base::Arguments arguments) {
                checkpoint.path.string());
   }
   const families::Family family = families::recognise(families::Config(checkpoint));
-  if (family.gguf_architecture.empty())
-    base::fail("convert has no GGUF form for {}; serve the folder as it is", family.name);
+  if (family.gguf_architecture.empty() || !family.converts)
+    base::fail("convert cannot write the family {} as GGUF; serve the folder as it is",
+               family.name);
   const families::Model model = families::describe(checkpoint, {.speculation = base::Switch::kOff});
   if (!model.skipped.empty()) print_note("skipping " + model.skipped);
   GgufHeader header;

@@ -32,6 +32,8 @@ bool Keys::is_null(std::string_view key) const {
   return !has(key) && object_->contains(prefix_ + std::string(key));
 }
 
+bool Keys::is_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
+
 std::optional<bool> Keys::flag(std::string_view key) const {
   const base::Json* value = find(key);
   if (!value) return std::nullopt;

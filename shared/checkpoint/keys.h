@@ -24,6 +24,7 @@ class Keys {
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const;  // written as null, and not just left out
+  bool is_list(std::string_view key) const;
   std::optional<bool> flag(std::string_view key) const;
   std::optional<std::string> text(std::string_view key) const;
   std::optional<double> number(std::string_view key, double least, double most) const;

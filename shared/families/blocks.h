@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "shared/families/decoder.h"
 
@@ -44,6 +45,8 @@ inline constexpr Key kRoutedScale{"routed_scaling_factor", "expert_weights_scale
 inline constexpr Key kScoring{"scoring_func", "expert_gating_func", 255,
                               "moe_router_activation_func"};
 
+inline constexpr Key kRatios{"compress_ratios", "attention.compress_ratios", 1024};
+
 inline constexpr Key kWindowedLayers{"layer_types", "attention.sliding_window_pattern"};
 inline constexpr Key kClip{"clip_qkv", "attention.clamp_kqv"};
 inline constexpr Key kAttentionScale{"attention_multiplier", "attention.scale"};
@@ -57,6 +60,17 @@ inline constexpr Key kLogitDivisor{"logits_scaling", "logit_scale"};
 inline constexpr float kInnerEpsilon = 1e-6F;
 
 inline float inverse_root(double width) { return static_cast<float>(1 / std::sqrt(width)); }
+
+// tensor_forms.cc
+
+// A tensor that config.json announces with `flag`, and GGUF only by having it.
+bool has_optional(const Decoder& decoder, std::string_view flag, Part part);
+// Two matrices over one input. Where the second is absent, its rows follow the first's.
+std::pair<StoredMatrix, StoredMatrix> take_pair(Decoder& decoder, Part first,
+                                                std::uint32_t first_rows, Part second,
+                                                std::uint32_t second_rows, std::uint32_t columns);
+// For a factor that GGUF's converter has multiplied into `product`.
+WeightId add_ones(Decoder& decoder, Part product, const Shape& shape);
 
 // attention.cc
 
@@ -113,6 +127,9 @@ DeltaNet delta_net(Decoder& decoder);
 // Kimi's, with a decay for each channel.
 DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
                            std::optional<float> default_least_log_decay = {});
+// Those that have it, if the settings list them. `others` are the names of the other kinds.
+std::optional<std::vector<bool>> channel_delta_layers(
+    const Decoder& decoder, std::initializer_list<std::string_view> others);
 
 // mixed_lanes.cc
 
@@ -134,7 +151,7 @@ struct Mixture {
 };
 
 std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_leading);
-kernels::Gating limited_gating(const Config& config);
+kernels::Gating limited_gating(const Decoder& decoder);
 
 Network dense_network(Decoder& decoder, std::uint32_t width);
 Network routed_network(Decoder& decoder, const Mixture& mixture);
@@ -151,6 +168,7 @@ struct GroupedDefaults {
   std::uint32_t picked_groups = 1;
   Scoring scoring = Scoring::kSigmoid;
   bool has_bias = true;
+  bool gguf_renormalises = false;  // where the file does not say
   std::optional<std::uint32_t> inputs;
 };
 

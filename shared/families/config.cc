@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 
 namespace larder::families {
 namespace {
@@ -15,6 +16,12 @@ std::string read_architecture(const checkpoint::Checkpoint& checkpoint, bool is_
   return keys.required(key, keys.text(key));
 }
 
+template <typename Number>
+bool parse(std::string_view word, Number& number) {
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), number);
+  return error == std::errc() && end == word.end() && number >= 0;
+}
+
 }  // namespace
 
 Config::Config(const checkpoint::Checkpoint& checkpoint, std::string rope_scaling)
@@ -23,6 +30,27 @@ Config::Config(const checkpoint::Checkpoint& checkpoint, std::string rope_scalin
       keys_(*checkpoint.metadata, metadata_path(checkpoint), is_gguf_ ? architecture_ + "." : ""),
       rope_scaling_(std::move(rope_scaling)) {
   keys_ = keys_.object("text_config").value_or(keys_);
+}
+
+std::optional<double> Config::of_layer(const Key& key, std::uint32_t layer, double most) const {
+  if (!keys_.is_list(spell(key))) return keys_.number(spell(key), 0, most);
+  const std::vector<std::string> words = keys_.words(spell(key));
+  double value = 0;
+  if (layer >= words.size() || !parse(words[layer], value) || value > most)
+    refuse(key, fmt::format("must list each layer, with a number from 0 to {:g}", most));
+  return value;
+}
+
+std::vector<std::uint64_t> Config::integers(const Key& key, std::size_t count) const {
+  const std::vector<std::string> words = keys_.words(spell(key));
+  if (words.size() != count) refuse(key, fmt::format("must list {} numbers", count));
+  std::vector<std::uint64_t> values;
+  for (const std::string& word : words) {
+    std::int64_t value = 0;
+    if (!parse(word, value)) refuse(key, "must hold whole numbers from 0 to below 2^63");
+    values.push_back(value);
+  }
+  return values;
 }
 
 std::optional<std::vector<bool>> Config::layer_flags(

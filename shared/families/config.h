@@ -59,6 +59,8 @@ class Config {
   // For settings that only one format has. In a model with several towers, they are the text's.
   const checkpoint::Keys& keys() const { return keys_; }
 
+  std::string_view spell(const Key& key) const;
+
   bool has(const Key& key) const { return keys_.has(spell(key)); }
   std::optional<bool> flag(const Key& key) const { return keys_.flag(spell(key)); }
 
@@ -70,6 +72,12 @@ class Config {
   std::optional<std::uint32_t> count_from_zero(const Key& key) const {
     return keys_.count(spell(key), 0, key.most);
   }
+
+  // For a setting that may list the layers, or be one number for them all.
+  std::optional<double> of_layer(const Key& key, std::uint32_t layer, double most) const;
+
+  // A list of `count` whole numbers, which may need all of 63 bits.
+  std::vector<std::uint64_t> integers(const Key& key, std::size_t count) const;
 
   // Whether each of the layers is `kind` and none of `others`, if the key lists them. GGUF lists
   // flags.
@@ -93,8 +101,6 @@ class Config {
   }
 
  private:
-  std::string_view spell(const Key& key) const;
-
   bool is_gguf_;
   std::string architecture_;
   checkpoint::Keys keys_;

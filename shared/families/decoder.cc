@@ -52,6 +52,8 @@ Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& 
   if (config.is_gguf()) {  // which counts the draft layers among the others
     if (draft_layers_ >= layer_count_)
       config.refuse(key::kDraftLayers, "that leaves no other layer");
+    if (defaults.gguf_may_omit_drafts && !weights.has({kDraftJoin, layer_count_ - draft_layers_}))
+      draft_layers_ = 0;
     layer_count_ -= draft_layers_;
   }
   has_draft_head_ = weights.find_draft_head(layer_count_);

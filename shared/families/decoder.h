@@ -34,6 +34,8 @@ struct ClassDefaults {
   bool norms_embedding = false;
   std::string_view activation = "silu";
   Junction (*junction)(Decoder&, Site) = plain_junction;
+  bool gguf_may_omit_drafts =
+      false;  // a file that names draft layers, and neither has nor counts them
 };
 
 // A layer's feed-forward block, with its experts.

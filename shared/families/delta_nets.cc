@@ -9,9 +9,10 @@ using enum Role;
 
 constexpr Key kDeltaValueWidth{"linear_value_head_dim", "", 1024};
 // transformers has the first spellings; the releases have the second, in an object of their own.
-constexpr Key kHeads{"linear_num_heads", "", 1024, "num_heads"};
-constexpr Key kWidth{"linear_head_dim", "", 1024, "head_dim"};
-constexpr Key kTaps{key::kTaps.json, "", key::kTaps.most, "short_conv_kernel_size"};
+constexpr Key kHeads{"linear_num_heads", key::kHeads.gguf, 1024, "num_heads"};
+constexpr Key kWidth{"linear_head_dim", "kda.head_dim", 1024, "head_dim"};
+constexpr Key kTaps{key::kTaps.json, key::kTaps.gguf, key::kTaps.most, "short_conv_kernel_size"};
+constexpr Key kLeastLogDecay{"linear_lower_bound", "kda.gate_lower_bound"};
 
 void check_value_width(const Config& config, const Key& key, const DeltaNet& d) {
   if (d.value_width == 0 || d.value_width % 16 != 0)
@@ -24,8 +25,8 @@ WeightId take_rates(Decoder& decoder, std::uint32_t heads) {
   StoredMatrix stored = decoder.take(kDecayRate, {std::max<std::uint64_t>(held, heads)});
   stored.columns = heads;
   stored.range.bytes = kernels::row_bytes(stored.type, heads);
-  return decoder.add(
-      {.id = decoder.id(kDecayRate), .stored = stored, .adjustment = Adjustment::kMinusExp});
+  const auto adjustment = decoder.config.is_gguf() ? Adjustment::kNone : Adjustment::kMinusExp;
+  return decoder.add({.id = decoder.id(kDecayRate), .stored = stored, .adjustment = adjustment});
 }
 
 }  // namespace
@@ -44,11 +45,15 @@ DeltaNet delta_net(Decoder& decoder) {
                   fmt::format("must divide the {} value heads", d.value_heads));
   }
   const std::uint32_t hidden = decoder.hidden();
-  d.inputs = {{decoder.linear(kDeltaInputs, d.channels(), hidden),
+  const auto [inputs, gate] =
+      take_pair(decoder, kDeltaInputs, d.channels(), kDeltaGate, d.value_channels(), hidden);
+  const auto [strength, decay] =
+      take_pair(decoder, kDeltaStrength, d.value_heads, kDeltaDecay, d.value_heads, hidden);
+  d.inputs = {{decoder.linear(kDeltaInputs, inputs),
                decoder.convolution(Site::kOnly, d.channels(), config.count(key::kTaps, 4))}};
-  d.gate = decoder.linear(kDeltaGate, d.value_channels(), hidden);
-  d.strength = decoder.linear(kDeltaStrength, d.value_heads, hidden, DenseUse::kChoice);
-  d.decay = decoder.linear(kDeltaDecay, d.value_heads, hidden, DenseUse::kChoice);
+  d.gate = decoder.linear(kDeltaGate, gate);
+  d.strength = decoder.linear(kDeltaStrength, strength, DenseUse::kChoice);
+  d.decay = decoder.linear(kDeltaDecay, decay, DenseUse::kChoice);
   d.output = decoder.linear(kDeltaOutput, hidden, d.value_channels());
   d.decay_bias = decoder.numbers(kDecayBias, {d.value_heads});
   d.decay_rate = decoder.numbers(kDecayRate, {d.value_heads}, Adjustment::kMinusExp);
@@ -74,7 +79,9 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
     d.inputs.push_back({decoder.linear(role, channels, hidden),
                         decoder.convolution(site, channels, count(kTaps, 4))});
   }
-  if (config.keys().flag("use_full_rank_gate") == true) {
+  if (config.keys()
+          .flag("use_full_rank_gate")
+          .value_or(config.is_gguf() && decoder.has(kAttentionGate))) {
     d.gate = decoder.linear(kAttentionGate, channels, hidden);
   } else {
     d.gate_down = decoder.linear(kDeltaGateDown, width, hidden);
@@ -86,15 +93,28 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
   d.decay = decoder.linear(kDeltaDecay, channels, width, DenseUse::kChoice);
   d.decay_bias = decoder.numbers(kDecayBias, {channels});
   d.decay_rate = take_rates(decoder, heads);
-  const std::string_view bound = inner ? "gate_lower_bound" : "linear_lower_bound";
-  const bool unbounded =
-      config.keys().is_null(bound) && (!inner || config.keys().flag("safe_gate") == false);
+  const std::string_view bound = inner ? "gate_lower_bound" : config.spell(kLeastLogDecay);
+  const bool unbounded = config.is_gguf() || (config.keys().is_null(bound) &&
+                                              (!inner || config.keys().flag("safe_gate") == false));
   if (!unbounded) d.least_log_decay = default_least_log_decay;
   if (const auto least = config.keys().number(bound, -80, 0)) d.least_log_decay = *least;
   d.norm = decoder.norm(kDeltaNorm, width);
   d.output = decoder.linear(kOutput, hidden, channels);
   d.matrices = decoder.add_floats(std::uint64_t{width} * channels);
   return d;
+}
+
+// GGUF gives them no key heads.
+std::optional<std::vector<bool>> channel_delta_layers(
+    const Decoder& decoder, std::initializer_list<std::string_view> others) {
+  const Config& config = decoder.config;
+  const std::uint32_t layers = decoder.layer_count();
+  if (!config.is_gguf())
+    return config.layer_flags(key::kRecurrentLayers, layers, "linear_attention", others);
+  std::vector<bool> recurrent(layers);
+  for (std::uint32_t layer = 0; layer < layers; ++layer)
+    recurrent[layer] = config.of_layer(key::kKvHeads, layer, key::kKvHeads.most) == 0;
+  return recurrent;
 }
 
 }  // namespace larder::families

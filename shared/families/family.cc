@@ -8,10 +8,11 @@ Family recognise(const Config& config) {
   const std::string& architecture = config.architecture();
   std::string supported;
   for (const Family& family : known_families()) {
-    const bool matches = config.is_gguf()
-                             ? architecture == family.gguf_architecture &&
-                                   (!family.claims_gguf || family.claims_gguf(config))
-                             : architecture == family.name || architecture == family.alias;
+    const bool matches =
+        config.is_gguf()
+            ? (architecture == family.gguf_architecture || architecture == family.gguf_alias) &&
+                  (!family.claims_gguf || family.claims_gguf(config))
+            : architecture == family.name || architecture == family.alias;
     if (matches && !architecture.empty()) return family;
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.name);
   }

@@ -27,8 +27,7 @@ std::vector<bool> kimi_recurrent_layers(const Decoder& decoder) {
   const std::uint32_t layers = decoder.layer_count();
   if (config.keys().flag("mla_use_nope") == false)
     config.keys().refuse("mla_use_nope", "this family's attention has no positions");
-  auto listed =
-      config.layer_flags(key::kRecurrentLayers, layers, "linear_attention", {"full_attention"});
+  auto listed = channel_delta_layers(decoder, {"full_attention"});
   if (const auto inner = config.within("linear_attn_config"); inner && !listed)
     listed = inner->listed_layers(kRecurrentList, layers, 1);
   if (listed) return *listed;

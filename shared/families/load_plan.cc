@@ -76,6 +76,7 @@ std::vector<float> DenseWeight::rebuild(const kernels::Matrix& whole) const {
       if (adjustment == Adjustment::kPlusOne) row[c] += 1;
       if (adjustment == Adjustment::kMinusExp)
         row[c] = static_cast<float>(-kernels::math::exp(row[c]));
+      if (adjustment == Adjustment::kOnes) row[c] = 1;
       values[transposed ? c * whole.rows + r : r * whole.columns + c] = row[c];
     }
   }

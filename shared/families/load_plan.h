@@ -42,8 +42,8 @@ enum class DenseUse : std::uint8_t {
   kProduct,
 };
 
-// GGUF's converter has already made these.
-enum class Adjustment : std::uint8_t { kNone, kPlusOne, kMinusExp };
+// GGUF's converter has already made the second and third. kOnes keeps only the tensor's shape.
+enum class Adjustment : std::uint8_t { kNone, kPlusOne, kMinusExp, kOnes };
 
 struct DenseWeight {
   // As it is in the segment.

@@ -5,9 +5,9 @@ namespace {
 
 using enum Role;
 
-constexpr Key kLanes{"hc_mult", "", kMaxMixedLanes};
-constexpr Key kRounds{"hc_sinkhorn_iters", "", 1000};
-constexpr Key kEpsilon{"hc_eps", ""};
+constexpr Key kLanes{"hc_mult", "hyper_connection.count", kMaxMixedLanes};
+constexpr Key kRounds{"hc_sinkhorn_iters", "hyper_connection.sinkhorn_iterations", 1000};
+constexpr Key kEpsilon{"hc_eps", "hyper_connection.epsilon"};
 
 }  // namespace
 

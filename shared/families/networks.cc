@@ -8,7 +8,8 @@ namespace {
 using enum Role;
 
 constexpr Key kDenseList{"mlp_layer_types", ""};
-constexpr Key kLimit{"swiglu_limit", ""};
+constexpr Key kLimit{"swiglu_limit", "swiglu_clamp_exp"};
+constexpr Key kSharedLimit{"", "swiglu_clamp_shexp"};
 
 // The first expert's parts, or nothing if each expert has tensors of its own.
 std::vector<StoredMatrix> take_stacks(Decoder& decoder, const Mixture& mixture) {
@@ -65,6 +66,10 @@ Scoring read_scoring(const Decoder& decoder, Scoring usual) {
   }
   const std::uint32_t function =
       config.count(key::kScoring).value_or(decoder.has(kSelectionBias) ? 2 : 1);
+  if (usual == Scoring::kRootOfSoftplus) {
+    if (function != 4) config.refuse(key::kScoring, "this family has 4, the root of softplus");
+    return usual;
+  }
   if (function > 2) config.refuse(key::kScoring, "only softmax and sigmoid are supported");
   return function == 2 ? Scoring::kSigmoid : Scoring::kSoftmax;
 }
@@ -82,10 +87,15 @@ std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_lea
   return dense;
 }
 
-kernels::Gating limited_gating(const Config& config) {
-  if (config.keys().number(kLimit.json, 0, 1e9) == 0) return kernels::Gating::kSilu;
-  const float limit = config.number(kLimit, 10);
-  return {kernels::Gating::kLimited, limit, limit};
+kernels::Gating limited_gating(const Decoder& decoder) {
+  constexpr double kMost = 1e9;
+  const Config& config = decoder.config;
+  const double limit =
+      config.of_layer(kLimit, decoder.layer(), kMost).value_or(config.is_gguf() ? 0 : 10);
+  if (config.of_layer(kSharedLimit, decoder.layer(), kMost).value_or(limit) != limit)
+    config.refuse(kSharedLimit, "must equal the routed experts' limit");
+  if (limit == 0) return kernels::Gating::kSilu;
+  return {kernels::Gating::kLimited, static_cast<float>(limit), static_cast<float>(limit)};
 }
 
 Network dense_network(Decoder& decoder, std::uint32_t width) {
@@ -127,11 +137,12 @@ Network gated_shared_network(Decoder& decoder, const Mixture& mixture) {
 Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
   const Config& config = decoder.config;
   const bool gguf = config.is_gguf();
-  const Mixture mixture{.experts = config.count(key::kRoutedExperts, defaults.experts),
-                        .picks = config.count(key::kPicks, defaults.picks),
-                        .width = config.count(key::kExpertWidth, defaults.width),
-                        .renormalise = config.flag(key::kRenormalise).value_or(!gguf),
-                        .inputs = defaults.inputs};
+  const Mixture mixture{
+      .experts = config.count(key::kRoutedExperts, defaults.experts),
+      .picks = config.count(key::kPicks, defaults.picks),
+      .width = config.count(key::kExpertWidth, defaults.width),
+      .renormalise = config.flag(key::kRenormalise).value_or(!gguf || defaults.gguf_renormalises),
+      .inputs = defaults.inputs};
   Network network = routed_network(decoder, mixture);
   Router& router = *network.description.router;
   router.scoring = read_scoring(decoder, defaults.scoring);

@@ -13,8 +13,8 @@ using enum Role;
 
 using enum Site;
 
-constexpr Key kGroups{"o_groups", "", 1024};
-constexpr Key kGroupWidth{"o_lora_rank", "", 1 << 16};
+constexpr Key kGroups{"o_groups", "attention.output_group_count", 1024};
+constexpr Key kGroupWidth{"o_lora_rank", "attention.output_lora_rank", 1 << 16};
 constexpr Key kRingWindow{key::kWindow.json, key::kWindow.gguf, 4096};
 
 constexpr TensorName kNames[] = {
@@ -25,24 +25,41 @@ constexpr TensorName kNames[] = {
     {kQueryDown, "model.layers.{L}.attn.wq_a.weight", ""},
     {kQueryLatentNorm, "model.layers.{L}.attn.q_norm.weight", ""},
     {kQueryUp, "model.layers.{L}.attn.wq_b.weight", ""},
-    {kKey, "model.layers.{L}.attn.wkv.weight", ""},
-    {kKeyNorm, "model.layers.{L}.attn.kv_norm.weight", ""},
+    {kKey, "model.layers.{L}.attn.wkv.weight", "blk.{L}.attn_kv.weight"},
+    {kKeyNorm, "model.layers.{L}.attn.kv_norm.weight", "blk.{L}.attn_kv_a_norm.weight"},
     {kSinks, "model.layers.{L}.attn.attn_sink", ""},
-    {kOutputGroups, "model.layers.{L}.attn.wo_a.weight", ""},
-    {kOutput, "model.layers.{L}.attn.wo_b.weight", ""},
-    {{kPoolValues, kEntries}, "model.layers.{L}.attn.compressor.wkv.weight", ""},
-    {{kPoolGates, kEntries}, "model.layers.{L}.attn.compressor.wgate.weight", ""},
-    {{kPoolGateBiases, kEntries}, "model.layers.{L}.attn.compressor.ape", ""},
-    {{kPoolNorm, kEntries}, "model.layers.{L}.attn.compressor.norm.weight", ""},
-    {{kPoolValues, kIndex}, "model.layers.{L}.attn.indexer.compressor.wkv.weight", ""},
-    {{kPoolGates, kIndex}, "model.layers.{L}.attn.indexer.compressor.wgate.weight", ""},
-    {{kPoolGateBiases, kIndex}, "model.layers.{L}.attn.indexer.compressor.ape", ""},
-    {{kPoolNorm, kIndex}, "model.layers.{L}.attn.indexer.compressor.norm.weight", ""},
+    {kOutputGroups, "model.layers.{L}.attn.wo_a.weight", "blk.{L}.attn_output_a.weight"},
+    {kOutput, "model.layers.{L}.attn.wo_b.weight", "blk.{L}.attn_output_b.weight"},
+    {{kPoolValues, kEntries},
+     "model.layers.{L}.attn.compressor.wkv.weight",
+     "blk.{L}.attn_compressor_kv.weight"},
+    {{kPoolGates, kEntries},
+     "model.layers.{L}.attn.compressor.wgate.weight",
+     "blk.{L}.attn_compressor_gate.weight"},
+    {{kPoolGateBiases, kEntries},
+     "model.layers.{L}.attn.compressor.ape",
+     "blk.{L}.attn_compressor_ape.weight"},
+    {{kPoolNorm, kEntries},
+     "model.layers.{L}.attn.compressor.norm.weight",
+     "blk.{L}.attn_compressor_norm.weight"},
+    {{kPoolValues, kIndex},
+     "model.layers.{L}.attn.indexer.compressor.wkv.weight",
+     "blk.{L}.indexer_compressor_kv.weight"},
+    {{kPoolGates, kIndex},
+     "model.layers.{L}.attn.indexer.compressor.wgate.weight",
+     "blk.{L}.indexer_compressor_gate.weight"},
+    {{kPoolGateBiases, kIndex},
+     "model.layers.{L}.attn.indexer.compressor.ape",
+     "blk.{L}.indexer_compressor_ape.weight"},
+    {{kPoolNorm, kIndex},
+     "model.layers.{L}.attn.indexer.compressor.norm.weight",
+     "blk.{L}.indexer_compressor_norm.weight"},
     {kIndexQuery, "model.layers.{L}.attn.indexer.wq_b.weight", ""},
     {kIndexWeights, "model.layers.{L}.attn.indexer.weights_proj.weight", ""},
     {kRouter, "model.layers.{L}.ffn.gate.weight", ""},
     {kSelectionBias, "model.layers.{L}.ffn.gate.bias", ""},
-    {kPicksByToken, "model.layers.{L}.ffn.gate.tid2eid", ""},
+    {kVisionSelectionBias, "model.layers.{L}.ffn.gate.bias_vl", "blk.{L}.exp_probs_b_vl.bias"},
+    {kPicksByToken, "model.layers.{L}.ffn.gate.tid2eid", "blk.{L}.ffn_gate_tid2eid.weight"},
     {kSharedGate, "model.layers.{L}.ffn.shared_experts.w1.weight", ""},
     {kSharedUp, "model.layers.{L}.ffn.shared_experts.w3.weight", ""},
     {kSharedDown, "model.layers.{L}.ffn.shared_experts.w2.weight", ""},
@@ -84,10 +101,11 @@ void take_output(Decoder& decoder, PooledAttention& a) {
 std::span<const TensorName> pooled_tensor_names() { return kNames; }
 
 std::vector<std::uint32_t> listed_ratios(const Decoder& decoder) {
-  std::vector<std::uint32_t> ratios = decoder.config.keys().indices(key::kRatios.json);
+  const Config& config = decoder.config;
+  std::vector<std::uint32_t> ratios = config.keys().indices(config.spell(key::kRatios));
   if (ratios.size() < decoder.layer_count() || std::ranges::max(ratios) > key::kRatios.most) {
-    decoder.config.refuse(key::kRatios, fmt::format("must list {} layers, each at most {}",
-                                                    decoder.layer_count(), key::kRatios.most));
+    config.refuse(key::kRatios, fmt::format("must list {} layers, each at most {}",
+                                            decoder.layer_count(), key::kRatios.most));
   }
   return ratios;
 }
@@ -123,7 +141,8 @@ Network limited_network(Decoder& decoder, bool has_bias) {
   Network network = grouped_network(
       decoder,
       {.picks = 6, .scale = 1.5F, .scoring = Scoring::kRootOfSoftplus, .has_bias = has_bias});
-  network.description.gating = limited_gating(decoder.config);
+  network.description.gating = limited_gating(decoder);
+  decoder.weights.pass_over(decoder.id(kVisionSelectionBias));
   return network;
 }
 

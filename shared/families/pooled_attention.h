@@ -8,12 +8,6 @@
 
 namespace larder::families {
 
-namespace key {
-
-inline constexpr Key kRatios{"compress_ratios", "", 1024};
-
-}  // namespace key
-
 std::span<const TensorName> pooled_tensor_names();
 
 // For each layer, the tokens that an entry stands for. Zero where it has only a window.

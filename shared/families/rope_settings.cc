@@ -134,11 +134,13 @@ RopeSettings read_rope_settings(const Config& config, const RopeDefaults& defaul
 }
 
 RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t context) {
+  constexpr Key kPlainTheta{"rope_theta", "rope.freq_base"};
+  constexpr Key kPooledTheta{"compress_rope_theta", "attention.compress_rope_freq_base"};
   const Keys& keys = config.keys();
   RopeSettings plain{.width = width, .original_context = context};
-  RopeSettings pooled = plain;
-  plain.theta = keys.number("rope_theta", kLeastTheta, kMostTheta).value_or(10000);
-  pooled.theta = keys.number("compress_rope_theta", kLeastTheta, kMostTheta).value_or(160000);
+  RopeSettings pooled = config.is_gguf() ? from_gguf(keys, {}, width, context) : plain;
+  plain.theta = keys.number(config.spell(kPlainTheta), kLeastTheta, kMostTheta).value_or(10000);
+  pooled.theta = keys.number(config.spell(kPooledTheta), kLeastTheta, kMostTheta).value_or(160000);
   std::optional<Keys> scaling = keys.object("rope_scaling");
   if (!scaling) scaling = keys.object("rope_parameters");
   if (scaling && scaling->object("main") && scaling->object("compress")) {

@@ -42,7 +42,6 @@ enum class Role {
   kLatentValues,  // [head, channel, latent]
   kIndexQuery,
   kIndexQueryNorm,
-  kIndexQueryKey,  // the queries' rows, and then the key's
   kIndexWeights,
   kPoolValues,
   kPoolGates,

@@ -36,16 +36,18 @@ const TensorEntry* find_table_scale(const Taking& taking) {
 }
 
 StoredMatrix take_fp8(const Taking& taking) {
-  if (!taking.quantization.fp8 || taking.shape.size() < 2) {
+  // GGUF has one scale for a whole matrix, under DeepSeek's name for them.
+  const bool is_gguf = taking.checkpoint.format == checkpoint::Format::kGguf;
+  if ((!taking.quantization.fp8 && !is_gguf) || taking.shape.size() < 2) {
     taking.refuse(
         taking.numbers,
         "has type F8_E4M3, which is supported only in matrices, with a weight_block_size");
   }
   taking.claim(taking.numbers, taking.shape);
-  ScaleGrid grid = *taking.quantization.fp8;
+  ScaleGrid grid = taking.quantization.fp8.value_or(ScaleGrid{});
   const TensorEntry* found = find_block_scales(taking);
-  if (found == nullptr) {
-    found = find_table_scale(taking);
+  if (found == nullptr || is_gguf) {
+    found = is_gguf ? &taking.require(deepseek_scales_name(taking.name)) : find_table_scale(taking);
     grid.block_rows = taking.rows();
     grid.block_columns = base::round_up(taking.columns(), 32);
   } else if (found->second.shape == taking.in_blocks(1, grid.block_columns)) {

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.support import LARDER, larder, serve
-from tests.fixtures import GGUF_FAMILIES, oracle_model, read_config, read_expected
+from tests.fixtures import CONVERTED_FAMILIES, FAMILIES, oracle_model, read_config, read_expected
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import widened
 from tests.fixtures.gguf_tensors import gguf_tensors
@@ -43,7 +43,7 @@ def wide(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("family", GGUF_FAMILIES)
+@pytest.mark.parametrize("family", CONVERTED_FAMILIES)
 def test_a_converted_family_still_follows_transformers(family, oracle, tmp_path):
     written = convert(oracle(family), tmp_path / "m.gguf", *EXACT)
     wanted = gguf_tensors(*oracle_model(family))
@@ -57,6 +57,14 @@ def test_a_converted_family_still_follows_transformers(family, oracle, tmp_path)
         assert server.score(tokens, 0)[1] == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
     fields = gguf.GGUFReader(tmp_path / "m.gguf").fields
     assert fields["tokenizer.chat_template"].contents() == CHATML
+
+
+@pytest.mark.parametrize("family", sorted(set(FAMILIES) - set(CONVERTED_FAMILIES)))
+def test_every_other_family_is_refused(family, oracle, tmp_path):
+    result = larder("convert", oracle(family), tmp_path / "m.gguf")
+    assert result.returncode == 1
+    assert f"cannot write the family {family} as GGUF" in result.stderr
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.support import serve
-from tests.fixtures import FAMILIES, GGUF_FAMILIES, oracle_model, read_expected
+from tests.fixtures import CONVERTED_FAMILIES, FAMILIES, GGUF_FAMILIES, oracle_model, read_expected
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
 
@@ -34,7 +34,9 @@ def test_safetensors(family: str, oracle: Callable[[str], Path]) -> None:
 @pytest.mark.parametrize("family", GGUF_FAMILIES)
 def test_gguf(family: str, tmp_path: Path) -> None:
     [model] = write_gguf(tmp_path / "model.gguf", *oracle_model(family))
-    assert check(family, model, "min") > check(family, model, "100%")
+    misses = check(family, model, "min")
+    if family in CONVERTED_FAMILIES:  # the others would add only time
+        assert misses > check(family, model, "100%")
 
 
 @pytest.mark.parametrize("indexed", [True, False])

@@ -18,14 +18,16 @@ constexpr ClassDefaults kDefaults{.layers = 43,
                                   .vocabulary = 129280,
                                   .context = 1 << 20,
                                   .epsilon = 1e-6F,
-                                  .junction = mixed_junction};
+                                  .junction = mixed_junction,
+                                  .gguf_may_omit_drafts = true};
 
 constexpr std::string_view kWindowOnly = "sliding_attention";
 constexpr std::string_view kFine = "compressed_sparse_attention";
 constexpr std::string_view kCoarse = "heavily_compressed_attention";
 constexpr std::uint32_t kFineRatio = 4;
+constexpr Key kKinds{"layer_types", ""};
 constexpr Key kHashedList{"mlp_layer_types", ""};
-constexpr Key kHashedLayers{"num_hash_layers", ""};
+constexpr Key kHashedLayers{"num_hash_layers", "hash_layer_count"};
 
 struct Entries {
   std::uint32_t ratio = 0;
@@ -37,14 +39,13 @@ std::vector<Entries> read_entries(const Decoder& decoder) {
   const Config& config = decoder.config;
   const std::uint32_t layers = decoder.layer_count();
   std::vector<Entries> entries;
-  const auto fine = config.layer_flags(key::kWindowedLayers, layers, kFine, {kCoarse, kWindowOnly});
+  const auto fine = config.layer_flags(kKinds, layers, kFine, {kCoarse, kWindowOnly});
   if (!fine) {
     for (const std::uint32_t ratio : listed_ratios(decoder))
       entries.push_back({ratio, ratio == kFineRatio});
     return entries;
   }
-  const auto coarse =
-      config.layer_flags(key::kWindowedLayers, layers, kCoarse, {kFine, kWindowOnly});
+  const auto coarse = config.layer_flags(kKinds, layers, kCoarse, {kFine, kWindowOnly});
   const Config rates = config.within("compress_rates").value_or(config);
   for (std::uint32_t layer = 0; layer < layers; ++layer) {
     Entries& own = entries.emplace_back();
@@ -111,7 +112,11 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family deepseek_v4() {
-  return {.name = "deepseek_v4", .inherited_names = pooled_tensor_names(), .describe = describe};
+  return {.name = "deepseek_v4",
+          .gguf_architecture = "deepseek4",
+          .converts = false,
+          .inherited_names = pooled_tensor_names(),
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "shared/families/family.h"
+#include "shared/families/listed_hashes.h"
 #include "shared/families/numpy_random.h"
 #include "shared/families/pooled_attention.h"
 #include "shared/text/folding.h"
@@ -17,27 +18,32 @@ using enum Role;
 using enum Site;
 using kernels::Rounding;
 
-constexpr Key kEntryLayers{"kv_source_layer_ids", ""};
-constexpr Key kIndexLayers{"index_source_layer_ids", ""};
-constexpr Key kShortlistLayer{"candidate_source_layer_id", ""};
-constexpr Key kShortlistBlocks{"candidate_topk_blocks", "", 1 << 16};
-constexpr Key kShortlistBlockKeys{"candidate_block_size", "", 1 << 16};
-constexpr Key kMemoryLayers{"engram_layer_ids", ""};
+constexpr Key kEntryLayers{"kv_source_layer_ids", "attention.kv_source_layers"};
+constexpr Key kIndexLayers{"index_source_layer_ids", "attention.indexer.source_layers"};
+constexpr Key kShortlistLayer{"candidate_source_layer_id",
+                              "attention.indexer.candidate_source_layer"};
+constexpr Key kShortlistBlocks{"candidate_topk_blocks", "attention.indexer.candidate_top_k_blocks",
+                               1 << 16};
+constexpr Key kShortlistBlockKeys{"candidate_block_size", "attention.indexer.candidate_block_size",
+                                  1 << 16};
+constexpr Key kMemoryLayers{"engram_layer_ids", "ple.layers"};
 constexpr Key kMemoryRows{"engram_num_embeddings", ""};
-constexpr Key kLongestNgram{"engram_max_ngram_size", "", 16};
+constexpr Key kLongestNgram{"engram_max_ngram_size", "ple.ngram_size", 16};
 constexpr Key kLeastHeadRows{"engram_vocab_size", "", 1 << 30};
-constexpr Key kHeadsPerNgram{"engram_n_heads", "", 64};
-constexpr Key kMemoryHeadWidth{"engram_head_dim", "", 1024};
-constexpr Key kFiller{"engram_pad_token_id", ""};
+constexpr Key kHeadsPerNgram{"engram_n_heads", "ple.heads_per_ngram", 64};
+constexpr Key kMemoryHeadWidth{"engram_head_dim", "embedding_length_per_layer_input", 1024};
+constexpr Key kFiller{"engram_pad_token_id", "engram.pad_token_id"};
+constexpr Key kFolding{"", "engram.token_map"};
 constexpr Key kFoldedTokens{"engram_compressed_vocab_size", "", key::kVocabulary.most};
 
 constexpr TensorName kNames[] = {
-    {{kPoolValues, kIndex}, "model.layers.{L}.attn.indexer.wk.weight", ""},
+    {{kPoolValues, kIndex},
+     "model.layers.{L}.attn.indexer.wk.weight",
+     "blk.{L}.indexer.attn_k.weight"},
     {{kPoolNorm, kIndex}, "model.layers.{L}.attn.indexer.k_norm.weight", ""},
-    {kVisionSelectionBias, "model.layers.{L}.ffn.gate.bias_vl", ""},
     {kMemoryTable, "model.layers.{L}.engram.embed.weight", ""},
-    {kMemoryKeyValue, "model.layers.{L}.engram.wkv.weight", ""},
-    {kMemoryKeyNorm, "model.layers.{L}.engram.k_weight", ""},
+    {kMemoryKeyValue, "model.layers.{L}.engram.wkv.weight", "blk.{L}.engram_kv.weight"},
+    {kMemoryKeyNorm, "model.layers.{L}.engram.k_weight", "blk.{L}.engram_gate.weight"},
     {kMemoryQueryNorm, "model.layers.{L}.engram.q_weight", ""},
 };
 
@@ -60,7 +66,8 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .vocabulary = 129280,
                                   .context = 1 << 20,
                                   .epsilon = 1e-20F,
-                                  .junction = late_junction};
+                                  .junction = late_junction,
+                                  .gguf_may_omit_drafts = true};
 
 // Hands what one layer makes to those after it.
 class Attentions {
@@ -71,8 +78,9 @@ class Attentions {
         ratios_(listed_ratios(decoder)),
         makes_entries_(listed(kEntryLayers)),
         chooses_(listed(kIndexLayers)),
-        shortlist_layer_(
-            config_.keys().number(kShortlistLayer.json, -1, key::kLayers.most).value_or(-1)) {}
+        shortlist_layer_(config_.keys()
+                             .number(config_.spell(kShortlistLayer), -1, key::kLayers.most)
+                             .value_or(-1)) {}
 
   PooledAttention next() {
     const std::uint32_t layer = decoder_.layer(), ratio = ratios_[layer];
@@ -90,7 +98,8 @@ class Attentions {
 
  private:
   std::vector<bool> listed(const Key& key) const {
-    return config_.keys().required(key.json, config_.listed_layers(key, decoder_.layer_count()));
+    return config_.keys().required(config_.spell(key),
+                                   config_.listed_layers(key, decoder_.layer_count()));
   }
 
   void make_entries(std::uint32_t ratio, PooledAttention& a) {
@@ -147,22 +156,19 @@ std::uint64_t prime_after(std::uint64_t number) {
   }
 }
 
-// The checkpoint holds none of the hash's constants. Each head takes the next prime for its rows.
+// A folder holds none of the hash's constants, so they are derived as the vendor's code does.
 class Memories {
  public:
   explicit Memories(Decoder& decoder)
       : decoder_(decoder),
         config_(decoder.config),
-        layers_(config_.keys().indices(kMemoryLayers.json)),
-        rows_(config_.keys().indices(kMemoryRows.json)) {
+        layers_(config_.keys().indices(config_.spell(kMemoryLayers))) {
     if (layers_.empty()) return;
-    if (rows_.size() != layers_.size() || !std::ranges::is_sorted(layers_))
-      config_.refuse(kMemoryLayers, "must ascend, and match engram_num_embeddings");
-    prime_ = config_.count(kLeastHeadRows, 16000000) - 1;
-    folded_ = text::fold_tokens(text::read_folder(decoder.weights.source().path));
-    classes_ = folded_.empty() ? 0 : std::ranges::max(folded_) + 1;
-    if (classes_ != config_.count(kFoldedTokens, 99092))
-      config_.refuse(kFoldedTokens, "the tokenizer's tokens fold into " + std::to_string(classes_));
+    if (config_.is_gguf()) {
+      read_folding();
+    } else {
+      derive_folding();
+    }
     folded_.resize(decoder.vocabulary());
   }
 
@@ -172,34 +178,60 @@ class Memories {
     const std::uint32_t filler = config_.count_from_zero(kFiller).value_or(2);
     if (filler >= folded_.size()) config_.refuse(kFiller, "must be in the vocabulary");
     NgramMemory memory{.folded_tokens = folded_, .filler = folded_[filler]};
-    derive_hash(rows_[index], memory);
-    const std::uint32_t heads = memory.heads.size(), columns = config_.count(kMemoryHeadWidth, 256);
+    const std::uint32_t longest = config_.count(kLongestNgram, 4);
+    if (longest < 2) config_.refuse(kLongestNgram, "must be at least 2");
+    const HashShape shape{longest, (longest - 1) * config_.count(kHeadsPerNgram, 8),
+                          config_.count(kMemoryHeadWidth, 256)};
+    if (config_.is_gguf()) {
+      take_listed_hash(decoder_, shape, memory);
+    } else {
+      derive_hash(rows_[index], shape, memory);
+    }
+    memory.tokens = decoder_.add_floats(longest - 1);
     const std::uint32_t hidden = decoder_.hidden(), key_rows = decoder_.lanes() * hidden;
-    memory.table =
-        decoder_.add(RowTable{{decoder_.take(kMemoryTable, {rows_[index], columns})}, heads});
-    memory.tokens = decoder_.add_floats(memory.multipliers.size() - 1);
-    const StoredMatrix both = decoder_.take(kMemoryKeyValue, {key_rows + hidden, heads * columns});
+    const StoredMatrix both =
+        decoder_.take(kMemoryKeyValue, {key_rows + hidden, shape.heads * shape.columns});
     memory.key = decoder_.linear(kMemoryKey, both.slice_rows(0, key_rows));
     memory.value = decoder_.linear(kMemoryValue, both.slice_rows(key_rows, hidden));
     memory.key_norm = decoder_.lane_norm(kMemoryKeyNorm);
-    memory.query_norm = decoder_.lane_norm(kMemoryQueryNorm);
+    memory.query_norm = config_.is_gguf()
+                            ? Norm{add_ones(decoder_, kMemoryKeyNorm, {decoder_.lanes(), hidden}),
+                                   decoder_.epsilon(), hidden}
+                            : decoder_.lane_norm(kMemoryQueryNorm);
     return memory;
   }
 
  private:
-  void derive_hash(std::uint64_t table_rows, NgramMemory& memory) {
-    const std::uint32_t longest = config_.count(kLongestNgram, 4);
-    if (longest < 2) config_.refuse(kLongestNgram, "must be at least 2");
+  void read_folding() {
+    folded_ = config_.keys().indices(kFolding.gguf);
+    if (folded_.empty() || std::ranges::max(folded_) >= kFoldedTokens.most)
+      config_.refuse(kFolding, "must give each token a number below 2^24");
+  }
+
+  void derive_folding() {
+    rows_ = config_.keys().indices(kMemoryRows.json);
+    if (rows_.size() != layers_.size() || !std::ranges::is_sorted(layers_))
+      config_.refuse(kMemoryLayers, "must ascend, and match engram_num_embeddings");
+    prime_ = config_.count(kLeastHeadRows, 16000000) - 1;
+    folded_ = text::fold_tokens(text::read_folder(decoder_.weights.source().path));
+    classes_ = folded_.empty() ? 0 : std::ranges::max(folded_) + 1;
+    if (classes_ != config_.count(kFoldedTokens, 99092))
+      config_.refuse(kFoldedTokens, "the tokenizer's tokens fold into " + std::to_string(classes_));
+  }
+
+  // Each head takes the next prime for its rows.
+  void derive_hash(std::uint64_t table_rows, const HashShape& shape, NgramMemory& memory) {
     NumpyRandom random(10007 * decoder_.layer());
-    for (std::uint32_t i = 0; i < longest; ++i)
+    for (std::uint32_t i = 0; i < shape.longest; ++i)
       memory.multipliers.push_back(
           2 * random.below(std::numeric_limits<std::int64_t>::max() / classes_ / 2) + 1);
     std::uint64_t rows = 0;
-    for (std::uint32_t i = 0; i < (longest - 1) * config_.count(kHeadsPerNgram, 8);
-         ++i, rows += prime_)
+    for (std::uint32_t i = 0; i < shape.heads; ++i, rows += prime_)
       memory.heads.push_back({rows, prime_ = prime_after(prime_)});
     if (rows > table_rows)
       config_.refuse(kMemoryRows, "a table needs " + std::to_string(rows) + " rows");
+    memory.table = decoder_.add(
+        RowTable{{decoder_.take(kMemoryTable, {table_rows, shape.columns})}, shape.heads});
   }
 
   Decoder& decoder_;
@@ -218,7 +250,6 @@ Model describe(const Config& config, Weights& weights) {
   while (!decoder.is_done()) {
     std::optional<NgramMemory> memory = memories.next();
     PooledAttention attention = attentions.next();
-    weights.pass_over(decoder.id(kVisionSelectionBias));
     decoder.add_layer(std::move(attention), limited_network(decoder, true), std::move(memory));
   }
   return decoder.finish();
@@ -229,6 +260,8 @@ Model describe(const Config& config, Weights& weights) {
 Family deepseek_v41() {
   return {.name = "deepseek_v41",
           .alias = "deepseek_v41_text",
+          .gguf_architecture = "deepseek41",
+          .converts = false,
           .tensor_names = kNames,
           .inherited_names = pooled_tensor_names(),
           .describe = describe};

@@ -9,11 +9,17 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr Key kGroupTokens{"index_kpool", "", 1024};
+constexpr Key kGroupTokens{"index_kpool", "attention.indexer.kpool", 1024};
+constexpr Key kSeesOpenGroup{"index_kpool_always_select_tail",
+                             "attention.indexer.kpool_select_tail"};
 
 constexpr TensorName kNames[] = {
-    {{kPoolGates, kIndex}, "model.layers.{L}.self_attn.indexer.index_kpool_compress_gate", ""},
-    {{kPoolGateBiases, kIndex}, "model.layers.{L}.self_attn.indexer.index_kpool_compress_ape", ""},
+    {{kPoolGates, kIndex},
+     "model.layers.{L}.self_attn.indexer.index_kpool_compress_gate",
+     "blk.{L}.indexer_compressor_gate.weight"},
+    {{kPoolGateBiases, kIndex},
+     "model.layers.{L}.self_attn.indexer.index_kpool_compress_ape",
+     "blk.{L}.indexer_compressor_ape.weight"},
 };
 
 // At the end the lanes are averaged.
@@ -30,6 +36,13 @@ constexpr ClassDefaults kDefaults{.layers = 45,
                                   .draft_layers = 1,
                                   .junction = junction};
 
+// A layer that takes over another's picks may still hold one.
+void pass_over_indexer(Decoder& decoder) {
+  for (const Role role : {kIndexQuery, kIndexWeights}) decoder.weights.pass_over(decoder.id(role));
+  for (const Role role : {kPoolValues, kPoolGates, kPoolGateBiases, kPoolNorm, kPoolNormBias})
+    decoder.weights.pass_over(decoder.id({role, kIndex}));
+}
+
 LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
   LatentAttention a = latent_attention(decoder, {.query_latent_width = 1536,
                                                  .plain_width = 256,
@@ -38,7 +51,10 @@ LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
                                                  .rotates = false,
                                                  .epsilon = decoder.epsilon()});
   a.sparse = true;
-  if (!indexed) return a;
+  if (!indexed) {
+    pass_over_indexer(decoder);
+    return a;
+  }
   const std::uint32_t ratio = decoder.config.count(kGroupTokens, 16);
   KeyMaker& keys = *a.indexer.emplace(latent_indexer(decoder, a, ratio)).keys;
   pool_by_gates(decoder, kIndex, keys);
@@ -48,11 +64,10 @@ LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  if (config.keys().flag("index_kpool_always_select_tail") == false)
-    config.keys().refuse("index_kpool_always_select_tail", "a token must see its own group");
+  if (config.flag(kSeesOpenGroup) == false)
+    config.refuse(kSeesOpenGroup, "a token must see its own group");
   const auto listed =
-      config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
-                         {"deepseek_sparse_attention", "full_attention"});
+      channel_delta_layers(decoder, {"deepseek_sparse_attention", "full_attention"});
   const std::vector<bool> indexed = indexed_layers(decoder);
   const std::vector<bool> dense = dense_layers(decoder, 3);
   for (bool has_choice = false; !decoder.is_done();) {
@@ -66,7 +81,7 @@ Model describe(const Config& config, Weights& weights) {
     Network network = dense[layer]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
                           : grouped_network(decoder, {.experts = 288});
-    network.description.gating = limited_gating(config);
+    network.description.gating = limited_gating(decoder);
     decoder.add_layer(std::move(mixer), std::move(network));
   }
   return decoder.finish();
@@ -75,8 +90,13 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family glm5_next() {
-  return {
-      .name = "glm5_next", .alias = "glm5_next_text", .tensor_names = kNames, .describe = describe};
+  return {.name = "glm5_next",
+          .alias = "glm5_next_text",
+          .gguf_architecture = "glm5-next",
+          .gguf_alias = "glm5next",
+          .converts = false,
+          .tensor_names = kNames,
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

@@ -11,22 +11,30 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr Key kBlockLayers{"attn_res_block_size", "", 1024};
-constexpr Key kSpaceWidth{"routed_expert_hidden_size", "", key::kMaxWidth};
-constexpr Key kGateLimit{"activation_situ_beta", ""};
-constexpr Key kUpLimit{"activation_situ_linear_beta", ""};
+constexpr Key kBlockLayers{"attn_res_block_size", "attn_res.block_size", 1024};
+constexpr Key kSpaceWidth{"routed_expert_hidden_size", "expert_latent_length", key::kMaxWidth};
+constexpr Key kGateLimit{"activation_situ_beta", "activation.situ_beta"};
+constexpr Key kUpLimit{"activation_situ_linear_beta", "activation.situ_linear_beta"};
 
 constexpr TensorName kNames[] = {
     {kHead, "language_model.lm_head.weight", ""},
-    {{kDepthNorm, kMixer}, "model.layers.{L}.self_attention_res_norm.weight", ""},
+    {kAttentionGate, "", "blk.{L}.ssm_g.weight"},  // in the layers with the delta rule
+    {{kDepthNorm, kMixer},
+     "model.layers.{L}.self_attention_res_norm.weight",
+     "blk.{L}.attn_res_score.weight"},
     {{kDepthQuery, kMixer}, "model.layers.{L}.self_attention_res_proj.weight", ""},
-    {{kDepthNorm, kFeedForward}, "model.layers.{L}.mlp_res_norm.weight", ""},
+    {{kDepthNorm, kFeedForward},
+     "model.layers.{L}.mlp_res_norm.weight",
+     "blk.{L}.ffn_res_score.weight"},
     {{kDepthQuery, kFeedForward}, "model.layers.{L}.mlp_res_proj.weight", ""},
-    {{kDepthNorm, kEnd}, "model.output_attn_res_norm.weight", ""},
+    {{kDepthNorm, kEnd}, "model.output_attn_res_norm.weight", "output_res_score.weight"},
     {{kDepthQuery, kEnd}, "model.output_attn_res_proj.weight", ""},
-    {kSpaceIn, "model.layers.{L}.block_sparse_moe.routed_expert_down_proj.weight", ""},
-    {kSpaceOut, "model.layers.{L}.block_sparse_moe.routed_expert_up_proj.weight", ""},
-    {kSpaceNorm, "model.layers.{L}.block_sparse_moe.routed_expert_norm.weight", ""},
+    {kSpaceIn, "model.layers.{L}.block_sparse_moe.routed_expert_down_proj.weight",
+     "blk.{L}.ffn_routed_down.weight"},
+    {kSpaceOut, "model.layers.{L}.block_sparse_moe.routed_expert_up_proj.weight",
+     "blk.{L}.ffn_routed_up.weight"},
+    {kSpaceNorm, "model.layers.{L}.block_sparse_moe.routed_expert_norm.weight",
+     "blk.{L}.ffn_routed_norm.weight"},
 };
 
 // Each block of layers starts a new sum, before its first mixer.
@@ -37,9 +45,12 @@ Junction depth_junction(Decoder& decoder, Site site) {
   const std::uint32_t earlier = base::divide_up(mixers_passed, block);
   if (site == kEnd) decoder.set_lanes(std::vector<float>(1 + earlier));
   Junction junction = plain_junction(decoder, site);
+  const WeightId query = decoder.config.is_gguf()
+                             ? add_ones(decoder, {kDepthNorm, site}, {decoder.hidden()})
+                             : decoder.numbers({kDepthQuery, site}, {decoder.hidden()});
   junction.lanes = DepthLanes{.earlier = earlier,
                               .key_norm = decoder.norm({kDepthNorm, site}, decoder.hidden()),
-                              .query = decoder.numbers({kDepthQuery, site}, {decoder.hidden()}),
+                              .query = query,
                               .starts_sum = site == kMixer && decoder.layer() % block == 0};
   return junction;
 }
@@ -55,7 +66,7 @@ constexpr ClassDefaults kDefaults{.layers = 93,
 
 LatentAttention gated_latent_attention(Decoder& decoder) {
   LatentAttention a = latent_attention(decoder, kKimiLatent);
-  if (decoder.config.keys().flag("mla_use_output_gate") == true)
+  if (has_optional(decoder, "mla_use_output_gate", kAttentionGate))
     a.gate = decoder.linear(kAttentionGate, a.heads * a.value_width, decoder.hidden());
   return a;
 }
@@ -68,7 +79,7 @@ Network narrow_network(Decoder& decoder) {
   ExpertSpace& space = network.description.space.emplace(
       ExpertSpace{*width, decoder.linear(kSpaceIn, *width, decoder.hidden()),
                   decoder.linear(kSpaceOut, decoder.hidden(), *width)});
-  if (decoder.config.keys().flag("latent_moe_use_norm") == true)
+  if (has_optional(decoder, "latent_moe_use_norm", kSpaceNorm))
     space.norm = decoder.norm(kSpaceNorm, *width);
   return network;
 }
@@ -94,6 +105,8 @@ Model describe(const Config& config, Weights& weights) {
 
 Family kimi_k3() {
   return {.name = "kimi_k3",
+          .gguf_architecture = "kimi-k3",
+          .converts = false,
           .tensor_names = kNames,
           .inherited_names = kimi_tensor_names(),
           .describe = describe};

@@ -12,6 +12,7 @@ constexpr ClassDefaults kDefaults{.layers = 27,
                                   .vocabulary = 163840,
                                   .context = 1 << 20,
                                   .epsilon = 1e-5F};
+constexpr GroupedDefaults kGrouped{.width = 1024, .scale = 2.446F, .gguf_renormalises = true};
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
@@ -23,7 +24,7 @@ Model describe(const Config& config, Weights& weights) {
     decoder.add_layer(std::move(mixer),
                       dense[decoder.layer()]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 9216))
-                          : grouped_network(decoder, {.width = 1024, .scale = 2.446F}));
+                          : grouped_network(decoder, kGrouped));
   }
   return decoder.finish();
 }
@@ -31,7 +32,11 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family kimi_linear() {
-  return {.name = "kimi_linear", .inherited_names = kimi_tensor_names(), .describe = describe};
+  return {.name = "kimi_linear",
+          .gguf_architecture = "kimi-linear",
+          .converts = false,
+          .inherited_names = kimi_tensor_names(),
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

@@ -4,6 +4,7 @@
 
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
+#include "shared/families/listed_hashes.h"
 
 namespace larder::families::known {
 namespace {
@@ -11,67 +12,90 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr Key kLanes{"hc_count", "", kMaxMixedLanes};
-constexpr Key kLaneRank{"hc_lowrank", "", key::kMaxWidth};
-constexpr Key kIndexHeads{"indexer_n_heads", "", 1024};
+constexpr Key kLanes{"hc_count", "hyper_connection.count", kMaxMixedLanes};
+constexpr Key kLaneRank{"hc_lowrank", "hyper_connection.low_rank", key::kMaxWidth};
+constexpr Key kIndexHeads{"indexer_n_heads", "attention.indexer.head_count", 1024};
 constexpr Key kIndexKvHeads{"indexer_kv_heads", ""};
-constexpr Key kIndexWidth{"indexer_head_dim", "", 1024};
-constexpr Key kIndexBudget{"indexer_budget", "", key::kIndexedKeys.most};
+constexpr Key kIndexWidth{"indexer_head_dim", "attention.indexer.key_length", 1024};
+constexpr Key kIndexBudget{"indexer_budget", "attention.indexer.top_k", key::kIndexedKeys.most};
 constexpr Key kGroupTokens{"indexer_compress_ratio", "", 1024};
-constexpr Key kMemoryLayers{"ple_layer_ids", ""};
+constexpr Key kMemoryLayers{"ple_layer_ids", "ple.layers"};
 constexpr Key kMemoryWidth{"ple_embed_dim", "", 1 << 16};
-constexpr Key kMemoryTaps{"ple_conv_kernel_size", "", 64};
-constexpr Key kLongestNgram{"ngram_size", "", 16};
-constexpr Key kHeadsPerNgram{"heads_per_ngram", "", 64};
+constexpr Key kMemoryHeadWidth{"", "embedding_length_per_layer_input", 1024};
+constexpr Key kFiller{"eos_token_id", "ple.eos_token_id"};
+constexpr Key kMemoryTaps{"ple_conv_kernel_size", "ple.conv_kernel", 64};
+constexpr Key kLongestNgram{"ngram_size", "ple.ngram_size", 16};
+constexpr Key kHeadsPerNgram{"heads_per_ngram", "ple.heads_per_ngram", 64};
 
 constexpr TensorName kNames[] = {
-    {{kLaneNorm, kMixer}, "model.layers.{L}.attn_hyper_connection.hc_norm.weight", ""},
+    {{kLaneNorm, kMixer},
+     "model.layers.{L}.attn_hyper_connection.hc_norm.weight",
+     "blk.{L}.hc_attn_norm.weight"},
     {{kLaneGateDown, kMixer},
      "model.layers.{L}.attn_hyper_connection.input_mix_weight_down.weight",
-     ""},
+     "blk.{L}.hc_attn_down.weight"},
     {{kLaneGateUp, kMixer},
      "model.layers.{L}.attn_hyper_connection.input_mix_weight_up.weight",
-     ""},
+     "blk.{L}.hc_attn_up.weight"},
     {{kLaneWriteGates, kMixer},
      "model.layers.{L}.attn_hyper_connection.block_inject_weight.weight",
-     ""},
-    {{kLaneNorm, kFeedForward}, "model.layers.{L}.mlp_hyper_connection.hc_norm.weight", ""},
+     "blk.{L}.hc_attn_inject.weight"},
+    {{kLaneNorm, kFeedForward},
+     "model.layers.{L}.mlp_hyper_connection.hc_norm.weight",
+     "blk.{L}.hc_ffn_norm.weight"},
     {{kLaneGateDown, kFeedForward},
      "model.layers.{L}.mlp_hyper_connection.input_mix_weight_down.weight",
-     ""},
+     "blk.{L}.hc_ffn_down.weight"},
     {{kLaneGateUp, kFeedForward},
      "model.layers.{L}.mlp_hyper_connection.input_mix_weight_up.weight",
-     ""},
+     "blk.{L}.hc_ffn_up.weight"},
     {{kLaneWriteGates, kFeedForward},
      "model.layers.{L}.mlp_hyper_connection.block_inject_weight.weight",
-     ""},
-    {{kLaneNorm, kEnd}, "model.hyper_connection_mixer.hc_norm.weight", ""},
-    {{kLaneGateDown, kEnd}, "model.hyper_connection_mixer.input_mix_weight_down.weight", ""},
-    {{kLaneGateUp, kEnd}, "model.hyper_connection_mixer.input_mix_weight_up.weight", ""},
-    {kIndexQueryKey, "model.layers.{L}.self_attn.indexer.index_qk_proj.weight", ""},
-    {kIndexQueryNorm, "model.layers.{L}.self_attn.indexer.q_layernorm.weight", ""},
+     "blk.{L}.hc_ffn_inject.weight"},
+    {{kLaneNorm, kEnd}, "model.hyper_connection_mixer.hc_norm.weight", "output_hc_norm.weight"},
+    {{kLaneGateDown, kEnd},
+     "model.hyper_connection_mixer.input_mix_weight_down.weight",
+     "output_hc_down.weight"},
+    {{kLaneGateUp, kEnd},
+     "model.hyper_connection_mixer.input_mix_weight_up.weight",
+     "output_hc_up.weight"},
+    {{kPoolValues, kIndex}, "", "blk.{L}.indexer.k_proj.weight"},
+    {kIndexQuery, "model.layers.{L}.self_attn.indexer.index_qk_proj.weight",
+     "blk.{L}.indexer.q_proj.weight"},
+    {kIndexQueryNorm, "model.layers.{L}.self_attn.indexer.q_layernorm.weight",
+     "blk.{L}.indexer.q_norm.weight"},
     {{kPoolNorm, kIndex}, "model.layers.{L}.self_attn.indexer.k_layernorm.weight", ""},
     {kMemoryTable, "model.layers.{L}.ple.ple_embedding.ngram_embedding.shard_{E}.weight", ""},
     {kMemoryMultipliers, "model.layers.{L}.ple.ple_embedding.layer_multipliers", ""},
     {kMemoryHeadRows, "model.layers.{L}.ple.ple_embedding.ngram_heads_vocab_sizes", ""},
     {kMemoryHeadStarts, "model.layers.{L}.ple.ple_embedding.ngram_heads_offsets", ""},
-    {kMemoryKey, "model.layers.{L}.ple.key_proj.weight", ""},
-    {kMemoryValue, "model.layers.{L}.ple.value_proj.weight", ""},
-    {kMemoryKeyNorm, "model.layers.{L}.ple.norm_key.weight", ""},
-    {kMemoryQueryNorm, "model.layers.{L}.ple.norm_query.weight", ""},
-    {kMemoryConvolutionNorm, "model.layers.{L}.ple.norm_conv.weight", ""},
-    {{kConvolution, kMemory}, "model.layers.{L}.ple.conv1d.weight", ""},
+    {kMemoryKey, "model.layers.{L}.ple.key_proj.weight", "blk.{L}.ple_key.weight"},
+    {kMemoryValue, "model.layers.{L}.ple.value_proj.weight", "blk.{L}.ple_value.weight"},
+    {kMemoryKeyNorm, "model.layers.{L}.ple.norm_key.weight", "blk.{L}.ple_norm_key.weight"},
+    {kMemoryQueryNorm, "model.layers.{L}.ple.norm_query.weight", "blk.{L}.ple_norm_query.weight"},
+    {kMemoryConvolutionNorm, "model.layers.{L}.ple.norm_conv.weight",
+     "blk.{L}.ple_norm_conv.weight"},
+    {{kConvolution, kMemory}, "model.layers.{L}.ple.conv1d.weight", "blk.{L}.ple_conv1d.weight"},
+    // A GGUF made from the BF16 release joins each of these to the matrix that shares its input.
+    {{kLaneGateDown, kMixer}, "", "blk.{L}.hc_attn_down_inject.weight"},
+    {{kLaneGateDown, kFeedForward}, "", "blk.{L}.hc_ffn_down_inject.weight"},
+    {kDeltaInputs, "", "blk.{L}.attn_qkv_gate.weight"},
+    {kDeltaStrength, "", "blk.{L}.ssm_beta_alpha.weight"},
 };
 
 Junction gated_junction(Decoder& decoder, Site site) {
   decoder.set_lanes(std::vector<float>(decoder.config.count(kLanes, 4)));
   const std::uint32_t rank = decoder.config.count(kLaneRank, 320);
   const std::uint32_t width = decoder.lanes() * decoder.hidden();
-  GatedLanes lanes{rank, decoder.linear({kLaneGateDown, site}, rank, width),
-                   decoder.linear({kLaneGateUp, site}, width, rank)};
-  if (site != kEnd)
-    lanes.write_gates =
-        decoder.linear({kLaneWriteGates, site}, decoder.lanes(), width, DenseUse::kChoice);
+  const Part down{kLaneGateDown, site}, write{kLaneWriteGates, site};
+  GatedLanes lanes{.rank = rank, .up = decoder.linear({kLaneGateUp, site}, width, rank)};
+  if (site == kEnd) {
+    lanes.down = decoder.linear(down, rank, width);
+  } else {
+    const auto [first, second] = take_pair(decoder, down, rank, write, decoder.lanes(), width);
+    lanes.down = decoder.linear(down, first);
+    lanes.write_gates = decoder.linear(write, second, DenseUse::kChoice);
+  }
   return {decoder.lane_norm({kLaneNorm, site}), lanes};
 }
 
@@ -87,23 +111,34 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .norms_add_one = true,
                                   .junction = gated_junction};
 
+// Some GGUF files have zero by a slip of their converter, and get the release's.
+std::uint32_t group_tokens(const Decoder& decoder) {
+  const Config& config = decoder.config;
+  if (!config.is_gguf()) return config.count(kGroupTokens, 4);
+  const double listed =
+      config.of_layer(key::kRatios, decoder.layer(), kGroupTokens.most).value_or(0);
+  return listed < 1 ? 4 : static_cast<std::uint32_t>(listed);
+}
+
 Attention sparse_attention(Decoder& decoder) {
   const Config& config = decoder.config;
   Attention a = gated_attention(decoder);
   Indexer& i = a.indexer.emplace(Indexer{.heads = config.count(kIndexHeads, 4),
                                          .width = config.count(kIndexWidth, 128),
                                          .chosen = config.count(kIndexBudget, 2048)});
-  if (config.count(kIndexKvHeads, 1) != 1) config.refuse(kIndexKvHeads, "this family has one");
+  if (config.count(kIndexKvHeads).value_or(1) != 1)
+    config.refuse(kIndexKvHeads, "this family has one");
   if (i.width < decoder.rope_settings().width)
     config.refuse(kIndexWidth, "must be at least the rotated width");
-  const std::uint32_t ratio = config.count(kGroupTokens, 4), query_rows = i.heads * i.width;
+  const std::uint32_t ratio = group_tokens(decoder);
   choose_groups_of(ratio, config, kIndexBudget, i);
-  const StoredMatrix both = decoder.take(kIndexQueryKey, {query_rows + i.width, decoder.hidden()});
-  i.query = decoder.linear(kIndexQuery, both.slice_rows(0, query_rows));
+  const auto [queries, keys] = take_pair(decoder, kIndexQuery, i.heads * i.width,
+                                         {kPoolValues, kIndex}, i.width, decoder.hidden());
+  i.query = decoder.linear(kIndexQuery, queries);
   i.query_norm = decoder.norm(kIndexQueryNorm, i.width);
   i.slot = add_key_slot(decoder, i.width, ratio);
   i.keys = {.width = i.width,
-            .values = decoder.linear({kPoolValues, kIndex}, both.slice_rows(query_rows, i.width)),
+            .values = decoder.linear({kPoolValues, kIndex}, keys),
             .norm = decoder.norm({kPoolNorm, kIndex}, i.width),
             .slot = i.slot};
   pool_groups(decoder, *i.keys);
@@ -112,16 +147,22 @@ Attention sparse_attention(Decoder& decoder) {
 
 DeltaNet gated_delta_net(Decoder& decoder) {
   DeltaNet net = delta_net(decoder);
-  const std::string gate = decoder.config.keys().text("output_gate_type").value_or("silu");
+  const std::string gate = decoder.config.keys()
+                               .text("output_gate_type")
+                               .value_or(decoder.config.is_gguf() ? "sigmoid" : "silu");
   if (gate != "silu" && gate != "sigmoid")
     decoder.config.keys().refuse("output_gate_type", "only silu and sigmoid are supported");
   if (gate == "sigmoid") net.gating = kernels::Gating::kSigmoid;
   return net;
 }
 
-// The table's shards, and where in them each head's rows lie.
-void take_table(Decoder& decoder, std::uint32_t heads, std::uint32_t columns, NgramMemory& memory) {
+// A folder has the table in shards, and the hash's constants as tensors.
+void take_stored_hash(Decoder& decoder, const HashShape& shape, NgramMemory& memory) {
   Weights& weights = decoder.weights;
+  const auto [longest, heads, columns] = shape;
+  memory.multipliers =
+      weights.read_integers(decoder.id(kMemoryMultipliers), longest, 0,
+                            std::numeric_limits<std::int64_t>::max() / decoder.vocabulary());
   RowTable table{.rows_per_token = heads};
   std::uint64_t rows = 0;
   for (TensorId id = decoder.id(kMemoryTable); id.expert == 0 || weights.has(id); ++id.expert) {
@@ -142,17 +183,15 @@ NgramMemory ngram_memory(Decoder& decoder) {
   const Config& config = decoder.config;
   const std::uint32_t longest = config.count(kLongestNgram, 3), hidden = decoder.hidden();
   const std::uint32_t heads = (longest - 1) * config.count(kHeadsPerNgram, 8);
-  const std::uint32_t width = config.count(kMemoryWidth, hidden);
+  const std::uint32_t width = config.is_gguf() ? heads * config.count(kMemoryHeadWidth, 0)
+                                               : config.count(kMemoryWidth, hidden);
   if (heads == 0 || width % heads != 0)
     config.refuse(kLongestNgram, "its heads must divide ple_embed_dim");
-  const std::vector<std::uint32_t> ends = config.keys().indices("eos_token_id");
+  const std::vector<std::uint32_t> ends = config.keys().indices(config.spell(kFiller));
   if (ends.empty() || ends.front() >= decoder.vocabulary())
-    config.keys().refuse("eos_token_id", "the n-gram table needs one of the vocabulary");
+    config.refuse(kFiller, "the n-gram table needs one of the vocabulary");
   NgramMemory memory{.filler = ends.front(),
                      .ends_at_filler = true,
-                     .multipliers = decoder.weights.read_integers(
-                         decoder.id(kMemoryMultipliers), longest, 0,
-                         std::numeric_limits<std::int64_t>::max() / decoder.vocabulary()),
                      .tokens = decoder.add_floats(longest - 1),
                      .key = decoder.linear(kMemoryKey, decoder.lanes() * hidden, width),
                      .value = decoder.linear(kMemoryValue, hidden, width),
@@ -161,7 +200,8 @@ NgramMemory ngram_memory(Decoder& decoder) {
                      .convolution = decoder.convolution(kMemory, decoder.lanes() * hidden,
                                                         config.count(kMemoryTaps, 4), longest),
                      .convolution_norm = decoder.lane_norm(kMemoryConvolutionNorm)};
-  take_table(decoder, heads, width / heads, memory);
+  (config.is_gguf() ? take_listed_hash : take_stored_hash)(decoder, {longest, heads, width / heads},
+                                                           memory);
   return memory;
 }
 
@@ -175,7 +215,8 @@ Model describe(const Config& config, Weights& weights) {
       config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
                          {"qwen_sparse_attention", "full_attention"});
   const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
-  const auto remembers = config.listed_layers(kMemoryLayers, decoder.layer_count(), 1);
+  const auto remembers =
+      config.listed_layers(kMemoryLayers, decoder.layer_count(), config.is_gguf() ? 0 : 1);
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
     std::optional<NgramMemory> memory;
@@ -190,8 +231,12 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family qwen4_exp() {
-  return {
-      .name = "qwen4_exp", .alias = "qwen4_exp_text", .tensor_names = kNames, .describe = describe};
+  return {.name = "qwen4_exp",
+          .alias = "qwen4_exp_text",
+          .gguf_architecture = "qwen4exp",
+          .converts = false,
+          .tensor_names = kNames,
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

@@ -1,0 +1,45 @@
+#include "shared/families/listed_hashes.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace larder::families {
+namespace {
+
+constexpr Key kMultipliers{"", "ple.layer_multipliers"};
+constexpr Key kHeadStarts{"", "ple.head_offsets"};
+constexpr Key kHeadRows{"", "ple.head_vocab_sizes"};
+
+// This layer's part of a list that has `each` numbers for each memory.
+std::vector<std::uint64_t> own_part(const Decoder& decoder, const Key& key, std::uint32_t each) {
+  const std::vector<std::uint32_t> layers = decoder.config.keys().indices("ple.layers");
+  const std::vector<std::uint64_t> all = decoder.config.integers(key, layers.size() * each);
+  const auto first =
+      all.begin() + (std::ranges::find(layers, decoder.layer()) - layers.begin()) * each;
+  return {first, first + each};
+}
+
+}  // namespace
+
+void take_listed_hash(Decoder& decoder, const HashShape& shape, NgramMemory& memory) {
+  const TensorId id = decoder.id(Role::kMemoryTable);
+  const std::uint64_t rows = decoder.weights.outer_extent(id);
+  if (rows > std::numeric_limits<std::uint32_t>::max())
+    decoder.weights.refuse_tensor(id, "must have fewer than 2^32 rows");
+  const StoredMatrix table = decoder.weights.take(id, {rows, shape.columns});
+  const std::vector<std::uint64_t> starts = own_part(decoder, kHeadStarts, shape.heads);
+  const std::vector<std::uint64_t> sizes = own_part(decoder, kHeadRows, shape.heads);
+  for (std::uint32_t head = 0; head < shape.heads; ++head) {
+    if (sizes[head] == 0 || starts[head] + sizes[head] > rows) {
+      decoder.config.refuse(kHeadRows,
+                            fmt::format("each head needs some of the table's {} rows", rows));
+    }
+    memory.heads.push_back({starts[head], sizes[head]});
+  }
+  memory.multipliers = own_part(decoder, kMultipliers, shape.longest);
+  memory.table = decoder.add(RowTable{{table}, shape.heads});
+}
+
+}  // namespace larder::families
