@@ -48,6 +48,8 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
     const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);
     speculator_.add(head_.emplace(*layer, cpu.kernels, subjects, [this] { check_in(); }));
   }
+  if (BlockLayers* layers = forward_.block_layers())
+    speculator_.add(block_head_.emplace(*layers, cpu.kernels, [this] { check_in(); }));
   subjects_.reserve(store.grant().parallel);
   if (!settings.state_dir.empty())
     archive_.emplace(pages_, settings.state_dir, settings.state_bytes);
@@ -156,7 +158,8 @@ bool Engine::plan_step() {
   for (Request* request : scheduler_.decoders()) {
     subjects_.push_back({request->generate.tokens,
                          std::min<std::size_t>(request->most_drafts(), store_.grant().draft_rows),
-                         &request->forecast, &request->trail, request->sequence.pages});
+                         &request->forecast, &request->trail, request->sequence.pages,
+                         pages_.state_of(request->sequence)});
   }
   try {
     speculator_.plan(subjects_);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 
+#include "services/compute/drafts/block_drafter.h"
 #include "services/compute/drafts/head_drafter.h"
 #include "services/compute/drafts/ngram_drafter.h"
 #include "services/compute/drafts/speculator.h"
@@ -88,6 +89,7 @@ class Engine {
   policy::GuessPayoff payoff_;
   NgramDrafter ngrams_;
   std::optional<HeadDrafter> head_;
+  std::optional<BlockDrafter> block_head_;
   Speculator speculator_;
   std::vector<Subject> subjects_;
 

@@ -54,6 +54,8 @@ ForwardPass::ForwardPass(const families::Model& model, Cpu& cpu, store::Client& 
         std::make_unique<FeedForward>(model, model.own_layers(), workspace_, expert_work_),
         logits_.data());
   }
+  if (model.block_head)
+    block_layers_ = std::make_unique<BlockLayers>(model, mixer_work_, expert_work_, logits_.data());
   if (gpus.numbers.empty()) return;
   vram_ = std::make_unique<VramTier>(model, workspace_, gpus);
   expert_work_.tiers.push_back(vram_.get());
@@ -81,6 +83,8 @@ bool ForwardPass::advance(const Step& step, const TakeHidden& follow, const Take
   if (last && !feeds_draft_head && !branch.junction->convolution && !keep_wanted_rows(step, track))
     return true;
   if (branch.memory) branch.memory->run(step, track.residual.lanes());
+  if (block_layers_ && track.branch % 2 == 0)
+    block_layers_->tap(step, track.branch / 2, track.residual.lanes());
   track.residual.read(*branch.junction, 0, track.residual.rows());
   branch.block->run(step, track.residual.branch());
   const std::optional<std::size_t> row = track.residual.write(*branch.junction, step);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "services/compute/blocks/block_layers.h"
 #include "services/compute/blocks/draft_layer.h"
 #include "services/compute/blocks/feed_forward.h"
 #include "services/compute/blocks/mixer_work.h"
@@ -47,8 +48,11 @@ class ForwardPass {
   // a draft head, every row's final hidden state is handed over before them.
   bool advance(const Step& step, const TakeHidden& follow, const TakeLogits& take);
 
-  DraftLayer* draft_layer() const { return draft_layer_.get(); }  // null without a draft head
-  VramTier* vram() const { return vram_.get(); }                  // null without GPUs
+  // Each is null unless the model has such a head.
+  DraftLayer* draft_layer() const { return draft_layer_.get(); }
+  BlockLayers* block_layers() const { return block_layers_.get(); }
+
+  VramTier* vram() const { return vram_.get(); }  // null without GPUs
 
   const wire::WorkTimes& times() const { return workspace_.times; }
 
@@ -83,6 +87,7 @@ class ForwardPass {
   Buffer<float> logits_;
   std::vector<Branch> branches_;  // two for each of the model's own layers
   std::unique_ptr<DraftLayer> draft_layer_;
+  std::unique_ptr<BlockLayers> block_layers_;
   std::unique_ptr<VramTier> vram_;
 };
 

@@ -159,6 +159,11 @@ SharedExpert shared_expert(Decoder& decoder, std::uint32_t width);
 // Qwen3.5's: one shared expert, under a gate.
 Network gated_shared_network(Decoder& decoder, const Mixture& mixture);
 
+struct MixtureKeys {
+  Key experts = key::kRoutedExperts;
+  Key picks = key::kPicks;
+};
+
 struct GroupedDefaults {
   std::uint32_t experts = 256;
   std::uint32_t picks = 8;
@@ -170,6 +175,7 @@ struct GroupedDefaults {
   bool has_bias = true;
   bool gguf_renormalises = false;  // where the file does not say
   std::optional<std::uint32_t> inputs;
+  MixtureKeys keys;
 };
 
 // DeepSeek V3's: scores with a selection bias, groups, and shared experts.

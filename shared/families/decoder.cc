@@ -165,7 +165,7 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
                    .value_width = a->value_width,
                    .window = a->window.value_or(0)});
   }
-  if (is_draft_head()) model_.draft_head = draft_head(*this);
+  if (is_draft_head() && adds_draft_head()) model_.draft_head = draft_head(*this);
   model_.layers.push_back({std::move(memory), defaults.junction(*this, Site::kMixer),
                            std::move(mixer), defaults.junction(*this, Site::kFeedForward),
                            std::move(network.description)});
@@ -175,6 +175,8 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
 Model Decoder::finish() {
   if (!config.rope_scaling().empty() && model_.rope_settings.width == 0)
     base::fail("rope-scaling is set, but this model has no RoPE");
+  if (has_draft_head_ && !adds_draft_head()) model_.block_head = defaults.block_head(*this);
+  model_.draft_layers = layer() - layer_count_;
   model_.skipped = weights.check_all_taken(layer_count_, draft_layers_);
   return std::move(model_);
 }

@@ -34,8 +34,10 @@ struct ClassDefaults {
   bool norms_embedding = false;
   std::string_view activation = "silu";
   Junction (*junction)(Decoder&, Site) = plain_junction;
-  bool gguf_may_omit_drafts =
-      false;  // a file that names draft layers, and neither has nor counts them
+  // A file that names draft layers, and neither has nor counts them.
+  bool gguf_may_omit_drafts = false;
+  // For a draft head that is not one more of the family's layers.
+  BlockHead (*block_head)(Decoder&) = nullptr;
 };
 
 // A layer's feed-forward block, with its experts.
@@ -49,6 +51,7 @@ class Decoder {
   Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults);
 
   std::uint32_t layer_count() const { return layer_count_; }
+  std::uint32_t draft_layers() const { return draft_layers_; }
   std::uint32_t hidden() const { return model_.hidden; }
   std::uint32_t vocabulary() const { return model_.vocabulary; }
   std::uint32_t lanes() const { return model_.lane_weights.size(); }
@@ -58,7 +61,7 @@ class Decoder {
 
   // The layer that is being built.
   std::uint32_t layer() const { return static_cast<std::uint32_t>(model_.layers.size()); }
-  bool is_done() const { return layer() == layer_count_ + (has_draft_head_ ? 1 : 0); }
+  bool is_done() const { return layer() == layer_count_ + (adds_draft_head() ? 1 : 0); }
   // It follows the layer_count() others, and no setting lists it.
   bool is_draft_head() const { return layer() == layer_count_; }
   TensorId id(Part part) const { return {part.role, layer(), 0, part.site}; }
@@ -78,6 +81,7 @@ class Decoder {
 
   WeightId add(const DenseWeight& weight);
   SlotId add(const Slot& slot);
+  Slot& slot(SlotId id) { return model_.slots[id]; }
   SlotId add_floats(std::uint64_t count) {
     return add({.kind = Slot::Kind::kFloats, .floats = count});
   }
@@ -98,6 +102,7 @@ class Decoder {
   const ClassDefaults& defaults;
 
  private:
+  bool adds_draft_head() const { return has_draft_head_ && defaults.block_head == nullptr; }
   std::uint32_t read_vocabulary() const;
   void take_ends();
 

@@ -25,7 +25,7 @@ struct Family {
   std::span<const TensorName> tensor_names;     // besides the common ones
   std::span<const TensorName> inherited_names;  // and those of the family that it builds on
   bool takes_draft_head = false;                // where a checkpoint has one
-  std::string_view draft_layer;  // how its names start in a folder, if not as one more layer's
+  std::string_view draft_layer;  // how its names start in a folder, if not as further layers'
   Model (*describe)(const Config&, Weights&) = nullptr;
 };
 

@@ -10,6 +10,7 @@
 #include "shared/base/settings.h"
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/families/load_plan.h"
+#include "shared/families/parts/heads.h"
 #include "shared/families/parts/junctions.h"
 #include "shared/families/parts/mixers.h"
 #include "shared/families/parts/networks.h"
@@ -24,17 +25,9 @@ struct Layer {
   FeedForward feed_forward;
 };
 
-// Multi-token prediction. Its layer takes a token's embedding and the final hidden state before
-// that token, and gives what the model's output matrix turns into a guess at the next.
-struct DraftHead {
-  Norm embedding_norm, hidden_norm;
-  Linear join;  // of those two, in that order
-  Norm final_norm;
-};
-
 struct Model {
   // Those that its logits come from.
-  std::size_t own_layers() const { return layers.size() - (draft_head ? 1 : 0); }
+  std::size_t own_layers() const { return layers.size() - draft_layers; }
 
   std::string family;
   std::uint64_t fingerprint = 0;  // the checkpoint's
@@ -51,7 +44,9 @@ struct Model {
   Junction final_junction;
   Linear head;
   float logit_divisor = 1;
-  std::optional<DraftHead> draft_head;  // whose layer is the last of `layers`
+  std::uint32_t draft_layers = 0;  // the last of `layers`, for one of these
+  std::optional<DraftHead> draft_head;
+  std::optional<BlockHead> block_head;
 
   std::vector<Slot> slots;
   RopeSettings rope_settings;

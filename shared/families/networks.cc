@@ -138,8 +138,8 @@ Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
   const Config& config = decoder.config;
   const bool gguf = config.is_gguf();
   const Mixture mixture{
-      .experts = config.count(key::kRoutedExperts, defaults.experts),
-      .picks = config.count(key::kPicks, defaults.picks),
+      .experts = config.count(defaults.keys.experts, defaults.experts),
+      .picks = config.count(defaults.keys.picks, defaults.picks),
       .width = config.count(key::kExpertWidth, defaults.width),
       .renormalise = config.flag(key::kRenormalise).value_or(!gguf || defaults.gguf_renormalises),
       .inputs = defaults.inputs};

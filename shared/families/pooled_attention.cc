@@ -137,10 +137,12 @@ KeyMaker key_maker(Decoder& decoder, Site site, std::uint32_t width, bool overla
   return maker;
 }
 
-Network limited_network(Decoder& decoder, bool has_bias) {
-  Network network = grouped_network(
-      decoder,
-      {.picks = 6, .scale = 1.5F, .scoring = Scoring::kRootOfSoftplus, .has_bias = has_bias});
+Network limited_network(Decoder& decoder, bool has_bias, const MixtureKeys& keys) {
+  Network network = grouped_network(decoder, {.picks = 6,
+                                              .scale = 1.5F,
+                                              .scoring = Scoring::kRootOfSoftplus,
+                                              .has_bias = has_bias,
+                                              .keys = keys});
   network.description.gating = limited_gating(decoder);
   decoder.weights.pass_over(decoder.id(kVisionSelectionBias));
   return network;

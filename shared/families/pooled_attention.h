@@ -19,6 +19,6 @@ PooledAttention window_attention(Decoder& decoder, bool has_entries);
 // Of `width` channels, from the layer's input. Pooling and a slot are the caller's to add.
 KeyMaker key_maker(Decoder& decoder, Site site, std::uint32_t width, bool overlaps = false);
 
-Network limited_network(Decoder& decoder, bool has_bias);
+Network limited_network(Decoder& decoder, bool has_bias, const MixtureKeys& keys = {});
 
 }  // namespace larder::families

@@ -118,6 +118,9 @@ enum class Role {
   kDraftHiddenNorm,
   kDraftJoin,
   kDraftFinalNorm,
+  kDraftPairDown,
+  kDraftPairUp,
+  kDraftConfidence,
   kDraftEmbedding,  // this and the next are copies of the model's own
   kDraftOutput,
 };

@@ -19,6 +19,7 @@ namespace {
 using checkpoint::Format;
 
 constexpr std::string_view kRoot = "model.";
+constexpr std::string_view kLayers = "model.layers.";
 // What a checkpoint may have in its place.
 constexpr std::array kOtherRoots{"model.language_model.", "language_model.model.", "model.llm.",
                                  ""};
@@ -80,15 +81,17 @@ bool Weights::pairs_channels() const {
 
 bool Weights::find_draft_head(std::uint32_t layer) {
   if (!family_.takes_draft_head) return false;
-  if (!family_.draft_layer.empty()) draft_layer_ = fmt::format("{}layers.{}.", kRoot, layer);
+  if (!family_.draft_layer.empty()) first_renamed_layer_ = layer;
   return has({Role::kDraftJoin, layer});
 }
 
 std::string Weights::name_of(TensorId id) const {
   std::vector<std::string> names = spellings(family_, id, checkpoint_.format);
   for (std::string& name : names) {
-    if (!draft_layer_.empty() && name.starts_with(draft_layer_))
-      name.replace(0, draft_layer_.size(), family_.draft_layer);
+    if (id.layer >= first_renamed_layer_ && name.starts_with(kLayers)) {
+      name.replace(0, name.find('.', kLayers.size()) + 1, family_.draft_layer);
+      fill_in(name, "{L}", id.layer - first_renamed_layer_);
+    }
     if (name.starts_with(kRoot)) name.replace(0, kRoot.size(), root_);
     if (storage_.find(name) != nullptr) return name;
   }

@@ -28,7 +28,7 @@ class Weights {
   // Whether RoPE pairs adjacent channels, where transformers pairs the halves.
   bool pairs_channels() const;
 
-  // Whether there is a draft head to take, whose layer then has this number.
+  // Whether there is a draft head to take, whose first layer then has this number.
   bool find_draft_head(std::uint32_t layer);
 
   bool has(TensorId id) const { return storage_.find(name_of(id)) != nullptr; }
@@ -61,8 +61,8 @@ class Weights {
 
   const checkpoint::Checkpoint& checkpoint_;
   const Family& family_;
-  std::string root_ = "model.";  // of the text model's names
-  std::string draft_layer_;      // how the names of its tensors would start, as one more layer
+  std::string root_ = "model.";                     // of the text model's names
+  std::uint32_t first_renamed_layer_ = UINT32_MAX;  // to the family's draft_layer
   Storage storage_;
   TakenTensors taken_;
 };

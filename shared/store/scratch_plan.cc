@@ -130,6 +130,16 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   bookkeeping_bytes = 64 * (2 * rows + picks) + 128 * std::uint64_t{grant.sequence_pages} +
                       16 * (model.vocabulary + std::uint64_t{grant.context} * grant.parallel) +
                       4 * (most_keys + most_blocks + 1) * (rows + grant.decode_rows());
+  fit_head(model, grant);
+}
+
+void ScratchPlan::fit_head(const families::Model& model, const ComputeGrant& grant) {
+  if (model.block_head) {
+    tap_width = model.block_head->tapped_layers.size() * model.hidden;
+    pair_biases = model.plan.dense[model.block_head->pair_down].columns() + model.vocabulary;
+    block_head = (rows + grant.decode_rows()) * tap_width + stream + pair_biases +
+                 logit_rows * (stream_width(model) + 2 * model.hidden);
+  }
   if (!model.draft_head) return;
   draft_stream = logit_rows * model.hidden;
   // Each request keeps the hidden states of its last step.
@@ -245,10 +255,11 @@ void ScratchPlan::fit(const families::FeedForward& network, const families::Expe
 }
 
 std::uint64_t ScratchPlan::bytes(std::uint64_t threads) const {
-  const std::uint64_t floats =
-      residuals + mixing + absorbed + pooling + 2 * made_keys + index_queries + ratings +
-      rotations + span_results + router_logits + gated + ups + expert_outputs + shared_weights +
-      expert_space + logits + 4 * draft_stream + threads * (thread_results + thread_biases);
+  const std::uint64_t floats = residuals + mixing + absorbed + pooling + 2 * made_keys +
+                               index_queries + ratings + rotations + span_results + router_logits +
+                               gated + ups + expert_outputs + shared_weights + expert_space +
+                               logits + 4 * draft_stream + block_head +
+                               threads * (thread_results + thread_biases);
   return floats * sizeof(float) + std::reduce(inputs.begin(), inputs.end()) +
          std::reduce(gated_inputs.begin(), gated_inputs.end()) + ring_bytes + bookkeeping_bytes +
          threads * (thread_page_bytes + thread_input_bytes);

@@ -69,6 +69,9 @@ struct ScratchPlan {
   std::uint64_t expert_space = 0;
   std::uint64_t logits = 0;
   std::uint64_t draft_stream = 0;  // four of these
+  std::uint64_t tap_width = 0;     // of a row, for a block head
+  std::uint64_t pair_biases = 0;
+  std::uint64_t block_head = 0;  // all that it takes
 
   std::uint64_t most_keys = 0;    // that an indexer picks for a row
   std::uint64_t most_blocks = 0;  // in its shortlist
@@ -93,6 +96,7 @@ struct ScratchPlan {
   void fit(const families::DeltaNet& /*net*/, Slots /*slots*/, const ComputeGrant& /*grant*/) {}
   void fit(const families::KeyMaker& maker);
   void fit(const families::Indexer& indexer, Slots slots, const ComputeGrant& grant);
+  void fit_head(const families::Model& model, const ComputeGrant& grant);
   void fit_gathering(const kernels::HeadLayout& layout);
   void fit(const families::FeedForward& network, const families::ExpertLayer& experts,
            const families::Model& model);

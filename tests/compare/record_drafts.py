@@ -1,13 +1,15 @@
-"""Records what transformers' MtpModel drafts for the tiny models with a draft head.
+"""Records what the tiny models' draft heads draft, in tests/fixtures/draft_heads.json.
 
-    python -m tests.compare.record_drafts
+    python -m tests.compare.record_drafts VENDOR
 
-A case is a prompt and an answer of six tokens. The head drafts the second to the fourth, each from
-its own output for the one before, and the sixth from the model's hidden states again. Like
-llama.cpp, it is given zeros for the hidden state before the first token. Needs torch and
+A case is a prompt and an answer of six tokens. With transformers' MtpModel, the head drafts the
+second to the fourth, each from its own output for the one before, and the sixth from the model's
+hidden states again. Like llama.cpp, it is given zeros for the hidden state before the first token.
+VENDOR holds DeepSeek V4.1's model.py, whose head drafts the last five at once. Needs torch and
 transformers 5.27.
 """
 
+import argparse
 import json
 import random
 import tempfile
@@ -18,11 +20,20 @@ import torch
 import transformers
 from transformers.modeling_layers import MtpModel
 
-from tests.fixtures.draft_heads import HEADED, RECORDED, headed_model, write_headed_folder
+from tests.compare.references import deepseek_kernels, deepseek_v41
+from tests.fixtures.draft_heads import (
+    BLOCK_HEADED,
+    HEADED,
+    RECORDED,
+    headed_model,
+    write_headed_folder,
+)
+from tests.fixtures.folder import released_name
 from tests.fixtures.shapes import Json
 
 PROMPT_LENGTHS = [1, 5, 20, 37, 70]
 DEPTH, MIN_MARGIN = 3, 0.02
+MIN_BLOCK_MARGIN = 0.1  # its keys are rounded
 
 
 def load(family: str, folder: Path) -> tuple[Any, Any]:
@@ -72,13 +83,62 @@ def find_case(model: Any, head: Any, length: int) -> Json:
             return {"prompt": prompt, "answer": answer}
 
 
+def load_block_head(vendor: Path) -> Any:
+    config, tensors = headed_model(BLOCK_HEADED)
+    spelled = {
+        "n_mtp_layers": config["num_nextn_predict_layers"],
+        "dspark_n_activated_experts": config["dspark_num_experts_per_tok"],
+    }
+    model = deepseek_v41.build(config | spelled, vendor)
+    weights = {released_name(name, config): torch.tensor(t) for name, t in tensors.items()}
+    for stage in range(len(model.mtp)):
+        for name in ("embed.weight", "head.weight"):
+            weights[f"mtp.{stage}.{name}"] = weights[name]
+    model.load_state_dict(weights, assign=True)
+    return model
+
+
+def draft_block(model: Any, prompt: list[int], first: int, jitter: float) -> list[int]:
+    """Empty for a near-tie. The vendor's head takes the last position alone."""
+    deepseek_kernels.jitter = jitter
+    hidden, ids = model(torch.tensor([prompt]))[2], torch.tensor([first])
+    model.forward_spec(ids, hidden[:, :-1])
+    drafts, logits, _ = model.forward_spec(ids, hidden[:, -1:], len(prompt) - 1)
+    best = logits[0].topk(2).values
+    return drafts[0, 1:].tolist() if (best[:, 0] - best[:, 1]).min() > MIN_BLOCK_MARGIN else []
+
+
+def find_block_case(model: Any, length: int) -> Json:
+    choices = random.Random(length)
+    while True:
+        *prompt, first = choices.sample(range(4, 512), length + 1)
+        drafts = draft_block(model, prompt, first, 0)
+        if len({*prompt, first, *drafts}) == length + 6 and all(
+            draft_block(model, prompt, first, deepseek_v41.JITTER) == drafts for _ in range(3)
+        ):
+            return {"prompt": prompt, "answer": [first, *drafts]}
+
+
+def find_cases(family: str, vendor: Path) -> list[Json]:
+    if family == BLOCK_HEADED:
+        model = load_block_head(vendor)
+        return [find_block_case(model, max(2, length)) for length in PROMPT_LENGTHS]
+    with tempfile.TemporaryDirectory() as folder:
+        model, head = load(family, Path(folder))
+        return [find_case(model, head, length) for length in PROMPT_LENGTHS]
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("vendor", type=Path)
+    args = parser.parse_args()
     torch.set_num_threads(1)
     entries = [f'"transformers": "{transformers.__version__}"']
-    for family in HEADED:
-        with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-            model, head = load(family, Path(folder))
-            cases = [json.dumps(find_case(model, head, length)) for length in PROMPT_LENGTHS]
+    for family in [*HEADED, BLOCK_HEADED]:
+        with torch.no_grad():
+            cases = map(json.dumps, find_cases(family, args.vendor))
         entries.append(f'"{family}": [\n    ' + ",\n    ".join(cases) + "\n  ]")
     RECORDED.write_text("{\n  " + ",\n  ".join(entries) + "\n}\n")
 

@@ -1,4 +1,4 @@
-"""A model's own head drafts what transformers' does, and the answer never depends on it."""
+"""A model's own head drafts what its reference does, and the answer never depends on it."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +8,7 @@ import pytest
 from tests.e2e.continuity import ask, prompt, swap
 from tests.e2e.support import GREEDY, serve
 from tests.fixtures.draft_heads import (
+    BLOCK_HEADED,
     HEADED,
     headed_model,
     read_drafts,
@@ -48,7 +49,15 @@ def test_the_drafts_are_those_of_transformers(family, write, flags, tmp_path):
             assert drafts_for(server, case) == (4, 4), case
 
 
-@pytest.mark.parametrize("family", HEADED)
+@pytest.mark.parametrize("flags", ["", "--prefill-chunk 7 --expert-cache min"])
+def test_a_block_of_drafts_is_the_vendors(flags, tmp_path):
+    model = write_headed_folder(tmp_path, *headed_model(BLOCK_HEADED))
+    with serve(model, "--speculation", "on", "--kv-type", "f32", *flags.split()) as server:
+        for case in 2 * read_drafts(BLOCK_HEADED):  # and again from a state, with a decoded token
+            assert drafts_for(server, case)[1] == 5, case
+
+
+@pytest.mark.parametrize("family", [*HEADED, BLOCK_HEADED])
 def test_the_head_changes_no_bit(family, tmp_path):
     model, traces = write_headed_folder(tmp_path, *headed_model(family)), tmp_path / "traces"
     traces.mkdir()

@@ -32,6 +32,34 @@ void PooledAttention::project_groups(const Rows& mixed, const Rows& inputs, cons
   }
 }
 
+KeySource PooledAttention::store_keys(const Step& step, const Rows& keys) {
+  const families::PooledAttention& a = description_;
+  const KeySource window = work_.ring.open(step, workspace_.slots[a.window]);
+  workspace_.cpu.threads.run(keys.count, [&](std::size_t row, std::size_t) {
+    normalise(workspace_, a.key_norm, keys[row], a.width, keys[row]);
+    work_.rotations.rotate(row, keys[row], 1, a.width);
+    kernels::round_values(a.rounding, {keys[row], a.width});
+    window.store(row, nullptr, keys[row]);
+  });
+  work_.ring.close(step, *window.place);
+  return window;
+}
+
+// Each row looks from its block's end, as far back as the block's first row does.
+KeySource PooledAttention::widened(const KeySource& window) {
+  wide_window_.emplace(*window.place).window += block_rows_ - 1;
+  wide_rows_.assign(window.rows.begin(), window.rows.end());
+  for (StepRow& row : wide_rows_) row.position += block_rows_ - 1 - row.earlier_rows;
+  return {&*wide_window_, wide_rows_};
+}
+
+void PooledAttention::keep_keys(const Step& step) {
+  const Rows keys{workspace_.mixing.data(), step.rows.size(), description_.width};
+  project(workspace_, {{description_.key, keys.data}});
+  work_.rotations.prepare(step, description_.rope);
+  store_keys(step, keys);
+}
+
 void PooledAttention::run(const Step& step, const Rows& output) {
   const families::PooledAttention& a = description_;
   Cpu& cpu = workspace_.cpu;
@@ -42,21 +70,16 @@ void PooledAttention::run(const Step& step, const Rows& output) {
   if (a.indexer) work_.begin_index(step, *a.indexer);
   if (a.entry_maker) make_entries(step);
 
-  const store::SlotPlace& window = workspace_.slots[a.window];
-  Attending attending{.layout = window.read_layout(),
+  const KeySource window = store_keys(step, keys);
+  Attending attending{.layout = window.place->read_layout(),
                       .heads = a.heads,
                       .scale = a.scale,
                       .sinks = workspace_.vector(a.sinks),
-                      .keys = work_.ring.open(step, window)};
-  cpu.threads.run(output.count, [&](std::size_t row, std::size_t) {
+                      .keys = block_rows_ > 1 ? widened(window) : window};
+  cpu.each_row(output.count, query_latents.width, [&](std::size_t row) {
     normalise(workspace_, a.query_norm, query_latents[row], query_latents.width,
               query_latents[row]);
-    normalise(workspace_, a.key_norm, keys[row], a.width, keys[row]);
-    work_.rotations.rotate(row, keys[row], 1, a.width);
-    kernels::round_values(a.rounding, {keys[row], a.width});
-    attending.keys.store(row, nullptr, keys[row]);
   });
-  work_.ring.close(step, window);
   project_from(workspace_, query_latents, a.query, queries.data);
   if (a.indexer) work_.chooser.choose(step, *a.indexer);
   if (a.entries)

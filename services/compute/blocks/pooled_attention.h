@@ -8,12 +8,22 @@ namespace larder::compute {
 
 class PooledAttention final : public Block {
  public:
-  PooledAttention(const families::PooledAttention& description, MixerWork& work)
-      : description_(description), workspace_(work.workspace), work_(work) {}
+  // A sequence's rows in a step may be a block of `block_rows`, each of which sees them all.
+  PooledAttention(const families::PooledAttention& description, MixerWork& work,
+                  std::size_t block_rows = 1)
+      : description_(description),
+        workspace_(work.workspace),
+        work_(work),
+        block_rows_(block_rows) {}
+
+  // In place of run(): only puts the inputs' keys in the window.
+  void keep_keys(const Step& step);
 
   void run(const Step& step, const Rows& output) override;
 
  private:
+  KeySource store_keys(const Step& step, const Rows& keys);
+  KeySource widened(const KeySource& window);
   void make_entries(const Step& step);
   void project_groups(const Rows& mixed, const Rows& inputs, const Rows& results,
                       const Rows& joined);
@@ -21,6 +31,9 @@ class PooledAttention final : public Block {
   const families::PooledAttention& description_;
   Workspace& workspace_;
   MixerWork& work_;
+  std::size_t block_rows_;
+  std::optional<store::SlotPlace> wide_window_;
+  std::vector<StepRow> wide_rows_;
 };
 
 }  // namespace larder::compute

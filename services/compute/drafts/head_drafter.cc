@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "shared/base/error.h"
-#include "shared/base/log.h"
-
 namespace larder::compute {
 namespace {
 
 // For each depth. The head was trained on the model's hidden states, and not on its own.
 constexpr std::array<double, Evidence::kHeadKinds> kPriors{0.8, 0.65, 0.55};
-// After an expert of the head could not be read.
-constexpr std::size_t kRestSteps = 1024;
 
 Evidence evidence_at(std::size_t depth) { return {Evidence::kMatchKinds + depth, kPriors[depth]}; }
 
@@ -59,12 +54,7 @@ void HeadDrafter::follow(const Step& step, std::size_t first, const Rows& hidden
 void HeadDrafter::start(const Subject& subject, double price) {
   const auto position = static_cast<std::uint32_t>(subject.tokens.size() - 1);
   const float* earlier = subject.trail->before(position);
-  const auto others = subject.forecast->drafts();
-  const double to_beat = std::max(price, others.empty() ? 0 : others.front().chance);
-  if (earlier == nullptr || subject.most_drafts == 0 ||
-      subject.forecast->chance(evidence_at(0)) <= to_beat) {
-    return;
-  }
+  if (earlier == nullptr || !subject.is_worth_drafting(evidence_at(0), price)) return;
   subject.forecast->clear();
   const Rows before = layer_.hidden(most_subjects_);
   std::copy_n(earlier, before.width, before[subjects_.size()]);
@@ -82,10 +72,9 @@ void HeadDrafter::draft_one_each(double price) {
   for (std::size_t i = 0; i < logits.count; ++i) {
     const Subject& subject = *subjects_[i];
     StepRow row = step_.rows[i];
-    const std::span scores(logits[i], logits.width);
-    const auto best = std::ranges::find(scores, kernels_.largest(scores.data(), scores.size()));
-    if (best == scores.end()) continue;  // a number is not finite
-    row.token = best - scores.begin();
+    const std::optional<wire::TokenId> token = likeliest(kernels_, {logits[i], logits.width});
+    if (!token) continue;
+    row.token = *token;
     subject.forecast->add(row.token, evidence_at(subject.forecast->drafts().size()));
     if (!goes_deeper(subject, ++row.position, price)) continue;
     if (kept < i) std::copy_n(hidden[i], hidden.width, hidden[kept]);
@@ -97,19 +86,13 @@ void HeadDrafter::draft_one_each(double price) {
 }
 
 void HeadDrafter::propose(std::span<const Subject> subjects, double price) {
-  if (steps_to_rest_ > 0 && --steps_to_rest_ > 0) return;
   subjects_.clear();
   step_.rows.clear();
   step_.use = store::Use::kDecode;
   for (const Subject& subject : subjects) {
     if (subjects_.size() < most_subjects_) start(subject, price);
   }
-  try {
-    while (!subjects_.empty()) draft_one_each(price);
-  } catch (const base::Error& error) {
-    base::log_warning("resting the draft head: {}", error.what());
-    steps_to_rest_ = kRestSteps;
-  }
+  while (!subjects_.empty()) draft_one_each(price);
 }
 
 }  // namespace larder::compute

@@ -32,7 +32,6 @@ class HeadDrafter : public Drafter {
   std::size_t most_subjects_;
   Step step_;
   std::vector<const Subject*> subjects_;  // of the step's rows
-  std::size_t steps_to_rest_ = 0;
 };
 
 }  // namespace larder::compute

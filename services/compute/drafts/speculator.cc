@@ -2,8 +2,14 @@
 
 #include <algorithm>
 
+#include "shared/base/error.h"
+#include "shared/base/log.h"
+
 namespace larder::compute {
 namespace {
+
+// After a drafter has failed.
+constexpr std::size_t kRestSteps = 1024;
 
 // Of the first draft that is not chosen yet.
 double chance_of_next(const Subject& subject) {
@@ -18,8 +24,18 @@ void Speculator::plan(std::span<const Subject> subjects) {
   const double price = mode_ == base::Switch::kOn ? policy::DraftPayoff::kLeastPrice
                                                   : payoff_.price(subjects.size());
   for (const Subject& subject : subjects) subject.forecast->start_after(subject.tokens);
-  for (Drafter* drafter : drafters_) drafter->propose(subjects, price);
+  for (Source& source : sources_) ask(source, subjects, price);
   choose(subjects, price);
+}
+
+void Speculator::ask(Source& source, std::span<const Subject> subjects, double price) {
+  if (source.steps_to_rest > 0 && --source.steps_to_rest > 0) return;
+  try {
+    source.drafter->propose(subjects, price);
+  } catch (const base::Error& error) {
+    base::log_warning("resting the draft head: {}", error.what());
+    source.steps_to_rest = kRestSteps;
+  }
 }
 
 // The likeliest first, for as long as each raises the step's expected tokens for its time.

@@ -16,7 +16,7 @@ class Speculator {
   Speculator(base::Switch mode, std::size_t rows) : mode_(mode), rows_(rows) {}
 
   // The cheapest first. Each must outlive this.
-  void add(Drafter& drafter) { drafters_.push_back(&drafter); }
+  void add(Drafter& drafter) { sources_.push_back({&drafter}); }
 
   // Leaves its choice in the subjects' forecasts.
   void plan(std::span<const Subject> subjects);
@@ -27,11 +27,17 @@ class Speculator {
   }
 
  private:
+  struct Source {
+    Drafter* drafter = nullptr;
+    std::size_t steps_to_rest = 0;
+  };
+
+  static void ask(Source& source, std::span<const Subject> subjects, double price);
   void choose(std::span<const Subject> subjects, double price) const;
 
   base::Switch mode_;
   std::size_t rows_;
-  std::vector<Drafter*> drafters_;
+  std::vector<Source> sources_;
   policy::DraftPayoff payoff_;
 };
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "shared/families/block_head.h"
 #include "shared/families/family.h"
 #include "shared/families/listed_hashes.h"
 #include "shared/families/numpy_random.h"
@@ -45,6 +46,12 @@ constexpr TensorName kNames[] = {
     {kMemoryKeyValue, "model.layers.{L}.engram.wkv.weight", "blk.{L}.engram_kv.weight"},
     {kMemoryKeyNorm, "model.layers.{L}.engram.k_weight", "blk.{L}.engram_gate.weight"},
     {kMemoryQueryNorm, "model.layers.{L}.engram.q_weight", ""},
+    {kDraftJoin, "model.layers.{L}.main_proj.weight", ""},
+    {kDraftHiddenNorm, "model.layers.{L}.main_norm.weight", ""},
+    {kDraftFinalNorm, "model.layers.{L}.norm.weight", ""},
+    {kDraftPairDown, "model.layers.{L}.markov_head.embed.weight", ""},
+    {kDraftPairUp, "model.layers.{L}.markov_head.head.weight", ""},
+    {kDraftConfidence, "model.layers.{L}.confidence_head.proj.weight", ""},
 };
 
 // The first reads the first lane alone.
@@ -67,7 +74,8 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .context = 1 << 20,
                                   .epsilon = 1e-20F,
                                   .junction = late_junction,
-                                  .gguf_may_omit_drafts = true};
+                                  .gguf_may_omit_drafts = true,
+                                  .block_head = add_block_head};
 
 // Hands what one layer makes to those after it.
 class Attentions {
@@ -264,6 +272,8 @@ Family deepseek_v41() {
           .converts = false,
           .tensor_names = kNames,
           .inherited_names = pooled_tensor_names(),
+          .takes_draft_head = true,
+          .draft_layer = "mtp.{L}.",
           .describe = describe};
 }
 

@@ -52,7 +52,7 @@ Family qwen3_5_moe() {
           .gguf_architecture = "qwen35moe",
           .tensor_names = kNames,
           .takes_draft_head = true,
-          .draft_layer = "mtp.layers.0.",
+          .draft_layer = "mtp.layers.{L}.",
           .describe = describe};
 }
 

@@ -1,0 +1,31 @@
+// Drafts with a head that gives a whole block in one pass. All that it needs of a request lies in
+// the request's state.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "services/compute/blocks/block_layers.h"
+#include "services/compute/drafts/drafter.h"
+
+namespace larder::compute {
+
+class BlockDrafter : public Drafter {
+ public:
+  // `check_in` is a Step's.
+  BlockDrafter(BlockLayers& layers, const kernels::Kernels& kernels,
+               std::function<void()> check_in);
+
+  void propose(std::span<const Subject> subjects, double price) override;
+
+ private:
+  void start(const Subject& subject);
+  void draft(const Subject& subject, const Rows& logits, double price);
+
+  BlockLayers& layers_;
+  const kernels::Kernels& kernels_;
+  Step step_;
+  std::vector<const Subject*> subjects_;  // of the step's blocks
+};
+
+}  // namespace larder::compute

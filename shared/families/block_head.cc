@@ -1,0 +1,63 @@
+#include "shared/families/block_head.h"
+
+#include <algorithm>
+
+#include "kernels/attention.h"
+#include "shared/families/pooled_attention.h"
+
+namespace larder::families {
+namespace {
+
+using enum Role;
+
+// A ring has room for one more page of a step's own keys.
+constexpr Key kBlockRows{"dspark_block_size", "", kernels::kPageKeys};
+constexpr Key kFiller{"dspark_noise_token_id", ""};
+constexpr Key kTappedLayers{"dspark_target_layer_ids", ""};
+constexpr Key kPairRank{"dspark_markov_rank", "", 1 << 16};
+constexpr MixtureKeys kMixtureKeys{{"dspark_n_routed_experts", "", key::kExperts.most},
+                                   {"dspark_num_experts_per_tok", ""}};
+
+BlockHead read_settings(const Decoder& decoder) {
+  const Config& config = decoder.config;
+  BlockHead head{.tapped_layers = config.keys().indices(kTappedLayers.json),
+                 .rows = config.count(kBlockRows, 5),
+                 .filler = config.count_from_zero(kFiller).value_or(0)};
+  const std::vector<std::uint32_t>& layers = head.tapped_layers;
+  if (layers.empty() || layers.back() >= decoder.layer_count() ||
+      std::ranges::adjacent_find(layers, std::greater_equal()) != layers.end())
+    config.refuse(kTappedLayers, "must list some of the model's layers, ascending");
+  if (head.filler >= decoder.vocabulary()) config.refuse(kFiller, "must be in the vocabulary");
+  return head;
+}
+
+void take_outputs(Decoder& decoder, BlockHead& head) {
+  const std::uint32_t rank = decoder.config.count(kPairRank, 256);
+  head.final_norm = decoder.norm(kDraftFinalNorm, decoder.hidden());
+  head.pair_down =
+      decoder.linear(kDraftPairDown, decoder.vocabulary(), rank, DenseUse::kChoice).weight;
+  head.pair_up = decoder.linear(kDraftPairUp, decoder.vocabulary(), rank);
+  decoder.weights.pass_over(decoder.id(kDraftConfidence));
+}
+
+}  // namespace
+
+BlockHead add_block_head(Decoder& decoder) {
+  BlockHead head = read_settings(decoder);
+  head.join =
+      decoder.linear(kDraftJoin, decoder.hidden(), head.tapped_layers.size() * decoder.hidden());
+  head.join_norm = decoder.norm(kDraftHiddenNorm, decoder.hidden());
+  const MixtureKeys keys =
+      decoder.config.count(kMixtureKeys.experts) ? kMixtureKeys : MixtureKeys{};
+  for (std::uint32_t left = std::max(1U, decoder.draft_layers()); left > 0; --left) {
+    if (left == 1) take_outputs(decoder, head);
+    PooledAttention attention = window_attention(decoder, false);
+    attention.rounding = kernels::Rounding::kFp8;
+    ++decoder.slot(attention.window).window;  // a whole window lies before the block's first key
+    decoder.weights.pass_over(decoder.id(kVisionSelectionBias));
+    decoder.add_layer(std::move(attention), limited_network(decoder, true, keys));
+  }
+  return head;
+}
+
+}  // namespace larder::families

@@ -1,0 +1,11 @@
+// DeepSeek V4.1's draft layers, which its authors call DSpark.
+#pragma once
+
+#include "shared/families/decoder.h"
+
+namespace larder::families {
+
+// After the model's own layers.
+BlockHead add_block_head(Decoder& decoder);
+
+}  // namespace larder::families
