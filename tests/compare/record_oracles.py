@@ -43,10 +43,9 @@ class RouterGap(torch.overrides.TorchFunctionMode):  # type: ignore[misc, unused
         return result
 
 
-def load(family: str, seed: int, vendor: Path | None) -> Reference:
+def load(family: str, config: Json, seed: int, vendor: Path | None) -> Reference:
     own = f"tests.compare.references.{family}"
     module = importlib.import_module(own) if importlib.util.find_spec(own) else from_transformers
-    config = read_config(family)
     reference: Reference = module.load(config, draw_tensors(config, seed), vendor)
     return reference
 
@@ -83,7 +82,7 @@ def record(family: str, vendor: Path | None) -> None:
     tokenizer = tokenizers.Tokenizer.from_str(tokenizer_json())
     prompt = tokenizer.encode(CORPUS).ids[:PROMPT_TOKENS]
     for seed in range(MAX_SEEDS):
-        reference = load(family, seed, vendor)
+        reference = load(family, read_config(family), seed, vendor)
         if result := measure(reference, prompt):
             break
     else:

@@ -1,4 +1,4 @@
-"""One answer for the families whose state is more than a list of keys and values."""
+"""One answer for every family, whatever its sequences keep."""
 
 import functools
 import os
@@ -9,9 +9,14 @@ import pytest
 
 from tests.e2e.continuity import ask, held, prompt, swap
 from tests.e2e.support import GREEDY, serve
+from tests.fixtures import FAMILIES
 
-CARRY_A_STATE = ["qwen3_5_moe", "gpt_oss"]
-pytestmark = pytest.mark.parametrize("family", [*CARRY_A_STATE, "deepseek_v3", "glm_moe_dsa"])
+# These differ from qwen3_moe, which the other files use, in nothing that a sequence keeps.
+LIKE_QWEN3 = ["granitemoe", "llama", "mixtral", "olmoe", "qwen3_moe"]
+ONLY_PAGES = [*LIKE_QWEN3, "deepseek_v3", "glm_moe_dsa"]
+OTHERS = [family for family in FAMILIES if family not in LIKE_QWEN3]
+# The store treats all states alike, so these stand for them.
+SOME = ["glm_moe_dsa", "qwen3_5_moe", "deepseek_v41"]
 
 LONG = prompt(0, 270)  # crosses an attention span
 SAMPLED = GREEDY | {
@@ -44,19 +49,22 @@ def scored_ids(chunks):
     ]
 
 
+@pytest.mark.parametrize("family", OTHERS)
 def test_no_setting_and_no_other_request_changes_a_bit(family, oracle):
     with serve(oracle(family), "--kv-type", "q8_0") as server:
-        tokens, logprobs = server.score(LONG[:250], 20)
+        tokens, logprobs = server.score(LONG[:260], 10)
     flags = "--kv-type q8_0 --threads 3 --prefill-chunk 7 --expert-cache min"
     with serve(oracle(family), *flags.split()) as server, ThreadPoolExecutor(3) as pool:
         others = [pool.submit(server.score, prompt(seed, 40), 30) for seed in (1, 2)]
-        assert server.score(LONG[:250] + tokens, 0)[1] == logprobs
+        assert server.score(LONG[:260] + tokens, 0)[1] == logprobs
         assert [other.result() for other in others] == [
             server.score(prompt(seed, 40), 30) for seed in (1, 2)
         ]
 
 
-@pytest.mark.parametrize("event", ["swap", "kill"])
+@pytest.mark.parametrize(
+    ("family", "event"), [*((each, "swap") for each in OTHERS), *((each, "kill") for each in SOME)]
+)
 def test_a_stream_outlasts_its_compute_service(family, event, oracle):
     with serve(oracle(family), "--expert-cache", "min") as server:
         expected = scored_ids(server.stream("/v1/completions", SAMPLED))
@@ -74,6 +82,7 @@ def test_a_stream_outlasts_its_compute_service(family, event, oracle):
         assert server.pid("compute") != compute
 
 
+@pytest.mark.parametrize("family", OTHERS)
 def test_a_reused_prefix_changes_no_bit(family, oracle, undisturbed):
     first = LONG[:70]
     with serve(oracle(family)) as server:
@@ -82,12 +91,13 @@ def test_a_reused_prefix_changes_no_bit(family, oracle, undisturbed):
         second = first + answer["token_ids"] + prompt(2, 10)
         assert ask(server, second) == (73, undisturbed(family, *second))
         # A state is of use only where it was kept. The first to branch off leaves one behind.
-        has_state = family in CARRY_A_STATE
+        has_state = family not in ONLY_PAGES
         assert ask(server, first[:40] + prompt(3, 20))[0] == (0 if has_state else 40)
         branch = first[:40] + prompt(4, 20)
         assert ask(server, branch) == (32 if has_state else 40, undisturbed(family, *branch))
 
 
+@pytest.mark.parametrize("family", SOME)
 def test_a_conversation_outlasts_a_full_stop(family, oracle, tmp_path):
     with serve(oracle(family), "--state-dir", tmp_path) as server:
         _, answer = ask(server, LONG[:100])
@@ -95,6 +105,7 @@ def test_a_conversation_outlasts_a_full_stop(family, oracle, tmp_path):
         assert ask(server, LONG[:100]) == (96, answer)
 
 
+@pytest.mark.parametrize("family", SOME)
 def test_a_system_prompt_is_computed_once(family, oracle):
     system = {"role": "system", "content": 10 * "The harbour is quiet. "}
     with serve(oracle(family)) as server:

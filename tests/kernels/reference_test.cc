@@ -9,6 +9,7 @@
 #include "kernels/reference/encode.h"
 #include "kernels/reference/math.h"
 #include "kernels/reference/scalar.h"
+#include "kernels/rounding.h"
 #include "kernels/self_check.h"
 #include "tests/kernels/random_data.h"
 
@@ -139,6 +140,34 @@ TEST(Reference, AnExpandedPositionIsTheOneThatWouldHaveBeenStored) {
     copy_position(shared_layout(layout), shared.data(), 11, layout, got.data(), 3);
     EXPECT_EQ(got, wanted);
   }
+}
+
+TEST(Reference, ACopiedPositionIsTheOneThatWouldHaveBeenStored) {
+  for (const CacheType type : {CacheType::kF32, CacheType::kF16, CacheType::kQ8_0}) {
+    Random random(7);
+    const HeadLayout layout{type, 88, 40};
+    const auto both = random_floats(random, 128);
+    std::vector<std::byte> stored(page_bytes(layout)), wanted(stored), got(stored);
+    store_position(layout, both.data(), &both[88], 11, stored.data());
+    store_position(layout, both.data(), &both[88], 3, wanted.data());
+    copy_position(layout, stored.data(), 11, layout, got.data(), 3);
+    EXPECT_EQ(got, wanted);
+  }
+}
+
+TEST(Rounding, GoesToTheNearestAndTiesToEven) {
+  const auto rounded = [](Rounding rounding, std::vector<float> values) {
+    round_values(rounding, values);
+    return values;
+  };
+  using Floats = std::vector<float>;
+  EXPECT_EQ(rounded(Rounding::kMxFp4, {12, 0.5F, 1.5F, -5, 7, 10, 10.5F}),
+            (Floats{12, 0, 2, -4, 8, 8, 12}));
+  EXPECT_EQ(rounded(Rounding::kMxFp4, {6.1F, 0.7F}), (Floats{6, 1}));
+  EXPECT_EQ(rounded(Rounding::kNvFp4, {7.6F, 0.7F, -2}), (Floats{7.5F, 0.625F, -1.875F}));
+  EXPECT_EQ(rounded(Rounding::kFp8, {448, 17, 19, 0x1p-10F, 0x3p-10F}),
+            (Floats{448, 16, 20, 0, 0x1p-8F}));
+  EXPECT_EQ(rounded(Rounding::kNvFp4, {0, 0}), (Floats{0, 0}));
 }
 
 TEST(Encode, LosesNoMoreThanItsBitsExplainAndHidesNoNaN) {
