@@ -16,6 +16,20 @@ function(larder_program name library)
   target_link_libraries(${name} PRIVATE ${library})
 endfunction()
 
+# Gives a library <FOLDER.inc>: for each file in the folder, a pair of literals, {"/NAME", "CONTENT"}.
+function(larder_embed library folder)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(entries "")
+  foreach(file IN LISTS files)
+    cmake_path(GET file FILENAME name)
+    file(READ ${file} content)
+    string(APPEND entries "{\"/${name}\", R\"larder(${content})larder\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${folder}.inc CONTENT "@entries@" @ONLY)
+  target_include_directories(${library} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()
+
 # larder_test(NAME libraries...): every source in the calling folder as the program NAME_test.
 function(larder_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)

@@ -92,7 +92,7 @@ bool Client::is_alone() const {
 }
 
 void Client::tell_of_dropped_pins() {
-  if (weights_.header().loader_needs_slot.exchange(false)) loader_.send(wire::Unpinned{});
+  if (weights_.header().loader_needs_slot.exchange(false)) loader_.send(wire::Wake{});
 }
 
 Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::uint32_t> experts,

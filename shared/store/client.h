@@ -38,7 +38,7 @@ class Client {
   const WeightSegment& weights() const { return weights_; }
 
   // After a change to a RowExchange.
-  void wake_loader() { loader_.send(wire::Unpinned{}); }
+  void wake_loader() { loader_.send(wire::Wake{}); }
 
   // Keeps an expert in its slot, whatever the leases do. False if it is not in RAM.
   bool hold(ExpertId id);

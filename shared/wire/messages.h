@@ -280,13 +280,13 @@ struct Guess {
   auto fields() { return std::tie(streaming, experts); }
 };
 
-// Compute to the loader, only while the loader waits for a slot: a pin was dropped.
-struct Unpinned {
+// Compute to the loader: look at the segment. Rows are asked for, or a pin was dropped while the
+// loader waits for a slot.
+struct Wake {
   auto fields() { return std::tie(); }
 };
 
-using Message =
-    std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery, ComputeStatus,
-                 LoaderStatus, Fetch, Unpinned, Leaving, Guess, Vocabulary>;
+using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
+                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Guess, Vocabulary>;
 
 }  // namespace larder::wire

@@ -121,7 +121,8 @@ class Settings {
     });
   }
 
-  void add_mixer(const families::PooledAttention& /*attention*/) {
+  // `convert` has refused the families that have one.
+  static void add_mixer(const families::PooledAttention& /*attention*/) {
     throw std::logic_error("no GGUF form");
   }
 

@@ -2,10 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace larder::gateway::chat {
 namespace {
 
-constexpr std::string_view kSources[] = {
+constexpr std::pair<std::string_view, std::string_view> kSources[] = {
 #include <templates.inc>
 };
 
@@ -13,7 +15,7 @@ constexpr std::string_view kSources[] = {
 
 std::optional<std::string_view> built_in_template(std::string_view architecture) {
   const std::string word = fmt::format(" {} ", architecture);
-  for (const std::string_view source : kSources) {
+  for (const auto& [name, source] : kSources) {
     if (source.substr(0, source.find('\n')).find(word) != source.npos) return source;
   }
   return std::nullopt;

@@ -47,7 +47,7 @@ class Run {
     machine_.tamper = [this](Access& access) { tamper(access); };
     machine_.after_write = [this] { report(invariants_.check()); };
     machine_.delivers = [this](const wire::Message& message) {
-      if (flaw_ == Flaw::kUnpinsSilently && std::holds_alternative<wire::Unpinned>(message)) {
+      if (flaw_ == Flaw::kUnpinsSilently && std::holds_alternative<wire::Wake>(message)) {
         return false;
       }
       return loader_listens_ || scheduler_.draw(2) == 0;  // else it went to the dead one
