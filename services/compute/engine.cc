@@ -46,6 +46,7 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
   speculator_.add(ngrams_);
   if (DraftLayer* layer = forward_.draft_layer()) {
     const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);
+    trail_floats_ = std::size_t{1 + store.grant().draft_rows} * model.hidden;
     speculator_.add(head_.emplace(*layer, cpu.kernels, subjects, [this] { check_in(); }));
   }
   if (BlockLayers* layers = forward_.block_layers())
@@ -156,6 +157,7 @@ bool Engine::prefetches(bool pays) const {
 bool Engine::plan_step() {
   subjects_.clear();
   for (Request* request : scheduler_.decoders()) {
+    request->trail.reserve(trail_floats_);
     subjects_.push_back({request->generate.tokens,
                          std::min<std::size_t>(request->most_drafts(), store_.grant().draft_rows),
                          &request->forecast, &request->trail, request->sequence.pages,

@@ -89,6 +89,7 @@ class Engine {
   policy::GuessPayoff payoff_;
   NgramDrafter ngrams_;
   std::optional<HeadDrafter> head_;
+  std::size_t trail_floats_ = 0;  // the most that a request keeps for it
   std::optional<BlockDrafter> block_head_;
   Speculator speculator_;
   std::vector<Subject> subjects_;

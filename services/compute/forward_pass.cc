@@ -71,6 +71,7 @@ void ForwardPass::begin(const Step& step) {
   for (const Branch& branch : branches_) {
     if (branch.memory) branch.memory->begin(step);
   }
+  FeedForward(model_, 0, workspace_, expert_work_).foresee(step);
 }
 
 bool ForwardPass::advance(const Step& step, const TakeHidden& follow, const TakeLogits& take) {

@@ -45,6 +45,8 @@ bool Scheduler::find_pages(std::list<Request>::iterator request, Batch& chunk) {
   if (!sequence.is_open()) {
     tokens.reserve(request->token_limit);
     sequence.pages.reserve(base::divide_up(request->token_limit, kernels::kPageKeys));
+    sequence.planned.reserve(1 + grant_.draft_rows);
+    request->forecast.reserve(grant_.draft_rows);
   }
   const auto take = [&] {
     return sequence.is_open() ? pages_.grow(sequence, tokens.size())

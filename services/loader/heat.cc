@@ -41,23 +41,23 @@ std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights)
   return experts;
 }
 
-HeatFile::HeatFile(const store::WeightSegment& weights, const std::filesystem::path& state_dir)
+HeatFile::HeatFile(const store::WeightSegment& weights, const families::Model& model,
+                   const std::filesystem::path& state_dir)
     : weights_(weights),
+      heat_(weights.heat().first(weights.experts().first_of_layer(model.own_layers()))),
       path_(state_dir / fmt::format("{:016x}.heat", weights.header().fingerprint)) {
   // A bad folder stops a first start, but not a restart beside open streams.
   if (!weights.header().dense_ready) store::create_state_folder(state_dir);
-  std::vector<float> saved(weights.heat().size());
+  std::vector<float> saved(heat_.size());
   if (!store::read_state_file(path_, StateKind::kHeat, weights.header().fingerprint,
                               std::as_writable_bytes(std::span(saved)))) {
     std::ranges::fill(saved, 0);
   }
-  if (by_rising_heat(weights).empty()) std::ranges::copy(saved, weights.heat().begin());
+  if (by_rising_heat(weights).empty()) std::ranges::copy(saved, heat_.begin());
   saver_ = std::jthread([this, saved](const std::stop_token& stop) { keep_saving(stop, saved); });
 }
 
-std::vector<float> HeatFile::snapshot() const {
-  return {weights_.heat().begin(), weights_.heat().end()};
-}
+std::vector<float> HeatFile::snapshot() const { return {heat_.begin(), heat_.end()}; }
 
 void HeatFile::keep_saving(const std::stop_token& stop, std::vector<float> saved) const {
   std::mutex mutex;

@@ -19,16 +19,19 @@ void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
 std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights);
 
 // Gives a segment with no heat the saved table. Then it saves the table whenever it has changed:
-// twice a minute, in the background, and when it is destroyed.
+// twice a minute, in the background, and when it is destroyed. A draft head's experts are left
+// out, so that one table serves with and without them.
 class HeatFile {
  public:
-  HeatFile(const store::WeightSegment& weights, const std::filesystem::path& state_dir);
+  HeatFile(const store::WeightSegment& weights, const families::Model& model,
+           const std::filesystem::path& state_dir);
 
  private:
   std::vector<float> snapshot() const;
   void keep_saving(const std::stop_token& stop, std::vector<float> saved) const;
 
   const store::WeightSegment& weights_;
+  std::span<std::atomic<float>> heat_;
   std::filesystem::path path_;
   std::jthread saver_;
 };

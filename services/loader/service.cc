@@ -42,7 +42,7 @@ class Service {
       io_ = "buffered";
       base::log_warning("reading through the page cache, without O_DIRECT, which is slower");
     }
-    if (!settings.state_dir.empty()) heat_file_.emplace(weights_, settings.state_dir);
+    if (!settings.state_dir.empty()) heat_file_.emplace(weights_, model, settings.state_dir);
   }
 
   void run() {

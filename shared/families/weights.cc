@@ -105,6 +105,7 @@ StoredMatrix Weights::take(TensorId id, const Shape& shape) {
 std::uint64_t Weights::outer_extent(TensorId id) const {
   const TensorEntry& entry = require(id);
   if (entry.second.shape.empty()) refuse(checkpoint_, entry, "has the shape of a single number");
+  if (entry.second.shape.front() == 0) refuse(checkpoint_, entry, "has no rows");
   return entry.second.shape.front();
 }
 

@@ -68,6 +68,19 @@ bool Client::lacks_any_of(std::uint32_t layer) const {
   return false;
 }
 
+void Client::guess(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use) {
+  auto& guess = std::get<wire::Guess>(guess_);
+  guess.streaming = use == Use::kStream;
+  guess.experts.clear();
+  for (const std::uint32_t expert : experts) {
+    const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
+    if (!in_vram(id)) guess.experts.push_back(id);
+  }
+  guess_stands_ =
+      !std::ranges::all_of(guess.experts, [&](ExpertId id) { return weights_.resident(id); });
+  if (guess_stands_) loader_.send(guess_);
+}
+
 bool Client::hold(ExpertId id) {
   weights_.directory().hold(seat_.id, id);
   if (weights_.resident(id)) return true;
@@ -150,20 +163,6 @@ void Client::Lease::fetch_missing() {
   if (std::exchange(client_.guess_stands_, false) || !missing.empty()) {
     client_.loader_.send(client_.fetch_);
   }
-}
-
-void Client::Lease::guess(std::span<const std::uint32_t> experts) {
-  const WeightSegment& weights = client_.weights_;
-  auto& guess = std::get<wire::Guess>(client_.guess_);
-  guess.streaming = client_.fetch().streaming;
-  guess.experts.clear();
-  for (const std::uint32_t expert : experts) {
-    const ExpertId id = weights.experts().first_of_layer(layer_ + 1) + expert;
-    if (!client_.in_vram(id)) guess.experts.push_back(id);
-  }
-  client_.guess_stands_ =
-      !std::ranges::all_of(guess.experts, [&](ExpertId id) { return weights.resident(id); });
-  if (client_.guess_stands_) client_.loader_.send(client_.guess_);
 }
 
 void Client::Lease::check_for_failure() const {

@@ -35,6 +35,9 @@ class Client {
 
   bool lacks_any_of(std::uint32_t layer) const;
 
+  // What the layer that comes next will probably pick, likeliest first.
+  void guess(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
+
   const WeightSegment& weights() const { return weights_; }
 
   // After a change to a RowExchange.
@@ -68,9 +71,6 @@ class Client {
 
     // Makes an expert part of it again, or after all.
     void take_back(std::uint32_t expert);
-
-    // What the next layer will probably pick, likeliest first.
-    void guess(std::span<const std::uint32_t> experts);
 
     // The experts, not yet released, whose first `parts` are there. If there is none, it waits for
     // up to `patience` first. Throws, naming the file, if a read has failed.

@@ -46,6 +46,7 @@ ExpertTable::ExpertTable(const families::LoadPlan& plan) {
       experts_.push_back({expert.parts, std::move(ranges), index});
     }
   }
+  layer_starts_.push_back(size());
 }
 
 std::size_t ExpertTable::ranges_before(ExpertId id, std::size_t part) const {

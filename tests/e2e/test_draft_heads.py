@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.continuity import ask, prompt, swap
-from tests.e2e.support import GREEDY, serve
+from tests.e2e.support import GREEDY, serve, wait_until
 from tests.fixtures.draft_heads import (
     BLOCK_HEADED,
     HEADED,
@@ -89,3 +89,12 @@ def test_a_damaged_head_costs_only_its_drafts(damage, tmp_path, capfd):
     with serve(model, "--speculation", "on") as server:
         assert answers(server) == expected
     assert (name in capfd.readouterr().err) == (damage == "missing")
+
+
+def test_one_heat_table_serves_with_the_head_and_without(tmp_path):
+    model = write_headed_folder(tmp_path, *headed_model(HEADED[0]))
+    flags = ["--state-dir", tmp_path / "state", "--speculation"]
+    with serve(model, *flags, "on") as server:
+        ask(server, PROMPTS[2], 12)
+    with serve(model, *flags, "off") as server:
+        wait_until(lambda: server.store()["experts_resident"], "the hot experts")

@@ -75,3 +75,13 @@ def test_a_look_up_that_would_go_wrong_is_refused(family, change, message, tmp_p
     result = larder("serve", tmp_path, "--port", "0", "--instance", private_instance())
     assert result.returncode == 1
     assert message in result.stderr
+
+
+def test_an_empty_shard_of_a_table_is_refused(tmp_path):
+    config, tensors = oracle_model("qwen4_exp")
+    name = f"{TABLE}.ngram_embedding.shard_0.weight"
+    tensors[name] = tensors[name][:0]
+    write_folder(tmp_path, config, tensors)
+    result = larder("serve", tmp_path, "--port", "0", "--instance", private_instance())
+    assert result.returncode == 1
+    assert "has no rows" in result.stderr

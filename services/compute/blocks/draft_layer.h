@@ -16,6 +16,8 @@ class DraftLayer {
   DraftLayer(const families::Model& model, MixerWork& work, std::unique_ptr<Block> mixer,
              std::unique_ptr<Block> feed_forward, float* logits);
 
+  std::size_t most_rows() const { return workspace_.plan.logit_rows; }
+
   // For the caller to fill with the hidden state before each row.
   Rows hidden(std::size_t rows) { return {hidden_.data(), rows, model_.hidden}; }
 

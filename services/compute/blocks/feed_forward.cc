@@ -48,8 +48,21 @@ void FeedForward::weigh_shared(const families::FeedForward& network) {
   }
 }
 
+void FeedForward::foresee(const Step& step) {
+  const std::optional<families::Router>& router = model_.layers[layer_].feed_forward.router;
+  if (!router || router->by_token.empty()) return;
+  const families::ExpertLayer& experts = model_.plan.layers[layer_];
+  work_.guesses.reset(step.rows.size(), experts.picks);
+  for (std::size_t row = 0; row < step.rows.size(); ++row) {
+    const std::uint16_t* expert = &router->by_token[step.rows[row].token * experts.picks];
+    for (Pick& pick : work_.guesses.picks_of(row)) pick = {.expert = *expert++};
+  }
+  work_.guesses.sort_by_expert(experts.experts.size());
+  workspace_.store.guess(layer_, work_.guesses.experts(), step.use);
+}
+
 // A layer that routes by token needs no guessing, so its experts are always asked for.
-void FeedForward::guess(const Step& step, store::Client::Lease& lease) {
+void FeedForward::guess(const Step& step) {
   // Of a chunk, hardly a row reaches the last layer's experts, unless for a draft head.
   const bool skips_last = step.use == store::Use::kStream && !model_.draft_head;
   if (layer_ + 1 >= model_.own_layers() - (skips_last ? 1 : 0)) return;
@@ -58,7 +71,7 @@ void FeedForward::guess(const Step& step, store::Client::Lease& lease) {
   if (!(step.prefetches || is_certain) || !workspace_.store.lacks_any_of(layer_ + 1)) return;
   const Stopwatch stopwatch(workspace_.times.guessing_ns);
   route_rows(step, layer_ + 1, work_.guesses);
-  lease.guess(work_.guesses.by_weight());
+  workspace_.store.guess(layer_ + 1, work_.guesses.by_weight(), step.use);
 }
 
 void FeedForward::record() {
@@ -133,15 +146,15 @@ void FeedForward::add_shared(std::size_t row, const Rows& results, float* sum) c
 void FeedForward::run(const Step& step, const Rows& output) {
   const families::FeedForward& network = model_.layers[layer_].feed_forward;
   work_.step_rows.clear();
-  for (std::uint32_t row = 0; row < step.rows.size();
-       ++row) {  // the last layer may have only these
+  for (std::uint32_t row = 0; row < step.rows.size(); ++row) {
+    // The last layer may have only the rows that give logits.
     if (output.count == step.rows.size() || step.rows[row].wants_logits)
       work_.step_rows.push_back(row);
   }
   route_rows(step, layer_, work_.routing);
   store::Client::Lease lease(workspace_.store, layer_, work_.routing.experts(), step.use);
   weigh_shared(network);
-  guess(step, lease);
+  guess(step);
   const std::size_t picks = model_.plan.layers[layer_].picks;
   const Rows sums =
       network.space ? Rows{work_.space.data(), output.count, network.space->width} : output;

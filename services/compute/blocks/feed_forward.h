@@ -48,12 +48,16 @@ class FeedForward final : public Block {
   FeedForward(const families::Model& model, std::uint32_t layer, Workspace& workspace,
               ExpertWork& work);
 
+  // For the first layer, which has no other to guess for it: if it routes by token, asks for its
+  // experts.
+  void foresee(const Step& step);
+
   void run(const Step& step, const Rows& output) override;
 
  private:
   void route_rows(const Step& step, std::uint32_t layer, Routing& routing);
   void weigh_shared(const families::FeedForward& network);
-  void guess(const Step& step, store::Client::Lease& lease);
+  void guess(const Step& step);
   void run_shared(const families::FeedForward& network, const Rows& outputs);
   void run_experts(const ExpertTask& task, const Rows& shared_output);
   void sum_row(std::size_t row, const Rows& results, float* sum) const;

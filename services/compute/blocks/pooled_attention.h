@@ -14,7 +14,9 @@ class PooledAttention final : public Block {
       : description_(description),
         workspace_(work.workspace),
         work_(work),
-        block_rows_(block_rows) {}
+        block_rows_(block_rows) {
+    if (block_rows > 1) wide_rows_.reserve(workspace_.plan.logit_rows);
+  }
 
   // In place of run(): only puts the inputs' keys in the window.
   void keep_keys(const Step& step);

@@ -17,6 +17,7 @@ BlockDrafter::BlockDrafter(BlockLayers& layers, const kernels::Kernels& kernels,
                            std::function<void()> check_in)
     : layers_(layers), kernels_(kernels), step_{.check_in = std::move(check_in)} {
   subjects_.reserve(layers.most_blocks());
+  step_.rows.reserve(layers.most_blocks() * layers.description().rows);
 }
 
 void BlockDrafter::start(const Subject& subject) {

@@ -28,6 +28,8 @@ struct Draft {
 
 class Forecast {
  public:
+  void reserve(std::size_t drafts) { drafts_.reserve(drafts); }
+
   // Judges the drafts by the tokens that have come since, and starts a list that follows `tokens`.
   void start_after(std::span<const wire::TokenId> tokens);
 

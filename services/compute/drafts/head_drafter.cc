@@ -28,6 +28,7 @@ HeadDrafter::HeadDrafter(DraftLayer& layer, const kernels::Kernels& kernels,
       most_subjects_(most_subjects),
       step_{.check_in = std::move(check_in)} {
   subjects_.reserve(most_subjects);
+  step_.rows.reserve(layer.most_rows());
 }
 
 void HeadDrafter::follow(const Step& step, std::size_t first, const Rows& hidden,

@@ -11,6 +11,8 @@ namespace larder::compute {
 
 class Trail {
  public:
+  void reserve(std::size_t floats) { floats_.reserve(floats); }
+
   // The first of `hidden` is that of `position`.
   void keep(std::size_t position, const Rows& hidden) {
     first_ = position;

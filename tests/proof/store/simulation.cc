@@ -107,7 +107,7 @@ class Run {
       const auto use = scheduler_.draw(4) == 0 ? store::Use::kStream : store::Use::kDecode;
       try {
         store::Client::Lease lease(client, layer, Ids(picks.begin(), picks.end()), use);
-        if (layer == 0 && scheduler_.draw(2) == 0) lease.guess(Ids{1, 0});
+        if (layer == 0 && scheduler_.draw(2) == 0) client.guess(1, Ids{1, 0}, use);
         while (!lease.done() && !scheduler_.killed()) use_wave(lease, layer);
       } catch (const base::Error&) {
         read_failed_ = true;
