@@ -29,7 +29,7 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 TEST(Router, TiesGoToTheLowerExpertAndNanStillPicksDistinctOnes) {
   const auto picked = [](std::vector<float> logits) {
     std::vector<Pick> picks(2);
-    route(kernels::reference_kernels(), {}, nullptr, logits, picks);
+    route(kernels::reference_kernels(), {}, nullptr, 0, logits, picks);
     return std::vector{picks[0].expert, picks[1].expert};
   };
   EXPECT_THAT(picked({0, 1, 1, 2, 1}), ElementsAre(1, 3));
@@ -41,7 +41,7 @@ TEST(Router, AGroupCountsItsBestTwoAndTheBiasChangesNoWeight) {
   const std::vector<float> bias{0, 0, 0, 0.5F, 0.5F, 0};
   std::vector<Pick> picks(2);
   route(kernels::reference_kernels(),
-        {.scoring = families::Scoring::kSigmoid, .groups = 2, .scale = 3}, bias.data(), logits,
+        {.scoring = families::Scoring::kSigmoid, .groups = 2, .scale = 3}, bias.data(), 0, logits,
         picks);
   EXPECT_THAT(picks, ElementsAre(testing::FieldsAre(3, 1.5F, 0), testing::FieldsAre(4, 1.5F, 0)));
 }

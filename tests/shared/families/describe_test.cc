@@ -103,7 +103,7 @@ TEST(Describe, FillsInClassDefaults) {
       R"({"head_dim": null, "rope_scaling": null, "num_experts": null, "num_local_experts": 4})");
   EXPECT_EQ(model.family, "qwen3_moe");
   EXPECT_EQ(model.max_context, 32768);
-  EXPECT_EQ(model.final_norm.epsilon, 1e-6F);
+  EXPECT_EQ(model.final_junction.norm.epsilon, 1e-6F);
   const Layer& layer = model.layers.at(0);
   EXPECT_EQ(attention_of(model).key_width, 16);
   EXPECT_EQ(attention_of(model).scale, 0.25F);
