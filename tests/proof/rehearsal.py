@@ -1,12 +1,13 @@
 """Runs a released model at its full size, from a sparse checkpoint with random values.
 
 The checkpoint is made from the model's config.json, and needs a file system with holes. Larder
-answers with two cache sizes, in a cgroup whose limit is --memory, which needs root. Other options
-go to `larder serve`.
+answers with two cache sizes, in a cgroup whose limit is --memory, which needs root. A model that
+needs more must be refused with the figure. Other options go to `larder serve`.
 """
 
 import argparse
 import json
+import re
 import sys
 import tempfile
 import time
@@ -34,17 +35,20 @@ def read_released(path: Path, changes: Json) -> Json:
     return config | changes
 
 
-def catalog_seconds(model: Path, folder: Path) -> float:
-    """Until a budget is refused, for which every tensor must have been found and checked."""
+def open_catalog(model: Path, folder: Path, flags: list[str]) -> tuple[float, int]:
+    """The seconds until a budget is refused, and the MiB that the refusal asks for.
+
+    By then every tensor must have been found and checked.
+    """
     for file in folder.iterdir():
         drop_from_page_cache(file)
     start = time.monotonic()
     result = larder(
-        "serve", model, "--port", "0", "--instance", private_instance(), "--memory", "1G"
+        "serve", model, "--port", "0", "--instance", private_instance(), "--memory", "1G", *flags
     )
-    if "needs --memory" not in result.stderr:
+    if not (needed := re.search(r"needs --memory (\d+)M", result.stderr)):
         sys.exit(f"the checkpoint was refused: {result.stderr}")
-    return time.monotonic() - start
+    return time.monotonic() - start, int(needed[1])
 
 
 def answer(model: Path, limit: int, tokens: int, flags: list[str]) -> Json:
@@ -65,7 +69,9 @@ def main() -> int:
     parser.add_argument("config", type=Path, help="the model's config.json")
     parser.add_argument("--memory", type=int, required=True, help="in GiB")
     parser.add_argument("--shards", type=int, required=True)
-    parser.add_argument("--gguf", action="store_true", help="at 4 bits, and not as released")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--gguf", action="store_true", help="at 4 bits, and not as released")
+    form.add_argument("--holes", action="store_true", help="no values, if it will be refused")
     parser.add_argument("--change", type=json.loads, default={}, help="JSON, laid over the config")
     parser.add_argument("--tokens", type=int, default=8)
     parser.add_argument("--folder", default="/var/tmp", help="where it lies for the run")
@@ -73,12 +79,18 @@ def main() -> int:
     config = read_released(args.config, args.change)
     with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
         folder, trace = Path(scratch, "model"), Path(scratch, "trace")
-        model = (write_sparse_gguf if args.gguf else write_sparse_folder)(
-            folder, config, args.shards
-        )
+        if args.gguf:
+            model = write_sparse_gguf(folder, config, args.shards)
+        else:
+            model = write_sparse_folder(folder, config, args.shards, all_holes=args.holes)
         size = sum(file.stat().st_size for file in folder.iterdir())
-        seconds = catalog_seconds(model, folder)
-        print(f"{size / 1e9:.0f} GB; the catalog opens in {seconds:.2f} s", flush=True)
+        seconds, needed = open_catalog(model, folder, flags)
+        print(f"{size / 1e9:.0f} GB; the catalog opens in {seconds:.2f} s")
+        print(f"it needs --memory {needed}M", flush=True)
+        if needed > args.memory << 10:
+            return 0 if seconds < MOST_CATALOG_SECONDS else 1
+        if args.holes:
+            sys.exit("it fits, so rehearse it without --holes")
         large, small = (
             answer(model, args.memory << 30, args.tokens, [*flags, *own])
             for own in (["--trace", str(trace)], ["--expert-cache", "min"])
