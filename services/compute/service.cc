@@ -79,6 +79,9 @@ class Service {
         tell_gateways(status_);
       }
     }
+    // A router that polls these must not wait for the tick, or for a long step.
+    const wire::ComputeLoad load = engine_.load();
+    if (load.running != status_.load.running || load.waiting != status_.load.waiting) report_load();
     return !lifeline_.stopping();
   }
 

@@ -159,6 +159,10 @@ std::pair<std::string, Tensor> read_tensor(const InputFile& input, HeaderReader&
   for (std::size_t i = dimensions; i > 0; --i) shape[i - 1] = reader.number<std::uint64_t>();
   Tensor tensor =
       make_tensor(input, name, tensor_type_name(reader.number<std::uint32_t>()), std::move(shape));
+  if (tensor.type_name == "I32" || tensor.type_name == "I64") {  // settings, which a family reads
+    tensor.range.bytes = make_tensor(input, name, "F32", tensor.shape).range.bytes;
+    if (tensor.type_name == "I64") tensor.range.bytes *= 2;
+  }
   tensor.range.offset = reader.number<std::uint64_t>();
   if (tensor.range.offset % alignment != 0) {
     input.fail("the offset of tensor {} is not aligned to {}", printable(name), alignment);

@@ -3,8 +3,9 @@
     python -m tests.compare.long_prompts FAMILY... [--vendor FOLDER]
 
 The recorded answers end at 72 tokens. These prompts cross spans of keys, of pooled entries and of
-index keys, and hold end-of-text tokens. A near-tie between two keys or experts may go either way, so
-a few positions may differ; where a model rounds its caches, many do. Needs torch and transformers.
+index keys, and hold end-of-text tokens. A near-tie between two keys or experts may go either way,
+so a few positions may differ; where a model rounds its caches, many do. Needs torch and
+transformers.
 """
 
 import argparse

@@ -217,8 +217,9 @@ def test_kimis_tiktoken_file_and_its_conversion(tmp_path):
     reference = tiktoken.Encoding(
         "test", pat_str="|".join(KIMI), mergeable_ranks=ranks, special_tokens=special
     )
-    config = read_config("deepseek_v3") | {"model_type": "kimi_k2", "vocab_size": len(ranks) + 8}
+    config = read_config("deepseek_v3") | {"vocab_size": len(ranks) + 8}
     write_folder(tmp_path, config, draw_tensors(config, 0))
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "kimi_k2"}))
     (tmp_path / "tokenizer.json").unlink()
     lines = [
         f"{base64.b64encode(token).decode()} {ranks[token]}\n"
