@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.continuity import prompt, replace
-from tests.e2e.support import larder, private_instance, serve, wait_until
+from tests.e2e.continuity import prompt
+from tests.e2e.support import larder, private_instance, serve
 from tests.fixtures import oracle_model
 from tests.fixtures.folder import write_folder
 
@@ -35,9 +35,9 @@ def test_a_new_loader_finds_the_request_that_the_last_one_left(oracle):
         expected, loader = warm(server), server.pid("loader")
         os.kill(loader, signal.SIGSTOP)
         answer = pool.submit(warm, server)
-        wait_until(lambda: server.call("/status")["conversations"]["running"], "the request")
-        assert not answer.done()
-        replace(server, "loader", lambda _: os.kill(loader, signal.SIGKILL))
+        with pytest.raises(TimeoutError):
+            answer.result(timeout=0.5)
+        os.kill(loader, signal.SIGKILL)
         assert answer.result() == expected
 
 
