@@ -5,6 +5,9 @@
 # A relative path starts from the working directory.
 model:
 
+# Copies of the model, or of parts of it, on other drives. The flag may be repeated.
+mirror: []
+
 # Names the shared-memory segments and the sockets, so that several instances can run.
 instance: default
 
@@ -20,6 +23,12 @@ allow-hosts: []
 
 # Web pages that may call the server from a browser, such as https://chat.example.org; "*" is all.
 allow-origins: []
+
+# on lets /metrics be read without the API key, as a router does.
+public-metrics: off
+
+# Seconds that open requests get to end after SIGTERM, while /health tells a balancer to send none.
+drain: 0
 
 # The model's name in replies and in /v1/models. Requests may use any name.
 alias:
@@ -94,6 +103,15 @@ gpu-memory: auto
 # Whether dense weights, and a prompt's experts that are not in VRAM, go to the GPUs too: on, off,
 # or auto, which is where that measures faster.
 gpu-offload: auto
+
+# Expert workers on other machines, such as 10.0.0.2:7700.
+workers: []
+
+# A file of 64 hex digits, the same on each worker and on those who use it. Required off loopback.
+worker-key:
+
+# For `larder worker` alone: its part of each layer's experts, such as 2/4, or 1-3/4.
+share:
 
 # The kernels: reference, avx2, avxvnni, avx512bw, avx512, neon or i8mm, which all give the same
 # bits. auto is the CPU's best.

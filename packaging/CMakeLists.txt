@@ -1,7 +1,9 @@
 # `cmake --install`, and the Debian package that `cpack` makes of the same files.
 
-install(TARGETS larder larder-loader larder-compute larder-gateway RUNTIME DESTINATION bin)
-install(FILES ../configs/larder.yaml DESTINATION share/doc/larder)
+set(programs larder larder-loader larder-compute larder-gateway larder-worker)
+add_custom_target(programs DEPENDS ${programs})
+install(TARGETS ${programs} RUNTIME DESTINATION bin)
+install(FILES ../configs/larder.yaml ../configs/haproxy.cfg DESTINATION share/doc/larder)
 install(DIRECTORY ../docs/ DESTINATION share/doc/larder)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/staging)
 install(CODE "set(staging \"${CMAKE_CURRENT_BINARY_DIR}/staging\")")

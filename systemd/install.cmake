@@ -7,6 +7,7 @@ set(unit_folder ${CMAKE_INSTALL_PREFIX}/lib/systemd/system)
 
 function(install_units name at listen)
   set(arguments "--config ${etc}/${name}.yaml --instance ${name}")
+  string(REPLACE :8080 :7700 worker_listen "${listen}")
   file(GLOB parts ${here}/parts/*.conf)
   foreach(part IN LISTS parts)
     cmake_path(GET part STEM variable)
@@ -33,6 +34,8 @@ file(INSTALL ${staging}/larder-cache@default.service DESTINATION ${unit_folder})
 install_configured(${here}/larder.sysusers ${CMAKE_INSTALL_PREFIX}/lib/sysusers.d/larder.conf)
 install_configured(${here}/larder-setup ${CMAKE_INSTALL_PREFIX}/sbin/larder-setup)
 install_configured(${here}/larder-upgrade ${CMAKE_INSTALL_PREFIX}/sbin/larder-upgrade)
+
+install_configured(${here}/network.conf ${share}/network.conf)
 
 set(name %i)
 install_configured(${here}/settings.yaml ${share}/settings.yaml)

@@ -82,8 +82,9 @@ std::vector<base::Option> own_options(Options& options) {
 
 bool is_offered(std::string_view name) {
   constexpr std::string_view kOffered[] = {
-      "model", "memory", "prefill-chunk", "kv-type",     "isa",         "dense-type", "prefetch",
-      "io",    "gpu",    "gpu-memory",    "gpu-offload", "speculation", "log-level"};
+      "model",      "mirror",      "workers",     "worker-key", "memory", "prefill-chunk",
+      "kv-type",    "isa",         "dense-type",  "prefetch",   "io",     "gpu",
+      "gpu-memory", "gpu-offload", "speculation", "log-level"};
   return std::ranges::count(kOffered, name) > 0;
 }
 
@@ -109,7 +110,7 @@ std::vector<base::Settings> variants(const base::Settings& settings, const char*
 void run_cases(base::Settings settings, const Options& options, const std::vector<Case>& cases) {
   base::Settings plain = settings;  // the bound is that of one row for each token
   plain.speculation = base::Switch::kOff;
-  const families::Model model = families::describe(checkpoint::open(settings.model), plain);
+  const families::Model model = families::describe(plain);
   if (settings.context > model.max_context) {
     base::fail("these cases need a context of {}, and the model has {}", *settings.context,
                model.max_context);
@@ -154,6 +155,7 @@ void bench(base::Command command, base::Arguments arguments) {
   // A --config file may be a server's, whose saved state and trace are not for random tokens.
   settings->state_dir.clear();
   settings->trace.clear();
+  if (settings->model.empty()) settings->mirrors.clear();
 
   defer_stop_signals();
   std::optional<SyntheticModel> synthetic;

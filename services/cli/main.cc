@@ -19,6 +19,7 @@ struct Verb {
 
 constexpr auto kVerbs = std::to_array<Verb>({
     {"serve", "Serve a model over HTTP, in the foreground", serve},
+    {"worker", "Hold a share of a model's experts, and run them for other machines", worker},
     {"run", "Answer one prompt", run},
     {"chat", "Talk with a model; Ctrl-C stops an answer, and Ctrl-D leaves", chat},
     {"status", "Show a running instance's services and cache", status},
@@ -26,6 +27,9 @@ constexpr auto kVerbs = std::to_array<Verb>({
      swap_compute},
     {"drop-cache", "Free the shared memory that a stopped instance has kept", drop_cache},
     {"pull", "Download a model into the Hugging Face cache, and print its path", pull},
+    {"plan", "Say how a model would fit and how fast it would run, before any download", plan},
+    {"doctor", "Check this machine, and a model, for what would slow or stop Larder", doctor},
+    {"mirror", "Copy a model's hottest part to another drive", mirror_model},
     {"convert", "Write a Hugging Face folder as a quantized GGUF file", convert},
     {"perplexity", "Score a text, and measure how far a model is from a base model", perplexity},
     {"bench", "Time a model, beside this machine's limits", bench},

@@ -88,9 +88,10 @@ class Distributions {
 
 // As llama-perplexity cuts them: a model that wants a BOS gets one in place of each chunk's first
 // token.
-Chunks cut_text(const std::string& model, const std::string& text, std::size_t length,
+Chunks cut_text(const base::Settings& settings, const std::string& text, std::size_t length,
                 std::size_t most) {
-  const text::Tokenizer tokenizer(checkpoint::open(model, checkpoint::Vocabulary::kRead));
+  const text::Tokenizer tokenizer(
+      checkpoint::open(settings.model, checkpoint::Vocabulary::kRead, {settings.mirrors}));
   const std::vector<wire::TokenId> tokens =
       tokenizer.encode({text, {{0, text.size()}}}, text::AddSpecial::kYes);
   if (tokens.size() < length)
@@ -145,13 +146,15 @@ Scores compare(const base::Settings& settings, const Options& options, const std
   base::Settings exact = settings;
   exact.model = resolve_model(options.base);
   exact.dense_type.clear();
+  exact.mirrors.clear();
+  exact.workers.clear();
   exact.kv_type = base::KvType::kF32;
   const auto vocabulary = [](const base::Settings& of) {
-    return families::describe(checkpoint::open(of.model), of).vocabulary;
+    return families::describe(of).vocabulary;
   };
   std::vector<float> theirs(vocabulary(exact));
   if (theirs.size() != vocabulary(settings) ||
-      cut_text(exact.model, text, chunks.front().size(), chunks.size()) != chunks) {
+      cut_text(exact, text, chunks.front().size(), chunks.size()) != chunks) {
     base::fail("{} and {} have different vocabularies, or tokenize the text differently",
                settings.model, exact.model);
   }
@@ -198,9 +201,9 @@ std::string report(const Scores& scores, bool json) {
 
 bool is_offered(std::string_view name) {
   constexpr std::string_view kOffered[] = {
-      "model",      "memory",      "expert-cache", "context", "threads", "prefill-chunk",
-      "kv-type",    "dense-type",  "rope-scaling", "isa",     "io",      "gpu",
-      "gpu-memory", "gpu-offload", "log-level"};
+      "model",         "mirror",     "memory",      "expert-cache", "context", "threads",
+      "prefill-chunk", "kv-type",    "dense-type",  "rope-scaling", "isa",     "io",
+      "gpu",           "gpu-memory", "gpu-offload", "log-level"};
   return std::ranges::count(kOffered, name) > 0;
 }
 
@@ -232,7 +235,7 @@ void perplexity(base::Command command, base::Arguments arguments) {
   const std::string text = base::plain_text(base::read_file(options.file, kMaxTextBytes));
   defer_stop_signals();
   settings->model = resolve_model(settings->model);
-  const Chunks chunks = cut_text(settings->model, text, *settings->context, options.chunks);
+  const Chunks chunks = cut_text(*settings, text, *settings->context, options.chunks);
   Scores scores;
   if (options.base.empty()) {
     score(*settings, chunks, false,

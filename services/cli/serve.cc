@@ -1,5 +1,7 @@
 #include <malloc.h>
 
+#include <algorithm>
+
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/supervisor/claim.h"
@@ -11,11 +13,13 @@
 #include "shared/base/host.h"
 #include "shared/base/listener.h"
 #include "shared/base/settings_flags.h"
-#include "shared/checkpoint/checkpoint.h"
+#include "shared/base/settings_table.h"
 #include "shared/families/model.h"
+#include "shared/mirror/copies.h"
 #include "shared/policy/trace_writer.h"
 #include "shared/store/state_file.h"
 #include "shared/store/weight_segment.h"
+#include "shared/wire/key.h"
 
 namespace larder::cli {
 namespace {
@@ -27,7 +31,8 @@ constexpr std::chrono::seconds kLoadingPollPatience(1);
 // loader, compute might attach to it first.
 std::optional<std::string> check_model(const base::Instance& instance,
                                        const base::Settings& settings) {
-  const families::Model model = families::describe(checkpoint::open(settings.model), settings);
+  const families::Model model = families::describe(settings);
+  for (const std::string& folder : settings.mirrors) mirror::check(folder, model);
   if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
   if (!settings.trace.empty()) {
     const policy::TraceWriter check(settings.trace, model.own_layers(), most_experts(model.plan));
@@ -64,6 +69,19 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
   }
 }
 
+void announce(Supervisor& supervisor, const base::Settings& settings,
+              const base::Listener& listener) {
+  if (settings.share) {
+    while (!supervisor.all_ready()) supervisor.step(kForever);
+    base::log_info("serving the share {} on {} port {}", base::print_share(*settings.share),
+                   settings.host, settings.port);
+    return print_result(listener.url().substr(std::string_view("http://").size()) + "\n");
+  }
+  const InstanceStatus status = wait_until_ready(supervisor, {listener.url(), settings.api_key});
+  base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
+  print_result(listener.url() + "\n");
+}
+
 // Whatever ends it, the objects here stop the services and then clean up.
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
@@ -81,25 +99,28 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
   if (!keep_cache) claim.free_segments_at_the_end();
 
   Supervisor supervisor(instance, settings, listener.socket.get());
-  const InstanceStatus status = wait_until_ready(supervisor, {listener.url(), settings.api_key});
-  base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
-  print_result(listener.url() + "\n");
-  while (true) supervisor.step(kForever);
+  announce(supervisor, settings, listener);
+  try {
+    while (true) supervisor.step(kForever);
+  } catch (const Stopped&) {
+    if (settings.drain_s > 0 && !settings.share) supervisor.drain();  // until a second signal
+    throw;
+  }
 }
 
-}  // namespace
-
-void serve(base::Command command, base::Arguments arguments) {
+// `prepare` checks the settings, and may change them.
+void run_instance(base::Command command, base::Arguments arguments,
+                  bool (*offered)(std::string_view name), void (*prepare)(base::Settings&)) {
   bool keep_cache = false;
-  command.options = {{"--keep-cache", "", "Leave the cache in memory at exit, for a later serve",
+  command.options = {{"--keep-cache", "", "Leave the cache in memory at exit, for a later start",
                       [&](const std::string&) { keep_cache = true; }}};
-  const std::optional<base::Settings> settings =
-      base::parse_settings(std::move(command), arguments);
+  std::optional<base::Settings> settings = base::parse_settings(command, arguments, offered);
   if (!settings) return;
   if (settings->model.empty()) {
-    base::fail<base::UsageError>("serve needs a model, as an argument or in the --config file");
+    base::fail<base::UsageError>("{} needs a model, as an argument or in the --config file",
+                                 command.name);
   }
-  base::require_api_key_off_loopback(*settings);
+  prepare(*settings);
   base::start_logging("larder", settings->log_level);
   defer_stop_signals();
   try {
@@ -107,6 +128,35 @@ void serve(base::Command command, base::Arguments arguments) {
   } catch (const Stopped&) {
     base::log_info("stopped");
   }
+}
+
+bool suits_worker(std::string_view name) {
+  constexpr std::string_view kOffered[] = {
+      "model",      "mirror", "instance",     "host",     "port",          "share",
+      "worker-key", "memory", "expert-cache", "threads",  "prefill-chunk", "state-dir",
+      "watchdog",   "isa",    "io",           "log-level"};
+  return std::ranges::count(kOffered, name) > 0;
+}
+
+}  // namespace
+
+void serve(base::Command command, base::Arguments arguments) {
+  run_instance(
+      std::move(command), arguments, [](std::string_view name) { return name != "share"; },
+      [](base::Settings& settings) {
+        if (settings.share)
+          base::fail<base::UsageError>("with `share`, the verb is `larder worker`");
+        base::require_api_key_off_loopback(settings);
+        wire::check_worker_key(settings);
+      });
+}
+
+void worker(base::Command command, base::Arguments arguments) {
+  run_instance(std::move(command), arguments, suits_worker, [](base::Settings& settings) {
+    settings.share = settings.share.value_or(base::Share());
+    settings.trace.clear();
+    wire::key_for(settings.host, settings);
+  });
 }
 
 }  // namespace larder::cli

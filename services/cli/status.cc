@@ -24,10 +24,27 @@ std::string describe(const wire::GpuStatus& gpu) {
                      format_bytes(gpu.bytes_used), format_bytes(gpu.bytes_total));
 }
 
-std::string gpu_rows(const wire::ComputeStatus& compute) {
+std::string describe(const wire::WorkerStatus& worker) {
+  if (!worker.is_on) return fmt::format("{} · off · {}", worker.address, worker.reason);
+  return fmt::format("{} · share {} · {} of {} experts in RAM · {} fallbacks", worker.address,
+                     worker.share, worker.experts_resident, worker.experts, worker.fallbacks);
+}
+
+// A drive has an entry for each of its files.
+std::string dropped_drive_rows(const wire::LoaderStatus& loader) {
+  std::string rows;
+  for (const wire::DriveStatus& drive : loader.drives) {
+    const std::string line = row("drive", "off · " + drive.reason);
+    if (!drive.is_on && rows.find(line) == std::string::npos) rows += line;
+  }
+  return rows;
+}
+
+std::string tier_rows(const wire::ComputeStatus& compute) {
   std::string rows;
   for (const wire::GpuStatus& gpu : compute.gpus)
     rows += row(fmt::format("gpu {}", gpu.number), describe(gpu));
+  for (const wire::WorkerStatus& worker : compute.workers) rows += row("worker", describe(worker));
   return rows;
 }
 
@@ -56,8 +73,8 @@ std::string describe(const InstanceStatus& status, const std::string& url) {
          row("loader", loader ? fmt::format("pid {} · {} · {} read", loader->pid, loader->io,
                                             format_bytes(loader->bytes_read))
                               : "down") +
-         (loader ? store_rows(*loader) : "") + draft_row(status) +
-         (status.compute ? gpu_rows(*status.compute) : "");
+         (loader ? store_rows(*loader) + dropped_drive_rows(*loader) : "") + draft_row(status) +
+         (status.compute ? tier_rows(*status.compute) : "");
 }
 
 }  // namespace

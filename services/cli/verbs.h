@@ -7,12 +7,16 @@
 namespace larder::cli {
 
 void serve(base::Command command, base::Arguments arguments);
+void worker(base::Command command, base::Arguments arguments);  // in serve.cc
 void run(base::Command command, base::Arguments arguments);
 void chat(base::Command command, base::Arguments arguments);
 void status(base::Command command, base::Arguments arguments);
 void swap_compute(base::Command command, base::Arguments arguments);
 void drop_cache(base::Command command, base::Arguments arguments);
 void pull(base::Command command, base::Arguments arguments);
+void plan(base::Command command, base::Arguments arguments);
+void doctor(base::Command command, base::Arguments arguments);
+void mirror_model(base::Command command, base::Arguments arguments);
 void convert(base::Command command, base::Arguments arguments);
 void perplexity(base::Command command, base::Arguments arguments);
 void bench(base::Command command, base::Arguments arguments);

@@ -35,7 +35,7 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
       send_(std::move(send)),
       listen_(std::move(listen)),
       pages_(instance, model, store.grant()),
-      forward_(model, cpu, store, trace, gpus),
+      forward_(model, cpu, store, trace, gpus, settings),
       sampler_(cpu.kernels, model.vocabulary),
       scheduler_(pages_, store.grant(),
                  [this](const Sequence& sequence) {
@@ -126,12 +126,15 @@ void Engine::stop_saving() {
   if (archive_) archive_->abandon();
 }
 
-bool Engine::tend_gpus() {
+bool Engine::tend_tiers() {
+  forward_.remote().tend();
   return forward_.vram() != nullptr && forward_.vram()->placement().tend();
 }
 
-void Engine::report_gpus(std::vector<wire::GpuStatus>& statuses) const {
-  if (forward_.vram() != nullptr) forward_.vram()->fleet().report(statuses);
+void Engine::report_tiers(std::vector<wire::GpuStatus>& gpus,
+                          std::vector<wire::WorkerStatus>& workers) {
+  if (forward_.vram() != nullptr) forward_.vram()->fleet().report(gpus);
+  forward_.remote().report(workers);
 }
 
 bool Engine::work() {

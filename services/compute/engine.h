@@ -37,9 +37,10 @@ class Engine {
   // False if there was nothing to do.
   bool work();
 
-  // Between calls of work(): moves experts to the GPUs. True while some are on their way.
-  bool tend_gpus();
-  void report_gpus(std::vector<wire::GpuStatus>& statuses) const;
+  // Between calls of work(): looks after the workers, and moves experts to the GPUs. True while
+  // some are on their way.
+  bool tend_tiers();
+  void report_tiers(std::vector<wire::GpuStatus>& gpus, std::vector<wire::WorkerStatus>& workers);
 
   // Whether leaving now would waste part of a chunk.
   bool in_chunk() const { return !chunk_.empty(); }

@@ -13,6 +13,7 @@
 #include "services/compute/blocks/mixer_work.h"
 #include "services/compute/blocks/ngram_memory.h"
 #include "services/compute/blocks/residual.h"
+#include "services/compute/experts/remote_tier.h"
 #include "services/compute/experts/vram_tier.h"
 #include "shared/base/error.h"
 
@@ -38,7 +39,7 @@ class ForwardPass {
   using TakeHidden = std::function<void(std::size_t first_row, const Rows& hidden)>;
 
   ForwardPass(const families::Model& model, Cpu& cpu, store::Client& store,
-              policy::TraceWriter* trace, const gpu::Options& gpus);
+              policy::TraceWriter* trace, const gpu::Options& gpus, const base::Settings& settings);
 
   // Gives up any earlier step of the same use.
   void begin(const Step& step);
@@ -53,6 +54,7 @@ class ForwardPass {
   BlockLayers* block_layers() const { return block_layers_.get(); }
 
   VramTier* vram() const { return vram_.get(); }  // null without GPUs
+  RemoteTier& remote() { return remote_; }
 
   const wire::WorkTimes& times() const { return workspace_.times; }
 
@@ -84,6 +86,7 @@ class ForwardPass {
   const Track* rotated_ = nullptr;  // the track whose positions the rotations are for
   MixerWork mixer_work_;
   ExpertWork expert_work_;
+  RemoteTier remote_;
   Buffer<float> logits_;
   std::vector<Branch> branches_;  // two for each of the model's own layers
   std::unique_ptr<DraftLayer> draft_layer_;

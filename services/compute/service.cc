@@ -7,8 +7,8 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/self_check.h"
 #include "services/compute/engine.h"
+#include "services/compute/runtime/start_cpu.h"
 #include "services/compute/swap/predecessor.h"
 #include "services/compute/swap/swap_server.h"
 #include "services/compute/swap/terms.h"
@@ -42,7 +42,7 @@ class Service {
                 .vocabulary = model.vocabulary,
                 .parallel = store.grant().parallel,
                 .load = engine_.load()} {
-    engine_.report_gpus(status_.gpus);
+    engine_.report_tiers(status_.gpus, status_.workers);
     base::log_info("{} kernels on {} threads; a context of {} tokens", status_.isa, status_.threads,
                    status_.context);
   }
@@ -54,7 +54,7 @@ class Service {
         return leave();
       }
       const bool worked = engine_.work();
-      const bool promoting = engine_.tend_gpus();
+      const bool promoting = engine_.tend_tiers();
       if ((!worked && (had_work || !promoting)) || Clock::now() >= next_report_) report_load();
       if (!worked) server_.wait(promoting ? kPromotionPoll : Lifeline::kTick);
       had_work = worked;
@@ -92,10 +92,12 @@ class Service {
   void report_load() {
     next_report_ = Clock::now() + Lifeline::kTick;
     status_.times = engine_.times();
-    engine_.report_gpus(gpus_);
-    if (status_.load == engine_.load() && status_.gpus == gpus_) return;
+    engine_.report_tiers(gpus_, workers_);
+    if (status_.load == engine_.load() && status_.gpus == gpus_ && status_.workers == workers_)
+      return;
     status_.load = engine_.load();
     status_.gpus = gpus_;
+    status_.workers = workers_;
     tell_gateways(status_);
   }
 
@@ -115,18 +117,10 @@ class Service {
   SwapServer swaps_;
   wire::ComputeStatus status_;
   std::vector<wire::GpuStatus> gpus_;
+  std::vector<wire::WorkerStatus> workers_;
   std::set<wire::Peer> gateways_;
   Clock::time_point next_report_;
 };
-
-const kernels::Kernels& checked_kernels(const std::string& isa) {
-  const kernels::Kernels& kernels = kernels::select_kernels(isa);
-  if (kernels::answers_digest(kernels) != kernels::kKnownDigest) {
-    base::fail("the {} kernels fail their known-answer check; try another --isa or another build",
-               kernels.name);
-  }
-  return kernels;
-}
 
 gpu::Options choose_gpus(const base::Settings& settings) {
   if (settings.gpus && settings.gpus->empty()) return {};
@@ -163,14 +157,15 @@ std::optional<policy::TraceWriter> open_trace(const std::string& path,
 
 void start_and_run(const base::Settings& settings, Lifeline& lifeline,
                    std::optional<Predecessor>& predecessor) {
+  if (settings.share) base::fail<base::UsageError>("with `share`, the program is larder-worker");
   const base::Instance instance(settings.instance);
   instance.create_folder();
   instance.count_start("compute");
   if (!predecessor) become_chosen_program(instance);
-  const families::Model model = families::describe(checkpoint::open(settings.model), settings);
+  const families::Model model = families::describe(settings);
   if (predecessor) check_swap_terms(swap_terms(model), predecessor->terms());
-  Cpu cpu(checked_kernels(settings.isa), settings.threads.value_or(base::inspect_host().cores),
-          [&lifeline] { lifeline.tick(); });
+  Cpu cpu = start_cpu(settings, lifeline);
+  wire::check_worker_key(settings);
   const gpu::Options gpus = choose_gpus(settings);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
   store::Client store(instance, model);

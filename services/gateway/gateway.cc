@@ -156,6 +156,7 @@ Gateway::Gateway(http::Loop& loop, const base::Listener& listener, const base::S
       limits_(limits),
       instance_(settings.instance),
       guard_(make_guard(listener, settings)),
+      public_metrics_(settings.public_metrics),
       model_(std::move(model)),
       compute_(loop, instance_.endpoint("compute"), limits.compute_absence,
                [this] { return grammar_vocabulary(model_); }),
@@ -168,7 +169,9 @@ std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
     // A browser asks this without a key.
     if (request.method == "OPTIONS" && !guard_.cors_headers(request).empty())
       return http::whole_reply("", {204, {}});
-    if (request.path != "/health" && !dashboard::has_file(request.path)) guard_.check_key(request);
+    const bool is_public = request.path == "/health" || dashboard::has_file(request.path) ||
+                           (public_metrics_ && request.path == "/metrics");
+    if (!is_public) guard_.check_key(request);
     return screen_method(request, find_route(request.path));
   });
 }
@@ -189,6 +192,8 @@ std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::
     if (route.report != nullptr)
       return report(route.report, {instance_, model_.name, compute_, metrics_, requests_}, loader_,
                     wake);
+    if (request.path == "/health" && is_draining_)
+      throw RequestError(503, "the server is stopping");
     if (request.path == "/health") return report_health(compute_, loader_);
     if (request.path == "/v1/models")
       return http::whole_reply(

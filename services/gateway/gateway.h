@@ -31,6 +31,10 @@ class Gateway : private http::Handler {
   Gateway(http::Loop& loop, const base::Listener& listener, const base::Settings& settings,
           generation::Model model, const Limits& limits = {});
 
+  // From now on /health gives 503, so that a balancer sends no more. Requests are still served.
+  void start_draining() { is_draining_ = true; }
+  bool is_idle() const { return requests_ == 0; }
+
  private:
   class PreparedReply;
 
@@ -46,6 +50,8 @@ class Gateway : private http::Handler {
   Limits limits_;
   base::Instance instance_;
   Guard guard_;
+  bool public_metrics_;
+  bool is_draining_ = false;
   generation::Model model_;
   std::time_t started_ = std::time(nullptr);
   std::size_t requests_ = 0;

@@ -43,7 +43,7 @@ void Guard::check_source(const http::Request& request) const {
   if (!loopback) return;
   const std::string authority = http::lower_case(request.header("host").value_or("localhost"));
   const std::string name = host_name(authority);
-  if (name != "localhost" && std::ranges::count(hosts, name) == 0 && !base::is_loopback(name)) {
+  if (std::ranges::count(hosts, name) == 0 && !base::is_loopback(name)) {
     throw RequestError(
         403, fmt::format("the Host '{:.80}' is not this machine, nor in allow-hosts", name));
   }

@@ -22,23 +22,54 @@ base::FileLock publish_address(const base::Instance& instance, const base::Liste
   return lock;
 }
 
-void keep_ticking(http::Timer& timer, base::Lifeline& lifeline) {
-  lifeline.tick();
-  timer.set(base::Lifeline::kTick, [&] { keep_ticking(timer, lifeline); });
-}
+// Ticks the lifeline. After SIGTERM it ends the process, once a balancer has had time to notice and
+// no request is open, or when the time is up.
+class Keeper {
+ public:
+  Keeper(http::Loop& loop, Gateway& gateway, base::Lifeline& lifeline, std::chrono::seconds drain)
+      : gateway_(gateway), lifeline_(lifeline), drain_(drain), timer_(loop) {
+    if (drain.count() > 0) lifeline.defer_stop();
+    tick();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::seconds kTimeToNotice{3};
+
+  void tick() {
+    lifeline_.tick();
+    timer_.set(base::Lifeline::kTick, [this] { tick(); });
+    if (!lifeline_.stopping()) return;
+    if (!stopping_since_) {
+      base::log_info("draining, for up to {} s", drain_.count());
+      stopping_since_ = Clock::now();
+      gateway_.start_draining();
+      base::notify(fmt::format("EXTEND_TIMEOUT_USEC={}000000", (drain_ + kTimeToNotice).count()));
+    }
+    const Clock::duration passed = Clock::now() - *stopping_since_;
+    // As SIGTERM does without `drain`.
+    if (passed >= drain_ || (passed >= kTimeToNotice && gateway_.is_idle()))
+      std::_Exit(EXIT_SUCCESS);
+  }
+
+  Gateway& gateway_;
+  base::Lifeline& lifeline_;
+  std::chrono::seconds drain_;
+  http::Timer timer_;
+  std::optional<Clock::time_point> stopping_since_;
+};
 
 void serve(const base::Settings& settings, base::Lifeline& lifeline) {
   // Left to itself glibc raises this threshold, and then keeps the memory of large bodies.
   ::mallopt(M_MMAP_THRESHOLD, 256 * base::kKiB);
   const base::Listener listener = base::inherit_or_listen_on(settings.host, settings.port);
   http::Loop loop;
-  const Gateway gateway(loop, listener, settings, generation::load_model(settings),
-                        {.requests = settings.parallel + settings.queue});
+  Gateway gateway(loop, listener, settings, generation::load_model(settings),
+                  {.requests = settings.parallel + settings.queue});
   const base::FileLock lock = publish_address(base::Instance(settings.instance), listener);
   ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does
   base::log_debug("listening on {} port {}", listener.address, listener.port);
-  http::Timer ticks(loop);
-  keep_ticking(ticks, lifeline);
+  Keeper keeper(loop, gateway, lifeline, std::chrono::seconds(settings.drain_s));
   lifeline.report_ready();
   loop.run();
 }

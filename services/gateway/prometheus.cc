@@ -2,10 +2,21 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <functional>
 
 namespace larder::gateway {
 namespace {
+
+// A label's value, which is the user's text.
+std::string escaped(std::string_view text) {
+  std::string value;
+  for (const char letter : text) {
+    if (letter == '\\' || letter == '"' || letter == '\n') value += '\\';
+    value += letter == '\n' ? 'n' : letter;
+  }
+  return value;
+}
 
 struct Page {
   void begin(std::string_view name, std::string_view help, std::string_view type) {
@@ -32,17 +43,59 @@ struct Page {
     sample(fmt::format("{}_count", name), histogram.count);
   }
 
+  // A sample for each item.
+  template <typename Item>
+  void add_each(std::string_view name, std::string_view help, const std::vector<Item>& items,
+                std::string_view label, auto name_of, auto value_of) {
+    if (!items.empty()) begin(name, help, name.ends_with("_total") ? "counter" : "gauge");
+    for (const Item& item : items) {
+      sample(fmt::format(R"({}{{{}="{}"}})", name, label,
+                         escaped(fmt::format("{}", std::invoke(name_of, item)))),
+             +std::invoke(value_of, item));
+    }
+  }
+
   std::string text;
 };
 
+// Under vLLM's names, which routers read.
+void add_load(Page& page, const Observed& observed) {
+  const auto add = [&](std::string_view name, std::string_view help, auto value) {
+    page.text += fmt::format(
+        "# HELP vllm:{0} {1}\n# TYPE vllm:{0} gauge\nvllm:{0}{{model_name=\"{2}\"}} {3}\n", name,
+        help, escaped(observed.model_name), value);
+  };
+  const bool up = observed.compute.up();
+  const wire::ComputeLoad load = up ? observed.compute.status()->load : wire::ComputeLoad{};
+  add("num_requests_running", "In compute's batch.", load.running);
+  add("num_requests_waiting", "In its queue, or waiting for it to start.",
+      up ? load.waiting : observed.requests);
+  add("kv_cache_usage_perc", "The share of the pages that running requests use, from 0 to 1.",
+      static_cast<double>(load.pages_in_use) / std::max(load.pages_total, 1U));
+}
+
+void add_workers(Page& page, const std::vector<wire::WorkerStatus>& workers) {
+  using Worker = wire::WorkerStatus;
+  const auto add = [&](std::string_view name, std::string_view help, auto value) {
+    page.add_each(name, help, workers, "worker", &Worker::address, value);
+  };
+  add("worker_on", "1 while it has joined.", &Worker::is_on);
+  add("worker_experts_resident", "Experts in its RAM.", &Worker::experts_resident);
+  add("worker_picks_total", "Pairs of a token and an expert that it has run.", &Worker::picks);
+  add("worker_fallbacks_total", "Layers that the local disk took over.", &Worker::fallbacks);
+}
+
 void add_store(Page& page, const wire::LoaderStatus& store) {
-  page.add("expert_hits_total", "Experts that were in RAM or VRAM when picked.", store.hits);
+  page.add("expert_hits_total", "Experts that were in RAM, in VRAM or on a worker when picked.",
+           store.hits);
   page.add("expert_misses_total", "Experts that were not.", store.misses);
   page.add("prefetches_used_total", "Experts read on a guess, and then picked.",
            store.guesses_used);
   page.add("prefetches_total", "Experts read on a guess.",
            store.guesses_used + store.guesses_wasted);
   page.add("read_bytes_total", "Weights read from disk.", store.bytes_read);
+  page.add("drives_off", "Entries of /status whose drive has been dropped.",
+           std::ranges::count(store.drives, false, &wire::DriveStatus::is_on));
   page.add("experts", "Experts in the model.", store.experts_total);
   page.add("experts_resident", "Experts in RAM.", store.experts_resident);
   page.add("memory_bytes", "What the instance is allotted.", store.memory_bytes);
@@ -50,9 +103,7 @@ void add_store(Page& page, const wire::LoaderStatus& store) {
 
 void add_gpus(Page& page, const std::vector<wire::GpuStatus>& gpus) {
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
-    page.begin(name, help, name.ends_with("_total") ? "counter" : "gauge");
-    for (const wire::GpuStatus& gpu : gpus)
-      page.sample(fmt::format(R"({}{{gpu="{}"}})", name, gpu.number), std::invoke(value, gpu));
+    page.add_each(name, help, gpus, "gpu", &wire::GpuStatus::number, value);
   };
   using Gpu = wire::GpuStatus;
   add("gpu_on", "1 while it is in use.", [](const Gpu& gpu) { return gpu.state == "on" ? 1 : 0; });
@@ -99,8 +150,10 @@ http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) 
     page.add("requests_waiting", "In compute's queue.", load.waiting);
     page.add("pages", "Of 16 tokens, in the attention cache.", load.pages_total);
     page.add("pages_in_use", "By running requests.", load.pages_in_use);
-    if (const auto& gpus = observed.compute.status()->gpus; !gpus.empty()) add_gpus(page, gpus);
+    add_gpus(page, observed.compute.status()->gpus);
+    add_workers(page, observed.compute.status()->workers);
   }
+  add_load(page, observed);
   if (loader) add_store(page, *loader);
   return {http::Head{.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}},
           std::move(page.text)};

@@ -41,8 +41,10 @@ std::string drives_json(const wire::LoaderStatus& status) {
   std::vector<std::string> drives;
   drives.reserve(status.drives.size());
   for (const wire::DriveStatus& drive : status.drives) {
-    drives.push_back(
-        fmt::format(R"({{"path":{},"bytes_read":{}}})", api::quote(drive.path), drive.bytes_read));
+    drives.push_back(fmt::format(
+        R"({{"path":{},"bytes_read":{},"state":"{}","reason":{},"bytes_per_second":{}}})",
+        api::quote(drive.path), drive.bytes_read, drive.is_on ? "on" : "off",
+        api::quote(drive.reason), drive.bytes_per_second));
   }
   return fmt::format("[{}]", fmt::join(drives, ","));
 }
@@ -60,6 +62,20 @@ std::string gpus_json(const wire::ComputeStatus& status) {
         gpu.dense_rows, gpu.fallbacks));
   }
   return fmt::format("[{}]", fmt::join(gpus, ","));
+}
+
+std::string workers_json(const wire::ComputeStatus& status) {
+  std::vector<std::string> workers;
+  workers.reserve(status.workers.size());
+  for (const wire::WorkerStatus& worker : status.workers) {
+    workers.push_back(
+        fmt::format(R"({{"address":{},"state":"{}","reason":{},"share":{},"experts":{},)"
+                    R"("experts_resident":{},"picks":{},"fallbacks":{}}})",
+                    api::quote(worker.address), worker.is_on ? "on" : "off",
+                    api::quote(worker.reason), api::quote(worker.share), worker.experts,
+                    worker.experts_resident, worker.picks, worker.fallbacks));
+  }
+  return fmt::format("[{}]", fmt::join(workers, ","));
 }
 
 struct StatusReply : http::Reply {
@@ -81,10 +97,11 @@ std::unique_ptr<http::Reply> report_health(const link::ComputeClient& compute,
 std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
                                     link::LoaderClient& loader, const http::Task& wake) {
   auto reply = std::make_unique<StatusReply>();
-  loader.ask([make, observed, wake, part = reply->part](const LoaderStatus& status) {
-    *part = make(observed, status);
-    wake();
-  });
+  loader.ask(make == experts_report,
+             [make, observed, wake, part = reply->part](const LoaderStatus& status) {
+               *part = make(observed, status);
+               wake();
+             });
   return reply;
 }
 
@@ -93,19 +110,20 @@ http::Part status_report(const Observed& observed, const LoaderStatus& loader) {
   const base::Instance& instance = observed.instance;
   return {
       http::Head(),
-      fmt::format(R"({{"ready":{},"model":{},"services":{{"loader":{},"compute":{},)"
-                  R"("gateway":{{"pid":{},"requests":{}}}}},)"
-                  R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"tokens_generated":{},)"
-                  R"("drafts":{},"store":{},"drives":{},"gpus":{},"conversations":{}}})",
-                  compute.up() && loader, api::quote(observed.model_name),
-                  loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
-                  compute.up() ? compute_json(*compute.status()) : "null", ::getpid(),
-                  observed.requests, instance.restarts("loader"), instance.restarts("compute"),
-                  instance.restarts("gateway"), observed.metrics.answer_tokens,
-                  drafts_json(observed.metrics.drafts), loader ? store_json(*loader) : "null",
-                  loader ? drives_json(*loader) : "[]",
-                  compute.up() ? gpus_json(*compute.status()) : "[]",
-                  compute.up() ? conversations_json(compute.status()->load) : "null")};
+      fmt::format(
+          R"({{"ready":{},"model":{},"services":{{"loader":{},"compute":{},)"
+          R"("gateway":{{"pid":{},"requests":{}}}}},)"
+          R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"tokens_generated":{},)"
+          R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{}}})",
+          compute.up() && loader, api::quote(observed.model_name),
+          loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
+          compute.up() ? compute_json(*compute.status()) : "null", ::getpid(), observed.requests,
+          instance.restarts("loader"), instance.restarts("compute"), instance.restarts("gateway"),
+          observed.metrics.answer_tokens, drafts_json(observed.metrics.drafts),
+          loader ? store_json(*loader) : "null", loader ? drives_json(*loader) : "[]",
+          compute.up() ? gpus_json(*compute.status()) : "[]",
+          compute.up() ? workers_json(*compute.status()) : "[]",
+          compute.up() ? conversations_json(compute.status()->load) : "null")};
 }
 
 http::Part experts_report(const Observed& /*observed*/, const LoaderStatus& loader) {

@@ -1,2 +1,2 @@
-larder_library(loader USES larder_store larder_policy PRIVATE PkgConfig::uring)
+larder_library(loader USES larder_mirror larder_policy larder_store PRIVATE PkgConfig::uring)
 larder_program(larder-loader larder_loader)

@@ -1,7 +1,7 @@
 // The checkpoint's files, read a range at a time. A range is widened to whole disk blocks and split
-// into pieces, many of which are in flight; it is reported once all its bytes are there, and
-// its file still has the size and time that it had at first. Otherwise it is read again, from the
-// file that is now at the path if that is the right one, and only then reported as failed.
+// into pieces, many of which are in flight, each from the copy that would deliver it first. A piece
+// counts if its file afterwards has the size and time that it had at first. Otherwise it is read
+// from another copy, or a few times more, and only then is its range reported as failed.
 #pragma once
 
 #include <array>
@@ -14,9 +14,8 @@
 #include <span>
 #include <vector>
 
+#include "services/loader/copies.h"
 #include "services/loader/reader.h"
-#include "shared/base/descriptor.h"
-#include "shared/checkpoint/checkpoint.h"
 
 namespace larder::loader {
 
@@ -29,11 +28,12 @@ struct Arrival {
 class Drives {
  public:
   // With `direct`, each file is read past the page cache if its file system allows. `bytes_read`
-  // has a counter for each file.
+  // has a counter for each file, and then for each mirror.
   Drives(std::span<const checkpoint::File> files, std::unique_ptr<Reader> reader, bool direct,
          std::span<std::atomic<std::uint64_t>> bytes_read);
 
-  bool all_direct() const;
+  Copies& copies() { return copies_; }
+  const Copies& copies() const { return copies_; }
   bool has_backlog() const { return !waiting_.empty(); }
   int descriptor() const { return reader_->descriptor(); }
 
@@ -45,36 +45,25 @@ class Drives {
   std::span<const Arrival> poll();
 
  private:
-  struct File {
-    checkpoint::File source;
-    base::Descriptor descriptor;
-    bool direct = false;
-    std::uint64_t piece_bytes = 0;
-    std::uint32_t reopenings = 0;
-  };
-
   struct Piece {
-    Read read;
-    std::uint64_t needed_bytes = 0;  // the rest is widening, which may lie past the file's end
+    std::uint32_t file = 0;
+    mirror::Extent extent;  // it is widened at its end too, which may lie past the file's
+    std::byte* into = nullptr;
+    std::uint64_t weight_bytes = 0;
     std::uint64_t range_tag = 0;
+    int attempts = 0;
+    Copies::Copy copy;  // while it is in flight
   };
 
   struct Range {
-    checkpoint::FileRange place;
-    std::byte* into = nullptr;
-    int attempts = 0;
-    std::uint32_t reopenings = 0;  // its file's, when this attempt began
     std::size_t pieces_left = 0;
     std::optional<int> error_number;
   };
 
-  void attempt(Range& range, std::uint64_t tag);
   void start_pieces();
   void finish_piece(Piece piece, std::int64_t result);
-  void finish_range(Range& range, std::uint64_t tag);
-  static void reopen(File& file);
 
-  std::vector<File> files_;
+  Copies copies_;
   std::span<std::atomic<std::uint64_t>> bytes_read_;
   std::map<std::uint64_t, Range> ranges_;
   std::deque<Piece> waiting_;

@@ -59,6 +59,14 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
   }
 }
 
+void ExpertCache::fill() {
+  std::vector<ExpertId> unused;
+  for (ExpertId expert = weights_.experts().size(); expert-- > 0;) {
+    if (weights_.heat()[expert] == 0) unused.push_back(expert);
+  }
+  refills_.insert(refills_.begin(), unused.begin(), unused.end());
+}
+
 void ExpertCache::receive(const wire::Message& message) {
   if (const auto* request = std::get_if<wire::Fetch>(&message)) {
     if (request->client < store::kMaxClients && knows(request->experts)) return fetch(*request);

@@ -28,6 +28,9 @@ class ExpertCache {
 
   const Repacker& repacker() const { return repacker_; }
 
+  // Has free slots refilled with experts that were never used, too.
+  void fill();
+
   // Acts on a Fetch or a Guess. One that names no client or no expert of this model is logged and
   // dropped.
   void receive(const wire::Message& message);

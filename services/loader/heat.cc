@@ -45,7 +45,7 @@ HeatFile::HeatFile(const store::WeightSegment& weights, const families::Model& m
                    const std::filesystem::path& state_dir)
     : weights_(weights),
       heat_(weights.heat().first(weights.experts().first_of_layer(model.own_layers()))),
-      path_(state_dir / fmt::format("{:016x}.heat", weights.header().fingerprint)) {
+      path_(store::heat_path(state_dir, model.fingerprint)) {
   // A bad folder stops a first start, but not a restart beside open streams.
   if (!weights.header().dense_ready) store::create_state_folder(state_dir);
   std::vector<float> saved(heat_.size());

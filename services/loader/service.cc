@@ -32,13 +32,15 @@ class Service {
       : lifeline_(lifeline),
         instance_(settings.instance),
         kernels_(kernels::select_kernels(settings.isa)),
+        wants_all_(model.is_share),
         threads_(settings.threads.value_or(base::inspect_host().cores)),
         lock_(take_lock(instance_)),
         weights_(adopt_or_create(instance_, model, settings)),
         drives_(weights_.files(), make_reader(settings.io),
                 settings.io != base::IoMethod::kBuffered, weights_.bytes_read()),
         server_(instance_.endpoint("loader")) {
-    if (!drives_.all_direct()) {
+    drives_.copies().add_mirrors(settings.mirrors, model);
+    if (!std::ranges::all_of(drives_.copies().originals(), &OpenCopy::direct)) {
       io_ = "buffered";
       base::log_warning("reading through the page cache, without O_DIRECT, which is slower");
     }
@@ -49,9 +51,10 @@ class Service {
     const std::jthread grower([this](const std::stop_token& stop) { grow_arena(stop); });
     if (!weights_.header().dense_ready) load_dense();
     ExpertCache cache(weights_, drives_, kernels_);
+    if (wants_all_) cache.fill();
     ++weights_.header().loader_epoch;
     weights_.header().arrivals.raise();
-    const wire::LoaderStatus now = status(&cache);
+    const wire::LoaderStatus now = status(&cache, {});
     base::log_info("{} of dense weights; room for {} of {} experts; {} in all; reading with {}",
                    base::format_bytes(now.dense_bytes), now.expert_slots, now.experts_total,
                    base::format_bytes(now.memory_bytes), io_);
@@ -63,6 +66,9 @@ class Service {
       lifeline_.tick();
       if (Clock::now() >= next_tick) {
         drop_claims_of_dead_clients();
+        drives_.copies().tend();
+        if (const auto rate = drives_.copies().bytes_per_second())
+          weights_.header().disk_bytes_per_second = *rate;
         next_tick = Clock::now() + kTick;
       }
       receive(&cache);
@@ -114,8 +120,8 @@ class Service {
   // No client fetches before the dense weights are in place, which is when there is no cache.
   void receive(ExpertCache* cache) {
     while (const auto received = server_.try_receive()) {
-      if (std::holds_alternative<wire::StatusQuery>(received->message)) {
-        server_.send(received->peer, status(cache));
+      if (const auto* query = std::get_if<wire::StatusQuery>(&received->message)) {
+        server_.send(received->peer, status(cache, *query));
       } else if (cache != nullptr) {
         cache->receive(received->message);
       }
@@ -143,7 +149,21 @@ class Service {
     return status;
   }
 
-  wire::LoaderStatus status(const ExpertCache* cache) const {
+  // For each file, and then for each mirror.
+  std::vector<wire::DriveStatus> drive_statuses() const {
+    std::vector<wire::DriveStatus> statuses;
+    const auto add = [&](const std::string& path, const Copies::Drive& drive) {
+      statuses.push_back({path, weights_.bytes_read()[statuses.size()], drive.is_on, drive.reason,
+                          static_cast<std::uint64_t>(drive.pace.bytes_per_second().value_or(0))});
+    };
+    const Copies& copies = drives_.copies();
+    for (const Copies::Copy& original : copies.originals())
+      add(original->place.file.path, copies.drives()[original->drive]);
+    for (const Copies::Drive& drive : copies.drives().subspan(1)) add(drive.mirror, drive);
+    return statuses;
+  }
+
+  wire::LoaderStatus status(const ExpertCache* cache, const wire::StatusQuery& query) const {
     const store::WeightHeader& header = weights_.header();
     wire::LoaderStatus status{.pid = ::getpid(),
                               .io = io_,
@@ -166,18 +186,17 @@ class Service {
       status.experts_resident += weights_.resident(id) ? 1 : 0;
       status.pins += weights_.directory().pinned(id) ? 1 : 0;
     }
-    for (std::size_t layer = 0; layer < weights_.plan().layers.size(); ++layer)
+    for (std::size_t layer = 0; query.with_layers && layer < weights_.plan().layers.size(); ++layer)
       status.layers.push_back(layer_status(layer));
-    for (std::size_t file = 0; file < weights_.plan().files.size(); ++file) {
-      status.drives.push_back({weights_.plan().files[file].path, weights_.bytes_read()[file]});
-      status.bytes_read += status.drives.back().bytes_read;
-    }
+    status.drives = drive_statuses();
+    for (const auto& counter : weights_.bytes_read()) status.bytes_read += counter;
     return status;
   }
 
   base::Lifeline& lifeline_;
   base::Instance instance_;
   const kernels::Kernels& kernels_;
+  bool wants_all_;  // of its experts in RAM, before any is asked for
   std::size_t threads_;
   base::FileLock lock_;
   store::WeightSegment weights_;
@@ -191,7 +210,7 @@ class Service {
 }  // namespace
 
 void serve(const base::Settings& settings, base::Lifeline& lifeline) {
-  const families::Model model = families::describe(checkpoint::open(settings.model), settings);
+  const families::Model model = families::describe(settings);
   if (!model.skipped.empty()) base::log_info("skipping {}", model.skipped);
   Service(settings, model, lifeline).run();
 }

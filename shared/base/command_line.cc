@@ -1,5 +1,7 @@
 #include "shared/base/command_line.h"
 
+#include <fmt/format.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -19,7 +21,8 @@ const CLI::Option* declare(CLI::App& app, const Option& option) {
   return app.add_option(option.names, CLI::callback_t(), option.help)
       ->type_name(option.value_name)
       ->required(option.required)
-      ->take_last();
+      ->multi_option_policy(option.repeats ? CLI::MultiOptionPolicy::TakeAll
+                                           : CLI::MultiOptionPolicy::TakeLast);
 }
 
 void refuse_leftovers(const CLI::App& app) {
@@ -61,7 +64,9 @@ bool parse_command_line(const Command& command, Arguments arguments) {
   for (std::size_t i = 0; i < declared.size(); ++i) {
     if (declared[i]->count() == 0) continue;
     try {
-      command.options[i].take(declared[i]->results().back());
+      const Option& option = command.options[i];
+      const CLI::results_t& values = declared[i]->results();
+      option.take(option.repeats ? fmt::format("{}", fmt::join(values, "\n")) : values.back());
     } catch (const UsageError& error) {
       fail<UsageError>("{}: {}", declared[i]->get_name(), error.what());
     }

@@ -19,6 +19,7 @@ struct Option {
   // throw a UsageError.
   std::function<void(const std::string&)> take;
   bool required = false;
+  bool repeats = false;  // `take` gets all its values, a line for each
 };
 
 struct Command {

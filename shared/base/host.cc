@@ -29,16 +29,6 @@ std::optional<std::uint64_t> number_in(const fs::path& path, int index = 0) {
   return number;
 }
 
-// The number after `key` in a file of such lines, or 0.
-std::uint64_t value_of(const fs::path& path, std::string_view key) {
-  std::ifstream file(path);
-  std::uint64_t value = 0;
-  for (std::string word; file >> word;) {
-    if (word == key && file >> value) break;
-  }
-  return value;
-}
-
 // This process's cgroups and their ancestors: v2's, and v1's for one controller.
 std::vector<fs::path> cgroups(const std::string& controller) {
   std::vector<fs::path> folders;
@@ -111,15 +101,28 @@ Host inspect_host() {
   return host;
 }
 
-std::optional<std::uint64_t> largest_request_bytes(int file) {
+std::optional<fs::path> drive_of(int file) {
   struct stat status{};
   if (::fstat(file, &status) != 0) return std::nullopt;
-  const fs::path device =
-      fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev));
-  for (const char* queue : {"queue", "../queue"}) {  // a partition's is its drive's
-    if (const auto kib = number_in(device / queue / "max_sectors_kb")) return *kib * kKiB;
+  std::error_code error;
+  const fs::path device = fs::canonical(
+      fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev)), error);
+  if (error) return std::nullopt;
+  return fs::exists(device / "partition", error) ? device.parent_path() : device;
+}
+
+std::optional<std::uint64_t> queue_number(int file, const char* name) {
+  const std::optional<fs::path> drive = drive_of(file);
+  return drive ? number_in(*drive / "queue" / name) : std::nullopt;
+}
+
+std::uint64_t value_of(const fs::path& path, std::string_view key) {
+  std::ifstream file(path);
+  std::uint64_t value = 0;
+  for (std::string word; file >> word;) {
+    if (word == key && file >> value) break;
   }
-  return std::nullopt;
+  return value;
 }
 
 }  // namespace larder::base

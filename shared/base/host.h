@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
+#include <string_view>
 
 namespace larder::base {
 
@@ -15,7 +17,13 @@ struct Host {
 
 Host inspect_host();
 
-// The most that the drive under an open file takes in one request. Empty if there is no one drive.
-std::optional<std::uint64_t> largest_request_bytes(int file);
+// The folder in /sys/block of the drive under an open file. Empty if there is no one drive.
+std::optional<std::filesystem::path> drive_of(int file);
+
+// One of that drive's numbers, such as "max_sectors_kb".
+std::optional<std::uint64_t> queue_number(int file, const char* name);
+
+// The number after `key` in a file such as /proc/meminfo, or 0.
+std::uint64_t value_of(const std::filesystem::path& path, std::string_view key);
 
 }  // namespace larder::base

@@ -46,6 +46,11 @@ Instance Instance::as_owner(std::string name) {
   return Instance(std::move(name));
 }
 
+std::optional<std::uint32_t> Instance::system_owner(const std::string& name) {
+  const auto status = inspect_system_folder(name);
+  return status ? std::optional(status->st_uid) : std::nullopt;
+}
+
 bool Instance::is_system_service() const { return folder_ == system_folder(name_); }
 
 std::filesystem::path Instance::lock_path(std::string_view service) const {

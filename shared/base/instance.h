@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,9 @@ class Instance {
 
   // The same, but root first becomes the user as whom systemd runs the instance, if it does.
   static Instance as_owner(std::string name);
+
+  // The user as whom systemd runs it, if it does.
+  static std::optional<std::uint32_t> system_owner(const std::string& name);
 
   const std::string& name() const { return name_; }
   const std::filesystem::path& folder() const { return folder_; }

@@ -67,12 +67,13 @@ Listener inherit_or_listen_on(const std::string& host, std::uint16_t port) {
   if (passed == 0) return listen_on(host, port);
   if (passed > 1 ||
       ::sd_is_socket_inet(SD_LISTEN_FDS_START, AF_UNSPEC, SOCK_STREAM, /*listening=*/1, 0) <= 0) {
-    fail("the gateway must be passed exactly one socket, listening on TCP");
+    fail("a service must be passed exactly one socket, listening on TCP");
   }
   return describe(Descriptor(SD_LISTEN_FDS_START));
 }
 
 bool is_loopback(const std::string& address) {
+  if (address == "localhost") return true;
   in_addr four{};
   if (::inet_pton(AF_INET, address.c_str(), &four) == 1) {
     return ntohl(four.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;

@@ -24,7 +24,7 @@ Listener listen_on(const std::string& host, std::uint16_t port);
 // The socket that systemd or the supervisor passed, or else a new one.
 Listener inherit_or_listen_on(const std::string& host, std::uint16_t port);
 
-// Whether a numeric address is one of this machine's loopback addresses.
+// Whether it is "localhost", or one of the numeric loopback addresses.
 bool is_loopback(const std::string& address);
 
 }  // namespace larder::base

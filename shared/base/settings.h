@@ -20,16 +20,33 @@ enum class Switch { kAuto, kOn, kOff };
 // How the loader reads. kAuto takes the first of the others that the host allows.
 enum class IoMethod { kAuto, kIoUring, kThreads, kBuffered };
 
+inline constexpr std::size_t kMaxMirrors = 15;
+inline constexpr std::size_t kMaxWorkers = 128;
+
+// Each layer's experts are cut into equal parts, of which a worker holds a run.
+struct Share {
+  bool is_valid() const { return first >= 1 && first <= last && last <= parts; }
+  std::uint32_t begin(std::uint64_t experts) const { return experts * (first - 1) / parts; }
+  std::uint32_t end(std::uint64_t experts) const { return experts * last / parts; }
+
+  std::uint16_t first = 1;
+  std::uint16_t last = 1;
+  std::uint16_t parts = 1;
+};
+
 struct Settings {
   std::string model;  // for a service, always a local path
+  std::vector<std::string> mirrors;
   std::string instance = "default";
   std::string host = "127.0.0.1";
   std::uint16_t port = 8080;
   std::string api_key;
   std::vector<std::string> allowed_hosts;    // in lower case
   std::vector<std::string> allowed_origins;  // likewise
-  std::string alias;                         // empty: the checkpoint's name
-  std::string chat_template;                 // a file; empty: the checkpoint's
+  bool public_metrics = false;
+  std::uint32_t drain_s = 0;
+  std::string alias;          // empty: the checkpoint's name
+  std::string chat_template;  // a file; empty: the checkpoint's
 
   std::optional<Size> memory;        // a share is of the machine's RAM
   std::optional<Size> expert_cache;  // a share is of all experts; "min" is zero
@@ -50,7 +67,10 @@ struct Settings {
   std::optional<std::vector<int>> gpus;  // device numbers; if not given, all that there are
   std::optional<Size> gpu_memory;        // on each; a share is of what is free there
   Switch gpu_offload = Switch::kAuto;
-  std::string isa;  // empty: the best present
+  std::vector<std::string> workers;  // each is HOST:PORT
+  std::string worker_key;            // a file; empty: loopback only
+  std::optional<Share> share;        // makes the instance a worker
+  std::string isa;                   // empty: the best present
   IoMethod io = IoMethod::kAuto;
   LogLevel log_level = LogLevel::kInfo;
 };

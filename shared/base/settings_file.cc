@@ -46,11 +46,11 @@ YAML::Node load_only_document(std::string text) {
 
 void apply(const Setting& setting, const YAML::Node& value, Settings& settings) {
   if (value.IsNull()) return;
-  const bool is_list = value.IsSequence() && setting.value_name == "LIST";
+  const bool is_list = value.IsSequence() && (setting.value_name == "LIST" || setting.repeats);
   if (!value.IsScalar() && !is_list) fail<UsageError>("{} takes a single value", setting.name);
   std::string text = value.Scalar();
   for (std::size_t i = 0; is_list && i < value.size(); ++i)
-    text += value[i].as<std::string>() + ",";
+    text += value[i].as<std::string>() + (setting.repeats ? "\n" : ",");
   try {
     setting.parse(settings, text);
   } catch (const UsageError& error) {

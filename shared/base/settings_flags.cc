@@ -1,6 +1,7 @@
 #include "shared/base/settings_flags.h"
 
 #include <cstdlib>
+#include <sstream>
 
 #include "shared/base/error.h"
 #include "shared/base/listener.h"
@@ -12,11 +13,11 @@ namespace {
 
 Option flag_for(const Setting& setting, Settings& settings) {
   const std::string fallback = setting.print(Settings());
-  return {
-      .names = setting.name == "model" ? "model,--model" : fmt::format("--{}", setting.name),
-      .value_name = std::string(setting.value_name),
-      .help = std::string(setting.help) + (fallback.empty() ? "" : " [" + fallback + "]"),
-      .take = [&setting, &settings](const std::string& text) { setting.parse(settings, text); }};
+  return {.names = setting.name == "model" ? "model,--model" : fmt::format("--{}", setting.name),
+          .value_name = std::string(setting.value_name),
+          .help = std::string(setting.help) + (fallback.empty() ? "" : " [" + fallback + "]"),
+          .take = [&setting, &settings](const std::string& text) { setting.parse(settings, text); },
+          .repeats = setting.repeats};
 }
 
 void take_api_key_variable(Settings& settings) {
@@ -54,15 +55,16 @@ std::vector<std::string> settings_arguments(const Settings& settings) {
   std::vector<std::string> arguments;
   for (const Setting& setting : settings_table()) {
     const std::string value = setting.print(settings);
-    if (setting.name != "api-key" && value != setting.print(Settings())) {
-      arguments.push_back(fmt::format("--{}={}", setting.name, value));
-    }
+    if (setting.name == "api-key" || value == setting.print(Settings())) continue;
+    std::istringstream values(value);
+    for (std::string one; std::getline(values, one, setting.repeats ? '\n' : '\0');)
+      arguments.push_back(fmt::format("--{}={}", setting.name, one));
   }
   return arguments;
 }
 
 void require_api_key_off_loopback(const Settings& settings) {
-  if (settings.api_key.empty() && settings.host != "localhost" && !is_loopback(settings.host)) {
+  if (settings.api_key.empty() && !is_loopback(settings.host)) {
     fail<UsageError>("host {} is open to other machines, so it needs a key: set {} or api-key",
                      settings.host, kApiKeyVariable);
   }

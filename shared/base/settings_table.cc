@@ -22,10 +22,12 @@ using Text = std::string_view;
 constexpr std::size_t kMaxInstanceName = 48;
 constexpr std::uint32_t kMaxContext = 1U << 24;
 constexpr std::uint32_t kMaxGpu = 63;
+constexpr std::uint32_t kMaxParts = 4096;
 
 // In the order of their enumerators.
 constexpr auto kKvTypes = std::to_array<Text>({"f32", "f16", "q8_0"});
 constexpr auto kSwitches = std::to_array<Text>({"auto", "on", "off"});
+constexpr auto kOffOn = std::to_array<Text>({"off", "on"});
 constexpr auto kIoMethods = std::to_array<Text>({"auto", "io_uring", "threads", "buffered"});
 constexpr auto kLogLevels = std::to_array<Text>({"debug", "info", "warning", "error"});
 
@@ -112,6 +114,32 @@ std::string parse_rope_scaling(Text text) {
                   kTypes[parse_choice(text.substr(0, first), kTypes)]));
 }
 
+std::string parse_worker(Text text) {
+  const Text address = trim(text);
+  const std::size_t colon = address.rfind(':');
+  const Text host = address.substr(0, colon);
+  if (colon == Text::npos || (host.find(':') != Text::npos && !host.starts_with('['))) {
+    fail<UsageError>("'{}' is not a host and a port, such as 10.0.0.2:7700 or [fd00::2]:7700",
+                     text);
+  }
+  parse_host(host);
+  return fmt::format("{}:{}", lower_case(host),
+                     parse_count(address.substr(colon + 1), 1, UINT16_MAX));
+}
+
+void set_share(Settings& settings, Text text) {
+  settings.share.reset();
+  if (trim(text).empty()) return;
+  const std::size_t slash = text.find('/');
+  if (slash == Text::npos) fail<UsageError>("'{}' is not a share such as 2/4, or 1-3/4", text);
+  const Text held = text.substr(0, slash);
+  Share share;
+  share.parts = parse_count(text.substr(slash + 1), 1, kMaxParts);
+  share.first = parse_count(held.substr(0, held.find('-')), 1, share.parts);
+  share.last = parse_count(held.substr(held.find('-') + 1), share.first, share.parts);
+  settings.share = share;
+}
+
 void set_gpus(Settings& settings, Text text) {
   settings.gpus.reset();
   if (is_word(text, "auto")) return;
@@ -138,18 +166,27 @@ constexpr Setting text_setting(Text name, Text value_name, Text help) {
           [](const Settings& settings) { return settings.*kField; }};
 }
 
-template <auto kField, auto kParse>
+// A path may hold a comma, so a list of paths is given by repeating the flag.
+template <auto kField, auto kParse, std::size_t kMost = SIZE_MAX, bool kOfPaths = false>
 constexpr Setting list_setting(Text name, Text help) {
-  return {
-      name, "LIST", help,
-      [](Settings& settings, Text text) {
-        (settings.*kField).clear();
-        std::istringstream items{std::string(text)};
-        for (std::string item; std::getline(items, item, ',');) {
-          if (!trim(item).empty()) (settings.*kField).push_back(kParse(item));
-        }
-      },
-      [](const Settings& settings) { return fmt::format("{}", fmt::join(settings.*kField, ",")); }};
+  return {name,
+          kOfPaths ? "PATH" : "LIST",
+          help,
+          [](Settings& settings, Text text) {
+            (settings.*kField).clear();
+            std::istringstream items{std::string(text)};
+            for (std::string item; std::getline(items, item, kOfPaths ? '\n' : ',');) {
+              if (trim(item).empty() || std::ranges::count(settings.*kField, kParse(item)) > 0)
+                continue;
+              (settings.*kField).push_back(kParse(item));
+              if ((settings.*kField).size() > kMost)
+                fail<UsageError>("the limit is {} of them", kMost);
+            }
+          },
+          [](const Settings& settings) {
+            return fmt::format("{}", fmt::join(settings.*kField, kOfPaths ? "\n" : ","));
+          },
+          kOfPaths};
 }
 
 template <auto kField, std::uint32_t kLeast, std::uint32_t kMost>
@@ -214,6 +251,8 @@ constexpr Setting name_setting(Text name, Text help) {
 constexpr std::array kTable = {
     text_setting<&Settings::model, parse_path>(
         "model", "MODEL", "A GGUF file, a Hugging Face folder, org/repo or org/repo:Q4_K_M"),
+    list_setting<&Settings::mirrors, parse_path, kMaxMirrors, true>(
+        "mirror", "A copy of the model, or of part of it, on another drive; may be repeated"),
     text_setting<&Settings::instance, parse_instance>(
         "instance", "NAME", "Names the segments and sockets, so that several can run"),
     text_setting<&Settings::host, parse_host>("host", "ADDRESS", "Where the gateway listens"),
@@ -224,6 +263,10 @@ constexpr std::array kTable = {
         "allow-hosts", "Further names by which a loopback server may be called"),
     list_setting<&Settings::allowed_origins, parse_origin>(
         "allow-origins", "Web pages that may call the server, such as https://example.org"),
+    choice_setting<&Settings::public_metrics, kOffOn>("public-metrics",
+                                                      "Whether /metrics needs no key: on or off"),
+    count_setting<&Settings::drain_s, 0, 86400>(
+        "drain", "Seconds that open requests get to end, after SIGTERM"),
     text_setting<&Settings::alias, parse_name>("alias", "NAME", "The model's name in replies"),
     text_setting<&Settings::chat_template, parse_path>(
         "chat-template", "FILE", "A Jinja template in place of the model's own"),
@@ -268,6 +311,15 @@ constexpr std::array kTable = {
                                                "Bound on each GPU: 6G, or 80% of what is free"),
     choice_setting<&Settings::gpu_offload, kSwitches>(
         "gpu-offload", "Dense weights and prompts' experts on the GPUs: auto, on or off"),
+    list_setting<&Settings::workers, parse_worker, kMaxWorkers>(
+        "workers", "Expert workers to use, such as 10.0.0.2:7700,10.0.0.3:7700"),
+    text_setting<&Settings::worker_key, parse_path>(
+        "worker-key", "FILE",
+        "The secret that workers and their users share; required off loopback"),
+    Setting{"share", "K/N", "A worker's part of each layer's experts: 2/4, or 1-3/4", set_share,
+            [](const Settings& settings) {
+              return settings.share ? print_share(*settings.share) : "";
+            }},
     name_setting<&Settings::isa, kIsas>(
         "isa", "The kernels: auto, reference, avx2, avxvnni, avx512bw, avx512, neon or i8mm"),
     choice_setting<&Settings::io, kIoMethods>(
@@ -278,6 +330,11 @@ constexpr std::array kTable = {
 }  // namespace
 
 std::span<const Setting> settings_table() { return kTable; }
+
+std::string print_share(const Share& share) {
+  return share.first == share.last ? fmt::format("{}/{}", share.first, share.parts)
+                                   : fmt::format("{}-{}/{}", share.first, share.last, share.parts);
+}
 
 const Setting& find_setting(std::string_view name) {
   std::vector<Text> names;

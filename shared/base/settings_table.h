@@ -15,9 +15,13 @@ struct Setting {
   std::string_view help;
   void (*parse)(Settings&, std::string_view text);  // throws a UsageError
   std::string (*print)(const Settings&);            // what `parse` reads back; empty if unset
+  bool repeats = false;  // its flag may be given again, and its text has a line for each value
 };
 
 std::span<const Setting> settings_table();
+
+// "2/4", or "1-3/4".
+std::string print_share(const Share& share);
 
 // Throws a UsageError that suggests the nearest name.
 const Setting& find_setting(std::string_view name);

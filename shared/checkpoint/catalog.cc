@@ -81,8 +81,12 @@ void add_shard(Checkpoint& checkpoint, const InputFile& input, ShardHeader heade
     input.fail("the checkpoint has more than the limit of {} tensors", kMaxTensors);
   }
   place_tensors(input, header);
-  checkpoint.fingerprint =
-      base::Hash().add(checkpoint.fingerprint).add(fingerprint(input, header, shard_count)).value();
+  if (!checkpoint.sources.fetch) {  // each sample would be a request
+    checkpoint.fingerprint = base::Hash()
+                                 .add(checkpoint.fingerprint)
+                                 .add(fingerprint(input, header, shard_count))
+                                 .value();
+  }
   checkpoint.files.push_back(input.file());
   for (auto& [name, tensor] : header.tensors) {
     tensor.range.file = static_cast<std::uint32_t>(checkpoint.files.size() - 1);

@@ -49,25 +49,25 @@ std::string name_of(const Checkpoint& checkpoint) {
   return path.filename();
 }
 
-Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary) {
+Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary, const Sources& sources) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error) base::fail("cannot open {}: {}", path.string(), error.message());
   if (fs::is_directory(status)) {
-    if (is_side_folder(with_name(path))) return open_side_folder(with_name(path));
-    return holds_safetensors(path) ? open_safetensors(path)
-                                   : open_gguf(only_gguf_in(path), vocabulary);
+    if (is_side_folder(with_name(path))) return open_side_folder(with_name(path), sources);
+    return holds_safetensors(path) ? open_safetensors(path, sources)
+                                   : open_gguf(only_gguf_in(path), vocabulary, sources);
   }
   if (path.extension() == ".safetensors" || path.extension() == ".json") {
     base::fail("{} is one part of a Hugging Face model; name its folder", path.string());
   }
-  return open_gguf(path, vocabulary);
+  return open_gguf(path, vocabulary, sources);
 }
 
 }  // namespace
 
-Checkpoint open(const fs::path& path, Vocabulary vocabulary) {
-  Checkpoint checkpoint = open_either_format(path, vocabulary);
+Checkpoint open(const fs::path& path, Vocabulary vocabulary, const Sources& sources) {
+  Checkpoint checkpoint = open_either_format(path, vocabulary, sources);
   checkpoint.name = name_of(checkpoint);
   return checkpoint;
 }
@@ -78,7 +78,7 @@ fs::path metadata_path(const Checkpoint& checkpoint) {
 
 std::string read_range(const Checkpoint& checkpoint, const FileRange& range) {
   const File& known = checkpoint.files.at(range.file);
-  const InputFile input(known.path);
+  const InputFile input(known.path, checkpoint.sources.fetch);
   if (input.bytes() != known.bytes || input.file().modified_ns != known.modified_ns)
     input.fail("it has changed since it was opened");
   return input.read(range.offset, range.bytes);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,6 +19,8 @@ namespace larder::checkpoint {
 enum class Format { kGguf, kSafetensors };
 
 struct File {
+  bool operator==(const File&) const = default;
+
   std::filesystem::path path;
   std::uint64_t bytes = 0;
   std::int64_t modified_ns = 0;
@@ -33,13 +36,23 @@ struct Tensor {
   std::optional<kernels::WeightType> type;  // empty for a type that Larder cannot compute with
   std::string type_name;
   std::vector<std::uint64_t> shape;  // outermost first, as in PyTorch, for both formats
-  FileRange range;                   // in GGUF, `bytes` is 0 where `type` is empty
+  FileRange range;                   // in GGUF, `bytes` is 0 for an unknown type
+};
+
+// Exactly these bytes of a file that has its true size here, and its contents elsewhere.
+using Fetch = std::function<std::string(const std::filesystem::path& path, std::uint64_t offset,
+                                        std::uint64_t bytes)>;
+
+struct Sources {
+  std::vector<std::string> mirrors;  // where a shard may lie that the model's own folder lacks
+  Fetch fetch;                       // if set, for every shard; the fingerprint then means nothing
 };
 
 struct Checkpoint {
   Format format = Format::kGguf;
   std::filesystem::path path;  // the folder of safetensors, or the first GGUF shard
   std::string name;            // for people: the hub name, or else the folder's or file's
+  Sources sources;
   std::vector<File> files;
   std::map<std::string, Tensor, std::less<>> tensors;
   // config.json, or GGUF's key-value pairs as one flat object.
@@ -53,7 +66,8 @@ enum class Vocabulary { kSkip, kRead };
 
 // `path` is a GGUF file (any shard of a split one) or a Hugging Face folder. Throws an Error that
 // names the file and the cause.
-Checkpoint open(const std::filesystem::path& path, Vocabulary vocabulary = Vocabulary::kSkip);
+Checkpoint open(const std::filesystem::path& path, Vocabulary vocabulary = Vocabulary::kSkip,
+                const Sources& sources = {});
 
 // The file that Checkpoint::metadata came from, for messages.
 std::filesystem::path metadata_path(const Checkpoint& checkpoint);

@@ -57,15 +57,30 @@ std::vector<fs::path> list_files(const fs::path& folder, std::string_view extens
   return paths;
 }
 
-std::vector<fs::path> all_shards(const fs::path& path) {
+fs::path mirror_folder(const fs::path& mirror) {
+  std::error_code error;
+  const fs::path whole = fs::absolute(mirror).lexically_normal();
+  return whole.has_filename() && !fs::is_regular_file(whole, error) ? whole : whole.parent_path();
+}
+
+fs::path find_shard(const fs::path& path, Mirrors mirrors) {
+  if (is_present(path)) return path;
+  for (const std::string& mirror : mirrors) {
+    if (fs::path other = mirror_folder(mirror) / path.filename(); is_present(other)) return other;
+  }
+  return path;
+}
+
+std::vector<fs::path> all_shards(const fs::path& path, Mirrors mirrors) {
   const std::optional<ShardName> shard = parse_shard_name(path);
   if (!shard) return {path};
   const std::uint64_t count = std::stoul(shard->count);
   std::vector<fs::path> paths;
   for (std::uint64_t number = 1; number <= count; ++number) {
-    paths.push_back(path.parent_path() / fmt::format("{}-{:0{}}{}{}{}", shard->name, number,
-                                                     shard->number.size(), kOf, shard->count,
-                                                     path.extension().string()));
+    const std::string name =
+        fmt::format("{}-{:0{}}{}{}{}", shard->name, number, shard->number.size(), kOf, shard->count,
+                    path.extension().string());
+    paths.push_back(find_shard(path.parent_path() / name, mirrors));
     if (!is_present(paths.back())) {
       base::fail("{}: shard {} of {} is missing", paths.back().string(), number, count);
     }

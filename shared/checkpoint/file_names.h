@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,9 +15,17 @@ namespace larder::checkpoint {
 std::vector<std::filesystem::path> list_files(const std::filesystem::path& folder,
                                               std::string_view extension);
 
+using Mirrors = std::span<const std::string>;
+
+// A mirror is named by its folder, or by a file in that.
+std::filesystem::path mirror_folder(const std::filesystem::path& mirror);
+
+// `path`, unless it is missing and a mirror has a file of its name.
+std::filesystem::path find_shard(const std::filesystem::path& path, Mirrors mirrors);
+
 // For NAME-00002-of-00003.EXT, shards 1 to 3; for any other name, the path alone. Throws if a
 // shard is missing.
-std::vector<std::filesystem::path> all_shards(const std::filesystem::path& path);
+std::vector<std::filesystem::path> all_shards(const std::filesystem::path& path, Mirrors mirrors);
 
 // NAME, for NAME-00002-of-00003.EXT and for NAME.EXT.
 std::string unsharded_stem(const std::filesystem::path& path);

@@ -207,11 +207,12 @@ void check_place_in_split(const Keys& keys, std::size_t index, std::size_t count
 
 }  // namespace
 
-Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary) {
-  const std::vector<std::filesystem::path> shards = all_shards(path);
-  Checkpoint checkpoint{.format = Format::kGguf, .path = shards.front()};
+Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary,
+                     const Sources& sources) {
+  const std::vector<std::filesystem::path> shards = all_shards(path, sources.mirrors);
+  Checkpoint checkpoint{.format = Format::kGguf, .path = shards.front(), .sources = sources};
   for (std::size_t index = 0; index < shards.size(); ++index) {
-    const InputFile input(shards[index]);
+    const InputFile input(shards[index], sources.fetch);
     auto [metadata, header] = read_header(input, index == 0 ? vocabulary : Vocabulary::kSkip);
     check_place_in_split(Keys(metadata, shards[index]), index, shards.size());
     add_shard(checkpoint, input, std::move(header), shards.size());

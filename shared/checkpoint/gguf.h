@@ -9,6 +9,7 @@ namespace larder::checkpoint {
 
 // `path` is a whole file or any shard. Vocabulary::kSkip leaves out the tokenizer's arrays; its
 // ids and chat templates stay.
-Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary);
+Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary,
+                     const Sources& sources);
 
 }  // namespace larder::checkpoint

@@ -10,8 +10,9 @@
 namespace larder::checkpoint {
 
 // Without O_NONBLOCK, opening a pipe would wait for a writer. Regular files ignore the flag.
-InputFile::InputFile(const std::filesystem::path& path)
-    : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+InputFile::InputFile(const std::filesystem::path& path, Fetch fetch)
+    : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)),
+      fetch_(std::move(fetch)) {
   struct stat status{};
   if (!descriptor_ || ::fstat(descriptor_.get(), &status) != 0) {
     base::fail_errno("cannot open {}", path.string());
@@ -33,6 +34,7 @@ std::string InputFile::read(std::uint64_t offset, std::uint64_t bytes) const {
     fail("cut off or damaged: {} bytes are needed at offset {}, but the file has {}", bytes, offset,
          file_.bytes);
   }
+  if (fetch_) return fetch_(file_.path, offset, bytes);
   std::string data(bytes, '\0');
   for (std::uint64_t done = 0; done < bytes;) {
     const ssize_t got = ::pread(descriptor_.get(), data.data() + done, bytes - done,

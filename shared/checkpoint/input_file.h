@@ -14,7 +14,7 @@ namespace larder::checkpoint {
 class InputFile {
  public:
   // Refuses what cannot hold any format: no regular file, an empty one, a Git LFS pointer.
-  explicit InputFile(const std::filesystem::path& path);
+  explicit InputFile(const std::filesystem::path& path, Fetch fetch = {});
 
   const File& file() const { return file_; }
   std::uint64_t bytes() const { return file_.bytes; }
@@ -30,6 +30,7 @@ class InputFile {
 
  private:
   base::Descriptor descriptor_;
+  Fetch fetch_;
   File file_;
 };
 

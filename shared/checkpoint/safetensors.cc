@@ -73,12 +73,13 @@ ShardHeader read_header(const InputFile& input) {
 
 void add_shards(Checkpoint& checkpoint, const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {
-    const InputFile input(path);
+    const InputFile input(path, checkpoint.sources.fetch);
     add_shard(checkpoint, input, read_header(input), paths.size());
   }
 }
 
-std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::object_t& weight_map) {
+std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::object_t& weight_map,
+                                     Mirrors mirrors) {
   std::set<std::string> names;
   for (const auto& [tensor, file] : weight_map) {
     if (!is_printable_name(file)) {
@@ -92,7 +93,7 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::obj
     if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
       base::fail("{}: {} is outside the folder", index_path.string(), printable(name));
     }
-    paths.push_back(index_path.parent_path() / relative);
+    paths.push_back(find_shard(index_path.parent_path() / relative, mirrors));
     if (!is_present(paths.back())) {
       base::fail("{}: this shard is missing; {} names it", paths.back().string(), kIndexFile);
     }
@@ -106,7 +107,7 @@ void add_indexed_shards(Checkpoint& checkpoint) {
   const Keys keys(index, index_path);
   if (!keys.object("weight_map")) keys.refuse("weight_map", "must list the tensors");
   const auto& weight_map = index["weight_map"].get_ref<const Json::object_t&>();
-  add_shards(checkpoint, indexed_shards(index_path, weight_map));
+  add_shards(checkpoint, indexed_shards(index_path, weight_map, checkpoint.sources.mirrors));
   for (const auto& [tensor, file] : weight_map) {
     if (!checkpoint.tensors.contains(tensor)) {
       base::fail("{}: tensor {} is missing, though {} puts it here",
@@ -141,8 +142,8 @@ bool holds_safetensors(const fs::path& folder) {
   return is_present(folder / kIndexFile) || !unindexed_shards(folder).empty();
 }
 
-Checkpoint open_safetensors(const fs::path& folder) {
-  Checkpoint checkpoint{.format = Format::kSafetensors, .path = folder};
+Checkpoint open_safetensors(const fs::path& folder, const Sources& sources) {
+  Checkpoint checkpoint{.format = Format::kSafetensors, .path = folder, .sources = sources};
   checkpoint.metadata = std::make_shared<const Json>(read_json_object(metadata_path(checkpoint)));
   checkpoint.fingerprint = base::Hash().add(base::dump_json(*checkpoint.metadata)).value();
   if (is_present(folder / kSingleFile)) {
@@ -150,20 +151,23 @@ Checkpoint open_safetensors(const fs::path& folder) {
   } else if (is_present(folder / kIndexFile)) {
     add_indexed_shards(checkpoint);
   } else {
-    const std::vector<fs::path> paths = unindexed_shards(folder);
-    all_shards(paths.at(0));  // throws if the numbering has a gap
+    std::vector<fs::path> paths = unindexed_shards(folder);
+    for (const fs::path& shard : all_shards(paths.at(0), sources.mirrors)) {
+      if (std::ranges::count(paths, shard) == 0) paths.push_back(shard);
+    }
+    std::ranges::sort(paths, {}, [](const fs::path& path) { return path.filename(); });
     add_shards(checkpoint, paths);
   }
   return checkpoint;
 }
 
-Checkpoint open_side_folder(const fs::path& folder) {
+Checkpoint open_side_folder(const fs::path& folder, const Sources& sources) {
   if (!holds_safetensors(folder.parent_path()))
     base::fail("{} must lie in the folder of the model that it was made from", folder.string());
-  Checkpoint checkpoint = open_safetensors(folder.parent_path());
+  Checkpoint checkpoint = open_safetensors(folder.parent_path(), sources);
   const std::vector<fs::path> paths = side_shards(folder);
   for (const fs::path& path : paths) {
-    const InputFile input(path);
+    const InputFile input(path, checkpoint.sources.fetch);
     ShardHeader header = read_header(input);
     drop_replaced(checkpoint, header);
     add_shard(checkpoint, input, std::move(header), paths.size());

@@ -12,9 +12,9 @@ bool holds_safetensors(const std::filesystem::path& folder);
 
 // Reads model.safetensors if it is there, as transformers does; else the shards that the index
 // names; else the shards that are there.
-Checkpoint open_safetensors(const std::filesystem::path& folder);
+Checkpoint open_safetensors(const std::filesystem::path& folder, const Sources& sources);
 
 // The model in the folder above, with this one's tensors in place of its own.
-Checkpoint open_side_folder(const std::filesystem::path& folder);
+Checkpoint open_side_folder(const std::filesystem::path& folder, const Sources& sources);
 
 }  // namespace larder::checkpoint

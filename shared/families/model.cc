@@ -5,6 +5,7 @@
 #include "shared/base/error.h"
 #include "shared/base/spelling.h"
 #include "shared/families/family.h"
+#include "shared/families/share.h"
 
 namespace larder::families {
 namespace {
@@ -47,8 +48,15 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& s
   model.fingerprint = checkpoint.fingerprint;
   model.plan.files = checkpoint.files;
   model.plan.rope_scaling = settings.rope_scaling;
+  if (settings.share) return cut_to_share(model, *settings.share);
   if (!settings.dense_type.empty()) quantize_dense(model.plan, settings.dense_type);
   return model;
+}
+
+Model describe(const base::Settings& settings) {
+  return describe(
+      checkpoint::open(settings.model, checkpoint::Vocabulary::kSkip, {settings.mirrors}),
+      settings);
 }
 
 }  // namespace larder::families

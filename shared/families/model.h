@@ -51,12 +51,16 @@ struct Model {
   std::vector<Slot> slots;
   RopeSettings rope_settings;
   LoadPlan plan;
-  std::string skipped;  // what else the checkpoint holds, in words
+  bool is_share = false;  // a worker's: of its layers, only the routed experts are there
+  std::string skipped;    // what else the checkpoint holds, in words
 };
 
 // Recognises the family by its architecture, and checks every tensor's presence, shape and type.
 // Throws an Error that names the file and the cause. Of the settings, it heeds `dense-type`,
-// `rope-scaling` and `speculation`.
+// `rope-scaling`, `speculation` and `share`.
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& settings = {});
+
+// The same, for the checkpoint that the settings `model` and `mirror` name.
+Model describe(const base::Settings& settings);
 
 }  // namespace larder::families

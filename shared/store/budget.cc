@@ -47,11 +47,12 @@ Sizing sizing_of(const base::Settings& settings) {
           settings.prefill_chunk,
           settings.parallel,
           settings.kv_type,
-          settings.speculation != base::Switch::kOff};
+          settings.speculation != base::Switch::kOff,
+          static_cast<std::uint32_t>(settings.workers.size())};
 }
 
 std::uint64_t gpus_in_use(const base::Settings& settings, const base::Host& host) {
-  if (!LARDER_HAS_CUDA) return 0;
+  if (!LARDER_HAS_CUDA || settings.share) return 0;
   return settings.gpus ? settings.gpus->size() : host.gpus;
 }
 
@@ -93,6 +94,7 @@ class Planner {
       budget.slots = slots(room - room / kBytesPerPageTableByte);
     }
     budget.total_bytes = total_bytes(budget);
+    budget.parts = parts(budget);
     budget.asked = sizing_of(settings_);
     return budget;
   }
@@ -113,20 +115,35 @@ class Planner {
     return WeightLayout(model_.plan, experts_, budget.slots).end;
   }
 
+  BudgetParts parts(const Budget& budget) const {
+    const WeightLayout layout(model_.plan, experts_, budget.slots);
+    BudgetParts parts{
+        .dense_bytes = layout.pools.front(),
+        .expert_cache_bytes = layout.end - layout.pools.front(),
+        .sequence_bytes = base::round_up(sequences_.segment_bytes(budget.compute), kHugePageBytes),
+        .buffer_bytes = ScratchPlan(model_, budget.compute).bytes(threads_)};
+    parts.process_bytes =
+        process_bytes_ +
+        (layout.end + parts.sequence_bytes + parts.buffer_bytes) / kBytesPerPageTableByte;
+    return parts;
+  }
+
   std::uint64_t total_bytes(const Budget& budget) const {
-    const std::uint64_t mapped =
-        weight_bytes(budget) + ScratchPlan(model_, budget.compute).bytes(threads_) +
-        base::round_up(sequences_.segment_bytes(budget.compute), kHugePageBytes);
-    return process_bytes_ + mapped + mapped / kBytesPerPageTableByte;
+    const auto [dense, experts, sequences, buffers, processes] = parts(budget);
+    return dense + experts + sequences + buffers + processes;
   }
 
   ComputeGrant grant(std::uint64_t left_bytes) const {
+    if (model_.is_share)
+      return {.prefill_chunk = settings_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
     const auto pages_for = [](std::uint64_t tokens) {
       return base::divide_up(tokens, kernels::kPageKeys);
     };
     const auto pool_pages =
         static_cast<std::uint64_t>(kSequenceShare * left_bytes) / sequences_.page_bytes;
-    ComputeGrant grant{.parallel = settings_.parallel, .kv_type = settings_.kv_type};
+    ComputeGrant grant{.parallel = settings_.parallel,
+                       .kv_type = settings_.kv_type,
+                       .workers = sizing_of(settings_).workers};
     grant.context = settings_.context.value_or(std::min<std::uint64_t>(
         model_.max_context,
         std::max<std::uint64_t>(pool_pages * kernels::kPageKeys, kLeastContext)));
@@ -189,16 +206,6 @@ class Planner {
   std::uint64_t process_bytes_;
 };
 
-// The defaults grow with the memory, so this rises until it has caught up with them.
-std::uint64_t least_memory(const Planner& planner) {
-  std::uint64_t memory = 0;
-  while (true) {
-    const std::uint64_t needed = planner.within(memory).total_bytes;
-    if (needed <= memory) return memory;
-    memory = base::round_up(needed, kMiB);
-  }
-}
-
 }  // namespace
 
 std::optional<std::string_view> changed_setting(const Sizing& before,
@@ -212,7 +219,25 @@ std::optional<std::string_view> changed_setting(const Sizing& before,
   if (now.parallel != before.parallel) return "parallel";
   if (now.kv_type != before.kv_type) return "kv-type";
   if (now.speculates != before.speculates) return "speculation";
+  if (now.workers != before.workers) return "number of workers";
   return std::nullopt;
+}
+
+std::uint64_t memory_bound(const base::Settings& settings, const base::Host& host) {
+  return settings.memory ? settings.memory->of(host.ram_bytes)
+                         : kMemoryShare * host.available_bytes;
+}
+
+// The defaults grow with the memory, so this rises until it has caught up with them.
+std::uint64_t least_memory(const families::Model& model, const base::Settings& settings,
+                           const base::Host& host) {
+  const Planner planner(model, settings, host);
+  std::uint64_t memory = 0;
+  while (true) {
+    const std::uint64_t needed = planner.within(memory).total_bytes;
+    if (needed <= memory) return memory;
+    memory = base::round_up(needed, kMiB);
+  }
 }
 
 Budget plan_budget(const families::Model& model, const base::Settings& settings,
@@ -220,15 +245,14 @@ Budget plan_budget(const families::Model& model, const base::Settings& settings,
   if (settings.context > model.max_context) {
     base::fail("--context {} is more than the model's {}", *settings.context, model.max_context);
   }
-  const std::uint64_t memory =
-      settings.memory ? settings.memory->of(host.ram_bytes) : kMemoryShare * host.available_bytes;
+  const std::uint64_t memory = memory_bound(settings, host);
   const Planner planner(model, settings, host);
   planner.check_expert_cache();
   Budget budget = planner.within(memory);
   if (budget.total_bytes > memory) {
     base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M",
                base::format_bytes(memory), settings.memory ? "" : ", from what is free,",
-               least_memory(planner) / kMiB);
+               least_memory(model, settings, host) / kMiB);
   }
   if (budget.total_bytes > host.ram_bytes) {
     base::fail(

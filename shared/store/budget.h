@@ -28,6 +28,7 @@ struct ComputeGrant {
   base::KvType kv_type = base::KvType::kF16;
   std::uint32_t states = 0;      // those that no request needs hold snapshots
   std::uint32_t draft_rows = 0;  // in a decode step, for all its requests together
+  std::uint32_t workers = 0;     // with which it may have messages under way; 1 on a worker
 };
 
 // The settings from which a budget follows.
@@ -39,21 +40,38 @@ struct Sizing {
   std::uint32_t parallel = 0;
   base::KvType kv_type = base::KvType::kF16;
   bool speculates = false;
+  std::uint32_t workers = 0;
 };
 
 // The name of one that `settings` give another value. One that is left to the machine agrees.
 std::optional<std::string_view> changed_setting(const Sizing& before,
                                                 const base::Settings& settings);
 
+struct BudgetParts {
+  std::uint64_t dense_bytes = 0;  // with the segment's tables
+  std::uint64_t expert_cache_bytes = 0;
+  std::uint64_t sequence_bytes = 0;
+  std::uint64_t buffer_bytes = 0;
+  std::uint64_t process_bytes = 0;  // an allowance, with the page tables
+};
+
 struct Budget {
   ComputeGrant compute;
   std::vector<std::uint32_t> slots;  // for each size class
   std::uint64_t total_bytes = 0;
+  BudgetParts parts;
   Sizing asked;
 };
 
 // Throws an Error with the figure that would do, if the model cannot run within the settings.
 Budget plan_budget(const families::Model& model, const base::Settings& settings,
                    const base::Host& host);
+
+// `memory`, or its default.
+std::uint64_t memory_bound(const base::Settings& settings, const base::Host& host);
+
+// The least `memory` that the other settings allow.
+std::uint64_t least_memory(const families::Model& model, const base::Settings& settings,
+                           const base::Host& host);
 
 }  // namespace larder::store

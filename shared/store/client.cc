@@ -60,10 +60,16 @@ void Client::map_weights() const {
   weights_.segment().map_pages(weights_.layout().weights, std::chrono::milliseconds(500));
 }
 
-bool Client::lacks_any_of(std::uint32_t layer) const {
-  const ExpertId first = weights_.experts().first_of_layer(layer);
-  for (ExpertId id = first; id < first + weights_.plan().layers[layer].experts.size(); ++id) {
-    if (!weights_.resident(id) && !in_vram(id)) return true;
+bool Client::is_left_to_worker(std::uint32_t layer, std::uint32_t expert, Use use) const {
+  return is_on_worker_ && is_on_worker_(layer, expert, use) &&
+         !weights_.resident(weights_.experts().first_of_layer(layer) + expert);
+}
+
+bool Client::lacks_any_of(std::uint32_t layer, Use use) const {
+  for (std::uint32_t expert = 0; expert < weights_.plan().layers[layer].experts.size(); ++expert) {
+    const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
+    if (!weights_.resident(id) && !in_vram(id) && !is_left_to_worker(layer, expert, use))
+      return true;
   }
   return false;
 }
@@ -74,7 +80,7 @@ void Client::guess(std::uint32_t layer, std::span<const std::uint32_t> experts, 
   guess.experts.clear();
   for (const std::uint32_t expert : experts) {
     const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
-    if (!in_vram(id)) guess.experts.push_back(id);
+    if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) guess.experts.push_back(id);
   }
   guess_stands_ =
       !std::ranges::all_of(guess.experts, [&](ExpertId id) { return weights_.resident(id); });
@@ -113,11 +119,12 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
     : client_(client), layer_(layer), first_(client.weights_.experts().first_of_layer(layer)) {
   std::size_t misses = 0;
   client.picked_.clear();
-  client.elsewhere_.clear();
+  client.in_vram_.clear();
+  client.on_workers_.clear();
   for (const std::uint32_t expert : experts) {
     const ExpertId id = client.picked_.emplace_back(first_ + expert);
-    if (client.in_vram(id)) {
-      client.elsewhere_.push_back(expert);
+    if (client.in_vram(id) || client.is_left_to_worker(layer, expert, use)) {
+      (client.in_vram(id) ? client.in_vram_ : client.on_workers_).push_back(expert);
       continue;
     }
     client.held_.push_back(id);

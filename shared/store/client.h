@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -33,7 +34,7 @@ class Client {
   std::uint64_t decode_hits() const { return decode_hits_; }
   std::uint64_t decode_misses() const { return decode_misses_; }
 
-  bool lacks_any_of(std::uint32_t layer) const;
+  bool lacks_any_of(std::uint32_t layer, Use use) const;
 
   // What the layer that comes next will probably pick, likeliest first.
   void guess(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
@@ -49,6 +50,10 @@ class Client {
 
   // Such an expert is left out of leases, and is the first to leave RAM.
   void set_in_vram(ExpertId id, bool in_vram);
+
+  // An expert that a worker would run is left out of leases too, unless it is in RAM.
+  using IsOnWorker = std::function<bool(std::uint32_t layer, std::uint32_t expert, Use use)>;
+  void set_on_worker(IsOnWorker test) { is_on_worker_ = std::move(test); }
 
   // Whether no other compute service is attached. Any thread may ask.
   bool is_alone() const;
@@ -66,8 +71,9 @@ class Client {
     bool done() const { return client_.held_.empty(); }
     std::size_t size() const { return client_.held_.size(); }
 
-    // Those that are not part of it, because they are in VRAM.
-    std::span<const std::uint32_t> elsewhere() const { return client_.elsewhere_; }
+    // Those that are not part of it.
+    std::span<const std::uint32_t> in_vram() const { return client_.in_vram_; }
+    std::span<const std::uint32_t> on_workers() const { return client_.on_workers_; }
 
     // Makes an expert part of it again, or after all.
     void take_back(std::uint32_t expert);
@@ -106,19 +112,22 @@ class Client {
   ClientArea& area() const { return weights_.header().clients[seat_.id]; }
   wire::Fetch& fetch() { return std::get<wire::Fetch>(fetch_); }
   void tell_of_dropped_pins();
+  bool is_left_to_worker(std::uint32_t layer, std::uint32_t expert, Use use) const;
   bool in_vram(ExpertId id) const { return weights_.directory().in_vram_of(seat_.id, id); }
 
   base::Instance instance_;
   WeightSegment weights_;
   Seat seat_;
   wire::Client loader_;
+  IsOnWorker is_on_worker_;
   std::uint64_t decode_hits_ = 0;
   std::uint64_t decode_misses_ = 0;
 
   // The present lease's state, kept here so that a lease allocates nothing.
   std::vector<ExpertId> held_;
   std::vector<ExpertId> picked_;
-  std::vector<std::uint32_t> elsewhere_;
+  std::vector<std::uint32_t> in_vram_;
+  std::vector<std::uint32_t> on_workers_;
   std::vector<std::uint32_t> ready_;
   wire::Message fetch_ = wire::Fetch{};
   std::uint32_t fetch_epoch_ = 0;

@@ -117,6 +117,8 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   fit_junction(model.final_junction, model);
   for (std::size_t i = 0; i < model.layers.size(); ++i) {
     const families::Layer& layer = model.layers[i];
+    fit(layer.feed_forward, model.plan.layers[i], model);
+    if (model.is_share) continue;
     const auto fit_mixer = [&](const auto& mixer) {
       fit_rows(row_widths(mixer));
       fit(mixer, slots, grant);
@@ -125,7 +127,13 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
     if (layer.memory) fit_rows(row_widths(*layer.memory, model));
     fit_junction(layer.mixer_junction, model);
     fit_junction(layer.feed_forward_junction, model);
-    fit(layer.feed_forward, model.plan.layers[i], model);
+  }
+  // A row goes to no more workers than it has picks. A message is there as it is encoded, as ZeroMQ
+  // holds it, and twice more while it is enciphered.
+  if (grant.workers > 0) {
+    message_bytes =
+        sizeof(float) *
+        (stream + 4 * (std::min(grant.workers * stream, expert_outputs) + expert_outputs));
   }
   bookkeeping_bytes = 64 * (2 * rows + picks) + 128 * std::uint64_t{grant.sequence_pages} +
                       16 * (model.vocabulary + std::uint64_t{grant.context} * grant.parallel) +
@@ -261,8 +269,8 @@ std::uint64_t ScratchPlan::bytes(std::uint64_t threads) const {
                                logits + 4 * draft_stream + block_head +
                                threads * (thread_results + thread_biases);
   return floats * sizeof(float) + std::reduce(inputs.begin(), inputs.end()) +
-         std::reduce(gated_inputs.begin(), gated_inputs.end()) + ring_bytes + bookkeeping_bytes +
-         threads * (thread_page_bytes + thread_input_bytes);
+         std::reduce(gated_inputs.begin(), gated_inputs.end()) + ring_bytes + message_bytes +
+         bookkeeping_bytes + threads * (thread_page_bytes + thread_input_bytes);
 }
 
 }  // namespace larder::store

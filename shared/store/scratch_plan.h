@@ -82,6 +82,7 @@ struct ScratchPlan {
   ActivationBytes inputs{};
   ActivationBytes gated_inputs{};
 
+  std::uint64_t message_bytes = 0;      // to and from workers
   std::uint64_t bookkeeping_bytes = 0;  // lists of rows, picks, pages, tokens and candidates
 
  private:

@@ -9,7 +9,11 @@
 #include <bitset>
 #include <boost/interprocess/mapped_region.hpp>
 #include <boost/interprocess/xsi_shared_memory.hpp>
+#include <cstring>
+#include <fstream>
+#include <iterator>
 #include <mutex>
+#include <sstream>
 #include <vector>
 
 #include "shared/base/error.h"
@@ -22,6 +26,9 @@ namespace ipc = boost::interprocess;
 
 constexpr int kOwnerOnly = 0600;
 constexpr int kMadviseCollapse = 25;  // Linux 6.1; newer than glibc 2.36's headers
+
+constexpr std::array<char, 8> kMagic{'L', 'A', 'R', 'D', 'E', 'R', 'S', 'G'};
+constexpr std::size_t kLabelOffset = sizeof(std::uint64_t);
 
 key_t key_of(const base::Instance& instance, SegmentKind kind) {
   const std::uint64_t hash = base::Hash().add(instance.folder().string()).add(kind).value();
@@ -104,9 +111,13 @@ Segment::~Segment() = default;
 
 Segment Segment::create(const base::Instance& instance, SegmentKind kind, std::uint64_t bytes) {
   try {
-    return Segment(std::make_unique<Mapping>(
+    Segment segment(std::make_unique<Mapping>(
         ipc::xsi_shared_memory(ipc::create_only, ipc::xsi_key(key_of(instance, kind)),
                                base::round_up(bytes, kHugePageBytes), kOwnerOnly)));
+    SegmentLabel label{kMagic};
+    instance.name().copy(label.instance.data(), label.instance.size() - 1);
+    std::memcpy(&segment.bytes_[kLabelOffset], &label, sizeof label);
+    return segment;
   } catch (const ipc::interprocess_exception& error) {
     base::fail("cannot create {} of shared memory: {}; see kernel.shmmax and kernel.shmall",
                base::format_bytes(bytes), error.what());
@@ -167,6 +178,40 @@ void Segment::make_read_only(std::uint64_t offset) const {
 void remove_segments(const base::Instance& instance) {
   Segment::remove(instance, SegmentKind::kWeights);
   Segment::remove(instance, SegmentKind::kSequences);
+}
+
+std::vector<IdleSegment> find_idle_segments() {
+  std::vector<IdleSegment> idle;
+  std::ifstream table("/proc/sysvipc/shm");
+  for (std::string line; std::getline(table, line);) {
+    std::istringstream columns(line);
+    const std::vector<std::string> row{std::istream_iterator<std::string>(columns), {}};
+    constexpr std::size_t kId = 1, kMode = 2, kSize = 3, kAttached = 6, kResident = 14;
+    if (row.size() <= kResident || row[kMode] != "600" || row[kAttached] != "0" ||
+        std::stoull(row[kSize]) % kHugePageBytes != 0) {
+      continue;
+    }
+    const void* start = ::shmat(std::stoi(row[kId]), nullptr, SHM_RDONLY);
+    if (start == MAP_FAILED) continue;
+    SegmentLabel label{};
+    std::memcpy(&label, static_cast<const char*>(start) + kLabelOffset, sizeof label);
+    ::shmdt(start);
+    label.instance.back() = '\0';
+    if (label.magic == kMagic)
+      idle.push_back({std::stoi(row[kId]), std::stoull(row[kResident]), label.instance.data()});
+  }
+  return idle;
+}
+
+bool gets_huge_pages() try {
+  const ipc::xsi_shared_memory memory(ipc::create_only, ipc::xsi_key(), kHugePageBytes, kOwnerOnly);
+  const ipc::mapped_region region = map_aligned(memory);
+  ipc::xsi_shared_memory::remove(memory.get_shmid());
+  ::madvise(region.get_address(), kHugePageBytes, MADV_HUGEPAGE);
+  ::madvise(region.get_address(), 1, MADV_POPULATE_WRITE);
+  return ::madvise(region.get_address(), kHugePageBytes, kMadviseCollapse) == 0;
+} catch (const ipc::interprocess_exception&) {
+  return false;
 }
 
 }  // namespace larder::store

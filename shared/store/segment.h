@@ -2,12 +2,15 @@
 // is removed, and only its owner may attach.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "shared/base/instance.h"
 #include "shared/base/units.h"
@@ -18,9 +21,15 @@ inline constexpr std::uint64_t kHugePageBytes = 2 * base::kMiB;
 
 enum class SegmentKind { kWeights, kSequences };
 
+// Each segment's header has one after its first word, by which to find segments that were left.
+struct SegmentLabel {
+  std::array<char, 8> magic;
+  std::array<char, 56> instance;
+};
+
 class Segment {
  public:
-  // All zeros. Memory is taken when it is touched or populated.
+  // All zeros, but for its label. Memory is taken when it is touched or populated.
   static Segment create(const base::Instance& instance, SegmentKind kind, std::uint64_t bytes);
   static std::optional<Segment> attach(const base::Instance& instance, SegmentKind kind);
   // It is freed once no process has it mapped.
@@ -53,5 +62,17 @@ class Segment {
 
 // Frees the instance's segments, as soon as no process has them mapped.
 void remove_segments(const base::Instance& instance);
+
+struct IdleSegment {
+  int id = 0;
+  std::uint64_t bytes = 0;  // that it has taken
+  std::string instance;
+};
+
+// Those that no process has mapped, and that this user may read.
+std::vector<IdleSegment> find_idle_segments();
+
+// Whether populate() would get huge pages now.
+bool gets_huge_pages();
 
 }  // namespace larder::store

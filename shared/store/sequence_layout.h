@@ -13,11 +13,13 @@
 #include "shared/base/settings.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
+#include "shared/store/segment.h"
 
 namespace larder::store {
 
 struct SequenceHeader {
   std::atomic<std::uint64_t> layout_version;  // written last
+  SegmentLabel label;
   std::uint64_t identity;
   std::uint64_t pages;
   std::uint64_t states;

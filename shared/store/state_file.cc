@@ -68,6 +68,10 @@ void read_checked(const base::Descriptor& file, const Header& expected,
 
 }  // namespace
 
+fs::path heat_path(const fs::path& state_dir, std::uint64_t fingerprint) {
+  return state_dir / fmt::format("{:016x}.heat", fingerprint);
+}
+
 void create_state_folder(const fs::path& folder) {
   fs::path made;
   for (const fs::path& part : folder) {

@@ -18,6 +18,9 @@ enum class StateKind : std::uint32_t { kHeat = 1, kPage = 2, kSnapshot = 3, kCon
 
 inline constexpr const char* kUnfinishedExtension = ".unfinished";
 
+// It has a float for each expert of the model's own layers.
+std::filesystem::path heat_path(const std::filesystem::path& state_dir, std::uint64_t fingerprint);
+
 // Makes it, and any missing parents, for this user alone. Throws unless it can be written.
 void create_state_folder(const std::filesystem::path& folder);
 

@@ -15,15 +15,17 @@ WeightHeader& header_of(const Segment& segment) {
 
 }  // namespace
 
+std::string read_error(const checkpoint::File& file, int error_number) {
+  const std::string cause = error_number == 0 ? "it has become shorter"
+                            : error_number == ESTALE
+                                ? "it has changed since it was loaded; put it back, or stop the "
+                                  "instance and start it again"
+                                : std::generic_category().message(error_number);
+  return fmt::format("cannot read {}: {}", file.path.string(), cause);
+}
+
 void fail_to_read(const checkpoint::File& file, int error_number) {
-  if (error_number == 0) base::fail("cannot read {}: it has become shorter", file.path.string());
-  if (error_number == ESTALE) {
-    base::fail(
-        "cannot read {}: it has changed since it was loaded; put it back, or stop the instance and "
-        "start it again",
-        file.path.string());
-  }
-  base::fail_with_code(error_number, fmt::format("cannot read {}", file.path.string()));
+  throw base::Error(read_error(file, error_number));
 }
 
 WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& experts,
@@ -35,7 +37,8 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
     return start;
   };
   file_stamps = take(plan.files.size() * sizeof(FileStamp), kCacheLineBytes);
-  file_counters = take(plan.files.size() * sizeof(std::uint64_t), kCacheLineBytes);
+  file_counters =
+      take((plan.files.size() + base::kMaxMirrors) * sizeof(std::uint64_t), kCacheLineBytes);
   heat = take(experts.size() * sizeof(float), kCacheLineBytes);
   directory = take(experts.size() * sizeof(DirectoryEntry), kCacheLineBytes);
   for (std::size_t i = 0; i < plan.tables.size() * RowExchange::kPerTable; ++i) {
@@ -122,7 +125,7 @@ Directory WeightSegment::directory() const {
 
 std::span<std::atomic<std::uint64_t>> WeightSegment::bytes_read() const {
   return {reinterpret_cast<std::atomic<std::uint64_t>*>(at(layout_.file_counters)),
-          plan_->files.size()};
+          plan_->files.size() + base::kMaxMirrors};
 }
 
 std::uint64_t WeightSegment::slot_offset(std::size_t size_class, std::uint32_t slot) const {

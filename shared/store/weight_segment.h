@@ -24,8 +24,9 @@
 namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
-inline constexpr std::uint64_t kLayoutVersion = 6;
+inline constexpr std::uint64_t kLayoutVersion = 7;
 
+std::string read_error(const checkpoint::File& file, int error_number);
 [[noreturn]] void fail_to_read(const checkpoint::File& file, int error_number);
 
 // As the file was when the segment was made.
@@ -42,6 +43,7 @@ struct ClientArea {
 
 struct WeightHeader {
   std::atomic<std::uint64_t> layout_version;  // written after the other constants
+  SegmentLabel label;
   std::uint64_t fingerprint;
   std::uint64_t plan_hash;
   std::uint64_t memory_bytes;
@@ -58,6 +60,7 @@ struct WeightHeader {
   std::atomic<std::uint64_t> misses;
   std::atomic<std::uint64_t> guesses;  // experts that were read on one
   std::atomic<std::uint64_t> guesses_used;
+  std::atomic<double> disk_bytes_per_second;  // zero until it has been measured
   std::array<ClientArea, kMaxClients> clients;
 };
 
@@ -105,7 +108,7 @@ class WeightSegment {
   RowExchange row_exchange(std::size_t index) const {
     return {at(layout_.row_exchanges[index]), plan_->tables[index / RowExchange::kPerTable]};
   }
-  std::span<std::atomic<std::uint64_t>> bytes_read() const;  // for each file
+  std::span<std::atomic<std::uint64_t>> bytes_read() const;  // for each file, then each mirror
   std::span<std::atomic<float>> heat() const;  // each expert's use a token, over the long run
 
   bool resident(ExpertId id) const {

@@ -40,6 +40,11 @@ class Writer {
     for (const auto& item : list) put(item);
   }
 
+  void put(std::string_view bytes) {
+    put(static_cast<std::uint32_t>(bytes.size()));
+    frame_.append(bytes);
+  }
+
   template <typename T>
   void put(const std::optional<T>& value) {
     put(value.has_value());
@@ -88,6 +93,13 @@ class Reader {
     need(count);
     list.resize(count);
     for (auto& item : list) get(item);
+  }
+
+  void get(std::string_view& bytes) {
+    const auto count = take<std::uint32_t>();
+    need(count);
+    bytes = rest_.substr(0, count);
+    rest_.remove_prefix(count);
   }
 
   template <typename T>

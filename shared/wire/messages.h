@@ -1,10 +1,11 @@
-// Everything that the services say to each other. Compute and the loader each bind a ROUTER socket
-// at their endpoint, and their clients connect a DEALER. A message is one frame.
+// Everything that the services say to each other. Compute, the loader and a worker each bind a
+// ROUTER socket, and their clients connect a DEALER. A message is one frame.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <variant>
 #include <vector>
@@ -12,7 +13,7 @@
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 7;
+inline constexpr std::uint16_t kVersion = 8;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -150,7 +151,9 @@ struct Finished {
 // To either service. Compute answers once it can serve, and again whenever its load changes; the
 // loader answers at once, while it loads too.
 struct StatusQuery {
-  auto fields() { return std::tie(); }
+  bool with_layers = false;
+
+  auto fields() { return std::tie(with_layers); }
 };
 
 struct ComputeLoad {
@@ -197,6 +200,23 @@ struct GpuStatus {
   }
 };
 
+// The counts run from the start of compute's process.
+struct WorkerStatus {
+  std::string address;
+  bool is_on = false;
+  std::string reason;  // why it is not
+  std::string share;
+  std::uint64_t experts = 0;
+  std::uint64_t experts_resident = 0;
+  std::uint64_t picks = 0;
+  std::uint64_t fallbacks = 0;  // layers that the local disk took over
+
+  bool operator==(const WorkerStatus&) const = default;
+  auto fields() {
+    return std::tie(address, is_on, reason, share, experts, experts_resident, picks, fallbacks);
+  }
+};
+
 struct ComputeStatus {
   std::int32_t pid = 0;
   std::string isa;
@@ -207,9 +227,10 @@ struct ComputeStatus {
   ComputeLoad load;
   WorkTimes times;
   std::vector<GpuStatus> gpus;
+  std::vector<WorkerStatus> workers;
 
   auto fields() {
-    return std::tie(pid, isa, threads, context, vocabulary, parallel, load, times, gpus);
+    return std::tie(pid, isa, threads, context, vocabulary, parallel, load, times, gpus, workers);
   }
 };
 
@@ -221,8 +242,11 @@ struct Leaving {
 struct DriveStatus {
   std::string path;
   std::uint64_t bytes_read = 0;
+  bool is_on = true;
+  std::string reason;                  // why it is not
+  std::uint64_t bytes_per_second = 0;  // while it has work; zero until that has been measured
 
-  auto fields() { return std::tie(path, bytes_read); }
+  auto fields() { return std::tie(path, bytes_read, is_on, reason, bytes_per_second); }
 };
 
 // A digit for each expert.
@@ -286,7 +310,59 @@ struct Wake {
   auto fields() { return std::tie(); }
 };
 
+// Compute to a worker, about once a second. A worker answers in order, and remembers nothing.
+struct Join {
+  std::uint64_t serial = 0;
+
+  auto fields() { return std::tie(serial); }
+};
+
+struct Welcome {
+  std::uint64_t serial = 0;
+  std::uint64_t numerics = 0;
+  std::uint64_t fingerprint = 0;
+  std::uint16_t first_part = 0;  // as in base::Share
+  std::uint16_t last_part = 0;
+  std::uint16_t parts = 0;
+  std::uint32_t most_rows = 0;  // in a Job
+  std::uint32_t experts = 0;
+  std::uint32_t experts_resident = 0;
+
+  auto fields() {
+    return std::tie(serial, numerics, fingerprint, first_part, last_part, parts, most_rows, experts,
+                    experts_resident);
+  }
+};
+
+// Floats where they lie: with the sender, or in a frame until its socket next receives.
+using FloatBytes = std::string_view;
+
+// Compute to a worker: all that one layer needs of it.
+struct Job {
+  std::uint64_t serial = 0;
+  std::uint64_t identity = 0;  // of the share, since the worker may have been replaced
+  std::uint32_t layer = 0;
+  bool streaming = false;
+  std::vector<std::uint32_t> experts;  // ascending, and numbered within the share
+  std::vector<std::uint32_t> counts;   // of each one's rows
+  std::vector<std::uint32_t> rows;
+  FloatBytes inputs;
+
+  auto fields() {
+    return std::tie(serial, identity, layer, streaming, experts, counts, rows, inputs);
+  }
+};
+
+struct Results {
+  std::uint64_t serial = 0;
+  std::string error;
+  FloatBytes outputs;  // one for each of the job's rows
+
+  auto fields() { return std::tie(serial, error, outputs); }
+};
+
 using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
-                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Guess, Vocabulary>;
+                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Guess, Vocabulary,
+                             Join, Welcome, Job, Results>;
 
 }  // namespace larder::wire

@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "shared/base/listener.h"
+#include "shared/wire/key.h"
 #include "shared/wire/messages.h"
 
 namespace larder::wire {
@@ -22,6 +24,8 @@ struct Received {
 class Server {
  public:
   explicit Server(const std::string& endpoint);
+  // A worker's, over TCP. A peer that sends a longer frame is cut off.
+  Server(const base::Listener& listener, const std::optional<Key>& key, std::uint64_t most_bytes);
   ~Server();
 
   std::optional<Received> try_receive();
@@ -44,9 +48,15 @@ class Server {
 class Client {
  public:
   explicit Client(const std::string& endpoint);
+  // To a worker at HOST:PORT. What is sent without a connection does not wait.
+  Client(const std::string& address, const std::optional<Key>& key);
   ~Client();
 
-  void send(const Message& message);
+  // False if it was dropped.
+  bool send(const Message& message);
+
+  // With a worker: drops all that is under way. ZeroMQ gives up for good after a refused handshake.
+  void reconnect();
 
   // Empty if none comes in time. Throws if it does not decode.
   std::optional<Message> receive(std::chrono::milliseconds timeout);

@@ -109,3 +109,18 @@ def drop_from_page_cache(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def throttled(rates: dict[Path, float]) -> Iterator[list[str]]:
+    """A command that holds another to these MB/s, from the drives of these files. It needs root."""
+    cgroup = Path(f"/sys/fs/cgroup/blkio/larder-speed-{os.getpid()}")
+    cgroup.mkdir()
+    try:
+        for path, rate in rates.items():
+            device = path.stat().st_dev
+            line = f"{os.major(device)}:{os.minor(device)} {rate * 1e6:.0f}"
+            (cgroup / "blkio.throttle.read_bps_device").write_text(line)
+        yield ["sh", "-c", 'echo $$ >"$0" && exec "$@"', f"{cgroup}/cgroup.procs"]
+    finally:
+        cgroup.rmdir()

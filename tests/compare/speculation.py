@@ -1,11 +1,11 @@
 """Times decode with `--speculation auto` and `off`, in turns, and checks that the answers agree.
 
     python -m tests.compare.speculation chat [MODEL] [--flags FLAGS]
-    python -m tests.compare.speculation capped BENCH_MODEL [--percent 50]
+    python -m tests.compare.speculation capped BENCH_MODEL [--percent 50] [--drive MB/s]
 
 `chat` gives a real model two tasks that repeat their prompt, and one that does not. `capped` gives
 the bench model a share of its file's size as --memory, and requests in which drafts gain nothing.
-Each run has a new server. The figures are medians.
+Two servers take turns. The figures are medians.
 """
 
 import argparse
@@ -13,12 +13,14 @@ import random
 import shlex
 import sys
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
 from tests.compare.default_model import DEFAULT_MODEL
-from tests.compare.engines import SAMPLING, random_tokens
-from tests.e2e.support import Json, serve
+from tests.compare.engines import SAMPLING, random_tokens, throttled
+from tests.e2e.support import Json, Server, serve
 
 MODES = ["off", "auto"]
 CODE = '''
@@ -55,7 +57,7 @@ def chat_cases() -> dict[str, Json]:
 
 
 def capped_cases(seed: int) -> dict[str, Json]:
-    common = {"prompt": random_tokens(seed, 8), "max_tokens": 96, "seed": seed, "ignore_eos": True}
+    common = {"prompt": random_tokens(seed, 8), "max_tokens": 64, "seed": seed, "ignore_eos": True}
     few = random_tokens(seed, 20)
     # Most pairs of the answer's tokens are then in the prompt, where chance chose what follows.
     misleading = {
@@ -69,14 +71,14 @@ def capped_cases(seed: int) -> dict[str, Json]:
     }
 
 
-def run(model: str, flags: list[str], cases: dict[str, Json]) -> dict[str, Json]:
+@contextmanager
+def warm_server(model: str, flags: list[str], within: list[str]) -> Iterator[Server]:
     warming = SAMPLING | {"prompt": random_tokens(0, 256), "max_tokens": 32, "ignore_eos": True}
-    with serve(model, "--context", "1024", "--log-level", "warning", *flags) as server:
+    with serve(
+        model, "--context", "1024", "--log-level", "warning", *flags, within=within
+    ) as server:
         server.call("/v1/completions", warming | {"seed": 0})
-        return {
-            name: server.call(f"/v1/{'chat/' if 'messages' in body else ''}completions", body)
-            for name, body in cases.items()
-        }
+        yield server
 
 
 def main() -> None:
@@ -87,6 +89,7 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("--flags", default="", help="more of them for larder serve")
     parser.add_argument("--percent", type=int, default=50)
+    parser.add_argument("--drive", type=float, help="MB/s, to which a blkio cgroup holds the disk")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     flags = shlex.split(args.flags)
@@ -94,15 +97,25 @@ def main() -> None:
         flags += ["--memory", str(Path(args.model).stat().st_size * args.percent // 100)]
 
     timings: dict[str, dict[str, list[Json]]] = defaultdict(lambda: defaultdict(list))
-    for seed in range(1, args.rounds + 1):
-        cases = chat_cases() if args.kind == "chat" else capped_cases(seed)
-        order = MODES if seed % 2 else MODES[::-1]
-        replies = {mode: run(args.model, [*flags, "--speculation", mode], cases) for mode in order}
-        for name in cases:
-            if replies["off"][name]["choices"] != replies["auto"][name]["choices"]:
-                sys.exit(f"{name}: the answers differ")
-            for mode in MODES:
-                timings[name][mode].append(replies[mode][name]["timings"])
+    with ExitStack() as stack:
+        within = (
+            stack.enter_context(throttled({Path(args.model): args.drive})) if args.drive else []
+        )
+        servers = {
+            mode: stack.enter_context(
+                warm_server(args.model, [*flags, "--speculation", mode], within)
+            )
+            for mode in MODES
+        }
+        for seed in range(1, args.rounds + 1):
+            for name, body in (chat_cases() if args.kind == "chat" else capped_cases(seed)).items():
+                route = f"/v1/{'chat/' if 'messages' in body else ''}completions"
+                order = MODES if seed % 2 else MODES[::-1]
+                replies = {mode: servers[mode].call(route, body) for mode in order}
+                if replies["off"]["choices"] != replies["auto"]["choices"]:
+                    sys.exit(f"{name}: the answers differ")
+                for mode in MODES:
+                    timings[name][mode].append(replies[mode]["timings"])
 
     print("| case | off, tok/s | auto, tok/s | ratio | its range | drafts accepted |")
     print("|---|---|---|---|---|---|")

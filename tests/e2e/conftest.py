@@ -1,11 +1,13 @@
 import functools
+import os
 import shutil
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
+from tests.e2e.mock_hub import Hub, running_hub
 from tests.e2e.support import BIN, LARDER
 from tests.fixtures import write_oracle
 from tests.fixtures.tool_templates import write_tool_model
@@ -43,6 +45,18 @@ def larder_on_shim(tmp_path_factory: pytest.TempPathFactory) -> Path:
     for name in ("larder-loader", "larder-gateway"):
         (folder / name).symlink_to(BIN / name)
     return Path(shutil.copy(LARDER, folder))
+
+
+@pytest.fixture
+def empty_hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Hub]:
+    """The programs use it, with a cache in the test's own folder."""
+    for name in list(os.environ):
+        if name.startswith("HF_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    with running_hub() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        yield hub
 
 
 @pytest.fixture(autouse=True)

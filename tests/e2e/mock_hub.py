@@ -30,6 +30,7 @@ class Request:
     to_storage: bool
     authorization: str | None
     first_byte: int
+    end_byte: int | None
 
 
 @dataclass
@@ -102,19 +103,21 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(302, b"moved", Location=hub.storage_url + self.path)
             return
         cut = hub.cuts.pop(0) if request.to_storage and hub.cuts else None
-        if request.first_byte and hub.honours_ranges:
-            span = f"bytes {request.first_byte}-{len(data) - 1}/{len(data)}"
-            self.reply(206, data[request.first_byte :], cut, Content_Range=span)
+        if (request.first_byte or request.end_byte) and hub.honours_ranges:
+            span = f"bytes {request.first_byte}-{(request.end_byte or len(data)) - 1}/{len(data)}"
+            self.reply(206, data[request.first_byte : request.end_byte], cut, Content_Range=span)
         else:
             self.reply(200, data, cut, ETag=etag, X_Repo_Commit=hub.commit)
 
     def do_GET(self) -> None:
         hub, url = self.server.hub, urlsplit(self.path)
+        first, last = self.headers.get("Range", "0-").removeprefix("bytes=").split("-")
         request = Request(
             unquote(url.path),
             self.server.url == hub.storage_url,
             self.headers["Authorization"],
-            int(self.headers.get("Range", "0").removeprefix("bytes=").removesuffix("-")),
+            int(first),
+            int(last) + 1 if last else None,
         )
         hub.requests.append(request)
         name = request.path.removeprefix(f"/{REPO}/resolve/").partition("/")[2]

@@ -7,7 +7,7 @@ import secrets
 import select
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -105,10 +105,15 @@ def serve(
     env: Mapping[str, str] | None = None,
     instance: str | None = None,
     program: Path = LARDER,
+    verb: str = "serve",
+    within: Sequence[str] = (),
 ) -> Iterator[Server]:
-    """A ready `larder serve`, on a free port and under a name of its own."""
+    """A ready `larder serve`, on a free port and under a name of its own.
+
+    `within` is a command that becomes it, such as `ip netns exec NAME`.
+    """
     instance = instance or private_instance()
-    command = [program, "serve", model, "--port", "0", "--instance", instance, *flags]
+    command = [*within, program, verb, model, "--port", "0", "--instance", instance, *flags]
     with subprocess.Popen(
         command, env={**os.environ, **(env or {})}, stdout=subprocess.PIPE, text=True
     ) as process:

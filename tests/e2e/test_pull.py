@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.mock_hub import REPO, hash_of, running_hub
+from tests.e2e.mock_hub import REPO, hash_of
 from tests.e2e.support import LARDER, PATIENCE_S, larder, serve, wait_until
 
 WEIGHTS = random.Random(1).randbytes(300_000)
@@ -22,15 +22,9 @@ UNWANTED = {"README.md": b"hi", "consolidated.safetensors": b"x", "onnx/config.j
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith("HF_") or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-    with running_hub() as hub:
-        hub.files = UNWANTED | SMALL | {"model.safetensors": WEIGHTS}
-        monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
-        monkeypatch.setenv("HF_HOME", str(tmp_path))
-        yield hub
+def hub(empty_hub):
+    empty_hub.files = UNWANTED | SMALL | {"model.safetensors": WEIGHTS}
+    return empty_hub
 
 
 @pytest.fixture

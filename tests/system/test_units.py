@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,7 +17,7 @@ SETTINGS = "isa: reference\nthreads: 1\n"
 def test_each_service_is_rated_2_5_or_less(prefix):
     require("systemd-analyze")
     files = [f for f in (prefix / "lib/systemd/system").glob("*.service") if not f.is_symlink()]
-    assert len(files) == 8
+    assert len(files) == 10
     for file in files:
         command = ["systemd-analyze", "security", "--offline=true", "--threshold=25", file]
         result = subprocess.run(command, capture_output=True, text=True)
@@ -33,11 +34,12 @@ def installed(build, machine):
 
 
 def test_the_units_are_valid(installed):
-    drop_ins = installed.path("/etc/systemd/system/larder-gateway@.socket.d")
-    drop_ins.mkdir(parents=True)
-    (drop_ins / "listen.conf").write_text("[Socket]\nListenStream=127.0.0.1:8081\n")
+    for name in ("gateway", "worker"):
+        drop_ins = installed.path(f"/etc/systemd/system/larder-{name}@.socket.d")
+        drop_ins.mkdir(parents=True)
+        (drop_ins / "listen.conf").write_text("[Socket]\nListenStream=127.0.0.1:8081\n")
     files = installed.run("find /usr/local/lib/systemd -name 'larder*' -type f").split()
-    assert len(files) == 13
+    assert len(files) == 19
     assert installed.run(f"systemd-analyze verify --recursive-errors=no {' '.join(files)}") == ""
 
 
@@ -139,3 +141,48 @@ def test_instances_are_set_up_side_by_side(installed, undisturbed):
     wait_until(lambda: len(machine.segments()) == 2, "the segments to go")
     assert first.pids() == pids
     assert first.answer(16) == undisturbed(16)
+
+
+def test_a_worker_serves_another_instance_and_outlasts_an_upgrade(installed, undisturbed):
+    machine, service = installed, Service()
+    setup = "larder-setup --instance w --share 1/2 --listen 0.0.0.0:7700 --memory 1G /srv/tiny"
+    assert machine.run(setup).endswith("\n0.0.0.0:7700")
+    with machine.path("/etc/larder/default.yaml").open("a") as settings:
+        settings.write("expert-cache: min\n")
+    machine.run("larder-setup --workers 127.0.0.1:7700 --memory 1G /srv/tiny")
+    service.wait_until_ready()
+    expected, segments = undisturbed(16), machine.segments()
+
+    def worker_helps():
+        before = service.call("/status")["workers"][0]["picks"]
+        assert service.answer(16) == expected
+        return service.call("/status")["workers"][0]["picks"] > before
+
+    for command in ("true", "systemctl kill --signal=KILL larder-worker@w", "larder-upgrade"):
+        machine.run(command)
+        service.wait_until_ready()
+        wait_until(worker_helps, "the worker")
+        assert machine.segments() == segments
+    mirror = "larder mirror --config /etc/larder/default.yaml --to /srv/part --size 30%"
+    assert "No heat" not in machine.run(mirror)
+    machine.run("systemctl stop larder-worker@w.target")
+    wait_until(lambda: len(machine.segments()) == 2, "the worker's segment to go")
+    assert service.answer(16) == expected
+
+
+def test_a_stop_lets_an_open_request_end(installed, undisturbed):
+    machine, service = installed, Service()
+    with machine.path("/etc/larder/default.yaml").open("a") as settings:
+        settings.write(SETTINGS)
+    machine.run("larder-setup --drain 100 --memory 1G /srv/tiny")
+    service.wait_until_ready()
+    compute = service.pids()["compute"]
+    machine.run(f"kill -STOP {compute}")
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(service.answer, 64)
+        wait_until(lambda: service.call("/status")["services"]["gateway"]["requests"], "it")
+        machine.run("systemctl stop --no-block larder.target")
+        wait_until(lambda: service.send("/health").getresponse().status == 503, "the check to fail")
+        machine.run(f"kill -CONT {compute}")
+        assert answer.result() == undisturbed(64)
+    wait_until(lambda: machine.segments() == set(), "the segments to go")

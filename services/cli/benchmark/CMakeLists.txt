@@ -1,1 +1,1 @@
-larder_library(cli_benchmark USES larder_cli_client larder_store)
+larder_library(cli_benchmark USES larder_cli_client larder_store PRIVATE larder_cuda_device)

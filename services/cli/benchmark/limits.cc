@@ -2,17 +2,21 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstring>
 #include <future>
 #include <memory>
 #include <random>
+#include <set>
 
 #include "services/cli/terminal/stop_signals.h"
 #include "shared/base/descriptor.h"
 #include "shared/base/error.h"
 #include "shared/base/host.h"
+#include "shared/base/write_file.h"
 #include "shared/store/segment.h"
 
 namespace larder::cli {
@@ -60,6 +64,8 @@ double best_rate(std::uint32_t threads, Clock::duration time, const Work& work) 
   return best;
 }
 
+}  // namespace
+
 // One stream a thread is fastest on some CPUs, and four on others.
 double memory_rate(std::uint32_t threads) {
   const std::uint64_t bytes = std::min(std::max(kLeastBufferBytes, threads * kBufferBytesPerThread),
@@ -101,7 +107,29 @@ std::optional<double> disk_rate(const std::filesystem::path& path) {
   });
 }
 
-}  // namespace
+std::vector<std::filesystem::path> largest_on_each_device(std::vector<checkpoint::File> files) {
+  std::ranges::sort(files, std::greater(), &checkpoint::File::bytes);
+  std::set<dev_t> seen;
+  std::vector<std::filesystem::path> paths;
+  for (const checkpoint::File& file : files) {
+    struct stat status{};
+    if (::stat(file.path.c_str(), &status) == 0 && seen.insert(status.st_dev).second)
+      paths.push_back(file.path);
+  }
+  return paths;
+}
+
+std::optional<double> disk_rate_at(std::filesystem::path folder) {
+  constexpr std::uint64_t kFileBytes = 256 * kMiB;
+  while (!exists(folder)) folder = absolute(folder).parent_path();
+  const base::Descriptor file(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600));
+  if (!file || space(folder).available < 2 * kFileBytes) return std::nullopt;
+  std::string noise(kMiB, '\0');  // which no file system can compress
+  std::ranges::generate(noise, std::minstd_rand(std::random_device()()));
+  for (std::uint64_t at = 0; at < kFileBytes; at += kMiB) base::write_at(file, folder, at, noise);
+  ::fdatasync(file.get());
+  return disk_rate(fmt::format("/proc/self/fd/{}", file.get()));
+}
 
 Limits measure_limits(const kernels::Kernels& kernels, std::uint32_t threads,
                       const std::filesystem::path& file) {

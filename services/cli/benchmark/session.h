@@ -5,15 +5,10 @@
 #include <random>
 #include <vector>
 
+#include "services/cli/benchmark/demand.h"
 #include "services/cli/client/compute_line.h"
 
 namespace larder::cli {
-
-struct Case {
-  bool prefill = false;  // or else decode
-  std::uint32_t tokens = 0;
-  std::uint32_t depth = 0;  // tokens that are in the cache before them
-};
 
 // Totals over the timed runs.
 struct Measurement {

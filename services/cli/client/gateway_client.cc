@@ -46,6 +46,24 @@ wire::GpuStatus parse_gpu(const Json& entry) {
   return gpu;
 }
 
+wire::WorkerStatus parse_worker(const Json& entry) {
+  wire::WorkerStatus worker{.is_on = entry.at("state") == "on"};
+  read(entry, "address", worker.address);
+  read(entry, "reason", worker.reason);
+  read(entry, "share", worker.share);
+  read(entry, "experts", worker.experts);
+  read(entry, "experts_resident", worker.experts_resident);
+  read(entry, "fallbacks", worker.fallbacks);
+  return worker;
+}
+
+wire::DriveStatus parse_drive(const Json& entry) {
+  wire::DriveStatus drive{.is_on = entry.value("state", "on") == "on"};
+  read(entry, "path", drive.path);
+  read(entry, "reason", drive.reason);
+  return drive;
+}
+
 wire::LoaderStatus parse_loader(const Json& service, const Json& store) {
   wire::LoaderStatus loader;
   read(service, "pid", loader.pid);
@@ -145,8 +163,13 @@ InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try
   if (const Json* gpus = find(reply, "gpus"); gpus != nullptr && status.compute) {
     for (const Json& gpu : *gpus) status.compute->gpus.push_back(parse_gpu(gpu));
   }
+  if (const Json* workers = find(reply, "workers"); workers != nullptr && status.compute) {
+    for (const Json& worker : *workers) status.compute->workers.push_back(parse_worker(worker));
+  }
   if (const Json* loader = find(services, "loader")) {
     status.loader = parse_loader(*loader, reply.at("store"));
+    for (const Json& drive : reply.at("drives"))
+      status.loader->drives.push_back(parse_drive(drive));
   }
   return status;
 } catch (const Json::exception& error) {

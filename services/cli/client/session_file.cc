@@ -1,13 +1,9 @@
 #include "services/cli/client/session_file.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "shared/base/descriptor.h"
 #include "shared/base/json.h"
+#include "shared/base/write_file.h"
 
 namespace larder::cli {
 namespace {
@@ -38,17 +34,7 @@ void write_session(const std::filesystem::path& path, const std::vector<ChatMess
     if (!message.reasoning.empty())
       session["messages"].back()["reasoning_content"] = message.reasoning;
   }
-  const std::string text = base::dump_json(session, 2) + "\n";
-  const std::filesystem::path target = std::filesystem::weakly_canonical(path);
-  std::string name = target.string() + ".XXXXXX";
-  const base::Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
-  if (!file) base::fail_errno("cannot write {}", path.string());
-  if (::write(file.get(), text.data(), text.size()) != std::ssize(text) ||
-      ::fsync(file.get()) != 0) {
-    ::unlink(name.c_str());
-    base::fail("cannot write all of {}", path.string());
-  }
-  std::filesystem::rename(name, target);
+  base::replace_file(path, base::dump_json(session, 2) + "\n", base::Readers::kOwner);
 }
 
 }  // namespace larder::cli

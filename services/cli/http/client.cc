@@ -75,8 +75,9 @@ class Transfer {
     set(CURLOPT_WRITEDATA, this);
     if (!request_.use_proxy) set(CURLOPT_PROXY, "");
     // Unlike CURLOPT_RESUME_FROM, this accepts a server that sends the whole file instead.
-    if (request_.first_byte > 0)
-      set(CURLOPT_RANGE, fmt::format("{}-", request_.first_byte).c_str());
+    const std::string last = request_.end_byte > 0 ? std::to_string(request_.end_byte - 1) : "";
+    if (request_.first_byte > 0 || request_.end_byte > 0)
+      set(CURLOPT_RANGE, fmt::format("{}-{}", request_.first_byte, last).c_str());
     if (!request_.token.empty()) {
       // libcurl drops credentials when a redirect changes the host, the port or the scheme.
       set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

@@ -22,6 +22,7 @@ struct HttpRequest {
   std::string token;  // sent as a bearer token, and only to the URL's own host and port
   std::string json;   // if not empty, the body of a POST
   std::uint64_t first_byte = 0;
+  std::uint64_t end_byte = 0;           // zero: the file's end
   std::chrono::seconds max_silence{0};  // zero waits for ever
   bool use_proxy = true;                // the environment's, if it names one
   // If set, takes the pieces of a successful reply's body.

@@ -11,10 +11,6 @@ namespace {
 
 constexpr std::uint64_t kMaxFileBytes = 1ULL << 44;
 
-bool is_hex(std::string_view text, std::size_t digits) {
-  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
-
 std::string safe_path(const base::Json& value, std::string_view source) {
   auto path = value.get<std::string>();
   const std::string framed = "/" + path + "/";
@@ -40,6 +36,10 @@ Blob parse_blob(const base::Json& entry, std::string_view source) {
 }
 
 }  // namespace
+
+bool is_hex(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
 
 std::string parse_commit(std::string_view text, std::string_view source) try {
   auto commit = base::parse_json(text, source).at("sha").get<std::string>();

@@ -13,6 +13,8 @@ namespace larder::cli {
 inline constexpr std::size_t kSha1Digits = 40;
 inline constexpr std::size_t kSha256Digits = 64;
 
+bool is_hex(std::string_view text, std::size_t digits);
+
 struct Blob {
   // The SHA-256 of a large file, or Git's SHA-1 of a small one. Empty if the hub withholds it.
   std::string hash;

@@ -86,14 +86,18 @@ fs::path pull_model(const HubName& name) {
   return choice.entry.empty() ? snapshot : snapshot / choice.entry;
 }
 
-fs::path resolve_model(const std::string& model) {
+std::optional<fs::path> find_local_model(const std::string& model) {
   // Links stay: in the hub's cache they carry the names by which shards find each other.
   if (fs::exists(model)) return fs::absolute(model);
   const std::optional<HubName> name = parse_hub_name(model);
   if (!name || model.ends_with(".gguf")) base::fail("{}: no such file or folder", model);
-  if (const auto cached = RepoCache(hub_cache_folder(), *name).find_model()) return *cached;
+  return RepoCache(hub_cache_folder(), *name).find_model();
+}
+
+fs::path resolve_model(const std::string& model) {
+  if (const auto local = find_local_model(model)) return *local;
   try {
-    return pull_model(*name);
+    return pull_model(parse_hub_name(model).value());
   } catch (const base::Error& error) {
     base::fail("{} is no file or folder here, and as a hub name: {}", model, error.what());
   }

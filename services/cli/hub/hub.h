@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "services/cli/hub/hub_name.h"
@@ -11,6 +12,9 @@ namespace larder::cli {
 // Brings the cache up to the hub's `main`, and returns the model's path in it. Under
 // HF_HUB_OFFLINE it only looks in the cache.
 std::filesystem::path pull_model(const HubName& name);
+
+// The same as below, but empty where that would use the network.
+std::optional<std::filesystem::path> find_local_model(const std::string& model);
 
 // An absolute path: of `model` itself if it exists, else of its cached copy, else of a new one.
 // Only the last uses the network.

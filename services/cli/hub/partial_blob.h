@@ -2,14 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string_view>
 
-#include "services/cli/hub/documents.h"
-#include "services/cli/terminal/progress.h"
-#include "shared/base/descriptor.h"
-
-struct evp_md_ctx_st;
+#include "services/cli/hub/digest.h"
 
 namespace larder::cli {
 
@@ -31,13 +26,10 @@ class PartialBlob {
   bool finish();
 
  private:
-  void start_hash();
-  void hash(std::string_view piece);
-
   Blob blob_;
   std::filesystem::path path_;
   base::Descriptor file_;
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> digest_;
+  Digest digest_;
   std::uint64_t bytes_ = 0;
 };
 

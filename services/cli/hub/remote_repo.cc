@@ -23,16 +23,16 @@ std::string next_page(const std::string& link) {
   return link.substr(start, link.find('>', start) - start);
 }
 
-// Calls `attempt` until `partial` has `bytes`, for as long as attempts get further.
-void persist(const PartialBlob& partial, std::uint64_t bytes,
+// Calls `attempt` until done() is `bytes`, for as long as attempts get further.
+void persist(const std::function<std::uint64_t()>& done, std::uint64_t bytes,
              const std::function<void()>& attempt) {
-  std::uint64_t furthest = partial.bytes();
-  for (int fruitless = 0; partial.bytes() < bytes;) {
+  std::uint64_t furthest = done();
+  for (int fruitless = 0; done() < bytes;) {
     try {
       attempt();
     } catch (const NetworkError& error) {
-      fruitless = partial.bytes() > furthest ? 0 : fruitless + 1;
-      furthest = std::max(furthest, partial.bytes());
+      fruitless = done() > furthest ? 0 : fruitless + 1;
+      furthest = std::max(furthest, done());
       if (fruitless == kMaxFruitlessAttempts) base::fail("{}; try again to resume", error.what());
       pause_for(kFirstRetryDelay * (1 << fruitless));
     }
@@ -72,10 +72,34 @@ HttpReply RemoteRepo::get(HttpRequest request) const {
       repo_, reply.status, request.url);
 }
 
+std::string RemoteRepo::url_of(const std::string& file) const {
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, repo_, commit_, escape_path(file));
+}
+
+std::string RemoteRepo::read(const std::string& file, std::uint64_t offset,
+                             std::uint64_t bytes) const {
+  const std::string url = url_of(file);
+  std::string data;
+  const auto take = [&](long status, std::string_view piece) {
+    if ((status != kPartialContent && bytes < listing_.at(file).bytes) ||
+        data.size() + piece.size() > bytes)
+      base::fail("{} cannot be read in part; `larder pull` the model first", url);
+    data += piece;
+  };
+  persist([&] { return data.size(); }, bytes,
+          [&] {
+            get({.url = url,
+                 .first_byte = offset + data.size(),
+                 .end_byte = offset + bytes,
+                 .on_body = take});
+            if (data.size() < bytes) base::fail<NetworkError>("{} ended early", url);
+          });
+  return data;
+}
+
 void RemoteRepo::download(const std::string& file, const std::filesystem::path& blobs) const {
   const Blob& blob = listing_.at(file);
-  const std::string url =
-      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repo_, commit_, escape_path(file));
+  const std::string url = url_of(file);
   Progress progress(file, Progress::Unit::kBytes);
   PartialBlob partial(blobs, blob, progress);
 
@@ -95,7 +119,7 @@ void RemoteRepo::download(const std::string& file, const std::filesystem::path& 
 
   // What an earlier run left may be the damaged part, so it earns a second try.
   for (int tries = partial.bytes() > 0 ? 2 : 1; tries > 0; --tries) {
-    persist(partial, blob.bytes, attempt);
+    persist([&] { return partial.bytes(); }, blob.bytes, attempt);
     if (partial.finish()) return;
   }
   std::filesystem::remove(PartialBlob::path_of(blobs, blob));

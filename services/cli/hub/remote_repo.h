@@ -20,7 +20,11 @@ class RemoteRepo {
   // holds the blob's lock.
   void download(const std::string& file, const std::filesystem::path& blobs) const;
 
+  // Exactly these bytes of a file.
+  std::string read(const std::string& file, std::uint64_t offset, std::uint64_t bytes) const;
+
  private:
+  std::string url_of(const std::string& file) const;
   HttpReply get(HttpRequest request) const;
 
   std::string repo_;

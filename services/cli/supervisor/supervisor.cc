@@ -14,8 +14,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr std::array kPrograms = {"larder-loader", "larder-compute", "larder-gateway"};
-
 constexpr std::chrono::seconds kTimeToSave{30};
 
 // No more silence than twice this is counted in one step, so that a machine or a container that was
@@ -35,18 +33,35 @@ base::Descriptor watch_deaths() {
 }  // namespace
 
 Supervisor::Supervisor(const base::Instance& instance, const base::Settings& settings, int listener)
-    : watchdog_(settings.watchdog_s), notifications_(instance), deaths_(watch_deaths()) {
-  for (std::size_t i = 0; i < services_.size(); ++i) {
-    services_[i].launch = {
-        .program = sibling_program(kPrograms[i]),
-        .arguments = base::settings_arguments(settings),
-        .variables = {{"NOTIFY_SOCKET", notifications_.path()},
-                      {"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
-    if (!settings.state_dir.empty()) services_[i].launch.grace = kTimeToSave;
+    : watchdog_(settings.watchdog_s),
+      gateway_goes_first_(!settings.share),
+      notifications_(instance),
+      deaths_(watch_deaths()) {
+  for (const char* program :
+       settings.share ? std::vector{"larder-loader", "larder-worker"}
+                      : std::vector{"larder-loader", "larder-compute", "larder-gateway"}) {
+    Launch& launch = services_.emplace_back().launch;
+    launch = {.program = sibling_program(program),
+              .arguments = base::settings_arguments(settings),
+              .variables = {{"NOTIFY_SOCKET", notifications_.path()},
+                            {"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
+    if (!settings.state_dir.empty()) launch.grace = kTimeToSave;
   }
-  Launch& gateway = services_.back().launch;
-  gateway.listener = listener;
-  gateway.variables.emplace_back(base::kApiKeyVariable, settings.api_key);
+  Launch& front = services_.back().launch;
+  front.listener = listener;
+  front.variables.emplace_back(base::kApiKeyVariable, settings.api_key);
+}
+
+Supervisor::~Supervisor() {
+  while (!services_.empty()) services_.pop_back();
+}
+
+void Supervisor::drain() {
+  const std::optional<Child>& gateway = services_.back().child;
+  is_draining_ = true;
+  if (gateway) ::kill(gateway->pid(), SIGTERM);
+  while (gateway) step(kForever);
+  services_.pop_back();
 }
 
 bool Supervisor::all_ready() const {
@@ -59,7 +74,8 @@ milliseconds Supervisor::start_services(milliseconds timeout) {
   for (Service& service : services_) {
     // The gateway goes first, so that a bad tokenizer is refused before anything is allocated.
     const Service& gateway = services_.back();
-    if (service.child || (&service != &gateway && !gateway.was_ever_ready)) continue;
+    if (service.child || (gateway_goes_first_ && &service != &gateway && !gateway.was_ever_ready))
+      continue;
     const auto delay = std::chrono::ceil<milliseconds>(service.start_at - Clock::now());
     if (delay <= milliseconds(0)) {
       service.child.emplace(service.launch);
@@ -89,7 +105,11 @@ void Supervisor::step(milliseconds timeout) {
   take_notices();
   for (Service& service : services_) {
     if (!service.child) continue;
-    if (const auto ending = service.child->ending()) {
+    if (is_draining_ && &service == &services_.back() &&
+        (service.child->ending() || service.silence > watchdog_)) {
+      service.child->kill();
+      service.child.reset();
+    } else if (const auto ending = service.child->ending()) {
       handle_death(service, *ending);
     } else if (service.silence > watchdog_) {
       service.child->kill();

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <chrono>
+#include <list>
 #include <optional>
 
 #include "services/cli/supervisor/child.h"
@@ -12,11 +12,15 @@
 
 namespace larder::cli {
 
-// Runs the three services, and restarts one that dies or hangs. Destroying it stops them.
+// Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
+// stops them.
 class Supervisor {
  public:
   // `listener` must stay open.
   Supervisor(const base::Instance& instance, const base::Settings& settings, int listener);
+  Supervisor(const Supervisor&) = delete;
+  Supervisor& operator=(const Supervisor&) = delete;
+  ~Supervisor();
 
   bool all_ready() const;
   bool gateway_ready() const { return services_.back().ready_since.has_value(); }
@@ -24,6 +28,9 @@ class Supervisor {
   // Waits for news, no longer than `timeout`, and acts on it. Throws Stopped; or an Error, if a
   // service fails before it was ever ready, or keeps dying.
   void step(std::chrono::milliseconds timeout);
+
+  // Has the gateway finish its requests, and keeps the others going until it has ended.
+  void drain();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -43,10 +50,12 @@ class Supervisor {
   static void handle_death(Service& service, const std::string& ending);
 
   std::chrono::seconds watchdog_;
+  bool gateway_goes_first_;
+  bool is_draining_ = false;
   Clock::time_point last_step_ = Clock::now();
   NotifySocket notifications_;
-  base::Descriptor deaths_;          // a signalfd for SIGCHLD
-  std::array<Service, 3> services_;  // the gateway last, so that it is the first to be stopped
+  base::Descriptor deaths_;      // a signalfd for SIGCHLD
+  std::list<Service> services_;  // the last has the listener, and is the first to be stopped
 };
 
 }  // namespace larder::cli

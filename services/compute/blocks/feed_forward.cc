@@ -68,7 +68,8 @@ void FeedForward::guess(const Step& step) {
   if (layer_ + 1 >= model_.own_layers() - (skips_last ? 1 : 0)) return;
   const std::optional<families::Router>& next = model_.layers[layer_ + 1].feed_forward.router;
   const bool is_certain = next && !next->by_token.empty();
-  if (!(step.prefetches || is_certain) || !workspace_.store.lacks_any_of(layer_ + 1)) return;
+  if (!(step.prefetches || is_certain) || !workspace_.store.lacks_any_of(layer_ + 1, step.use))
+    return;
   const Stopwatch stopwatch(workspace_.times.guessing_ns);
   route_rows(step, layer_ + 1, work_.guesses);
   workspace_.store.guess(layer_ + 1, work_.guesses.by_weight(), step.use);

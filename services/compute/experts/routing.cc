@@ -31,6 +31,15 @@ void Routing::sort_by_expert(std::size_t experts) {
   }
 }
 
+void Routing::assign(std::span<const std::uint32_t> experts, std::span<const std::uint32_t> counts,
+                     std::span<const std::uint32_t> rows) {
+  experts_.assign(experts.begin(), experts.end());
+  rows_.assign(rows.begin(), rows.end());
+  starts_.assign(experts.back() + 2, 0);
+  for (std::size_t i = 0; i < experts.size(); ++i) starts_[experts[i]] = counts[i];
+  std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), 0U);
+}
+
 std::span<const std::uint32_t> Routing::by_weight() {
   weights_.assign(starts_.size(), 0);
   for (const Pick& pick : picks_) {

@@ -26,6 +26,10 @@ class Routing {
 
   void sort_by_expert(std::size_t experts);
 
+  // In place of all that, for picks that come sorted: counts[i] of `rows` belong to experts[i].
+  void assign(std::span<const std::uint32_t> experts, std::span<const std::uint32_t> counts,
+              std::span<const std::uint32_t> rows);
+
   // After sorting: the same experts by their total weight, the heaviest first.
   std::span<const std::uint32_t> by_weight();
 

@@ -39,7 +39,7 @@ void VramTier::start(const ExpertTask& task) {
   race_ = nullptr;
   {
     const Stopwatch stopwatch(workspace_.times.experts_ns);
-    batch_.begin(workspace_.gpu_inputs(), uses_of(task, task.lease.elsewhere()));
+    batch_.begin(workspace_.gpu_inputs(), uses_of(task, task.lease.in_vram()));
   }
   if (should_stream(task)) stream(task);
   batch_.close();

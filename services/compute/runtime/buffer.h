@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <string_view>
 
 namespace larder::compute {
 
@@ -46,5 +47,9 @@ struct Rows {
   std::size_t count = 0;
   std::size_t width = 0;
 };
+
+inline std::string_view float_bytes(const Rows& rows) {
+  return {reinterpret_cast<const char*>(rows.data), rows.count * rows.width * sizeof(float)};
+}
 
 }  // namespace larder::compute

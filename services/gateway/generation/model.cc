@@ -106,7 +106,8 @@ wire::Vocabulary grammar_vocabulary(const Model& model) {
 }
 
 Model load_model(const base::Settings& given) {
-  const auto checkpoint = checkpoint::open(given.model, checkpoint::Vocabulary::kRead);
+  const auto checkpoint =
+      checkpoint::open(given.model, checkpoint::Vocabulary::kRead, {given.mirrors});
   const auto settings = checkpoint::read_generation_settings(checkpoint);
   Model model{.name = given.alias.empty() ? checkpoint.name : given.alias,
               .tokenizer = text::Tokenizer(checkpoint),

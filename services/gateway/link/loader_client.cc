@@ -18,15 +18,16 @@ LoaderClient::LoaderClient(http::Loop& loop, std::string endpoint)
           },
           [this] { settle(std::nullopt); }) {}
 
-void LoaderClient::ask(OnStatus on_status) {
+void LoaderClient::ask(bool with_layers, OnStatus on_status) {
   if (!up_) return on_status(std::nullopt);
+  wants_layers_ |= with_layers;
   waiting_.push_back(std::move(on_status));
   if (asked_.empty()) query();
 }
 
 void LoaderClient::query() {
   asked_ = std::exchange(waiting_, {});
-  link_.send(wire::StatusQuery{});
+  link_.send(wire::StatusQuery{std::exchange(wants_layers_, false)});
   silence_.set(kSilence, [this] { settle(std::nullopt); });
 }
 

@@ -20,13 +20,15 @@ class LoaderClient {
   bool up() const { return up_; }
 
   // Gives a status that is newer than this call, or none if the loader is down or stays silent.
-  void ask(OnStatus on_status);
+  // Its layers take time to describe, and may be left out unless they are wanted.
+  void ask(bool with_layers, OnStatus on_status);
 
  private:
   void query();
   void settle(const std::optional<wire::LoaderStatus>& status);
 
   bool up_ = false;
+  bool wants_layers_ = false;
   std::vector<OnStatus> asked_;    // their query is under way
   std::vector<OnStatus> waiting_;  // for the next one
   http::Timer silence_;

@@ -99,9 +99,10 @@ struct Client::State {};
 Client::Client(const std::string&) {}
 Client::~Client() = default;
 
-void Client::send(const Message& message) {
+bool Client::send(const Message& message) {
   machine->scheduler.step();
   if (!machine->scheduler.killed() && machine->delivers(message)) machine->inbox.push_back(message);
+  return true;
 }
 
 }  // namespace larder::wire

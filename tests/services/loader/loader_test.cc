@@ -228,7 +228,7 @@ TEST(Loader, AnExpertInVramLeavesFirstUnlessItIsHeld) {
 
   store::Client::Lease lease(*rig.client, 0, Ids{0}, Use::kDecode);
   EXPECT_TRUE(lease.done());
-  EXPECT_THAT(lease.elsewhere(), testing::ElementsAre(0));
+  EXPECT_THAT(lease.in_vram(), testing::ElementsAre(0));
   lease.take_back(0);
   rig.finish(lease, 0);
   EXPECT_TRUE(rig.weights.resident(0));

@@ -1,0 +1,29 @@
+// What a piece of work asks of a machine.
+#pragma once
+
+#include "services/cli/benchmark/limits.h"
+#include "shared/families/model.h"
+
+namespace larder::cli {
+
+struct Case {
+  bool prefill = false;  // or else decode
+  std::uint32_t tokens = 0;
+  std::uint32_t depth = 0;  // tokens that are in the cache before them
+};
+
+struct Demand {
+  double arithmetic_seconds(const Limits& limits) const {
+    return integer_macs / limits.integer_macs + float_macs / limits.float_macs;
+  }
+
+  double memory_bytes = 0;  // but for the experts'
+  double integer_macs = 0;
+  double float_macs = 0;
+  double expert_bytes = 0;  // of one, on average
+};
+
+// Prefill is taken as one chunk.
+Demand find_demand(const families::Model& model, base::KvType kv_type, const Case& work);
+
+}  // namespace larder::cli

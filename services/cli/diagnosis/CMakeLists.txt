@@ -1,0 +1,1 @@
+larder_library(cli_diagnosis USES larder_cli_benchmark larder_cli_hub larder_mirror larder_text)

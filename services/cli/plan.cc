@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <array>
+
+#include "services/cli/benchmark/gpus.h"
+#include "services/cli/hub/environment.h"
+#include "services/cli/hub/hub.h"
+#include "services/cli/hub/skeleton.h"
+#include "services/cli/planning/report.h"
+#include "services/cli/terminal/output.h"
+#include "services/cli/terminal/stop_signals.h"
+#include "services/cli/verbs.h"
+#include "shared/base/parse.h"
+#include "shared/base/settings_flags.h"
+#include "shared/mirror/copies.h"
+
+namespace larder::cli {
+namespace {
+
+// What is empty is this machine's.
+struct Options {
+  std::optional<std::uint64_t> ram_bytes, vram_bytes;
+  std::optional<std::uint32_t> cores;
+  std::optional<double> memory_speed, disk_speed, core_speed;
+  bool json = false;
+};
+
+base::Option size_option(const char* name, const char* help, std::optional<std::uint64_t>& bytes) {
+  return {name, "SIZE", help, [&bytes](const std::string& text) {
+            bytes = base::parse_size(text).bytes;
+            if (bytes == 0) base::fail<base::UsageError>("'{}' is not a size such as 64G", text);
+          }};
+}
+
+base::Option rate_option(const char* name, const char* help, std::optional<double>& rate) {
+  return {name, "N", help,
+          [&rate](const std::string& text) { rate = 1e9 * base::parse_real(text, 0.001, 100000); }};
+}
+
+std::vector<base::Option> own_options(Options& options) {
+  return {size_option("--ram", "Of another machine, which has no GPU without --vram",
+                      options.ram_bytes),
+          size_option("--vram", "Of its GPUs together", options.vram_bytes),
+          {"--cores", "N", "Its cores",
+           [&](const std::string& text) { options.cores = base::parse_count(text, 1, 1024); }},
+          rate_option("--core-speed", "Integer GMAC/s of one core; floats get a third",
+                      options.core_speed),
+          rate_option("--memory-speed", "GB/s from its RAM", options.memory_speed),
+          rate_option("--disk-speed", "GB/s from its drives together", options.disk_speed),
+          {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
+}
+
+bool is_offered(std::string_view name) {
+  constexpr std::string_view kOffered[] = {
+      "model",     "mirror",        "memory",     "expert-cache", "context",      "parallel",
+      "threads",   "prefill-chunk", "kv-type",    "dense-type",   "rope-scaling", "speculation",
+      "state-dir", "gpu",           "gpu-memory", "isa"};
+  return std::ranges::count(kOffered, name) > 0;
+}
+
+// Of each device that has the model's files, or whole copies of them, together.
+std::optional<double> drives_rate(const families::Model& model, const base::Settings& settings) {
+  std::vector<checkpoint::File> files = model.plan.files;
+  for (const std::string& folder : settings.mirrors) {
+    for (const mirror::Copy& copy : mirror::find_copies(folder, model)) {
+      if (copy.extents.bytes() == copy.file.bytes) files.push_back(copy.file);
+    }
+  }
+  std::optional<double> sum;
+  for (const std::filesystem::path& path : largest_on_each_device(std::move(files))) {
+    if (const auto rate = disk_rate(path)) sum = sum.value_or(0) + *rate;
+  }
+  return sum;
+}
+
+std::uint64_t free_vram(const base::Settings& settings) {
+  std::uint64_t bytes = 0;
+  for (const GpuCensus::Gpu& gpu : find_gpus().gpus) {
+    if (settings.gpus && std::ranges::count(*settings.gpus, gpu.number) == 0) continue;
+    bytes += std::min(gpu.free_bytes,
+                      settings.gpu_memory.value_or(base::Size{.share = 1}).of(gpu.free_bytes));
+  }
+  return bytes;
+}
+
+// The middle one of several: on a shared machine the best may be twice what lasts.
+Limits usual_arithmetic(const kernels::Kernels& kernels, std::uint32_t threads) {
+  std::array<Limits, 7> trials;
+  for (Limits& trial : trials) raise_arithmetic(trial, kernels, threads);
+  std::ranges::sort(trials, {}, &Limits::integer_macs);
+  return trials[trials.size() / 2];
+}
+
+// All but its disk.
+Machine find_machine(const Options& options, const base::Settings& settings) {
+  const base::Host here = base::inspect_host();
+  Machine machine{here};
+  if (options.ram_bytes) machine.host = {*options.ram_bytes, *options.ram_bytes, here.cores};
+  if (options.vram_bytes) machine.host.gpus = 1;
+  machine.vram_bytes = options.vram_bytes.value_or(0);
+  if (!options.vram_bytes && machine.host.gpus > 0) machine.vram_bytes = free_vram(settings);
+  machine.host.cores = options.cores.value_or(here.cores);
+
+  const std::uint32_t threads = std::min(settings.threads.value_or(UINT32_MAX), machine.host.cores);
+  const std::uint32_t timed = std::min(threads, here.cores);
+  Limits& limits = machine.limits;
+  if (options.core_speed) {
+    limits = {.integer_macs = *options.core_speed * timed,
+              .float_macs = *options.core_speed * timed / 3};
+  } else {
+    limits = usual_arithmetic(kernels::select_kernels(settings.isa), timed);
+  }
+  limits.integer_macs *= static_cast<double>(threads) / timed;
+  limits.float_macs *= static_cast<double>(threads) / timed;
+  limits.memory_bytes = options.memory_speed ? *options.memory_speed : memory_rate(timed);
+  return machine;
+}
+
+families::Model describe_from_hub(const base::Settings& settings) {
+  if (hub_is_offline())
+    base::fail("{} has not been downloaded, and HF_HUB_OFFLINE is set", settings.model);
+  print_note(fmt::format("Reading the headers of {}", settings.model));
+  Skeleton skeleton(parse_hub_name(settings.model).value());
+  return families::describe(skeleton.open(), settings);
+}
+
+}  // namespace
+
+void plan(base::Command command, base::Arguments arguments) {
+  Options options;
+  command.options = own_options(options);
+  std::optional<base::Settings> settings =
+      base::parse_settings(std::move(command), arguments, is_offered);
+  if (!settings) return;
+  if (settings->model.empty()) base::fail<base::UsageError>("plan needs a model");
+  if (settings->share)
+    base::fail<base::UsageError>("plan is for a whole model, and not a worker's share");
+  defer_stop_signals();
+  const std::string name = settings->model;
+  const std::optional<std::filesystem::path> local = find_local_model(name);
+  settings->model = local.value_or(name);
+  const families::Model model =
+      local ? families::describe(*settings) : describe_from_hub(*settings);
+
+  Machine machine = find_machine(options, *settings);
+  std::optional<double>& disk = machine.limits.disk_bytes = options.disk_speed;
+  if (!disk) disk = local ? drives_rate(model, *settings) : disk_rate_at(hub_cache_folder());
+  if (!disk) base::fail("the drive's speed cannot be measured here; give --disk-speed");
+
+  const Forecast forecast = make_forecast(model, *settings, machine);
+  print_result((options.json ? forecast_json : forecast_table)({name, model, machine}, forecast));
+  if (!forecast.fits)
+    base::fail("it needs --memory {}M; the figures are for that",
+               forecast.least_bytes / base::kMiB);
+}
+
+}  // namespace larder::cli

@@ -1,0 +1,1 @@
+larder_library(cli_planning USES larder_cli_benchmark)

@@ -1,0 +1,100 @@
+#include "services/cli/planning/forecast.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "services/cli/planning/speeds.h"
+#include "shared/store/expert_table.h"
+
+namespace larder::cli {
+namespace {
+
+constexpr double kUsableVramShare = 0.9;  // the rest is for buffers and staging
+
+store::Budget budget_for(const families::Model& model, base::Settings settings, base::Host host,
+                         std::uint64_t memory_bytes) {
+  settings.memory = base::Size{memory_bytes};
+  host.ram_bytes = memory_bytes;
+  return store::plan_budget(model, settings, host);
+}
+
+std::uint32_t longest_context(const families::Model& model, base::Settings settings,
+                              const base::Host& host, std::uint64_t memory_bytes) {
+  const auto lengths = std::views::iota(1U, model.max_context + 1);
+  const auto first_too_long = std::ranges::partition_point(lengths, [&](std::uint32_t context) {
+    settings.context = context;
+    return store::least_memory(model, settings, host) <= memory_bytes;
+  });
+  return first_too_long - lengths.begin();
+}
+
+void count_bytes(const families::LoadPlan& plan, Forecast& forecast) {
+  for (const checkpoint::File& file : plan.files) forecast.file_bytes += file.bytes;
+  for (const families::RowTable& table : plan.tables) {
+    for (const families::StoredMatrix& shard : table.shards)
+      forecast.table_bytes += shard.range.bytes + shard.scales.bytes;
+  }
+  const store::ExpertTable table(plan);
+  forecast.experts = table.size();
+  for (store::ExpertId id = 0; id < table.size(); ++id) {
+    for (const checkpoint::FileRange& range : table.ranges(id))
+      forecast.expert_bytes += range.bytes;
+  }
+  for (std::size_t i = 0; i < table.size_classes().size(); ++i)
+    forecast.experts_in_ram += std::min(forecast.budget.slots[i], table.size_classes()[i].experts);
+}
+
+// Dense weights first, as compute places them.
+void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecast& forecast) {
+  auto room = static_cast<std::uint64_t>(kUsableVramShare * static_cast<double>(vram_bytes));
+  for (const families::DenseWeight& weight : plan.dense) {
+    if (weight.use != families::DenseUse::kProduct ||
+        weight.id.role == families::Role::kEmbedding || weight.bytes() > room)
+      continue;
+    forecast.dense_bytes_in_vram += weight.bytes();
+    room -= weight.bytes();
+  }
+  forecast.experts_in_vram =
+      std::min<std::uint64_t>(forecast.experts, room / (forecast.expert_bytes / forecast.experts));
+}
+
+}  // namespace
+
+Forecast make_forecast(const families::Model& model, const base::Settings& settings,
+                       const Machine& machine) {
+  const base::Host& host = machine.host;
+  Forecast forecast{.memory_bytes = std::min(store::memory_bound(settings, host), host.ram_bytes),
+                    .least_bytes = store::least_memory(model, settings, host)};
+  forecast.fits = forecast.least_bytes <= forecast.memory_bytes;
+  const std::uint64_t memory = std::max(forecast.memory_bytes, forecast.least_bytes);
+  forecast.budget = budget_for(model, settings, host, memory);
+  forecast.longest_context =
+      std::max(forecast.budget.compute.context, longest_context(model, settings, host, memory));
+  base::Settings roomy = settings;
+  roomy.expert_cache = base::Size{.share = 1};
+  forecast.all_in_ram_bytes = store::least_memory(model, roomy, host);
+  count_bytes(model.plan, forecast);
+  fill_vram(model.plan, machine.vram_bytes, forecast);
+
+  const double vram_share = static_cast<double>(forecast.experts_in_vram) / forecast.experts;
+  forecast.speeds = expect_speeds(model, forecast.budget, vram_share, machine.limits);
+  const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits) {
+    const Speeds speeds = expect_speeds(model, budget, vram_share, limits);
+    forecast.upgrades.push_back({name,
+                                 speeds.real_decode.middle / forecast.speeds.real_decode.middle,
+                                 speeds.prefill.middle / forecast.speeds.prefill.middle});
+  };
+  const auto [memory_rate, integers, floats, disk] = machine.limits;
+  roomy.expert_cache.reset();
+  const std::uint64_t doubled = std::max(2 * memory, store::least_memory(model, roomy, host));
+  weigh("twice the memory", budget_for(model, roomy, host, doubled), machine.limits);
+  weigh("a second drive", forecast.budget, {memory_rate, integers, floats, 2 * disk.value()});
+  weigh("twice the memory channels", forecast.budget, {2 * memory_rate, integers, floats, disk});
+  weigh("twice the cores", forecast.budget, {memory_rate, 2 * integers, 2 * floats, disk});
+  std::ranges::stable_sort(forecast.upgrades, std::greater(), [](const Upgrade& upgrade) {
+    return std::pair(upgrade.decode_gain, upgrade.prefill_gain);
+  });
+  return forecast;
+}
+
+}  // namespace larder::cli

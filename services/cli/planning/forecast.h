@@ -1,0 +1,66 @@
+// How a model would fit a machine, by the loader's own budget, and how fast it would run there.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "services/cli/benchmark/limits.h"
+#include "shared/store/budget.h"
+
+namespace larder::cli {
+
+struct Machine {
+  base::Host host;
+  Limits limits;  // with its disk
+  std::uint64_t vram_bytes = 0;
+};
+
+// Tokens a second.
+struct Speed {
+  static constexpr double kSpread = 1.4;
+
+  double low() const { return middle / kSpread; }
+  double high() const { return middle * kSpread; }
+
+  double middle = 0;
+  std::string_view cause;  // what takes longest: "memory", "arithmetic" or "disk"
+};
+
+struct Speeds {
+  Speed decode;       // if every expert is as likely as any other
+  Speed real_decode;  // with routing as uneven as real models' is
+  Speed prefill;
+};
+
+struct Upgrade {
+  std::string_view name;
+  double decode_gain = 1;  // with real routing
+  double prefill_gain = 1;
+};
+
+struct Forecast {
+  static constexpr std::uint32_t kPromptTokens = 512;
+
+  bool fits = false;               // if not, the rest is for the least memory
+  std::uint64_t memory_bytes = 0;  // that it may take
+  std::uint64_t least_bytes = 0;
+  std::uint64_t all_in_ram_bytes = 0;
+  std::uint32_t longest_context = 0;
+  store::Budget budget;
+
+  std::uint64_t file_bytes = 0;
+  std::uint64_t table_bytes = 0;
+  std::uint64_t expert_bytes = 0;
+  std::uint32_t experts = 0;
+  std::uint32_t experts_in_ram = 0;
+  std::uint32_t experts_in_vram = 0;
+  std::uint64_t dense_bytes_in_vram = 0;
+
+  Speeds speeds;
+  std::vector<Upgrade> upgrades;  // the best first
+};
+
+Forecast make_forecast(const families::Model& model, const base::Settings& settings,
+                       const Machine& machine);
+
+}  // namespace larder::cli

@@ -1,0 +1,127 @@
+#include "services/cli/planning/report.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "services/cli/benchmark/report.h"
+
+namespace larder::cli {
+namespace {
+
+using base::format_bytes;
+using base::Json;
+
+constexpr double kLeastGain = 1.05;
+
+std::string two_figures(double value) {
+  const int decimals = std::clamp(1 - static_cast<int>(std::floor(std::log10(value))), 0, 4);
+  return fmt::format("{:.{}f}", value, decimals);
+}
+
+std::string describe(const Speed& speed) {
+  return fmt::format("{} to {} tok/s, bound by {}", two_figures(speed.low()),
+                     two_figures(speed.high()), speed.cause);
+}
+
+Json to_json(const Speed& speed) {
+  return {{"low", speed.low()}, {"high", speed.high()}, {"limited_by", speed.cause}};
+}
+
+std::uint32_t experts_on_disk(const Forecast& forecast) {
+  return forecast.experts -
+         std::min(forecast.experts, forecast.experts_in_ram + forecast.experts_in_vram);
+}
+
+}  // namespace
+
+std::string forecast_table(const Subject& subject, const Forecast& forecast) {
+  std::string text;
+  const auto row = [&]<typename... Values>(std::string_view label,
+                                           fmt::format_string<Values...> format,
+                                           Values&&... values) {
+    text += fmt::format("{:9}{}\n", label, fmt::format(format, std::forward<Values>(values)...));
+  };
+  const base::Host& host = subject.machine.host;
+  const store::BudgetParts& parts = forecast.budget.parts;
+  row("model", "{} · {} · {} · {} experts", subject.name, subject.model.family,
+      format_bytes(forecast.file_bytes), forecast.experts);
+  row("machine", "{} of RAM · {} cores", format_bytes(host.ram_bytes), host.cores);
+  row("", "{}", describe(subject.machine.limits));
+  row("memory", "{}{} · {} at least · {} for all experts", forecast.fits ? "" : "does not fit in ",
+      format_bytes(forecast.fits ? forecast.budget.total_bytes : forecast.memory_bytes),
+      format_bytes(forecast.least_bytes), format_bytes(forecast.all_in_ram_bytes));
+  if (subject.machine.vram_bytes > 0)
+    row("VRAM", "about {} of dense weights · {} experts",
+        format_bytes(forecast.dense_bytes_in_vram), forecast.experts_in_vram);
+  row("RAM", "{} of dense weights · {} for {} experts", format_bytes(parts.dense_bytes),
+      format_bytes(parts.expert_cache_bytes), forecast.experts_in_ram);
+  row("", "{} for conversations · {} of buffers · {} for the processes",
+      format_bytes(parts.sequence_bytes), format_bytes(parts.buffer_bytes),
+      format_bytes(parts.process_bytes));
+  row("disk", "{} experts{}", experts_on_disk(forecast),
+      forecast.table_bytes > 0 ? fmt::format(" · {} of tables", format_bytes(forecast.table_bytes))
+                               : "");
+  row("context", "{} tokens · up to {} with --context", forecast.budget.compute.context,
+      forecast.longest_context);
+  if (experts_on_disk(forecast) > 0) {
+    row("decode", "{}, with routing like real models'", describe(forecast.speeds.real_decode));
+    row("", "{}, if all experts are equally likely", describe(forecast.speeds.decode));
+  } else {
+    row("decode", "{}", describe(forecast.speeds.decode));
+  }
+  row("prefill", "{}", describe(forecast.speeds.prefill));
+  if (subject.machine.vram_bytes > 0)
+    row("", "these are the CPU's speeds, with VRAM counted only as more cache");
+  for (std::string_view label = "upgrade"; const Upgrade& upgrade : forecast.upgrades) {
+    if (std::max(upgrade.decode_gain, upgrade.prefill_gain) < kLeastGain) continue;
+    row(std::exchange(label, ""), "{}: decode {:.1f} x, prefill {:.1f} x", upgrade.name,
+        upgrade.decode_gain, upgrade.prefill_gain);
+  }
+  return text;
+}
+
+std::string forecast_json(const Subject& subject, const Forecast& forecast) {
+  const Machine& machine = subject.machine;
+  const store::BudgetParts& parts = forecast.budget.parts;
+  Json upgrades = Json::array();
+  for (const Upgrade& upgrade : forecast.upgrades)
+    upgrades.push_back({{"name", upgrade.name},
+                        {"decode_gain", upgrade.decode_gain},
+                        {"prefill_gain", upgrade.prefill_gain}});
+  const Json json{
+      {"model", subject.name},
+      {"family", subject.model.family},
+      {"file_bytes", forecast.file_bytes},
+      {"experts", forecast.experts},
+      {"machine",
+       {{"ram_bytes", machine.host.ram_bytes},
+        {"vram_bytes", machine.vram_bytes},
+        {"cores", machine.host.cores},
+        {"memory_bytes_per_second", machine.limits.memory_bytes},
+        {"disk_bytes_per_second", machine.limits.disk_bytes.value()},
+        {"integer_macs_per_second", machine.limits.integer_macs},
+        {"float_macs_per_second", machine.limits.float_macs}}},
+      {"fits", forecast.fits},
+      {"memory_bytes", forecast.budget.total_bytes},
+      {"least_memory_bytes", forecast.least_bytes},
+      {"memory_bytes_for_all_experts", forecast.all_in_ram_bytes},
+      {"vram",
+       {{"dense_bytes", forecast.dense_bytes_in_vram}, {"experts", forecast.experts_in_vram}}},
+      {"ram",
+       {{"dense_bytes", parts.dense_bytes},
+        {"expert_cache_bytes", parts.expert_cache_bytes},
+        {"experts", forecast.experts_in_ram},
+        {"conversation_bytes", parts.sequence_bytes},
+        {"buffer_bytes", parts.buffer_bytes},
+        {"process_bytes", parts.process_bytes}}},
+      {"disk", {{"experts", experts_on_disk(forecast)}, {"table_bytes", forecast.table_bytes}}},
+      {"context", forecast.budget.compute.context},
+      {"longest_context", forecast.longest_context},
+      {"decode", to_json(forecast.speeds.decode)},
+      {"decode_with_real_routing", to_json(forecast.speeds.real_decode)},
+      {"prefill", to_json(forecast.speeds.prefill)},
+      {"upgrades", upgrades}};
+  return base::dump_json(json, 2) + "\n";
+}
+
+}  // namespace larder::cli

@@ -1,0 +1,80 @@
+#include "services/cli/planning/speeds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "services/cli/benchmark/demand.h"
+#include "shared/store/expert_table.h"
+
+namespace larder::cli {
+namespace {
+
+// The shares of a machine's limits that Larder reaches, as docs/performance.md has them.
+constexpr double kOfMemory = 0.75;
+constexpr double kOfArithmetic = 0.5;
+constexpr double kOfDisk = 0.9;
+// Of the shorter of reading and working, what the longer does not hide.
+constexpr double kBareInDecode = 0.5;
+constexpr double kBareInPrefill = 0.25;
+// On real traces, the policy's hit rate is about this power of the cached share.
+constexpr double kRealPower = 0.25;
+
+class Estimator {
+ public:
+  Estimator(const families::Model& model, const store::Budget& budget, double vram_share,
+            const Limits& limits)
+      : model_(model), grant_(budget.compute), limits_(limits) {
+    const store::ExpertTable table(model.plan);
+    for (std::size_t layer = 0; layer < model.own_layers(); ++layer) {
+      const std::size_t size = table.size_class(table.first_of_layer(layer));
+      const double in_ram =
+          static_cast<double>(budget.slots[size]) / table.size_classes()[size].experts;
+      cached_.push_back(std::min(1.0, in_ram + vram_share));
+    }
+  }
+
+  // Of one forward pass.
+  Speed speed(const Case& work, double power) const {
+    const Demand demand = find_demand(model_, grant_.kv_type, work);
+    double memory_bytes = demand.memory_bytes, disk_bytes = 0;
+    for (std::size_t i = 0; i < cached_.size(); ++i) {
+      const families::ExpertLayer& layer = model_.plan.layers[i];
+      const auto experts = static_cast<double>(layer.experts.size());
+      const double rows = i + 1 == cached_.size() ? 1 : work.tokens;
+      const double used = experts * (1 - std::pow(1 - layer.picks / experts, rows));
+      const double missed = 1 - std::pow(cached_[i], layer.picks == experts ? 1 : power);
+      for (const families::StoredMatrix& part : layer.experts.front().parts) {
+        const double bytes = used * static_cast<double>(part.range.bytes + part.scales.bytes);
+        memory_bytes += bytes;
+        disk_bytes += missed * bytes;
+      }
+    }
+    using Need = std::pair<double, std::string_view>;
+    const Need working =
+        std::max(Need{memory_bytes / limits_.memory_bytes / kOfMemory, "memory"},
+                 Need{demand.arithmetic_seconds(limits_) / kOfArithmetic, "arithmetic"});
+    const Need reading{disk_bytes / limits_.disk_bytes.value() / kOfDisk, "disk"};
+    const auto [shorter, longer] = std::minmax(working, reading);
+    return {work.tokens /
+                (longer.first + (work.prefill ? kBareInPrefill : kBareInDecode) * shorter.first),
+            longer.second};
+  }
+
+ private:
+  const families::Model& model_;
+  const store::ComputeGrant& grant_;
+  const Limits& limits_;
+  std::vector<double> cached_;  // for each layer
+};
+
+}  // namespace
+
+Speeds expect_speeds(const families::Model& model, const store::Budget& budget, double vram_share,
+                     const Limits& limits) {
+  const Estimator estimator(model, budget, vram_share, limits);
+  const Case token{false, 1, Forecast::kPromptTokens};
+  const Case chunk{true, std::min(Forecast::kPromptTokens, budget.compute.prefill_chunk), 0};
+  return {estimator.speed(token, 1), estimator.speed(token, kRealPower), estimator.speed(chunk, 1)};
+}
+
+}  // namespace larder::cli

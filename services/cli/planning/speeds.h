@@ -1,0 +1,12 @@
+#pragma once
+
+#include "services/cli/planning/forecast.h"
+
+namespace larder::cli {
+
+// On the CPU, for one request with a warm cache, and without drafts. `vram_share` is of all
+// experts, and counts only as more cache.
+Speeds expect_speeds(const families::Model& model, const store::Budget& budget, double vram_share,
+                     const Limits& limits);
+
+}  // namespace larder::cli

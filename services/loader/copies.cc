@@ -1,0 +1,158 @@
+#include "services/loader/copies.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "shared/base/error.h"
+#include "shared/base/log.h"
+#include "shared/store/weight_segment.h"
+
+namespace larder::loader {
+namespace {
+
+using policy::Clock;
+
+constexpr std::chrono::seconds kFirstTrialPatience{5};
+
+std::string title(const Copies::Drive& drive) {
+  return drive.mirror.empty() ? "the model's own folder" : "the mirror " + drive.mirror;
+}
+
+// A copy that has not changed is not compared again, since by now the original may be gone. One
+// that has may be wrong anywhere, unless `larder mirror` wrote it.
+void compare(const mirror::Copy& copy, Copies::Verdicts& verdicts, const families::Model& model) {
+  const bool is_known = verdicts.contains(copy.file.path);
+  if (!is_known || verdicts[copy.file.path].file != copy.file) {
+    std::string difference;
+    try {
+      mirror::compare_samples(copy, model);
+      if (is_known && !copy.is_part) mirror::compare_all(copy, model, [](std::uint64_t) {});
+    } catch (const mirror::Differs& error) {
+      if (copy.is_part) throw;  // its index may be mended
+      difference = error.what();
+    }
+    verdicts[copy.file.path] = {copy.file, difference};
+  }
+  if (const std::string& difference = verdicts[copy.file.path].difference; !difference.empty())
+    throw base::Error(difference);
+}
+
+}  // namespace
+
+Copies::Copies(std::span<const checkpoint::File> files, bool direct) : direct_(direct), drives_(1) {
+  for (std::uint32_t i = 0; i < files.size(); ++i) {
+    mirror::Copy whole{i, files[i]};
+    whole.extents.add({0, files[i].bytes});
+    originals_.push_back(std::make_shared<OpenCopy>(std::move(whole), 0, true, direct));
+  }
+  drives_[0].is_on = true;
+  drives_[0].copies.resize(files.size());
+}
+
+void Copies::add_mirrors(std::span<const std::string> mirrors, const families::Model& model) {
+  model_ = &model;
+  for (const std::string& mirror : mirrors) {
+    for (Copy& original : originals_) {
+      if (mirror::lies_in(original->place.file, mirror))
+        original = std::make_shared<OpenCopy>(original->place, drives_.size(), true, direct_);
+    }
+    drives_.push_back({.mirror = mirror, .copies = std::vector<Copy>(originals_.size())});
+  }
+  tend();
+  const auto end = Clock::now() + kFirstTrialPatience;
+  for (const Drive& drive : drives_) {
+    if (drive.trial.valid()) drive.trial.wait_until(end);
+  }
+  tend();
+}
+
+const Copies::Copy& Copies::choose(std::uint32_t file, mirror::Extent extent,
+                                   Clock::time_point now) const {
+  const Copy* best = &originals_[file];
+  const auto seconds = [&](const Copy& copy) {
+    const Drive& drive = drives_[copy->drive];
+    return drive.is_on ? drive.pace.seconds_for(extent.bytes(), now) : HUGE_VAL;
+  };
+  for (const Drive& drive : drives_) {
+    const Copy& copy = drive.copies[file];
+    if (copy && copy->place.extents.holds(extent) && seconds(copy) < seconds(*best)) best = &copy;
+  }
+  return *best;
+}
+
+bool Copies::fail(const OpenCopy& copy, mirror::Extent extent, int error_number) {
+  Drive& drive = drives_[copy.drive];
+  if (drive.is_on && drives_.size() > 1)
+    drop(drive, store::read_error(copy.place.file, error_number));
+  if (!copy.is_original || !choose(copy.place.of, extent, Clock::now())->is_original) return true;
+  try {  // the right file may have been put in its place
+    auto fresh = std::make_shared<OpenCopy>(copy.place, copy.drive, true, direct_);
+    if (!fresh->find_change()) originals_[copy.place.of] = std::move(fresh);
+  } catch (const base::Error& error) {
+    base::log_debug("{}", error.what());
+  }
+  return false;
+}
+
+void Copies::drop(Drive& drive, const std::string& reason) {
+  if (reason != drive.reason) base::log_warning("going on without {}: {}", title(drive), reason);
+  drive.is_on = false;
+  drive.reason = reason;
+  std::ranges::fill(drive.copies, nullptr);
+  drive.backoff.fail(Clock::now());
+}
+
+void Copies::tend() {
+  for (std::size_t index = 0; index < drives_.size(); ++index) {
+    Drive& drive = drives_[index];
+    if (drive.is_on) continue;
+    if (!drive.trial.valid()) {
+      if (drive.backoff.is_over(Clock::now())) start_trial(index);
+    } else if (drive.trial.wait_for(Clock::duration()) == std::future_status::ready) {
+      end_trial(drive);
+    }
+  }
+}
+
+void Copies::start_trial(std::size_t index) {
+  Drive& drive = drives_[index];
+  auto trial = [index, mirror = drive.mirror, &verdicts = drive.verdicts, originals = originals_,
+                model = model_, direct = direct_] {
+    std::vector<Copy> opened;
+    for (const Copy& original : originals) {
+      if (original->drive == index)
+        opened.push_back(std::make_shared<OpenCopy>(original->place, index, true, direct));
+    }
+    for (mirror::Copy& copy :
+         mirror.empty() ? std::vector<mirror::Copy>() : mirror::find_copies(mirror, *model)) {
+      compare(copy, verdicts, *model);
+      opened.push_back(std::make_shared<OpenCopy>(std::move(copy), index, false, direct));
+    }
+    for (const Copy& copy : opened) copy->try_reading();
+    return opened;
+  };
+  drive.trial = std::async(std::launch::async, std::move(trial));
+}
+
+void Copies::end_trial(Drive& drive) try {
+  const std::vector<Copy> opened = drive.trial.get();
+  for (const Copy& copy : opened) {
+    (copy->is_original ? originals_ : drive.copies)[copy->place.of] = copy;
+  }
+  drive.is_on = true;
+  drive.reason.clear();
+  base::log_info("reading from {}", title(drive));
+} catch (const std::exception& error) {
+  drop(drive, error.what());
+}
+
+std::optional<double> Copies::bytes_per_second() const {
+  std::optional<double> sum;
+  for (const Drive& drive : drives_) {
+    if (const auto rate = drive.pace.bytes_per_second(); rate && drive.is_on)
+      sum = sum.value_or(0) + *rate;
+  }
+  return sum;
+}
+
+}  // namespace larder::loader

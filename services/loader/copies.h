@@ -1,0 +1,73 @@
+// Every copy of the model's files, by drive: the model's own folder, and then each mirror. A drive
+// that fails is dropped, and is tried again on a thread of its own, since that may hang. A file's
+// original is always there, as the last resort.
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "services/loader/open_copy.h"
+#include "shared/policy/pace.h"
+
+namespace larder::loader {
+
+class Copies {
+ public:
+  using Copy = std::shared_ptr<const OpenCopy>;
+
+  // Of the latest comparison of each copy, as it was then.
+  struct Verdict {
+    checkpoint::File file;
+    std::string difference;
+  };
+  using Verdicts = std::map<std::filesystem::path, Verdict>;
+
+  struct Drive {
+    std::string mirror;  // empty for the model's own folder
+    bool is_on = false;
+    std::string reason;        // why it is not
+    std::vector<Copy> copies;  // for each file; null where it has none, or the original
+    policy::Pace pace;
+    policy::Backoff backoff;
+    Verdicts verdicts;  // the trial's, while there is one
+    std::future<std::vector<Copy>> trial;
+  };
+
+  Copies(std::span<const checkpoint::File> files, bool direct);
+
+  // Once. It waits a little for them, and goes on without those that fail. `model` must outlive it.
+  void add_mirrors(std::span<const std::string> mirrors, const families::Model& model);
+
+  std::span<const Drive> drives() const { return drives_; }
+  std::span<const Copy> originals() const { return originals_; }
+  policy::Pace& pace_of(const OpenCopy& copy) { return drives_[copy.drive].pace; }
+
+  // The one that would deliver these bytes first.
+  const Copy& choose(std::uint32_t file, mirror::Extent extent,
+                     policy::Clock::time_point now) const;
+
+  // After a failed read. Returns whether another copy will now be chosen.
+  bool fail(const OpenCopy& copy, mirror::Extent extent, int error_number);
+
+  // Starts the trials that are due, and takes their results.
+  void tend();
+
+  // Of the drives that are on, together. Empty until one has been measured.
+  std::optional<double> bytes_per_second() const;
+
+ private:
+  void drop(Drive& drive, const std::string& reason);
+  void start_trial(std::size_t index);
+  void end_trial(Drive& drive);
+
+  bool direct_;
+  const families::Model* model_ = nullptr;
+  std::vector<Copy> originals_;
+  std::vector<Drive> drives_;
+};
+
+}  // namespace larder::loader

@@ -1,0 +1,56 @@
+#include "shared/families/share.h"
+
+#include <algorithm>
+
+#include "shared/base/error.h"
+#include "shared/base/hash.h"
+#include "shared/base/settings_table.h"
+
+namespace larder::families {
+
+HeldExperts held_experts(const Model& whole, std::size_t layer, const base::Share& share) {
+  if (layer >= whole.own_layers() || !whole.layers[layer].feed_forward.router) return {};
+  const std::size_t experts = whole.plan.layers[layer].experts.size();
+  return {share.begin(experts), share.end(experts)};
+}
+
+Model cut_to_share(const Model& whole, const base::Share& share) {
+  Model model{
+      .family = whole.family,
+      .fingerprint = whole.fingerprint,
+      .hidden = whole.hidden,
+      .max_context = whole.max_context,
+      .layers = std::vector<Layer>(whole.own_layers()),
+      .plan = {.files = whole.plan.files, .layers = std::vector<ExpertLayer>(whole.own_layers())},
+      .is_share = true};
+  for (std::size_t i = 0; i < whole.own_layers(); ++i) {
+    const auto [begin, end] = held_experts(whole, i, share);
+    if (begin == end) continue;
+    const ExpertLayer& all = whole.plan.layers[i];
+    model.plan.layers[i] = {{all.experts.begin() + begin, all.experts.begin() + end},
+                            std::min(all.picks, end - begin)};
+    const FeedForward& network = whole.layers[i].feed_forward;
+    FeedForward& own = model.layers[i].feed_forward;
+    own = {.width = network.width, .gating = network.gating, .interleaved = network.interleaved};
+    for (const WeightId id : network.biases) {
+      own.biases.push_back(model.plan.dense.size());
+      DenseWeight& biases = model.plan.dense.emplace_back(whole.plan.dense[id]);
+      biases.stored = biases.stored.slice_rows(begin, end - begin);
+    }
+  }
+  if (most_experts(model.plan) == 0)
+    base::fail("the share {} has none of this model's routed experts", base::print_share(share));
+  return model;
+}
+
+std::uint64_t share_identity(std::uint64_t fingerprint, const base::Share& share) {
+  return base::Hash()
+      .add(kernels::kNumericsVersion)
+      .add(fingerprint)
+      .add(share.first)
+      .add(share.last)
+      .add(share.parts)
+      .value();
+}
+
+}  // namespace larder::families

@@ -1,0 +1,1 @@
+larder_library(mirror USES larder_families)

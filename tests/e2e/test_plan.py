@@ -1,0 +1,111 @@
+"""`larder plan`. How well it foretells speed is for tests/compare/scaling.py to say."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.mock_hub import REPO
+from tests.e2e.support import larder, private_instance, serve
+from tests.fixtures import FAMILIES, oracle_model
+from tests.fixtures.folder import write_folder
+from tests.fixtures.gguf_file import write_gguf
+
+SPEEDS = ["--memory-speed", "30", "--disk-speed", "3", "--core-speed", "100"]
+MACHINE = [*SPEEDS, "--ram", "1G", "--cores", "2"]
+
+
+def plan(model, *flags, status=0):
+    result = larder("plan", model, "--json", *flags)
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout)
+
+
+def segment_bytes(pid):
+    spans = [
+        line.split()[0]
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
+        if "/SYSV" in line
+    ]
+    return sum(int(end, 16) - int(begin, 16) for begin, end in (span.split("-") for span in spans))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_memory_is_what_serve_takes(oracle, family):
+    flags = ["--memory", "700M", "--expert-cache", "50%", "--gpu", "off"]
+    foretold = plan(oracle(family), *flags, *SPEEDS)
+    with serve(oracle(family), *flags) as server:
+        status, ram = server.call("/status"), foretold["ram"]
+        segments = ram["dense_bytes"] + ram["expert_cache_bytes"] + ram["conversation_bytes"]
+        assert segments == segment_bytes(server.pid("compute"))
+    assert foretold["memory_bytes"] == status["store"]["memory_bytes"]
+    assert foretold["context"] == status["services"]["compute"]["context"]
+    assert ram["experts"] == status["store"]["expert_slots"]
+    for speed in ("decode", "decode_with_real_routing", "prefill"):
+        assert 0 < foretold[speed]["low"] < foretold[speed]["high"] <= 2 * foretold[speed]["low"]
+
+
+def test_the_least_memory_and_the_longest_context_are_those_that_start(tiny_model):
+    def starts(*flags):
+        result = larder(
+            "serve",
+            tiny_model,
+            "--host",
+            "name.invalid",
+            "--api-key",
+            "k",
+            "--instance",
+            private_instance(),
+            *flags,
+        )
+        return "needs --memory" not in result.stderr
+
+    longer = ["--rope-scaling", "linear:1000"]
+    refused = plan(tiny_model, "--memory", "1M", *SPEEDS, status=1)
+    least = refused["least_memory_bytes"]
+    assert not refused["fits"]
+    assert starts("--memory", str(least))
+    assert not starts("--memory", str(least - (3 << 20)))
+    longest = plan(tiny_model, "--memory", "400M", *longer, *SPEEDS)["longest_context"]
+    assert starts("--memory", "400M", *longer, "--context", str(longest))
+    assert not starts("--memory", "400M", *longer, "--context", str(longest * 11 // 10))
+
+
+def test_the_upgrade_is_to_what_holds_it_back(tiny_model):
+    def best(*flags):
+        found = plan(tiny_model, *MACHINE, *flags)
+        return found["decode"]["limited_by"], found["upgrades"][0]["name"]
+
+    assert best("--memory-speed", "0.01") == ("memory", "twice the memory channels")
+    assert best("--core-speed", "0.001") == ("arithmetic", "twice the cores")
+    assert best("--disk-speed", "0.01", "--expert-cache", "min") == ("disk", "twice the memory")
+    with_gpu = plan(tiny_model, *MACHINE, "--vram", "1G", "--expert-cache", "min")
+    assert with_gpu["vram"]["experts"] == with_gpu["experts"]
+    assert with_gpu["disk"]["experts"] == 0
+
+
+def test_this_machine_is_measured(tiny_model):
+    result = larder("plan", tiny_model, "--expert-cache", "50%")
+    if "--disk-speed" in result.stderr:
+        pytest.skip("the temporary folder's file system has no O_DIRECT")
+    labels = [line[:9].strip() for line in result.stdout.splitlines()]
+    assert {"model", "machine", "memory", "RAM", "disk", "context", "decode", "prefill"} < {*labels}
+
+
+# Tensors that are settings, a tokenizer that is one, and a split GGUF.
+@pytest.mark.parametrize("family", ["deepseek_v4", "deepseek_v41", "qwen3_moe"])
+def test_a_hub_model_is_planned_from_its_headers(family, empty_hub, tmp_path):
+    model = folder = tmp_path / "model"
+    if family == "qwen3_moe":
+        folder.mkdir()
+        model = write_gguf(folder / "m-Q8_0.gguf", *oracle_model(family), tensors_a_shard=30)[0]
+    else:
+        write_folder(folder, *oracle_model(family), shards=2)
+    empty_hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    empty_hub.cuts = [100]
+    assert plan(REPO, *MACHINE) == plan(model, *MACHINE) | {"model": REPO}
+    asked = sum(each.end_byte - each.first_byte for each in empty_hub.requests if each.to_storage)
+    assert asked < sum(map(len, empty_hub.files.values())) / 2
+    assert not (tmp_path / "hub").exists()
+    empty_hub.honours_ranges = False
+    assert "cannot be read in part" in larder("plan", REPO, *MACHINE).stderr

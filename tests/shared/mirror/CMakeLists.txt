@@ -1,0 +1,1 @@
+larder_test(mirror larder_mirror)
