@@ -102,11 +102,25 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--allow-hosts=A, b",
                                 "--allow-origins=HTTP://a:1/,*",
                                 "--rope-scaling=YaRN:4:32768",
+                                "--mirror=/a, b",
+                                "--mirror=c",
+                                "--public-metrics=On",
+                                "--drain=9",
+                                "--workers=A:07, [::1]:8",
+                                "--worker-key=k",
+                                "--share=2 - 3/4",
                                 "--trace=a b.jsonl"});
   EXPECT_EQ(given.api_key, "secret");
   const Words passed = settings_arguments(given);
-  EXPECT_EQ(passed.size(), settings_table().size() - 1);
+  EXPECT_EQ(passed.size(), settings_table().size());  // less the key, and with a second mirror
   const Settings got = parse(passed);
+  EXPECT_THAT(got.mirrors, testing::ElementsAre("/a, b", "c"));
+  EXPECT_TRUE(got.public_metrics);
+  EXPECT_EQ(got.drain_s, 9);
+  EXPECT_THAT(got.workers, testing::ElementsAre("a:7", "[::1]:8"));
+  EXPECT_EQ(got.worker_key, "k");
+  EXPECT_EQ(got.share.value().begin(10), 2);
+  EXPECT_EQ(got.share.value().end(10), 7);
   EXPECT_EQ(got.model, "-odd [a,b] 'name'.gguf");
   EXPECT_EQ(got.instance, "a.1");
   EXPECT_EQ(got.host, "::1");
