@@ -28,6 +28,8 @@ struct Options {
   Texts threads;
   Texts caches;
   std::uint32_t runs = 5;
+  std::size_t synthetic = 0;
+  std::string written;
   std::uint32_t layers = 4;
   std::string folder = "/var/tmp";
   bool gateway = false;
@@ -71,7 +73,15 @@ std::vector<base::Option> own_options(Options& options) {
                         options.caches),
           {"-r,--runs", "N", "Timed runs of each case [5]",
            [&](const std::string& text) { options.runs = base::parse_count(text, 1, 1000); }},
-          {"--layers", "N", "Of the synthetic model, at 335 MiB each [4]",
+          {"--synthetic", "NAME",
+           "The widths of a model that is made for the run: qwen3, qwen3.6, glm-5.2, gpt-oss or "
+           "deepseek-v4 [qwen3]",
+           [&](const std::string& text) {
+             options.synthetic = base::parse_choice(text, kSyntheticModels);
+           }},
+          {"--write", "FILE", "Only make that model, for another engine to run too",
+           [&](const std::string& text) { options.written = text; }},
+          {"--layers", "N", "Of the synthetic model [4]",
            [&](const std::string& text) { options.layers = base::parse_count(text, 1, 256); }},
           {"--folder", "FOLDER", "Where the synthetic model lies for the run [/var/tmp]",
            [&](const std::string& text) { options.folder = text; }},
@@ -141,6 +151,12 @@ void run_cases(base::Settings settings, const Options& options, const std::vecto
   if (options.json) print_result(results_json(settings.model, results));
 }
 
+void write_synthetic(const Blueprint& blueprint, const std::filesystem::path& path) {
+  if (exists(path)) base::fail("{} exists already", path.string());
+  const SyntheticModel model(absolute(path).parent_path(), blueprint);
+  rename(model.path(), path);
+}
+
 }  // namespace
 
 void bench(base::Command command, base::Arguments arguments) {
@@ -158,10 +174,11 @@ void bench(base::Command command, base::Arguments arguments) {
   if (settings->model.empty()) settings->mirrors.clear();
 
   defer_stop_signals();
+  const Blueprint blueprint = draw_blueprint(options.synthetic, options.layers);
+  if (!options.written.empty()) return write_synthetic(blueprint, options.written);
   std::optional<SyntheticModel> synthetic;
-  settings->model = settings->model.empty()
-                        ? synthetic.emplace(options.folder, options.layers).path()
-                        : resolve_model(settings->model);
+  settings->model = settings->model.empty() ? synthetic.emplace(options.folder, blueprint).path()
+                                            : resolve_model(settings->model);
   run_cases(*settings, options, cases);
 }
 

@@ -46,6 +46,16 @@ def test_bench_needs_no_model_and_leaves_none(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.parametrize("name", ["qwen3.6", "glm-5.2", "gpt-oss", "deepseek-v4"])
+def test_each_synthetic_model_answers(name, tmp_path):
+    model = tmp_path / "m.gguf"
+    assert larder("bench", "--synthetic", name, "--layers", "1", "--write", model).returncode == 0
+    assert "exists already" in larder("bench", "--write", model).stderr
+    with serve(model, "--expert-cache", "min", "--context", "16") as server:
+        assert all(-30 < logprob < 0 for logprob in server.score([5, 6], 1)[1])
+    model.unlink()
+
+
 def test_an_interrupted_bench_removes_its_model(tmp_path):
     with subprocess.Popen([LARDER, "bench", "--folder", tmp_path]) as process:
         wait_until(lambda: os.listdir(tmp_path), "the model")

@@ -3,17 +3,15 @@
 #include <fcntl.h>
 
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <random>
 
 #include "kernels/reference/encode.h"
 #include "services/cli/terminal/progress.h"
 #include "services/cli/terminal/stop_signals.h"
-#include "shared/base/descriptor.h"
 #include "shared/base/error.h"
 #include "shared/base/units.h"
-#include "shared/checkpoint/gguf_header.h"
+#include "shared/base/write_file.h"
 
 namespace larder::cli {
 namespace {
@@ -21,99 +19,52 @@ namespace {
 using checkpoint::GgufHeader;
 using kernels::WeightType;
 
-constexpr std::uint32_t kHidden = 2048, kHeads = 32, kKvHeads = 4, kHeadWidth = 128;
-constexpr std::uint32_t kExperts = 128, kPicks = 8, kWidth = 768, kVocabulary = 32768;
+// Quantizing every block would take minutes, so a tensor's are drawn from this many runs of them.
+constexpr std::size_t kDistinctRuns = 1021;
+constexpr std::size_t kRunColumns = 256;
 
-// Quantizing every block would take minutes, so a tensor's are drawn from this many.
-constexpr std::size_t kDistinctBlocks = 1021;
-constexpr std::size_t kBlockColumns = 256;
-
-struct Tensor {
-  std::string name;
-  std::vector<std::uint64_t> shape;
-  float deviation = 0;  // zero for a norm, whose weights are ones
-  WeightType type = WeightType::kF32;
-};
-
-// Embeddings are large and attention's output is small, which keeps routing tied to the token.
-std::vector<Tensor> list_tensors(std::uint32_t layers) {
-  using enum WeightType;
-  const auto unit = [](float columns) { return 1 / std::sqrt(columns); };
-  constexpr std::uint64_t kQueries = kHeads * kHeadWidth;
-  constexpr std::uint64_t kKeys = kKvHeads * kHeadWidth;
-  const Tensor layer[] = {{"attn_norm", {kHidden}},
-                          {"attn_q_norm", {kHeadWidth}},
-                          {"attn_k_norm", {kHeadWidth}},
-                          {"ffn_norm", {kHidden}},
-                          {"attn_q", {kQueries, kHidden}, unit(kHidden), kQ4_K},
-                          {"attn_k", {kKeys, kHidden}, unit(kHidden), kQ4_K},
-                          {"attn_v", {kKeys, kHidden}, unit(kHidden), kQ4_K},
-                          {"attn_output", {kHidden, kQueries}, unit(kQueries) / 4, kQ4_K},
-                          {"ffn_gate_inp", {kExperts, kHidden}, unit(kHidden)},
-                          {"ffn_gate_exps", {kExperts, kWidth, kHidden}, unit(kHidden), kQ4_K},
-                          {"ffn_up_exps", {kExperts, kWidth, kHidden}, unit(kHidden), kQ4_K},
-                          {"ffn_down_exps", {kExperts, kHidden, kWidth}, unit(kWidth), kQ4_K}};
-  std::vector<Tensor> tensors{{"token_embd", {kVocabulary, kHidden}, 1, kQ4_K},
-                              {"output_norm", {kHidden}},
-                              {"output", {kVocabulary, kHidden}, unit(kHidden), kQ4_K}};
-  for (std::uint32_t i = 0; i < layers; ++i) {
-    for (const Tensor& tensor : layer) {
-      tensors.emplace_back(tensor).name = fmt::format("blk.{}.{}", i, tensor.name);
-    }
-  }
-  return tensors;
-}
-
-GgufHeader describe(std::uint32_t layers) {
-  GgufHeader header;
-  header.add("general.architecture", "qwen3moe");
-  header.add("general.name", "synthetic");
-  for (const auto& [key, count] : {std::pair{"block_count", layers},
-                                   {"context_length", 1U << 20},
-                                   {"embedding_length", kHidden},
-                                   {"feed_forward_length", 3 * kHidden},
-                                   {"attention.head_count", kHeads},
-                                   {"attention.head_count_kv", kKvHeads},
-                                   {"attention.key_length", kHeadWidth},
-                                   {"attention.value_length", kHeadWidth},
-                                   {"expert_count", kExperts},
-                                   {"expert_used_count", kPicks},
-                                   {"expert_feed_forward_length", kWidth}}) {
-    header.add(std::string("qwen3moe.") + key, count);
-  }
-  header.add("qwen3moe.rope.freq_base", 1e6F);
-  header.add("qwen3moe.attention.layer_norm_rms_epsilon", 1e-6F);
+void add_tokenizer(GgufHeader& header) {
   std::vector<std::string> tokens{"<unk>", "<s>", "</s>"};
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(fmt::format("<0x{:02X}>", byte));
-  while (tokens.size() < kVocabulary) tokens.push_back(fmt::format("\u2581{}", tokens.size()));
+  while (tokens.size() < kSyntheticVocabulary)
+    tokens.push_back(fmt::format("\u2581{}", tokens.size()));
+  header.add("general.name", "synthetic");
   header.add("tokenizer.ggml.model", "llama");
   header.add("tokenizer.ggml.tokens", tokens);
-  header.add("tokenizer.ggml.scores", std::vector<float>(kVocabulary));
-  return header;
+  header.add("tokenizer.ggml.scores", std::vector<float>(kSyntheticVocabulary));
 }
 
-std::string distinct_blocks(const Tensor& tensor, std::mt19937& random) {
-  std::vector<float> values(kDistinctBlocks * kBlockColumns, 1);
-  std::normal_distribution<float> normal;
-  if (tensor.deviation > 0) {
-    for (float& value : values) value = tensor.deviation * normal(random);
-  }
+// Nothing here encodes MXFP4, but any codes will do, under an exponent that gives the deviation.
+void draw_mxfp4(float deviation, std::mt19937& random, std::string& blocks) {
+  constexpr float kCodesDeviation = 2.93F;
+  const auto exponent = 127 + std::lround(std::log2(deviation / kCodesDeviation));
+  for (std::size_t at = 0; at < blocks.size(); ++at)
+    blocks[at] = static_cast<char>(
+        at % kernels::info(WeightType::kMXFP4).block_bytes == 0 ? exponent : random());
+}
+
+std::string distinct_runs(const Blueprint::Tensor& tensor, std::mt19937& random) {
+  std::vector<float> values(kDistinctRuns * kRunColumns);
   std::string blocks(kernels::row_bytes(tensor.type, values.size()), '\0');
-  if (tensor.type == WeightType::kF32) {
-    std::memcpy(blocks.data(), values.data(), blocks.size());
-  } else {
-    kernels::encode_row(tensor.type, values, reinterpret_cast<std::byte*>(blocks.data()));
+  if (tensor.type == WeightType::kMXFP4) {
+    draw_mxfp4(tensor.deviation, random, blocks);
+    return blocks;
   }
+  std::normal_distribution<float> normal;
+  for (float& value : values) value = tensor.mean + tensor.deviation * normal(random);
+  kernels::encode_row(tensor.type, values, reinterpret_cast<std::byte*>(blocks.data()));
   return blocks;
 }
 
-void write_model(const std::filesystem::path& path, int file, std::uint32_t layers) {
-  const std::vector<Tensor> tensors = list_tensors(layers);
-  GgufHeader header = describe(layers);
-  std::vector<std::uint64_t> sizes;  // all are multiples of the alignment
+void write_model(const std::filesystem::path& path, const base::Descriptor& file,
+                 Blueprint& blueprint) {
+  auto& [header, tensors] = blueprint;
+  add_tokenizer(header);
+  std::vector<std::uint64_t> sizes;
   sizes.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    sizes.push_back(header.add_tensor(tensor.name + ".weight", tensor.type, tensor.shape));
+  for (const Blueprint::Tensor& tensor : tensors) {
+    sizes.push_back(base::round_up(header.add_tensor(tensor.name, tensor.type, tensor.shape),
+                                   GgufHeader::kAlignmentBytes));
   }
   const std::string start = header.bytes();
   const std::uint64_t total = std::reduce(sizes.begin(), sizes.end(), start.size());
@@ -126,41 +77,38 @@ void write_model(const std::filesystem::path& path, int file, std::uint32_t laye
   std::uint64_t written = 0;
   const auto write = [&](std::string_view bytes) {
     check_stop_signals();
+    base::write_at(file, path, written, bytes);
     progress.show(written += bytes.size(), total);
-    for (ssize_t done = 0; !bytes.empty(); bytes.remove_prefix(done)) {
-      done = ::write(file, bytes.data(), bytes.size());
-      if (done < 0) base::fail_errno("cannot write {}", path.string());
-    }
   };
   write(start);
   std::mt19937 random;
   std::string piece;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const std::string blocks = distinct_blocks(tensors[i], random);
-    const std::size_t block_bytes = blocks.size() / kDistinctBlocks;
+    const std::string blocks = distinct_runs(tensors[i], random);
+    const std::size_t run_bytes = blocks.size() / kDistinctRuns;
     for (std::uint64_t left = sizes[i]; left > 0; left -= piece.size()) {
       for (piece.clear(); piece.size() < std::min(left, base::kMiB);) {
-        piece.append(blocks, random() % kDistinctBlocks * block_bytes, block_bytes);
+        piece.append(blocks, random() % kDistinctRuns * run_bytes, run_bytes);
       }
       piece.resize(std::min<std::uint64_t>(left, piece.size()));
       write(piece);
     }
   }
   // Or the first reads would be timed beside the writing back.
-  if (::fdatasync(file) != 0) base::fail_errno("cannot write {}", path.string());
-  ::posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+  if (::fdatasync(file.get()) != 0) base::fail_errno("cannot write {}", path.string());
+  ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
 }  // namespace
 
-SyntheticModel::SyntheticModel(const std::filesystem::path& folder, std::uint32_t layers) {
+SyntheticModel::SyntheticModel(const std::filesystem::path& folder, Blueprint blueprint) {
   constexpr std::string_view kSuffix = ".gguf";
   std::string name = (absolute(folder) / "larder-bench-XXXXXX").concat(kSuffix);
   const base::Descriptor file(::mkostemps(name.data(), kSuffix.size(), O_CLOEXEC));
   if (!file) base::fail_errno("cannot create a model in {}", folder.string());
   path_ = name;
   try {
-    write_model(path_, file.get(), layers);
+    write_model(path_, file, blueprint);
   } catch (...) {
     remove();
     throw;
