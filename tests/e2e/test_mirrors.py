@@ -245,7 +245,8 @@ def test_a_fine_tune_put_over_both_copies_is_not_mixed_in(model, copy, expected,
 
 
 def test_a_copy_that_was_written_to_is_compared_throughout(tmp_path):
-    model, copy = tmp_path / "m.gguf", tmp_path / "other name.gguf"
+    model, copy = tmp_path / "m.gguf", tmp_path / "other/name.gguf"
+    copy.parent.mkdir()
     write_bench_model(model, 1)
     shutil.copy(model, copy)
     at = model.stat().st_size - 1_000_000
