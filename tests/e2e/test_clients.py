@@ -237,3 +237,31 @@ def test_chat_takes_a_paste_whole_and_dims_reasoning(script):
     os.close(ours)
     assert b"\x1b[2mH\x1b[0m" in shown
     assert "Read one\n\ttwo please" in script.last_prompt()
+
+
+def test_what_agents_send_gets_through_a_strict_template(tiny_model):
+    template = (
+        "{% set effort = reasoning_effort | default('xhigh') %}"
+        "{% if effort not in ('low', 'xhigh') %}{{ raise_exception('Bad effort') }}{% endif %}"
+        "{{ effort }} {{ enable_thinking }}"
+        "{% for tool in tools or [] %}{{ ' //' + tool.function.description }}{% endfor %}"
+        " {{ messages[-1].content }}"
+    )
+    result = [{"type": "text", "text": "A cat:"}, {"type": "image", "source": {}}]
+    block = {"type": "tool_result", "tool_use_id": "1", "content": result}
+    said = [{"role": "user", "content": "Hi"}]
+    with scripted(tiny_model, template) as script:
+        for path, body, expected in [
+            ("chat/completions", {"reasoning_effort": "minimal"}, "low True Hi"),
+            ("chat/completions", {"tools": [{"function": {"name": "f"}}]}, "xhigh  // Hi"),
+            ("messages", {"output_config": {"effort": "high"}}, "xhigh False Hi"),
+            ("messages", {"thinking": {"type": "between_tools"}}, "xhigh False Hi"),
+            (
+                "messages",
+                {"messages": [{"role": "user", "content": [block]}]},
+                "xhigh False A cat:\n[left out: only text can be read]",
+            ),
+        ]:
+            script.say("So")
+            script.server.call(f"/v1/{path}", {"messages": said, "max_tokens": 5} | body)
+            assert script.last_prompt() == expected

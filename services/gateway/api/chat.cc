@@ -170,6 +170,17 @@ std::string read_text(const Field& content) {
   return joined;
 }
 
+std::string read_tool_result(const Field& content) {
+  if (!content.is_list()) return read_text(content);
+  std::string joined;
+  for (std::size_t i = 0; i < content.list_size(); ++i) {
+    joined.append(i > 0 ? "\n" : "")
+        .append(
+            content.at(i).object()["text"].text().value_or("[left out: only text can be read]"));
+  }
+  return joined;
+}
+
 Json read_arguments(std::string_view arguments, JsonParser& parser) {
   if (arguments.empty()) return Json::object();
   try {

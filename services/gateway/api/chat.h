@@ -41,6 +41,9 @@ Chat begin_chat(const Field& body);
 grammar::Shape read_function(const Field& function, std::string_view schema_key);
 // A string, or a list of text parts, which are joined by newlines.
 std::string read_text(const Field& content);
+// The same, but with a note for each part that is not text. The model may have asked for an image
+// itself, and a refusal would then fail every later turn too.
+std::string read_tool_result(const Field& content);
 // JSON text, as the object that templates want.
 Json read_arguments(std::string_view arguments, JsonParser& parser);
 

@@ -74,13 +74,45 @@ chat::ChatTemplate read_template(const std::string& path) {
   }
 }
 
+// Qwen3.8's template refuses the efforts that most clients send. Its own default is its highest.
+nlohmann::ordered_json with_usual_effort(nlohmann::ordered_json variables) {
+  if (variables["reasoning_effort"] == "minimal") {
+    variables["reasoning_effort"] = "low";
+  } else {
+    variables.erase("reasoning_effort");
+  }
+  return variables;
+}
+
+// The protocols let a tool go without, and gpt-oss's template does not.
+nlohmann::ordered_json with_descriptions(nlohmann::ordered_json tools) {
+  for (auto& tool : tools) {
+    if (tool.contains("function") && tool["function"].is_object() &&
+        tool["function"]["description"].is_null())
+      tool["function"]["description"] = "";
+  }
+  return tools;
+}
+
+// What a template takes is rendered as it was given.
 text::MarkedText render_leniently(const chat::ChatTemplate& chat_template,
                                   chat::RenderInput input) {
   try {
     return chat_template.render(input);
-  } catch (const chat::ConversationRefused&) {
+  } catch (const chat::ConversationRefused& refusal) {
+    if (std::string_view(refusal.what()).find("effort") != std::string_view::npos &&
+        input.kwargs != nullptr && input.kwargs->contains("reasoning_effort")) {
+      const auto variables = with_usual_effort(*input.kwargs);
+      input.kwargs = &variables;
+      return render_leniently(chat_template, std::move(input));
+    }
     const auto folded = late_system_as_user(*input.messages);
     input.messages = &folded;
+    return chat_template.render(input);
+  } catch (const chat::TemplateError&) {
+    if (input.tools == nullptr) throw;
+    const auto described = with_descriptions(*input.tools);
+    input.tools = &described;
     return chat_template.render(input);
   }
 }

@@ -28,7 +28,7 @@ void read_block(const Field& block, std::string_view role, Chat& chat) {
                   *block["input"].required().json());
   } else if (type == "tool_result" && role == "user") {
     chat.messages.push_back({{"role", "tool"},
-                             {"content", api::read_text(block["content"])},
+                             {"content", api::read_tool_result(block["content"])},
                              {"tool_call_id", *block["tool_use_id"].required().text()}});
   } else if (type != "redacted_thinking") {
     block.refuse(fmt::format("has the type '{:.40}', which is not supported in a message of the {}",
@@ -72,7 +72,8 @@ Chat read_chat(const Field& body) {
   chat.continues =
       chat.messages.back()["role"] == "assistant" && !chat.messages.back().contains("tool_calls");
   read_tools(body, chat);
-  chat.set_thinking(body["thinking"]["type"].text().value_or("disabled") != "disabled");
+  const std::string_view thinking = body["thinking"]["type"].text().value_or("disabled");
+  chat.set_thinking(thinking != "disabled" && thinking != "between_tools");
   if (const auto effort = body["output_config"]["effort"].text())
     chat.variables["reasoning_effort"] = *effort;
   const Field format =

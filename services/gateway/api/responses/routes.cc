@@ -36,7 +36,7 @@ void read_item(const Field& item, api::JsonParser& parser, Chat& chat) {
                   api::read_arguments(item["arguments"].text().value_or(""), parser));
   } else if (type == "function_call_output") {
     chat.messages.push_back({{"role", "tool"},
-                             {"content", api::read_text(item["output"])},
+                             {"content", api::read_tool_result(item["output"])},
                              {"tool_call_id", *item["call_id"].required().text()}});
   } else {
     item.refuse(fmt::format("has the type '{:.40}', which is not supported", type));
