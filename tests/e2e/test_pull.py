@@ -202,3 +202,10 @@ def test_a_hub_name_is_downloaded_once_and_then_served_with_no_network(hub, tiny
     hub.requests.clear()
     with serve(REPO):
         assert hub.requests == []
+
+
+def test_the_variables_older_names_count(hub, tmp_path):
+    hub.token = "secret"
+    older = {"HUGGINGFACE_HUB_CACHE": str(tmp_path / "old"), "HUGGING_FACE_HUB_TOKEN": "secret"}
+    assert "is set" in refusal(TRANSFORMERS_OFFLINE="1", **older)
+    assert pull(**older).is_relative_to(tmp_path / "old")

@@ -48,8 +48,10 @@ std::string stored_token() {
 }  // namespace
 
 fs::path hub_cache_folder() {
-  const auto folder = path_variable("HF_HUB_CACHE");
-  return folder ? *folder : hub_home() / "hub";
+  for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}) {
+    if (const auto folder = path_variable(name)) return *folder;
+  }
+  return hub_home() / "hub";
 }
 
 std::string hub_endpoint() {
@@ -57,9 +59,8 @@ std::string hub_endpoint() {
 }
 
 std::string hub_token() {
-  const auto given = variable("HF_TOKEN");
-  std::string token(base::trim(given ? *given : stored_token()));
-  if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);
+  const auto given = variable(variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN");
+  std::string token(base::trim(base::plain_text(given ? *given : stored_token())));
   if (!std::ranges::all_of(token, [](char letter) { return letter > ' ' && letter <= '~'; })) {
     base::fail("{} must be one word of ASCII", given ? "HF_TOKEN" : "the Hugging Face token file");
   }
@@ -67,7 +68,8 @@ std::string hub_token() {
 }
 
 bool hub_is_offline() {
-  const std::string value = base::lower_case(variable("HF_HUB_OFFLINE").value_or(""));
+  const std::string value = base::lower_case(
+      variable("HF_HUB_OFFLINE").value_or(variable("TRANSFORMERS_OFFLINE").value_or("")));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 

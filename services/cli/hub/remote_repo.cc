@@ -5,6 +5,7 @@
 #include "services/cli/hub/environment.h"
 #include "services/cli/hub/partial_blob.h"
 #include "services/cli/terminal/stop_signals.h"
+#include "shared/base/units.h"
 
 namespace larder::cli {
 namespace {
@@ -14,6 +15,8 @@ constexpr int kMaxListingPages = 100;
 constexpr int kMaxFruitlessAttempts = 5;
 constexpr std::chrono::milliseconds kFirstRetryDelay(250);
 constexpr long kPartialContent = 206;
+// The hub's storage refuses a request for all of a very large file.
+constexpr std::uint64_t kMostRequestBytes = base::kGiB;
 
 // From a Link header such as `<URL>; rel="next"`; empty on the last page.
 std::string next_page(const std::string& link) {
@@ -64,7 +67,7 @@ HttpReply RemoteRepo::get(HttpRequest request) const {
   request.max_silence = kMaxSilence;
   HttpReply reply = fetch(request);
   if (reply.ok()) return reply;
-  if (reply.status == 429 || reply.status >= 500) {
+  if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
     base::fail<NetworkError>("{}: the hub answered {}", request.url, reply.status);
   }
   base::fail(
@@ -113,8 +116,12 @@ void RemoteRepo::download(const std::string& file, const std::filesystem::path& 
       partial.append(piece);
       progress.show(partial.bytes(), blob.bytes);
     };
-    get({.url = url, .first_byte = partial.bytes(), .on_body = take});
-    if (partial.bytes() < blob.bytes) base::fail<NetworkError>("{} ended early", url);
+    const std::uint64_t end = std::min(blob.bytes, partial.bytes() + kMostRequestBytes);
+    get({.url = url,
+         .first_byte = partial.bytes(),
+         .end_byte = blob.bytes > kMostRequestBytes ? end : 0,
+         .on_body = take});
+    if (partial.bytes() < end) base::fail<NetworkError>("{} ended early", url);
   };
 
   // What an earlier run left may be the damaged part, so it earns a second try.
