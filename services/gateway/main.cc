@@ -17,7 +17,7 @@ base::FileLock publish_address(const base::Instance& instance, const base::Liste
   instance.count_start("gateway");
   base::FileLock lock = base::FileLock::wait_for(instance.lock_path("gateway"));
   if (!(std::ofstream(instance.url_path()) << listener.url() << std::flush)) {
-    base::fail_errno("cannot write {}", instance.url_path().string());
+    base::fail_errno("cannot write {} (XDG_RUNTIME_DIR moves it)", instance.url_path().string());
   }
   return lock;
 }

@@ -89,7 +89,7 @@ class Service {
       try {
         return make_uring_reader(lock_.descriptor());
       } catch (const base::Error& error) {
-        if (method == base::IoMethod::kIoUring) throw;
+        if (method == base::IoMethod::kIoUring) base::fail("{}; try --io auto", error.what());
         base::log_warning("{}; reading with threads instead", error.what());
       }
     }

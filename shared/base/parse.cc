@@ -68,7 +68,9 @@ Size parse_size(std::string_view text) {
 }
 
 std::string print_size(const Size& size) {
-  return size.share > 0 ? fmt::format("{:.15g}%", size.share * 100) : std::to_string(size.bytes);
+  if (size.share > 0) return fmt::format("{:.15g}%", size.share * 100);
+  return size.bytes % kGiB == 0 ? fmt::format("{}G", size.bytes / kGiB)
+                                : std::to_string(size.bytes);
 }
 
 }  // namespace larder::base

@@ -25,9 +25,10 @@ class Writer {
  public:
   // What was lost or damaged since the last run counts as missing.
   Writer(const fs::path& folder, const families::Model& model)
-      : folder_(folder),
-        model_(model),
-        held_(mirror::read_index(folder, model).value_or(mirror::Index(model.plan.files.size()))) {
+      : folder_(folder), model_(model), held_(model.plan.files.size()) {
+    const std::optional<mirror::Index> index = mirror::read_index(folder, model);
+    had_index_ = index.has_value();
+    if (index) held_ = *index;
     for (std::uint32_t file = 0; file < held_.size(); ++file) {
       if (held_[file].bytes() == 0) continue;
       try {
@@ -42,7 +43,7 @@ class Writer {
   void free_all_but(const mirror::Index& wanted) {
     for (std::size_t file = 0; file < held_.size(); ++file)
       held_[file] = held_[file].without(held_[file].without(wanted[file]));
-    mirror::write_index(folder_, model_, held_);
+    if (had_index_) mirror::write_index(folder_, model_, held_);
     for (std::size_t file = 0; file < held_.size(); ++file) {
       held_[file].bytes() == 0 ? static_cast<void>(fs::remove(part(file))) : punch_holes(file);
     }
@@ -119,6 +120,7 @@ class Writer {
   const fs::path& folder_;
   const families::Model& model_;
   mirror::Index held_;
+  bool had_index_ = false;
   Progress progress_{"copying", Progress::Unit::kBytes};
   std::uint64_t total_ = 0, done_ = 0, committed_ = 0;
 };
