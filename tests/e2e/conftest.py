@@ -51,7 +51,7 @@ def larder_on_shim(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def empty_hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Hub]:
     """The programs use it, with a cache in the test's own folder."""
     for name in list(os.environ):
-        if name.startswith("HF_") or name.lower().endswith("_proxy"):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     with running_hub() as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
