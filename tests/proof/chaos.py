@@ -13,7 +13,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -35,6 +35,7 @@ class Chaos:
     def __init__(self, server: Server, seed: int) -> None:
         self.server = server
         self.load = Load(server, seed)
+        self.beside_load: Callable[[], AbstractContextManager[object]] = nullcontext
         self.counts: Counter[str] = Counter()
         self.draw = random.Random(seed)
         self.quick_deaths: Counter[str] = Counter()
@@ -51,9 +52,8 @@ class Chaos:
     def disturbances(self) -> int:
         return self.counts.total()
 
-    def run_round(self, until: int) -> None:
-        """Most rounds spare one service, or else its leaks would die with it."""
-        spared = (None, *SERVICES)[self.disturbances() // ROUND % 4]
+    def run_round(self, until: int, spared: str | None, most_pause_s: float = 0.1) -> None:
+        """A service that is not spared takes its leaks with it."""
         targets = [service for service in SERVICES if service != spared]
         moves: list[Callable[[], None]] = [
             *3 * [lambda: self.kill(self.draw.sample(targets, 1))],
@@ -62,11 +62,11 @@ class Chaos:
         ]
         if spared != "compute":
             moves += 2 * [self.swap] + [lambda: self.kill_during_swap(self.draw.choice(targets))]
-        with self.load.running():
+        with self.load.running(), self.beside_load():
             while self.disturbances() < until and not self.load.problems:
                 # Compute's deaths count against a request only while it does not advance.
                 self.load.wait_for_tokens(self.tokens_at_recovery)
-                time.sleep(self.draw.random() / 10)
+                time.sleep(self.draw.random() * most_pause_s)
                 self.draw.choice(moves)()
                 self.tokens_at_recovery = self.load.tokens_read()
             self.load.wait_for_tokens(self.tokens_at_recovery)
@@ -208,7 +208,8 @@ def run_chaos(model: Path, disturbances: int, seed: int, state_dir: Path | None)
         chaos = Chaos(server, seed)
         assert len(inspection.remaining_segments(chaos.segments)) == 2, chaos.segments
         while chaos.disturbances() < disturbances:
-            chaos.run_round(min((chaos.disturbances() // ROUND + 1) * ROUND, disturbances))
+            done = chaos.disturbances() // ROUND
+            chaos.run_round(min((done + 1) * ROUND, disturbances), (None, *SERVICES)[done % 4])
             print(f"{chaos.disturbances()} kills and swaps, and no leak", file=sys.stderr)
     assert server.process.returncode == 0, "the supervisor failed"
     assert not inspection.processes(server.instance), "a process outlived the supervisor"

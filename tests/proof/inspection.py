@@ -53,6 +53,12 @@ def descriptors(pid: int) -> list[str]:
     return sorted(targets)
 
 
+def private_bytes(pid: int) -> int:
+    """Its heap and stacks, and none of the segments."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) << 10 for line in lines if line.startswith("RssAnon:"))
+
+
 def mapped_segments(pid: int) -> dict[int, int]:
     """Id -> key."""
     maps = Path(f"/proc/{pid}/maps").read_text()
