@@ -24,6 +24,8 @@ class IntegerProduct {
   static constexpr bool kMaySplit = requires { &Format::join; };
   static constexpr bool kLacksScale = requires { Format::kParts; };
   static constexpr bool kScalesApart = requires { requires Format::kScalesApart; };
+  static constexpr bool kTwoTokensAtOnce = requires { &V::template group_dot_two<8>; };
+  static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kTwoTokensAtOnce;
 
   // Up to 16 rows in any layout. Those past the matrix's end repeat its last.
   class Panel {
@@ -136,6 +138,11 @@ class IntegerProduct {
           repacked && kMostTokens == 1 ? Ahead::fastest(stored) : Ahead::in_line(stored, distance);
       [[maybe_unused]] const float* rest = panel.next_scales();
       for (size_t slice = 0; slice < kSlices; ++slice) {
+        if constexpr (kOneGroup && kMostTokens > 1) {
+          ahead.template fetch<kSlices>(slice, 0, Format::kColumns, Format::kColumns);
+          add_small_block(totals[slice], inputs, tokens, block, {blocks, slice * V::kLanes});
+          continue;
+        }
         const auto add = [&]<size_t kWords>(size_t column, const Words(&quants)[kWords],
                                             Ints sub_scale) LARDER_INLINE_LAMBDA {
           ahead.template fetch<kSlices>(slice, column, column + 4 * kWords, Format::kColumns);
@@ -165,6 +172,24 @@ class IntegerProduct {
         O::store_some(product.output + (first_token + t) * product.output_stride + first_row + row,
                       totals[row / V::kLanes][t], panel.rows - row);
       }
+    }
+  }
+
+  // One pass over the tokens, so that the dot products never leave their registers.
+  LARDER_INLINE static void add_small_block(Floats* totals, const std::byte* const* inputs,
+                                            size_t tokens, size_t block,
+                                            const Slice<V, Format::kBytes>& slice) {
+    Words quants[8];
+    const auto scales =
+        Format::unpack(slice, [&](size_t, const Words(&unpacked)[8], Ints) LARDER_INLINE_LAMBDA {
+          LARDER_UNROLL
+          for (size_t i = 0; i < 8; ++i) quants[i] = unpacked[i];
+        });
+    for (size_t t = 0; t < tokens; ++t) {
+      const std::byte* input = inputs[t] + block * sizeof(Input);
+      Ints dot{};
+      add_group(&dot, &input, 1, 0, quants, Ints{} + 1);
+      totals[t] = add_block(totals[t], dot, scales, *reinterpret_cast<const Input*>(input));
     }
   }
 
