@@ -147,8 +147,10 @@ class IntegerProduct {
                                             Ints sub_scale) LARDER_INLINE_LAMBDA {
           ahead.template fetch<kSlices>(slice, column, column + 4 * kWords, Format::kColumns);
           add_group(dots, inputs, tokens, block * sizeof(Input) + column, quants, sub_scale);
+#ifndef __clang__  // which cannot give a vector to "X"
           // Or g++ puts all the arithmetic after all the prefetches.
           if constexpr (kMostTokens == 1) asm volatile("" : : "X"(dots[0]));
+#endif
         };
         const auto finish = [&](const auto& scales) LARDER_INLINE_LAMBDA {
           for (size_t t = 0; t < tokens; ++t) {
