@@ -35,6 +35,13 @@ void store_vector(CacheType type, const float* vector, std::size_t width, std::s
   }
 }
 
+// Into one position of a page's keys.
+template <std::size_t kBytes>
+void scatter(const std::byte* from, std::size_t stride, std::size_t count, std::byte* to) {
+  for (std::size_t i = 0; i < count; ++i)
+    std::memcpy(to + i * kPageKeys * kBytes, from + i * stride * kBytes, kBytes);
+}
+
 }  // namespace
 
 std::size_t padded_width(std::size_t width) { return (width + 15) / 16 * 16; }
@@ -62,6 +69,32 @@ void store_position(const HeadLayout& layout, const float* key, const float* val
   store_vector(layout.type, value, layout.value_width, 1,
                head_page + offsets.values + index * padded_width(layout.value_width) * bytes,
                head_page + offsets.value_scales + index * offsets.scales_per_value * sizeof(float));
+}
+
+HeadLayout shared_layout(const HeadLayout& layout) { return {layout.type, 0, layout.key_width}; }
+
+void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
+                   const HeadLayout& layout, std::byte* head_page, std::size_t to) {
+  const HeadOffsets source = head_offsets(stored);
+  const HeadOffsets target = head_offsets(layout);
+  const std::size_t bytes = number_bytes(layout.type);
+  const std::byte* value =
+      stored_page + source.values + from * padded_width(stored.value_width) * bytes;
+  const std::byte* scales =
+      stored_page + source.value_scales + from * source.scales_per_value * sizeof(float);
+  const bool shared = stored.key_width == 0;
+  const std::size_t stride = shared ? 1 : kPageKeys;
+  (bytes == 4   ? scatter<4>
+   : bytes == 2 ? scatter<2>
+                : scatter<1>)(shared ? value : stored_page + from * bytes, stride, layout.key_width,
+                              head_page + to * bytes);
+  scatter<sizeof(float)>(shared ? scales : stored_page + source.key_scales + from * sizeof(float),
+                         stride, scale_count(layout.type, layout.key_width),
+                         head_page + target.key_scales + to * sizeof(float));
+  std::memcpy(head_page + target.values + to * padded_width(layout.value_width) * bytes, value,
+              layout.value_width * bytes);
+  std::memcpy(head_page + target.value_scales + to * target.scales_per_value * sizeof(float),
+              scales, target.scales_per_value * sizeof(float));
 }
 
 std::size_t span_result_floats(std::size_t value_width) { return padded_width(value_width) + 2; }

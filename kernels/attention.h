@@ -42,6 +42,14 @@ std::size_t page_bytes(const HeadLayout& layout);
 void store_position(const HeadLayout& layout, const float* key, const float* value,
                     std::size_t index, std::byte* head_page);
 
+// Where a key is also its value, a page holds it once, in this layout: as a value with no key.
+HeadLayout shared_layout(const HeadLayout& layout);
+
+// Copies position `from` of a page in the `stored` layout to position `to` of one in `layout`. The
+// two are equal, or else the first is a shared one, and the value is the key's first channels.
+void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
+                   const HeadLayout& layout, std::byte* head_page, std::size_t to);
+
 // Keys [first, end) of one KV head, all within one span, for the query heads that share it.
 struct Span {
   HeadLayout layout;

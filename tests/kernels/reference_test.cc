@@ -127,6 +127,34 @@ TEST(Reference, AByteCacheIsWithinItsRoundingOfAFloatOne) {
   for (std::size_t i = 0; i < kWidth; ++i) EXPECT_NEAR(outputs[1][i], outputs[0][i], 0.02);
 }
 
+TEST(Reference, AnExpandedPositionIsTheOneThatWouldHaveBeenStored) {
+  for (const CacheType type : {CacheType::kF32, CacheType::kF16, CacheType::kQ8_0}) {
+    Random random(7);
+    const HeadLayout layout{type, 88, 64};
+    const auto key = random_floats(random, layout.key_width);
+    std::vector<std::byte> shared(page_bytes(shared_layout(layout)));
+    std::vector<std::byte> wanted(page_bytes(layout));
+    std::vector<std::byte> got(wanted.size());
+    store_position(shared_layout(layout), nullptr, key.data(), 11, shared.data());
+    store_position(layout, key.data(), key.data(), 3, wanted.data());
+    copy_position(shared_layout(layout), shared.data(), 11, layout, got.data(), 3);
+    EXPECT_EQ(got, wanted);
+  }
+}
+
+TEST(Reference, ACopiedPositionIsTheOneThatWouldHaveBeenStored) {
+  for (const CacheType type : {CacheType::kF32, CacheType::kF16, CacheType::kQ8_0}) {
+    Random random(7);
+    const HeadLayout layout{type, 88, 40};
+    const auto both = random_floats(random, 128);
+    std::vector<std::byte> stored(page_bytes(layout)), wanted(stored), got(stored);
+    store_position(layout, both.data(), &both[88], 11, stored.data());
+    store_position(layout, both.data(), &both[88], 3, wanted.data());
+    copy_position(layout, stored.data(), 11, layout, got.data(), 3);
+    EXPECT_EQ(got, wanted);
+  }
+}
+
 TEST(Rounding, GoesToTheNearestAndTiesToEven) {
   const auto rounded = [](Rounding rounding, std::vector<float> values) {
     round_values(rounding, values);
