@@ -29,7 +29,8 @@ void Speculator::plan(std::span<const Subject> subjects) {
 }
 
 void Speculator::ask(Source& source, std::span<const Subject> subjects, double price) {
-  if (source.steps_to_rest > 0 && --source.steps_to_rest > 0) return;
+  if (source.steps_to_rest > 0) --source.steps_to_rest;
+  if (source.steps_to_rest > 0) return;
   try {
     source.drafter->propose(subjects, price);
   } catch (const base::Error& error) {
