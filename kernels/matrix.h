@@ -1,3 +1,5 @@
+// A weight matrix as the kernels see it: its layouts, its scales, and where each byte lies. A
+// Matrix owns nothing, so its bytes must outlive it.
 #pragma once
 
 #include <cstddef>

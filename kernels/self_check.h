@@ -1,3 +1,4 @@
+// The known-answer check, which a table of CPU kernels must pass before compute uses it.
 #pragma once
 
 #include <cstdint>

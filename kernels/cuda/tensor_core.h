@@ -1,3 +1,4 @@
+// The tensor cores' int8 product: one PTX instruction, or the shim's model of it without nvcc.
 #pragma once
 
 #include "kernels/cuda/lane.h"

@@ -1,10 +1,11 @@
+// The inner loops of the products, with nothing to unpack and nothing to wait for. They measure a
+// machine's peak arithmetic.
 #pragma once
 
 #include "kernels/simd/vector.h"
 
 namespace larder::kernels::simd {
 
-// The inner loops of the products, with nothing to unpack and nothing to wait for.
 template <typename V>
 size_t exercise(bool floats) {
   constexpr size_t kRounds = 1 << 17;

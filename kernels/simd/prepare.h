@@ -1,3 +1,4 @@
+// Puts a row of activations in the form that a product takes: blocks of int8, or floats.
 #pragma once
 
 #include "kernels/activations.h"

@@ -1,3 +1,4 @@
+// Owns a file descriptor, and closes it when destroyed.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,6 @@
 
 namespace larder::base {
 
-// Owns a file descriptor.
 class Descriptor {
  public:
   Descriptor() = default;

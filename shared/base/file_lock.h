@@ -1,3 +1,6 @@
+// An exclusive flock, which the kernel releases when its holder dies. The file is created if it is
+// missing. The object owns the descriptor, and the lock lasts until that and every copy of it are
+// closed.
 #pragma once
 
 #include <filesystem>
@@ -7,8 +10,6 @@
 
 namespace larder::base {
 
-// An exclusive flock, which the kernel releases when its holder dies. The file is created if it
-// is missing.
 class FileLock {
  public:
   static FileLock wait_for(const std::filesystem::path& path);

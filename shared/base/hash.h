@@ -1,3 +1,4 @@
+// A 64-bit identity of a sequence of values (XXH3). It tells accidents apart, not adversaries.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +9,6 @@
 
 namespace larder::base {
 
-// A 64-bit identity of a sequence of values (XXH3). It tells accidents apart, not adversaries.
 class Hash {
  public:
   Hash& add_bytes(std::span<const std::byte> bytes);

@@ -1,3 +1,4 @@
+// What Linux says of this machine: its memory, cores, GPUs and drives. Each call asks anew.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Opens or inherits a listening TCP socket, which the Listener then owns.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Random text from the system's entropy. It keeps no state, and no seed repeats it.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Reads a whole file into memory, up to a limit. A descriptor that is passed stays the caller's.
 #pragma once
 
 #include <cstdint>

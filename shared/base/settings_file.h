@@ -1,3 +1,4 @@
+// Settings from a configuration file.
 #pragma once
 
 #include <filesystem>

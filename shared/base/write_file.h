@@ -1,3 +1,4 @@
+// Writes that finish or throw: into an open file, or in place of a whole one.
 #pragma once
 
 #include <cstdint>

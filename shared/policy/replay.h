@@ -1,3 +1,4 @@
+// Runs the loader's eviction policy over a routing trace, with no model and no I/O.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,5 @@
+// How the loader tells a client that a read has failed. It lies in the weight segment, as one
+// atomic word.
 #pragma once
 
 #include <cstdint>

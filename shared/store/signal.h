@@ -1,3 +1,5 @@
+// A futex in shared memory. A waiter reads count(), checks its condition, and then waits. Any
+// thread of any process that maps it may raise it or wait.
 #pragma once
 
 #include <atomic>
@@ -6,7 +8,6 @@
 
 namespace larder::store {
 
-// A futex in shared memory. A waiter reads count(), checks its condition, and then waits.
 class Signal {
  public:
   std::uint32_t count() const { return count_; }

@@ -1,3 +1,5 @@
+// Text that remembers which of its bytes came from a request. No control token is recognised in a
+// stretch that overlaps those.
 #pragma once
 
 #include <cstddef>
@@ -13,8 +15,6 @@ struct ByteSpan {
   bool operator==(const ByteSpan&) const = default;
 };
 
-// Text that remembers which of its bytes came from a request. No control token is recognised in a
-// stretch that overlaps those.
 struct MarkedText {
   std::string text;
   std::vector<ByteSpan> from_request;  // ascending, disjoint and not empty

@@ -1,3 +1,4 @@
+// Writes a tokenizer's definition as GGUF metadata.
 #pragma once
 
 #include <cstddef>

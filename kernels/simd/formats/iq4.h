@@ -1,3 +1,4 @@
+// IQ4_NL and IQ4_XS: a nibble picks one of 16 uneven levels. IQ4_XS has a sub-scale for each 32.
 #pragma once
 
 #include "kernels/simd/codes.h"

@@ -1,3 +1,4 @@
+// MXFP4: 32 four-bit floats under one scale, which is a power of two.
 #pragma once
 
 #include "kernels/simd/codes.h"

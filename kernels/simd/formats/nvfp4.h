@@ -1,3 +1,4 @@
+// NVFP4: four-bit floats, with an E4M3 scale for each 16 and one factor for the matrix.
 #pragma once
 
 #include "kernels/simd/codes.h"

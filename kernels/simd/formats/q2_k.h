@@ -1,3 +1,4 @@
+// Q2_K: 256 columns of two bits, with a four-bit sub-scale and minimum for each 16.
 #pragma once
 
 #include "kernels/simd/panel.h"

@@ -1,3 +1,4 @@
+// Q3_K: 256 columns of three bits, with a six-bit sub-scale for each 16.
 #pragma once
 
 #include "kernels/simd/panel.h"

@@ -1,3 +1,4 @@
+// Q6_K: 256 columns of six bits, with a signed byte of sub-scale for each 16.
 #pragma once
 
 #include "kernels/simd/panel.h"

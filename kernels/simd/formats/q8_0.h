@@ -1,3 +1,4 @@
+// Q8_0: 32 signed bytes under one scale.
 #pragma once
 
 #include "kernels/simd/panel.h"
