@@ -1,3 +1,4 @@
+// The compute service. The calling thread owns the socket to the gateways and runs the engine.
 #pragma once
 
 #include "shared/base/lifeline.h"

@@ -1,3 +1,4 @@
+// How a starting loader comes by its weight segment. The caller holds the loader's lock.
 #pragma once
 
 #include "shared/base/settings.h"

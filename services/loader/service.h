@@ -1,3 +1,4 @@
+// The loader service. The calling thread owns the socket, the drives and the expert cache.
 #pragma once
 
 #include "shared/base/lifeline.h"

@@ -1,3 +1,4 @@
+// The machine's GPUs and their free memory. Each is opened for a moment, and none is kept.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The results of `larder bench`, as a table or as JSON.
 #pragma once
 
 #include <span>

@@ -1,3 +1,6 @@
+// A `larder serve` for one command, on a free loopback port and under a name and key of its own. It
+// stops and cleans up when this is destroyed, and also if this process is killed. The process that
+// makes it must have only one thread, as for any Child.
 #pragma once
 
 #include <optional>
@@ -8,8 +11,6 @@
 
 namespace larder::cli {
 
-// A `larder serve` for one command, on a free loopback port and under a name and key of its own. It
-// stops and cleans up when this is destroyed, and also if this process is killed.
 class PrivateInstance {
  public:
   // Returns when it is ready. Its progress and errors go to standard error.

@@ -1,3 +1,4 @@
+// A model's name on the hub, as a user writes it.
 #pragma once
 
 #include <optional>

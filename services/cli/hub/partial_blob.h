@@ -1,3 +1,5 @@
+// A blob on its way into the cache, hashed as it grows. It takes its final name only when it is
+// whole and right; until then it stays, to be resumed. The caller holds the blob's lock.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +10,6 @@
 
 namespace larder::cli {
 
-// A blob on its way into the cache, hashed as it grows. It takes its final name only when it is
-// whole and right; until then it stays, to be resumed. The caller holds the blob's lock.
 class PartialBlob {
  public:
   static std::filesystem::path path_of(const std::filesystem::path& blobs, const Blob& blob);

@@ -1,3 +1,4 @@
+// A repository on the hub, at the commit that was `main` when this was made.
 #pragma once
 
 #include <filesystem>
@@ -8,7 +9,6 @@
 
 namespace larder::cli {
 
-// A repository on the hub, at the commit that was `main` when this was made.
 class RemoteRepo {
  public:
   explicit RemoteRepo(std::string repo);

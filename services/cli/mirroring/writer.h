@@ -1,3 +1,4 @@
+// Writes a partial mirror: the chosen parts of a model's files, copied into another folder.
 #pragma once
 
 #include "shared/mirror/partial.h"

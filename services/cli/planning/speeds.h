@@ -1,3 +1,4 @@
+// Estimates the speeds of decode and prefill from a model, its budget and the machine's limits.
 #pragma once
 
 #include "services/cli/planning/forecast.h"

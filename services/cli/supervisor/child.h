@@ -1,3 +1,5 @@
+// Starts and owns child processes. The caller must have only one thread, since a child allocates
+// and sets its environment between fork and exec.
 #pragma once
 
 #include <sys/types.h>
@@ -24,8 +26,7 @@ struct Launch {
 };
 
 // A process in a session of its own, where the terminal's Ctrl-C does not reach it, with the
-// successors that it starts as its siblings. None outlives this object. The caller must have only
-// one thread.
+// successors that it starts as its siblings. None outlives this object.
 class Child {
  public:
   explicit Child(const Launch& launch);

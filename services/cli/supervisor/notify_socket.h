@@ -1,3 +1,4 @@
+// The receiving end of sd_notify, in the instance's folder. The supervisor owns it.
 #pragma once
 
 #include <sys/types.h>
@@ -17,7 +18,6 @@ struct Notice {
   std::string line;
 };
 
-// The receiving end of sd_notify, in the instance's folder.
 class NotifySocket {
  public:
   explicit NotifySocket(const base::Instance& instance);

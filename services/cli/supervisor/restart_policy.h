@@ -1,3 +1,5 @@
+// When to start a service again: at once, unless it keeps dying. One that becomes ready each time
+// is never given up on, since the gateway drops a request that is the cause.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +8,6 @@
 
 namespace larder::cli {
 
-// When to start a service again: at once, unless it keeps dying. One that becomes ready each time
-// is never given up on, since the gateway drops a request that is the cause.
 class RestartPolicy {
  public:
   using Milliseconds = std::chrono::milliseconds;

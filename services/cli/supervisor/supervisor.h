@@ -1,3 +1,5 @@
+// Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
+// stops them. Its process must have only one thread, since it forks and blocks SIGCHLD.
 #pragma once
 
 #include <chrono>
@@ -12,8 +14,6 @@
 
 namespace larder::cli {
 
-// Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
-// stops them.
 class Supervisor {
  public:
   // `listener` must stay open.

@@ -1,3 +1,6 @@
+// Lines of UTF-8 from standard input. On a terminal they can be edited, and earlier ones recalled;
+// the history is kept in memory only. Pasted text is one line, with its line breaks. One thread
+// uses it, and making one sets the whole process's LC_CTYPE.
 #pragma once
 
 #include <deque>
@@ -11,8 +14,6 @@ struct history;
 
 namespace larder::cli {
 
-// Lines of UTF-8 from standard input. On a terminal they can be edited, and earlier ones recalled;
-// the history is kept in memory only. Pasted text is one line, with its line breaks.
 class LineEditor {
  public:
   LineEditor();

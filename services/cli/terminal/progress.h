@@ -1,3 +1,5 @@
+// The progress of one long job, on standard error. A terminal gets one line, which is redrawn and
+// at last erased; a log gets a line now and then. A quick job shows nothing. One thread uses it.
 #pragma once
 
 #include <chrono>
@@ -6,8 +8,6 @@
 
 namespace larder::cli {
 
-// The progress of one long job, on standard error. A terminal gets one line, which is redrawn and
-// at last erased; a log gets a line now and then. A quick job shows nothing.
 class Progress {
  public:
   enum class Unit { kBytes, kTokens };

@@ -1,3 +1,6 @@
+// One branch off the residual stream: a token mixer or a feed-forward network. Blocks share the
+// workspace's buffers, so compute's main thread runs them one at a time, and each hands its own
+// jobs to the thread pool.
 #pragma once
 
 #include "services/compute/runtime/buffer.h"
@@ -5,7 +8,6 @@
 
 namespace larder::compute {
 
-// One branch off the residual stream: a token mixer or a feed-forward network.
 class Block {
  public:
   virtual ~Block() = default;

@@ -1,3 +1,5 @@
+// Where attention finds its keys and values: views of the sequences' entries, and of one thread's
+// scratch pages. None of them owns the memory.
 #pragma once
 
 #include <array>

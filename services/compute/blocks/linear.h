@@ -1,3 +1,5 @@
+// Dense projections with their biases, on a GPU or on the thread pool. They start jobs, so a task
+// of the pool must not call them.
 #pragma once
 
 #include <initializer_list>

@@ -1,3 +1,5 @@
+// What all layers' token mixers share. The forward pass owns it and its thread uses it; a task of
+// the pool takes the `thread_` buffers at its own thread's index.
 #pragma once
 
 #include <vector>
@@ -10,7 +12,6 @@
 
 namespace larder::compute {
 
-// What all layers' token mixers share.
 struct MixerWork {
   explicit MixerWork(Workspace& space)
       : workspace(space),

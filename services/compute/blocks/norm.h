@@ -1,3 +1,4 @@
+// RMS normalisation with a model's weights. It starts no job, so a task of the pool may call it.
 #pragma once
 
 #include "services/compute/runtime/workspace.h"

@@ -1,3 +1,4 @@
+// Turns a router's logits into a token's experts and their weights.
 #pragma once
 
 #include <span>

@@ -1,3 +1,4 @@
+// Compute's working memory: a Buffer owns some, and Rows is a view that owns none.
 #pragma once
 
 #include <cstddef>

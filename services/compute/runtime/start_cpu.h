@@ -1,3 +1,5 @@
+// Chooses and checks the kernels, and starts the thread pool. The pool ticks the lifeline, which
+// must outlive it.
 #pragma once
 
 #include "services/compute/runtime/cpu.h"

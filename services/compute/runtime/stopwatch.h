@@ -1,3 +1,4 @@
+// Adds the time of its scope to a total. The total is not atomic, so only one thread may add to it.
 #pragma once
 
 #include <chrono>
@@ -5,7 +6,6 @@
 
 namespace larder::compute {
 
-// Adds the time of its scope to a total.
 class Stopwatch {
  public:
   explicit Stopwatch(std::uint64_t& total_ns) : total_ns_(total_ns) {}

@@ -1,3 +1,4 @@
+// A full page or a state, for another thread to copy without holding it. The pool must outlive it.
 #pragma once
 
 #include <atomic>
@@ -8,7 +9,6 @@
 
 namespace larder::compute {
 
-// A full page or a state, for another thread to copy without holding it. The pool must outlive it.
 struct LooseView {
   // False if the bytes have since been given to something else.
   bool copy_to(std::span<std::byte> into) const {

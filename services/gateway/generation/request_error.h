@@ -1,3 +1,4 @@
+// Why a request is not served. Each protocol words it in its own error shape.
 #pragma once
 
 #include <string>
@@ -6,7 +7,6 @@
 
 namespace larder::gateway::generation {
 
-// Why a request is not served. Each protocol words it in its own error shape.
 class RequestError : public base::Error {
  public:
   RequestError(int http_status, const std::string& message, std::string field_name = {},

@@ -1,3 +1,4 @@
+// Reads the conversation in an OpenAI chat body, as part of a route's first step.
 #pragma once
 
 #include "services/gateway/api/chat.h"
