@@ -1,4 +1,5 @@
 // Takes requests from their arrival to their last token. It knows the gateway only as two calls.
+// Only compute's main thread uses it, and both calls are made on that thread.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,5 @@
-// A model's blocks, built from its description, and the order in which they run.
+// A model's blocks, built from its description, and the order in which they run. It owns them and
+// their workspace. Compute's main thread calls it, and gets its callbacks.
 #pragma once
 
 #include <functional>

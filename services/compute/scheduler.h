@@ -1,6 +1,7 @@
 // Decides whose tokens go into each step. Up to `parallel` requests run, oldest first. Those that
 // are decoding share one step, and the prompts share one chunk. When pages run out, the youngest
-// gives its own back and waits: what it loses of them is computed again, to the same bits.
+// gives its own back and waits: what it loses of them is computed again, to the same bits. It owns
+// the requests, and only compute's main thread uses it.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,5 @@
 // The whole service on one loop: the HTTP server, its routes, and the links to compute and the
-// loader.
+// loader. Only the loop's thread may call it; a POST's first step runs on its Worker.
 #pragma once
 
 #include <chrono>

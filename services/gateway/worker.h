@@ -1,5 +1,5 @@
 // The thread that parses, renders and tokenizes. There is one, so that one request's worth of
-// parsed JSON and scratch memory bounds them all.
+// parsed JSON and scratch memory bounds them all. Any thread may add a task.
 #pragma once
 
 #include <condition_variable>

@@ -1,6 +1,6 @@
 // Every copy of the model's files, by drive: the model's own folder, and then each mirror. A drive
 // that fails is dropped, and is tried again on a thread of its own, since that may hang. A file's
-// original is always there, as the last resort.
+// original is always there, as the last resort. The thread that polls the drives makes every call.
 #pragma once
 
 #include <future>

@@ -1,7 +1,8 @@
 // The checkpoint's files, read a range at a time. A range is widened to whole disk blocks and split
 // into pieces, many of which are in flight, each from the copy that would deliver it first. A piece
 // counts if its file afterwards has the size and time that it had at first. Otherwise it is read
-// from another copy, or a few times more, and only then is its range reported as failed.
+// from another copy, or a few times more, and only then is its range reported as failed. One thread
+// uses it.
 #pragma once
 
 #include <array>

@@ -1,5 +1,6 @@
 // Admission and eviction: the loader's side of the directory. What it keeps in its own memory can
-// be rebuilt from the segment, so it adopts a dead loader's cache as it finds it.
+// be rebuilt from the segment, so it adopts a dead loader's cache as it finds it. The thread that
+// polls the drives is the only one to use it.
 //
 // An expert is never evicted while it is pinned or being read, and never read twice at once.
 #pragma once

@@ -1,5 +1,6 @@
 // How much each expert is used in the long run. It lies in the weight segment, so that a new loader
-// starts from what the last one knew, and with a state-dir it outlasts a reboot.
+// starts from what the last one knew, and with a state-dir it outlasts a reboot. One thread adds
+// heat, and any may read it.
 #pragma once
 
 #include <filesystem>

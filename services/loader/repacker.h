@@ -1,6 +1,6 @@
 // Copies an expert into its pool's spare slot, in the layout that the kernels want, and then moves
 // it there. Its old slot becomes the spare. The expert can be used all the while, and a loader that
-// dies half way loses only the copy.
+// dies half way loses only the copy. It runs on the expert cache's thread, a little at each call.
 #pragma once
 
 #include <cstdint>

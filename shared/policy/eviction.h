@@ -1,5 +1,5 @@
 // The cache policy: which expert to give up. It does no I/O and holds no slots, so the loader and
-// `larder replay` run the same code.
+// `larder replay` run the same code. One thread uses it.
 //
 // Two moving averages of an expert's use a token, a quick and a slow one, are mixed into its rate.
 // That is its chance of being picked at each turn of its layer, except that for the next two turns

@@ -1,5 +1,5 @@
 // Appends routing to a file, in the format of trace.h. A token's line is written whole, once the
-// token is known to count, so that the file outlasts a swap or a crash.
+// token is known to count, so that the file outlasts a swap or a crash. One thread uses it.
 #pragma once
 
 #include <cstdint>

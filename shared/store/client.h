@@ -1,4 +1,5 @@
-// Compute's side of the weight segment. One thread uses it.
+// Compute's side of the weight segment. One thread uses it, but any may call grant(), dense(),
+// weights() and is_alone().
 #pragma once
 
 #include <chrono>

@@ -1,5 +1,6 @@
 // Each layer's picks, from one client to the loader's policy, with no message sent. It lies in
-// shared memory, and all zeros is empty.
+// shared memory, and all zeros is empty. One thread of the client pushes, and one of the loader
+// pops.
 #pragma once
 
 #include <array>

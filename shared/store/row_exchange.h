@@ -1,6 +1,7 @@
 // Where compute asks for some rows of a table that stays on disk, and the loader puts them, as
 // floats. The request stands in the segment, so a new loader finds it there. Only the compute
-// service that owns the sequences asks, and it may replace a request at any time.
+// service that owns the sequences asks, and it may replace a request at any time. Each side is one
+// thread.
 #pragma once
 
 #include <algorithm>

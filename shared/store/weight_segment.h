@@ -1,5 +1,7 @@
 // The weight segment: a header, counters, the directory, the dense weights and the expert arena.
-// It holds offsets and no pointers. Its layout follows from the load plan and the slot counts.
+// It holds offsets and no pointers. Its layout follows from the load plan and the slot counts. A
+// WeightSegment's own members never change, so threads may share one; what they may write in the
+// segment is up to each part's protocol.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// A place where experts are kept and run.
+// A place where experts are kept and run. Only the thread that runs the layer calls a tier.
 #pragma once
 
 #include <chrono>

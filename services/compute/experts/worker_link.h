@@ -1,5 +1,5 @@
 // The line to one expert worker, and whether it is fit for work. It is asked to join again and
-// again, which also shows that it is alive.
+// again, which also shows that it is alive. It owns a socket, so one thread uses it.
 #pragma once
 
 #include <array>

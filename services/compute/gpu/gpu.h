@@ -1,5 +1,6 @@
 // One device, checked and with its memory divided: the runner's buffers, staging, the dense
-// weights, and the rest for experts.
+// weights, and the rest for experts. The fleet's background thread makes it, and then hands it to
+// the thread that uses the fleet.
 #pragma once
 
 #include <memory>

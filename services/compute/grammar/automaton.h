@@ -1,5 +1,5 @@
 // A grammar as a finite automaton over bytes, built as far as it is visited. A state is the set of
-// stacks that the bytes so far have left.
+// stacks that the bytes so far have left. Even next() may change it, so one thread uses it.
 #pragma once
 
 #include <cstdint>

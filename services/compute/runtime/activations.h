@@ -1,5 +1,6 @@
 // Rows on their way into matrix products. Each form is prepared once, when a matrix first asks for
-// it, however many matrices and experts then use it.
+// it, however many matrices and experts then use it. Preparing is a job of the thread pool, so a
+// task must not ask for a form.
 #pragma once
 
 #include <array>

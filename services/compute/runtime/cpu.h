@@ -1,4 +1,5 @@
-// The kernels and the threads that run them.
+// The kernels and the threads that run them. One thread starts jobs, and a task must not start
+// another.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,6 @@
 // What the blocks work with. All layers share its buffers, which are taken at start-up in the sizes
-// that the budget counted.
+// that the budget counted. One thread uses it; the tasks of that thread's jobs may read it and fill
+// their own parts of a buffer.
 #pragma once
 
 #include "services/compute/gpu/dense_offload.h"

@@ -1,7 +1,7 @@
 // The sequence segment's states. A committed one is never written, so sequences share it, and a
 // step reads one and writes another. Restoring, forking and taking a snapshot therefore copy
 // nothing. Those that nobody uses stay until their room is needed, the least recently used going
-// first.
+// first. One thread uses it; another copies a state only through a LooseView.
 #pragma once
 
 #include <optional>

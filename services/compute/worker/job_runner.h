@@ -1,4 +1,5 @@
-// Runs a Job through the very tier that its sender would have used.
+// Runs a Job through the very tier that its sender would have used. One thread uses it, for one job
+// at a time.
 #pragma once
 
 #include <functional>

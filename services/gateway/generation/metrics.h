@@ -1,4 +1,4 @@
-// What the gateway has measured since it started.
+// What the gateway has measured since it started. Only the loop's thread may use it.
 #pragma once
 
 #include <array>

@@ -1,4 +1,5 @@
-// An HTTP/1.1 server on a Loop.
+// An HTTP/1.1 server on a Loop. It is used, and calls its handler and polls the replies, only on
+// the loop's thread.
 #pragma once
 
 #include <chrono>

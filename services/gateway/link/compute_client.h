@@ -1,5 +1,6 @@
 // The requests that compute is working on. Each is kept until its last token and sent again if
-// compute dies, so that its listener sees one unbroken answer.
+// compute dies, so that its listener sees one unbroken answer. It is used, and calls the listeners,
+// only on the loop's thread.
 //
 // A death counts against the requests that compute was working on, until each advances again. One
 // with two against it is sent alone, so that the third falls on the request that is the cause.

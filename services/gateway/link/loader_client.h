@@ -1,4 +1,5 @@
-// Whether the loader is there, and what it says of itself.
+// Whether the loader is there, and what it says of itself. It is used, and calls back, only on the
+// loop's thread.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,6 @@
 // The gateway's connection to one service, driven by the loop. Each new connection begins with a
-// StatusQuery, and nothing that was sent on an old one is delivered on it.
+// StatusQuery, and nothing that was sent on an old one is delivered on it. Only the loop's thread
+// may use it.
 #pragma once
 
 #include <functional>
