@@ -46,6 +46,7 @@ class Hub:
     token: str | None = None  # required, if set
     listed: dict[str, dict[str, Any]] = field(default_factory=dict)  # over a file's true entry
     served: dict[str, bytes] = field(default_factory=dict)  # instead of a file's true bytes
+    rate_limits: list[str] = field(default_factory=list)  # the next replies are 429, with these
     honours_ranges: bool = True
     cuts: list[int] = field(default_factory=list)  # storage's next replies end after these lengths
     may_cut: threading.Event | None = None  # a cut reply hangs until this is set
@@ -123,6 +124,8 @@ class Handler(BaseHTTPRequestHandler):
         name = request.path.removeprefix(f"/{REPO}/resolve/").partition("/")[2]
         if hub.token and not request.to_storage and request.authorization != f"Bearer {hub.token}":
             self.reply(401)
+        elif hub.rate_limits:
+            self.reply(429, RateLimit=hub.rate_limits.pop(0))
         elif request.path == f"/api/models/{REPO}/revision/main":
             self.reply(200, json.dumps({"sha": hub.commit}).encode())
         elif request.path == f"/api/models/{REPO}/tree/{hub.commit}":

@@ -111,6 +111,17 @@ def test_goes_on_after_a_broken_connection(hub, honours_ranges):
     assert hub.offsets() == [0, 100_000]
 
 
+def test_waits_for_the_rate_limit(hub):
+    hub.rate_limits = ['"api";r=0;t=0']
+    assert (pull() / "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.requests[0].path == hub.requests[1].path
+
+
+def test_does_not_wait_longer_than_the_hubs_window(hub):
+    hub.rate_limits = ['"api";r=0;t=86400']
+    assert "answered 429" in refusal()
+
+
 def test_resumes_after_ctrl_c(hub, blobs):
     hub.cuts, hub.may_cut = [100_000], threading.Event()
     partial = blobs / f"{WEIGHTS_HASH}.incomplete"

@@ -45,14 +45,19 @@ class Transfer {
                                error_[0] != '\0' ? error_.data() : ::curl_easy_strerror(result));
     }
     ::curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
-    curl_header* link = nullptr;
-    if (::curl_easy_header(easy_.get(), "link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK) {
-      reply_.link = link->value;
-    }
+    reply_.link = header("link");
+    reply_.rate_limit = header("ratelimit");
     return std::move(reply_);
   }
 
  private:
+  std::string header(const char* name) const {
+    curl_header* found = nullptr;
+    return ::curl_easy_header(easy_.get(), name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK
+               ? found->value
+               : "";
+  }
+
   template <typename Value>
   void set(CURLoption option, Value value) {
     const CURLcode result = ::curl_easy_setopt(easy_.get(), option, value);

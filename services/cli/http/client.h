@@ -31,8 +31,8 @@ struct HttpRequest {
 
 struct HttpReply {
   long status = 0;
-  std::string body;  // unless on_body took it
-  std::string link;  // the header
+  std::string body;              // unless on_body took it
+  std::string link, rate_limit;  // the headers
 
   bool ok() const { return status >= 200 && status < 300; }
 };

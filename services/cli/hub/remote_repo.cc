@@ -1,9 +1,12 @@
 #include "services/cli/hub/remote_repo.h"
 
 #include <algorithm>
+#include <charconv>
+#include <optional>
 
 #include "services/cli/hub/environment.h"
 #include "services/cli/hub/partial_blob.h"
+#include "services/cli/terminal/output.h"
 #include "services/cli/terminal/stop_signals.h"
 #include "shared/base/units.h"
 
@@ -15,6 +18,8 @@ constexpr int kMaxListingPages = 100;
 constexpr int kMaxFruitlessAttempts = 5;
 constexpr std::chrono::milliseconds kFirstRetryDelay(250);
 constexpr long kPartialContent = 206;
+constexpr long kTooManyRequests = 429;
+constexpr unsigned kRateWindowSeconds = 300;
 // The hub's storage refuses a request for all of a very large file.
 constexpr std::uint64_t kMostRequestBytes = base::kGiB;
 
@@ -24,6 +29,16 @@ std::string next_page(const std::string& link) {
   if (relation == std::string::npos) return "";
   const std::size_t start = link.rfind('<', relation) + 1;
   return link.substr(start, link.find('>', start) - start);
+}
+
+// From a RateLimit header such as `"api";r=0;t=55`.
+std::optional<unsigned> seconds_to_reset(std::string_view header) {
+  const std::size_t at = header.find("t=");
+  if (at == std::string_view::npos) return {};
+  unsigned seconds = 0;
+  const auto parsed = std::from_chars(header.begin() + at + 2, header.end(), seconds);
+  if (parsed.ec != std::errc() || seconds > kRateWindowSeconds) return {};
+  return seconds;
 }
 
 // Calls `attempt` until done() is `bytes`, for as long as attempts get further.
@@ -66,8 +81,14 @@ HttpReply RemoteRepo::get(HttpRequest request) const {
   request.token = token_;
   request.max_silence = kMaxSilence;
   HttpReply reply = fetch(request);
+  if (const auto seconds = seconds_to_reset(reply.rate_limit);
+      seconds && reply.status == kTooManyRequests) {
+    print_note(fmt::format("waiting {} s for the hub's rate limit", *seconds));
+    pause_for(std::chrono::seconds(*seconds + 1));  // in case it was rounded down
+    reply = fetch(request);
+  }
   if (reply.ok()) return reply;
-  if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
+  if (reply.status == 408 || reply.status == kTooManyRequests || reply.status >= 500) {
     base::fail<NetworkError>("{}: the hub answered {}", request.url, reply.status);
   }
   base::fail(
