@@ -107,10 +107,11 @@ void FeedForward::run_shared(const families::FeedForward& network, const Rows& o
 // experts, unless those take other inputs.
 void FeedForward::run_experts(const ExpertTask& task, const Rows& shared_output) {
   const families::FeedForward& network = task.network;
-  const bool shared_first =
-      network.space ||
-      (!network.shared.empty() && workspace_.offload != nullptr &&
-       workspace_.offload->holds(workspace_.gpu_weights[network.shared.front().down.weight]));
+  const auto is_on_gpu = [&](const families::SharedExpert& expert) {
+    return workspace_.offload != nullptr &&
+           workspace_.offload->holds(workspace_.gpu_weights[expert.down.weight]);
+  };
+  const bool shared_first = network.space || std::ranges::any_of(network.shared, is_on_gpu);
   if (shared_first) run_shared(network, shared_output);
   if (network.space) {
     project(workspace_, {{network.space->in, work_.space.data()}});

@@ -62,8 +62,8 @@ unsigned DenseOffload::collect(std::size_t tokens) {
 void DenseOffload::judge(std::size_t tokens, std::span<const DenseUse> uses, Clock::duration time) {
   if (racing_ == nullptr) return;
   racing_->at(tokens).record(static_cast<double>(time.count()) / tokens);
-  if (!racing_->gpu_is_useless()) return;
   const Plan& plan = fleet_.plan();
+  if (!racing_->gpu_is_useless(plan.tokens)) return;
   for (const DenseUse& use : uses) {
     if (const auto index = home_of(use.weight)) {
       Gpu& gpu = *fleet_.at(*index);

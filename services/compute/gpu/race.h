@@ -6,7 +6,6 @@
 #include <array>
 #include <bit>
 #include <cstddef>
-#include <functional>
 #include <limits>
 
 namespace larder::compute::gpu {
@@ -36,22 +35,22 @@ class Race {
 // A race for each doubling of the tokens that a matrix is read for.
 class Races {
  public:
-  Race& at(std::size_t tokens) {
-    return races_[std::min<std::size_t>(std::bit_width(tokens - 1), races_.size() - 1)];
-  }
+  Race& at(std::size_t tokens) { return races_[index_of(tokens)]; }
 
-  // The CPU has won for one token and for a prompt's many, and lost for no number.
-  bool gpu_is_useless() const {
-    return races_[0].is_over() &&
-           std::any_of(races_.begin() + kFirstOfPrompt, races_.end(),
-                       std::mem_fn(&Race::is_over)) &&
+  // The CPU has won for one token and for the most that a step has, and lost for no number.
+  bool gpu_is_useless(std::size_t most_tokens) const {
+    return races_[0].is_over() && races_[index_of(most_tokens)].is_over() &&
            std::ranges::none_of(races_, &Race::gpu_won);
   }
 
  private:
-  static constexpr std::size_t kFirstOfPrompt = 4;  // 9 to 16 tokens
+  static constexpr std::size_t kRaces = 10;
 
-  std::array<Race, 10> races_;
+  static std::size_t index_of(std::size_t tokens) {
+    return std::min<std::size_t>(std::bit_width(tokens - 1), kRaces - 1);
+  }
+
+  std::array<Race, kRaces> races_;
 };
 
 }  // namespace larder::compute::gpu

@@ -127,12 +127,15 @@ class Tier : public kernels::test::Checks {
     run(races.at(64), 1, 2);
     expect(races.at(33).is_gpus_turn() && !races.at(32).is_over(), "a race for each doubling");
     run(races.at(1), 2, 1);
-    expect(!races.at(1).is_gpus_turn() && !races.gpu_is_useless(), "a GPU may pay only in prefill");
+    expect(!races.at(1).is_gpus_turn() && !races.gpu_is_useless(64),
+           "a GPU may pay only in prefill");
     Races lost;
     run(lost.at(1), 2, 1);
-    expect(!lost.gpu_is_useless(), "which decoding alone does not show");
+    expect(!lost.gpu_is_useless(64), "which decoding alone does not show");
+    run(lost.at(12), 2, 1);
+    expect(!lost.gpu_is_useless(64), "nor a short prompt");
     run(lost.at(64), 2, 1);
-    expect(lost.gpu_is_useless(), "or not at all");
+    expect(lost.gpu_is_useless(64), "or not at all");
   }
 };
 
