@@ -57,12 +57,7 @@ wire::TokenId Sampler::sample(const wire::Generate& request, std::span<const flo
   const float sum = kernels_.exp_and_sum(scores_.data(), 0, scores_.size(), scores_.data());
   // Tokens below this hold less than 1 - p between them, so top-p would drop them after sorting.
   const float hopeless = sampling.top_k > 0 ? 0 : (1 - sampling.top_p) * sum / (2 * scores_.size());
-  candidates_.clear();
-  for (std::size_t token = 0; token < scores_.size(); ++token) {
-    if (scores_[token] > hopeless) {
-      candidates_.push_back({static_cast<wire::TokenId>(token), scores_[token]});
-    }
-  }
+  shortlist(scores_, hopeless, sampling.top_k > 0 ? sampling.top_k : scores_.size());
   cut(sampling, sum);
 
   double left = uniform(sampling.seed, request.tokens.size()) * total(candidates_);
@@ -109,6 +104,18 @@ void Sampler::apply_mask(std::span<const std::uint64_t> mask) {
          bits &= bits - 1) {
       scores[std::countr_zero(bits)] = kRuledOut;
     }
+  }
+}
+
+// The candidates become tokens that score above `floor`, the best `count` of them among them.
+void Sampler::shortlist(std::span<const float> scores, float floor, std::size_t count) {
+  candidates_.clear();
+  for (std::size_t token = 0; token < scores.size(); ++token) {
+    if (scores[token] <= floor) continue;
+    candidates_.push_back({static_cast<wire::TokenId>(token), scores[token]});
+    if (candidates_.size() < 4 * count) continue;
+    keep_best(count);
+    floor = candidates_.back().score;
   }
 }
 
@@ -162,10 +169,7 @@ void Sampler::score(std::span<const float> logits, std::size_t alternatives, wir
   token.logprob = logprob(logits[token.token]);
   token.top.clear();
   if (alternatives == 0) return;
-  candidates_.clear();
-  for (std::size_t id = 0; id < logits.size(); ++id) {
-    candidates_.push_back({static_cast<wire::TokenId>(id), logits[id]});
-  }
+  shortlist(logits, -std::numeric_limits<float>::infinity(), alternatives);
   keep_best(alternatives);
   for (const auto& [id, logit] : candidates_) token.top.push_back({id, logprob(logit)});
 }

@@ -31,6 +31,7 @@ class Sampler {
   double log_sum(std::span<const float> logits);
   void apply_penalties(const wire::Generate& request);
   void apply_mask(std::span<const std::uint64_t> mask);
+  void shortlist(std::span<const float> scores, float floor, std::size_t count);
   void keep_best(std::size_t count);
   void cut(const wire::Sampling& sampling, double sum);
 

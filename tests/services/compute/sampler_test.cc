@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <set>
 
 #include "services/compute/request.h"
 
@@ -19,6 +20,16 @@ wire::TokenId pick(const wire::Sampling& sampling, const std::vector<float>& log
   return Sampler(kernels::reference_kernels(), logits.size())
       .sample({.tokens = std::move(tokens), .prompt_length = prompt_length, .sampling = sampling},
               logits);
+}
+
+TEST(Sampler, TopKOfALongVocabularyBreaksTiesTowardsLowIds) {
+  std::vector<float> logits(1000);
+  for (std::size_t id = 0; id < logits.size(); ++id) logits[id] = id % 100 * 0.001F;
+  logits[950] = 0.1F;
+  std::set<wire::TokenId> drawn;
+  for (std::uint64_t seed = 0; seed < 100; ++seed)
+    drawn.insert(pick({.top_k = 3, .seed = seed}, logits));
+  EXPECT_EQ(drawn, (std::set<wire::TokenId>{99, 199, 950}));
 }
 
 TEST(Sampler, DrawsEachTokenAsOftenAsTheSettingsSay) {
