@@ -110,8 +110,7 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
   const std::vector<SlotPlace> slots = SequenceLayout(model, grant.kv_type).slots;
   for (const SlotPlace& slot : slots) {
     if (slot.kind != families::Slot::Kind::kRing) continue;
-    const std::uint64_t pages =
-        rows / kernels::kPageKeys + grant.parallel * (ring_pages(slot.window) + 1);
+    const std::uint64_t pages = rows / kernels::kPageKeys + std::uint64_t{2} * grant.parallel;
     grow(ring_bytes, pages * slot.page_bytes());
   }
   fit_junction(model.final_junction, model);

@@ -37,9 +37,15 @@ KeySource Ring::open(const Step& step, const store::SlotPlace& slot) {
   constexpr std::size_t kSpanPages = kernels::kSpanKeys / kPageKeys;
   const RingLayout ring(slot);
   pages_.clear();
-  pages_.reserve(bytes_.size() / ring.page_bytes * kSpanPages);  // the rows point into it
+  // The rows point into it.
+  pages_.reserve(step.rows.size() / kPageKeys +
+                 std::ranges::count(step.rows, 0, &StepRow::earlier_rows) *
+                     (kSpanPages + store::ring_pages(ring.window) + 2));
   rows_ = step.rows;
   std::byte* next = bytes_.data();
+  const auto add_page = [&] {
+    return pages_.emplace_back(std::exchange(next, next + ring.page_bytes));
+  };
   std::size_t table = 0;    // where the sequence's pages start
   std::size_t lowered = 0;  // in pages
   for (StepRow& row : rows_) {
@@ -48,14 +54,14 @@ KeySource Ring::open(const Step& step, const store::SlotPlace& slot) {
       table = pages_.size();
       lowered = first - first % kSpanPages;
       pages_.resize(table + first - lowered);
-      for (std::size_t page = first; page * kPageKeys < row.position;
-           ++page, next += ring.page_bytes) {
-        std::memcpy(pages_.emplace_back(next), row.state_before + ring.offset_of(page),
-                    ring.page_bytes);
-      }
+      // Full pages are only read, so they stay where they are.
+      const std::size_t last = row.position / kPageKeys;
+      for (std::size_t page = first; page < last; ++page)
+        pages_.push_back(const_cast<std::byte*>(row.state_before) + ring.offset_of(page));
+      if (row.position % kPageKeys != 0)
+        std::memcpy(add_page(), row.state_before + ring.offset_of(last), ring.page_bytes);
     }
-    if (row.position % kPageKeys == 0)
-      pages_.push_back(std::exchange(next, next + ring.page_bytes));
+    if (row.position % kPageKeys == 0) add_page();
     row.position -= lowered * kPageKeys;
     row.pages = &pages_[table];
   }
