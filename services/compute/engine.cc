@@ -214,7 +214,9 @@ bool Engine::restore_some() {
   for (Request* request : scheduler_.running()) {
     if (request->searched_archive) continue;
     const Tokens wanted = Tokens(request->generate.tokens).first(request->most_reused());
-    request->searched_archive = !archive_->restore(request->sequence, wanted, kRestoreTurn);
+    std::vector<PageName>& names = request->saved_pages;
+    if (names.empty()) names = archive_->find(request->sequence, wanted);
+    request->searched_archive = !archive_->restore(request->sequence, wanted, names, kRestoreTurn);
     if (request->searched_archive) scheduler_.reopen(*request);
     return true;
   }

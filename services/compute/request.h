@@ -8,6 +8,7 @@
 #include "services/compute/drafts/forecast.h"
 #include "services/compute/drafts/trail.h"
 #include "services/compute/grammar/constraint.h"
+#include "services/compute/sequences/page_folder.h"
 #include "services/compute/sequences/page_pool.h"
 #include "shared/wire/messages.h"
 #include "shared/wire/socket.h"
@@ -43,6 +44,7 @@ struct Request {
   Trail trail;
   std::size_t last_scored = 0;
   wire::Finished outcome;
+  std::vector<PageName> saved_pages;  // found in the archive, and restored a turn at a time
   bool searched_archive = false;
   bool announced = false;   // the gateway has heard how much was reused
   bool runs_alone = false;  // a shared step failed, and it may be the cause

@@ -53,15 +53,22 @@ bool Archive::read(const PageName& name, store::StateKind kind, std::span<std::b
   return false;
 }
 
-// A page is checked whole before it is put in place, where it changes no committed position.
-bool Archive::restore(Sequence& sequence, Tokens tokens, std::chrono::milliseconds time) {
-  const std::vector<PageName> names = names_of(tokens);
-  const std::size_t first = sequence.committed / kPageKeys;
-  const bool has_state = pool_.state_bytes() > 0;
-  std::size_t count = has_state ? first : names.size();
+std::vector<PageName> Archive::find(const Sequence& sequence, Tokens tokens) const {
+  std::vector<PageName> names = names_of(tokens);
+  if (pool_.state_bytes() == 0) return names;
+  std::size_t count = std::min<std::size_t>(sequence.committed / kPageKeys, names.size());
   for (std::size_t i = count; i < names.size() && is_saved(names[i]); ++i) {
     if (is_saved(names[i].snapshot())) count = i + 1;
   }
+  names.resize(count);
+  return names;
+}
+
+// A page is checked whole before it is put in place, where it changes no committed position.
+bool Archive::restore(Sequence& sequence, Tokens tokens, std::span<const PageName> names,
+                      std::chrono::milliseconds time) {
+  const std::size_t first = sequence.committed / kPageKeys, count = names.size();
+  const bool has_state = pool_.state_bytes() > 0;
   const auto end = std::chrono::steady_clock::now() + time;
   for (std::size_t i = first; i < count; ++i) {
     if (i > first && std::chrono::steady_clock::now() > end) return true;

@@ -32,10 +32,14 @@ class Archive {
   // No copy that ends after this is saved, so the pages may pass to another process.
   void abandon() { saver_.request_stop(); }
 
-  // Extends the open sequence towards `tokens` with saved pages, for about `time`. Returns whether
-  // there may be more. Where the model carries a state, the sequence must then be opened anew,
-  // since only the last page comes with one.
-  bool restore(Sequence& sequence, Tokens tokens, std::chrono::milliseconds time);
+  // The pages of `tokens`, from the first, as far as restoring could extend the open sequence.
+  std::vector<PageName> find(const Sequence& sequence, Tokens tokens) const;
+
+  // Extends the open sequence with those pages, for about `time`. Returns whether there may be
+  // more. Where the model carries a state, the sequence must then be opened anew, since only the
+  // last page comes with one.
+  bool restore(Sequence& sequence, Tokens tokens, std::span<const PageName> names,
+               std::chrono::milliseconds time);
 
  private:
   std::vector<PageName> names_of(Tokens tokens) const;

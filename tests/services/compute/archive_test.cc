@@ -31,7 +31,9 @@ class Archived : public testing::Test {
   std::size_t ask(Tokens tokens) {
     Sequence sequence;
     EXPECT_TRUE(pool->open(sequence, tokens, tokens.size() - 1));
-    while (archive->restore(sequence, tokens.first(tokens.size() - 1), {})) {
+    const Tokens wanted = tokens.first(tokens.size() - 1);
+    const std::vector<PageName> names = archive->find(sequence, wanted);
+    while (archive->restore(sequence, wanted, names, {})) {
     }
     EXPECT_TRUE(holds_what_it_should(sequence, tokens));
     const std::size_t reused = sequence.committed;
