@@ -50,12 +50,7 @@ DenseLoader::DenseLoader(const store::WeightSegment& weights, Drives& drives,
       kernels_(kernels),
       threads_(threads),
       buffer_bytes_(buffer_bytes(weights.plan())),
-      staging_(in_flight_.size() * buffer_bytes_ + kDiskBlockBytes) {}
-
-std::byte* DenseLoader::buffer(std::size_t index) {
-  const auto address = reinterpret_cast<std::uintptr_t>(staging_.data());
-  return &staging_[base::round_up(address, kDiskBlockBytes) - address + index * buffer_bytes_];
-}
+      staging_(drives.make_staging(in_flight_.size() * buffer_bytes_)) {}
 
 bool DenseLoader::advance() {
   const families::LoadPlan& plan = weights_.plan();

@@ -38,7 +38,7 @@ class DenseLoader {
   };
 
   void start(std::size_t index);
-  std::byte* buffer(std::size_t index);
+  std::byte* buffer(std::size_t index) const { return staging_ + index * buffer_bytes_; }
   void place(const Batch& batch, const std::byte* buffer);
   void convert(const kernels::Matrix& rows, const kernels::Matrix& target) const;
   void lay_out(const kernels::Matrix& rows, const kernels::Matrix& target) const;
@@ -51,7 +51,7 @@ class DenseLoader {
   families::WeightId next_weight_ = 0;
   std::uint64_t next_row_ = 0;
   std::array<std::optional<Batch>, 6> in_flight_;
-  std::vector<std::byte> staging_;
+  std::byte* staging_ = nullptr;  // the drives own it
   std::uint64_t bytes_loaded_ = 0;
 };
 

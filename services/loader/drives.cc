@@ -26,6 +26,12 @@ Drives::Drives(std::span<const checkpoint::File> files, std::unique_ptr<Reader> 
                std::span<std::atomic<std::uint64_t>> bytes_read)
     : copies_(files, direct), bytes_read_(bytes_read), reader_(std::move(reader)) {}
 
+std::byte* Drives::make_staging(std::uint64_t bytes) {
+  staging_ = std::vector<std::byte>(bytes + store::kDiskBlockBytes);
+  const auto address = reinterpret_cast<std::uintptr_t>(staging_.data());
+  return staging_.data() + (base::round_up(address, store::kDiskBlockBytes) - address);
+}
+
 void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag) {
   const bool stripes = copies_.drives().size() > 1 && ranges_.size() < kMostStripedRanges;
   const std::uint64_t step = stripes ? kStripeBytes : copies_.originals()[range.file]->piece_bytes;

@@ -38,6 +38,10 @@ class Drives {
   bool has_backlog() const { return !waiting_.empty(); }
   int descriptor() const { return reader_->descriptor(); }
 
+  // Block-aligned memory to read into, which outlives its user's reads. It takes the place of the
+  // last, into which none may be in flight.
+  std::byte* make_staging(std::uint64_t bytes);
+
   // The range lands at into + range.offset % kDiskBlockBytes. `into` is block-aligned, with room
   // for widened_bytes(range.bytes). Ranges start in order, and no two in flight share a tag.
   void read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag);
@@ -71,6 +75,7 @@ class Drives {
   std::array<std::optional<Piece>, kMaxReadsInFlight> in_flight_;
   std::vector<ReadResult> results_;
   std::vector<Arrival> arrivals_;
+  std::vector<std::byte> staging_;
   std::unique_ptr<Reader> reader_;
 };
 

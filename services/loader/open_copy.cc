@@ -20,6 +20,12 @@ using store::kDiskBlockBytes;
 constexpr std::uint64_t kLeastPieceBytes = 128 * base::kKiB;
 constexpr std::uint64_t kMostPieceBytes = base::kMiB;
 
+// Zero, or why it failed.
+int read_block(int descriptor, std::uint64_t offset) {
+  alignas(kDiskBlockBytes) std::array<std::byte, kDiskBlockBytes> block{};
+  return ::pread(descriptor, block.data(), block.size(), offset) < 0 ? errno : 0;
+}
+
 }  // namespace
 
 // O_NONBLOCK is only in case the path now names a pipe, and either F_SETFL clears it.
@@ -31,7 +37,9 @@ OpenCopy::OpenCopy(mirror::Copy copy, std::size_t on_drive, bool original, bool 
   if (!descriptor) base::fail_errno("cannot open {}", place.file.path.string());
   // Read-ahead would fetch the neighbouring experts.
   ::posix_fadvise(descriptor.get(), 0, 0, POSIX_FADV_RANDOM);
-  direct = try_direct && ::fcntl(descriptor.get(), F_SETFL, O_DIRECT) == 0;
+  // A file system may take the flag, and then refuse reads that are not aligned to larger blocks.
+  direct = try_direct && ::fcntl(descriptor.get(), F_SETFL, O_DIRECT) == 0 &&
+           read_block(descriptor.get(), kDiskBlockBytes) != EINVAL;
   if (!direct) ::fcntl(descriptor.get(), F_SETFL, 0);
   const std::uint64_t request =
       base::queue_number(descriptor.get(), "max_sectors_kb").value_or(kMostPieceBytes) * base::kKiB;
@@ -50,10 +58,9 @@ std::optional<int> OpenCopy::find_change() const {
 }
 
 void OpenCopy::try_reading() const {
-  alignas(kDiskBlockBytes) std::array<std::byte, kDiskBlockBytes> block{};
-  const std::uint64_t first = place.extents.list().front().begin;
-  const bool failed = ::pread(descriptor.get(), block.data(), block.size(), first) < 0;
-  if (const auto error = failed ? errno : find_change()) store::fail_to_read(place.file, *error);
+  const int failure = read_block(descriptor.get(), place.extents.list().front().begin);
+  if (const auto error = failure != 0 ? failure : find_change())
+    store::fail_to_read(place.file, *error);
 }
 
 }  // namespace larder::loader

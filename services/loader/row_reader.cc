@@ -29,13 +29,8 @@ RowReader::RowReader(const store::WeightSegment& weights, Drives& drives)
       free_(reads_.size()) {
   for (const families::RowTable& table : weights.plan().tables)
     range_bytes_ = std::max(range_bytes_, store::widened_bytes(table.columns() * sizeof(float)));
-  staging_.resize(2 * reads_.size() * range_bytes_ + kDiskBlockBytes);
+  staging_ = drives.make_staging(2 * reads_.size() * range_bytes_);
   std::iota(free_.begin(), free_.end(), 0);
-}
-
-std::byte* RowReader::buffer(std::size_t read) {
-  const auto address = reinterpret_cast<std::uintptr_t>(staging_.data());
-  return &staging_[base::round_up(address, kDiskBlockBytes) - address + 2 * read * range_bytes_];
 }
 
 void RowReader::advance() {

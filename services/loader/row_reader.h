@@ -41,13 +41,13 @@ class RowReader {
     int ranges_left = 0;
   };
 
-  std::byte* buffer(std::size_t read);
+  std::byte* buffer(std::size_t read) const { return staging_ + 2 * read * range_bytes_; }
   void start(std::size_t exchange, Request& request);
 
   const store::WeightSegment& weights_;
   Drives& drives_;
   std::uint64_t range_bytes_ = 0;  // a read has two: for its numbers, and for their scales
-  std::vector<std::byte> staging_;
+  std::byte* staging_ = nullptr;   // the drives own it
   std::vector<Request> requests_;  // for each exchange
   std::vector<Read> reads_;
   std::vector<std::size_t> free_;

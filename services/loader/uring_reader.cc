@@ -19,6 +19,14 @@ class UringReader final : public Reader {
   UringReader& operator=(const UringReader&) = delete;
   ~UringReader() override { io_uring_queue_exit(&ring_); }
 
+  // Linux 5.1 to 5.5 have rings, but neither this read nor the probe.
+  void require_reads() {
+    const std::unique_ptr<io_uring_probe, decltype(&io_uring_free_probe)> probe(
+        io_uring_get_probe_ring(&ring_), &io_uring_free_probe);
+    if (!probe || io_uring_opcode_supported(probe.get(), IORING_OP_READ) == 0)
+      base::fail("cannot read with io_uring, which needs Linux 5.6");
+  }
+
   void hold(int fence) {
     if (const int status = io_uring_register_files(&ring_, &fence, 1); status < 0) {
       base::fail_with_code(-status, "cannot register a file with io_uring");
@@ -54,6 +62,7 @@ class UringReader final : public Reader {
 
 std::unique_ptr<Reader> make_uring_reader(int fence) {
   auto reader = std::make_unique<UringReader>();
+  reader->require_reads();
   reader->hold(fence);
   return reader;
 }
