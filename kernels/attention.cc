@@ -71,8 +71,6 @@ void store_position(const HeadLayout& layout, const float* key, const float* val
                head_page + offsets.value_scales + index * offsets.scales_per_value * sizeof(float));
 }
 
-HeadLayout shared_layout(const HeadLayout& layout) { return {layout.type, 0, layout.key_width}; }
-
 void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
                    const HeadLayout& layout, std::byte* head_page, std::size_t to) {
   const HeadOffsets source = head_offsets(stored);

@@ -42,11 +42,9 @@ std::size_t page_bytes(const HeadLayout& layout);
 void store_position(const HeadLayout& layout, const float* key, const float* value,
                     std::size_t index, std::byte* head_page);
 
-// Where a key is also its value, a page holds it once, in this layout: as a value with no key.
-HeadLayout shared_layout(const HeadLayout& layout);
-
 // Copies position `from` of a page in the `stored` layout to position `to` of one in `layout`. The
-// two are equal, or else the first is a shared one, and the value is the key's first channels.
+// two are equal, or else `stored` has no key, and its value is both: all of it the key, and its
+// first channels the value.
 void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
                    const HeadLayout& layout, std::byte* head_page, std::size_t to);
 

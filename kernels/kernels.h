@@ -16,6 +16,9 @@ namespace larder::kernels {
 // Raise it when any logit changes by a bit.
 inline constexpr std::uint32_t kNumericsVersion = 1;
 
+// From this many tokens, a product may go fastest in bands of two panels.
+inline constexpr std::size_t kLeastPairedTokens = 8;
+
 // output[token * output_stride + row] = weights[row] . inputs[token]
 struct Product {
   Matrix weights;

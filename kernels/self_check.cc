@@ -14,7 +14,7 @@ namespace {
 // Enough for a whole panel and a remainder, and for decode's path and prefill's.
 constexpr std::size_t kRows = 19;
 constexpr std::size_t kColumns = 512;
-constexpr std::size_t kTokens = 5;
+constexpr std::size_t kTokens = kLeastPairedTokens;
 
 class Trial {
  public:
@@ -47,8 +47,7 @@ class Trial {
                       Layout::kRows,
                       kRows,
                       reinterpret_cast<const std::byte*>(scales.data())};
-    run(rows, 1);
-    run(rows, kTokens);
+    for (const std::size_t tokens : {std::size_t{1}, kTokens - 3, kTokens}) run(rows, tokens);
     for (const Layout layout : layouts_of(type)) {
       Matrix other = rows;
       other.layout = layout;

@@ -48,6 +48,7 @@ class DeltaRule {
       const Floats key = O::splat(kByChannel ? keys[i] * decays[i] : keys[i]);
       LARDER_UNROLL
       for (size_t c = 0; c < kCount; ++c) {
+        if (from != to) __builtin_prefetch(to + i * width + c * V::kLanes, 1, 2);
         changes[c] = V::fma(O::load(from + i * width + c * V::kLanes), key, changes[c]);
       }
     }

@@ -4,7 +4,8 @@
 
 #include "kernels/activations.h"
 #include "kernels/kernels.h"
-#include "kernels/simd/panel.h"
+#include "kernels/simd/paired_panels.h"
+#include "kernels/simd/panel_reader.h"
 #include "kernels/simd/read_ahead.h"
 
 namespace larder::kernels::simd {
@@ -16,77 +17,16 @@ class IntegerProduct {
   using Words = typename V::Words;
   using Ints = typename V::Ints;
   using Input = Int8Block<Format::kColumns>;
+  using Panel = PanelReader<V, Format>;
 
   static constexpr size_t kTileTokens = 48;
   static constexpr size_t kSlices = kPanelRows / V::kLanes;
-  static constexpr size_t kPanelBlockBytes = kPanelRows * Format::kBytes;
+  static constexpr size_t kPanelBlockBytes = Panel::kBlockBytes;
   using Ahead = ReadAhead<V, kPanelBlockBytes>;
-  static constexpr bool kMaySplit = requires { &Format::join; };
-  static constexpr bool kLacksScale = requires { Format::kParts; };
-  static constexpr bool kScalesApart = requires { requires Format::kScalesApart; };
+  static constexpr bool kLacksScale = Panel::kLacksScale;
+  static constexpr bool kPairs = !kLacksScale && requires { requires V::kPairsPanels; };
   static constexpr bool kTwoTokensAtOnce = requires { &V::template group_dot_two<8>; };
   static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kTwoTokensAtOnce;
-
-  // Up to 16 rows in any layout. Those past the matrix's end repeat its last.
-  class Panel {
-   public:
-    Panel(const Matrix& weights, size_t first_row)
-        : blocks(weights.columns / Format::kColumns),
-          rows(O::smaller(kPanelRows, weights.rows - first_row)),
-          weights_(weights),
-          split_(kMaySplit && is_split(weights.layout)) {
-      const size_t row_bytes = split_ ? weights.columns / 2 : blocks * Format::kBytes;
-      start = weights.data + first_row * row_bytes;
-      for (size_t r = 0; weights.layout != Layout::kPanels && r < kPanelRows; ++r)
-        starts_[r] = start + O::smaller(r, rows - 1) * row_bytes;
-      if constexpr (kLacksScale) {
-        for (float& scale : rest_) scale = weights.grid.factor;
-      }
-      if (!split_ && !kScalesApart) return;
-      const std::byte* scales = scales_of_row(weights, first_row);
-      scale_row_bytes_ = scale_row_bytes(weights.grid, weights.columns);
-      for (size_t r = 0; r < kPanelRows; ++r)
-        scales_[r] = scales + O::smaller(r, rows - 1) * scale_row_bytes_;
-    }
-
-    [[gnu::noinline]] const std::byte* repack(size_t block, std::byte* into) const {
-      if constexpr (kMaySplit) {
-        if (split_) {
-          Format::join(weights_.layout, starts_, scales_, block, into);
-          return into;
-        }
-      }
-      interleave<V, Format>(starts_, block * Format::kBytes, into);
-      return into;
-    }
-
-    // What each row's next block lacks of its scale.
-    LARDER_INLINE const float* next_scales() {
-      if (!kScalesApart || blocks_left_-- > 0) return rest_;
-      blocks_left_ = weights_.grid.block_columns / Format::kColumns - 1;
-      // The next panel's, at the pace at which this one's are used.
-      __builtin_prefetch(scales_[0] + kPanelRows * (scale_row_bytes_ + scale_at_));
-      LARDER_UNROLL
-      for (size_t r = 0; r < kPanelRows; ++r)
-        rest_[r] = O::template load<float>(scales_[r] + scale_at_);
-      scale_at_ += sizeof(float);
-      return rest_;
-    }
-
-    size_t blocks;
-    size_t rows;
-    const std::byte* start;
-
-   private:
-    const Matrix& weights_;
-    bool split_;
-    const std::byte* starts_[kPanelRows];
-    const std::byte* scales_[kPanelRows];
-    size_t scale_row_bytes_ = 0;
-    size_t scale_at_ = 0;
-    size_t blocks_left_ = 0;  // under the scales in `rest_`
-    float rest_[kPanelRows];
-  };
 
  public:
   static void run(const Product& product) {
@@ -94,7 +34,14 @@ class IntegerProduct {
     for (size_t tile = 0; tile < tiles; ++tile) {
       const size_t first = product.tokens * tile / tiles;
       const size_t tokens = product.tokens * (tile + 1) / tiles - first;
-      for (size_t row = 0; row < product.weights.rows; row += kPanelRows) {
+      size_t row = 0;
+      if constexpr (kPairs) {
+        for (; tokens >= kLeastPairedTokens && row + kPanelRows < product.weights.rows;
+             row += 2 * kPanelRows) {
+          PairedPanels<V, Format, kTileTokens>::run(product, row, first, tokens);
+        }
+      }
+      for (; row < product.weights.rows; row += kPanelRows) {
         if (tokens == 1) {
           run_panel<1>(product, row, first, 1);
         } else {
@@ -146,7 +93,7 @@ class IntegerProduct {
         const auto add = [&]<size_t kWords>(size_t column, const Words(&quants)[kWords],
                                             Ints sub_scale) LARDER_INLINE_LAMBDA {
           ahead.template fetch<kSlices>(slice, column, column + 4 * kWords, Format::kColumns);
-          add_group(dots, inputs, tokens, block * sizeof(Input) + column, quants, sub_scale);
+          add_group(dots, inputs, tokens, block * sizeof(Input), column, quants, sub_scale);
 #ifndef __clang__  // which cannot give a vector to "X"
           // Or g++ puts all the arithmetic after all the prefetches.
           if constexpr (kMostTokens == 1) asm volatile("" : : "X"(dots[0]));
@@ -155,7 +102,7 @@ class IntegerProduct {
         const auto finish = [&](const auto& scales) LARDER_INLINE_LAMBDA {
           for (size_t t = 0; t < tokens; ++t) {
             const Input& input = reinterpret_cast<const Input*>(inputs[t])[block];
-            totals[slice][t] = add_block(totals[slice][t], dots[t], scales, input);
+            totals[slice][t] = add_block<V>(totals[slice][t], dots[t], scales, input);
             dots[t] = Ints{};
           }
         };
@@ -189,15 +136,16 @@ class IntegerProduct {
         });
     for (size_t t = 0; t < tokens; ++t) {
       const std::byte* input = inputs[t] + block * sizeof(Input);
+      fetch_later_input<Input>(input, 0);
       Ints dot{};
-      add_group(&dot, &input, 1, 0, quants, Ints{} + 1);
-      totals[t] = add_block(totals[t], dot, scales, *reinterpret_cast<const Input*>(input));
+      add_group(&dot, &input, 1, 0, 0, quants, Ints{} + 1);
+      totals[t] = add_block<V>(totals[t], dot, scales, *reinterpret_cast<const Input*>(input));
     }
   }
 
   template <int kLargest = Format::kLargest, size_t kWords>
   LARDER_INLINE static void add_group(Ints* dots, const std::byte* const* inputs, size_t tokens,
-                                      size_t offset, const Words (&quants)[kWords],
+                                      size_t block_at, size_t column, const Words (&quants)[kWords],
                                       Ints sub_scale) {
     if constexpr (kLargest > V::kLargestQuant) {
       LARDER_UNROLL
@@ -205,9 +153,10 @@ class IntegerProduct {
         Words nibbles[kWords];
         LARDER_UNROLL
         for (size_t i = 0; i < kWords; ++i) nibbles[i] = quants[i] >> shift & kLowNibbles;
-        add_group<15>(dots, inputs, tokens, offset, nibbles, sub_scale << shift);
+        add_group<15>(dots, inputs, tokens, block_at, column, nibbles, sub_scale << shift);
       }
     } else {
+      const size_t offset = block_at + column;
       const Ints multiplier = V::multiplier(sub_scale);
       size_t t = 0;
       if constexpr (requires { V::group_dot_two(dots, quants, inputs, offset, multiplier); }) {
@@ -218,27 +167,13 @@ class IntegerProduct {
       for (; t < tokens; ++t) {
         const std::byte* input = inputs[t] + offset;
         // Or g++ keeps an offset for every word of a block, and spills them.
-        if (!__builtin_constant_p(tokens)) asm("" : "+r"(input));
+        if (!__builtin_constant_p(tokens)) {
+          asm("" : "+r"(input));
+          fetch_later_input<Input>(input - column, column);
+        }
         dots[t] = V::template group_dot<kLargest>(dots[t], quants, input, multiplier);
       }
     }
-  }
-
-  template <typename Scales>
-  LARDER_INLINE static Floats add_block(Floats total, Ints dot, const Scales& scales,
-                                        const Input& input) {
-    constexpr bool kMinimums = Scales::kCorrection == Correction::kMinimums;
-    const std::int16_t* sums = Scales::kSumColumns == 16 ? input.sums_of_16 : input.sums_of_32;
-    Ints corrected = kMinimums ? Ints{} : dot;
-    LARDER_UNROLL
-    for (size_t pair = 0; pair < Scales::kPairs; ++pair) {
-      corrected = V::pair_dot(corrected, scales.corrections[pair], O::splat_word(sums + 2 * pair));
-    }
-    if constexpr (kMinimums) {
-      total = V::fma(O::to_floats(dot), scales.scale * input.scale, total);
-      return V::fma(O::to_floats(corrected), -scales.minimum_scale * input.scale, total);
-    }
-    return V::fma(O::to_floats(corrected), scales.scale * input.scale, total);
   }
 };
 

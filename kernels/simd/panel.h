@@ -102,6 +102,26 @@ struct BlockScales {
   typename V::Words corrections[kPairs];  // 16 signed bits for each group
 };
 
+// Adds a block's dot product with an Int8Block to a running total, in the reference's order.
+template <typename V, typename Scales, typename Input>
+LARDER_INLINE auto add_block(typename V::Floats total, typename V::Ints dot, const Scales& scales,
+                             const Input& input) {
+  using O = Ops<V>;
+  using Ints = typename V::Ints;
+  constexpr bool kMinimums = Scales::kCorrection == Correction::kMinimums;
+  const std::int16_t* sums = Scales::kSumColumns == 16 ? input.sums_of_16 : input.sums_of_32;
+  Ints corrected = kMinimums ? Ints{} : dot;
+  LARDER_UNROLL
+  for (size_t pair = 0; pair < Scales::kPairs; ++pair) {
+    corrected = V::pair_dot(corrected, scales.corrections[pair], O::splat_word(sums + 2 * pair));
+  }
+  if constexpr (kMinimums) {
+    total = V::fma(O::to_floats(dot), scales.scale * input.scale, total);
+    return V::fma(O::to_floats(corrected), -scales.minimum_scale * input.scale, total);
+  }
+  return V::fma(O::to_floats(corrected), scales.scale * input.scale, total);
+}
+
 inline constexpr std::uint32_t kEachByte = 0x01010101;
 inline constexpr std::uint32_t kLowNibbles = 15 * kEachByte;
 

@@ -62,4 +62,13 @@ struct ReadAhead {
   size_t stride;  // between the pieces; zero where there is one
 };
 
+// A tile's tokens are too many streams for the hardware to follow, and long rows of them overflow
+// the L2 cache. The work on each column of a token's Int8Block fetches its share of a later one.
+template <typename Input>
+LARDER_INLINE void fetch_later_input(const void* block, size_t column) {
+  constexpr size_t kDistance = sizeof(Input) < 128 ? 128 : sizeof(Input);
+  if (column % 32 == 0 && 2 * column < sizeof(Input))
+    __builtin_prefetch(static_cast<const std::byte*>(block) + kDistance + 2 * column, 0, 2);
+}
+
 }  // namespace larder::kernels::simd

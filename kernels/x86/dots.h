@@ -60,6 +60,7 @@ struct VnniDots : R {
   using typename R::Words;
 
   static constexpr int kLargestQuant = 255;
+  static constexpr bool kPairsPanels = R::kRegisters >= 32;
 
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     return R::add_half_products(total, a, b);
@@ -74,10 +75,23 @@ struct VnniDots : R {
     Ints sums[2] = {};
     LARDER_UNROLL
     for (std::size_t i = 0; i < kWords; ++i) {
-      sums[i % 2] =
-          R::add_byte_products(sums[i % 2], words[i], simd::Ops<R>::splat_word(quants + 4 * i));
+      sums[i % 2] = R::add_byte_products(sums[i % 2], words[i], quants + 4 * i);
     }
     return total + (sums[0] + sums[1]) * multiplier;
+  }
+
+  template <std::size_t kWords>
+  LARDER_INLINE static void pair_of_dots(Ints (&dots)[2], const Words* upper, const Words* lower,
+                                         const std::int8_t* quants) {
+    Ints sums[2][2] = {};
+    LARDER_UNROLL
+    for (std::size_t i = 0; i < kWords; ++i) {
+      const Words word = simd::Ops<R>::splat_word(quants + 4 * i);
+      sums[0][i % 2] = R::add_byte_products(sums[0][i % 2], upper[i], word);
+      sums[1][i % 2] = R::add_byte_products(sums[1][i % 2], lower[i], word);
+    }
+    dots[0] = sums[0][0] + sums[0][1];
+    dots[1] = sums[1][0] + sums[1][1];
   }
 };
 

@@ -80,7 +80,8 @@ struct Ymm {
     return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   }
 
-  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, Words b) {
+  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, const std::byte* word) {
+    const Words b = simd::Ops<Ymm>::splat_word(word);
     return Ints(_mm256_dpbusd_epi32(__m256i(total), __m256i(a), __m256i(b)));
   }
 

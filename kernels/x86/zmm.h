@@ -96,6 +96,18 @@ struct Zmm {
     return Ints(_mm512_dpbusd_epi32(__m512i(total), __m512i(a), __m512i(b)));
   }
 
+  // With one word for every lane. g++ would spend an instruction on spreading it.
+  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, const std::byte* word) {
+#ifdef __AVX512VNNI__
+    asm("vpdpbusd %2%{1to16%}, %1, %0"
+        : "+v"(total)
+        : "v"(a), "m"(*reinterpret_cast<const std::byte(*)[4]>(word)));
+    return total;
+#else  // emulated
+    return add_byte_products(total, a, simd::Ops<Zmm>::splat_word(word));
+#endif
+  }
+
   LARDER_INLINE static Ints add_half_products(Ints total, Words a, Words b) {
     return Ints(_mm512_dpwssd_epi32(__m512i(total), __m512i(a), __m512i(b)));
   }

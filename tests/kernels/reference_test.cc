@@ -132,12 +132,13 @@ TEST(Reference, AnExpandedPositionIsTheOneThatWouldHaveBeenStored) {
     Random random(7);
     const HeadLayout layout{type, 88, 64};
     const auto key = random_floats(random, layout.key_width);
-    std::vector<std::byte> shared(page_bytes(shared_layout(layout)));
+    const HeadLayout stored{type, 0, layout.key_width};
+    std::vector<std::byte> shared(page_bytes(stored));
     std::vector<std::byte> wanted(page_bytes(layout));
     std::vector<std::byte> got(wanted.size());
-    store_position(shared_layout(layout), nullptr, key.data(), 11, shared.data());
+    store_position(stored, nullptr, key.data(), 11, shared.data());
     store_position(layout, key.data(), key.data(), 3, wanted.data());
-    copy_position(shared_layout(layout), shared.data(), 11, layout, got.data(), 3);
+    copy_position(stored, shared.data(), 11, layout, got.data(), 3);
     EXPECT_EQ(got, wanted);
   }
 }

@@ -26,15 +26,17 @@ Product Tile::cut(const Product& whole) const {
 Tiling::Tiling(std::span<const Product> products, std::size_t threads) : products_(products) {
   std::size_t rows = 0;
   std::size_t row_bytes = 1;
+  std::size_t step = kPanelRows;
   for (const Product& product : products) {
+    if (product.tokens >= kernels::kLeastPairedTokens) step = 2 * kPanelRows;
     rows += product.weights.rows;
     row_bytes =
         std::max(row_bytes, kernels::row_bytes(product.weights.type, product.weights.columns));
   }
   const std::size_t shared_out = rows / (threads * kLeastTasksPerThread);
   const std::size_t fitting = std::min(kTaskBytes / row_bytes, shared_out);
-  task_rows_ = std::max(kPanelRows, fitting - fitting % kPanelRows);
-  task_tokens_ = shared_out < kPanelRows ? kSplitTokens : UINT32_MAX;
+  task_rows_ = std::max(step, fitting - fitting % step);
+  task_tokens_ = shared_out < step ? kSplitTokens : UINT32_MAX;
 }
 
 std::size_t Tiling::tasks() const {
