@@ -31,6 +31,9 @@ constexpr double kMemoryShare = 0.85;
 constexpr double kSequenceShare = 0.15;
 constexpr double kStateShare = 0.05;
 constexpr double kScratchShare = 0.10;
+// What a longer chunk may take from a cache that is too small for all the experts anyway.
+constexpr double kChunkShareOfCache = 0.5;
+constexpr double kChunkShareOfExperts = 0.05;
 
 constexpr std::uint32_t kLeastContext = 512;
 constexpr std::uint64_t kLeastSnapshots = 6;
@@ -90,8 +93,12 @@ class Planner {
       budget.compute = grant(base_bytes);
     } else {
       budget.compute = grant(base_bytes);
-      const std::uint64_t room = left_after(total_bytes(budget) + kHugePageBytes);
-      budget.slots = slots(room - room / kBytesPerPageTableByte);
+      const auto room = [&] { return left_after(total_bytes(budget) + kHugePageBytes); };
+      if (!settings_.prefill_chunk && room() < all_expert_bytes()) {
+        lengthen_chunk(budget.compute, std::min(kChunkShareOfCache * room(),
+                                                kChunkShareOfExperts * all_expert_bytes()));
+      }
+      budget.slots = slots(room() - room() / kBytesPerPageTableByte);
     }
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
@@ -165,6 +172,17 @@ class Planner {
       grant.prefill_chunk /= 2;
     }
     return grant;
+  }
+
+  // Each chunk reads the experts again, so twice the length halves a prompt's reads, for a few
+  // misses more in decode.
+  void lengthen_chunk(ComputeGrant& grant, std::uint64_t spare_bytes) const {
+    const std::uint64_t most_bytes = ScratchPlan(model_, grant).bytes(threads_) + spare_bytes;
+    for (ComputeGrant longer = grant; longer.prefill_chunk < std::min(kLargestChunk, grant.context);
+         grant = longer) {
+      longer.prefill_chunk = std::min({2 * longer.prefill_chunk, kLargestChunk, grant.context});
+      if (ScratchPlan(model_, longer).bytes(threads_) > most_bytes) return;
+    }
   }
 
   std::uint64_t all_expert_bytes() const {

@@ -66,6 +66,17 @@ TEST(Budget, TheDefaultsMakeRoomForACacheOfAGivenSize) {
   EXPECT_EQ(refusal(scratch.model, settings), "");
 }
 
+TEST(Budget, ACacheThatCannotHoldEverythingGivesUpRoomForALongerChunk) {
+  const test::ScratchModel scratch(mixed_layers());
+  base::Settings settings{.memory = base::Size{320 * kMiB}};
+  const Budget chosen = plan_budget(scratch.model, settings, kHost);
+  settings.prefill_chunk = 1;
+  const Budget least = plan_budget(scratch.model, settings, kHost);
+  const std::uint64_t left_bytes = 320 * kMiB - chosen.parts.dense_bytes;
+  EXPECT_GT(chosen.parts.buffer_bytes, left_bytes / 10);
+  EXPECT_GT(chosen.parts.expert_cache_bytes, least.parts.expert_cache_bytes / 3);
+}
+
 TEST(Budget, SlotsGoFirstToTheExpertsThatEveryTokenUses) {
   const test::ScratchModel scratch(mixed_layers());
   const auto slots = [&](base::Size size) {
