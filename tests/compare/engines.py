@@ -23,6 +23,11 @@ def random_tokens(seed: int, count: int) -> list[int]:
     return random.Random(seed).choices(range(300, 30000), k=count)
 
 
+def cpu_seconds(pids: Sequence[int]) -> float:
+    threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
+    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+
 @dataclass
 class Engine:
     name: str

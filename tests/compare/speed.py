@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -21,7 +21,13 @@ from pathlib import Path
 from statistics import median
 
 from tests.compare.chart import draw
-from tests.compare.engines import Engine, drop_from_page_cache, memory_cap, random_tokens
+from tests.compare.engines import (
+    Engine,
+    cpu_seconds,
+    drop_from_page_cache,
+    memory_cap,
+    random_tokens,
+)
 from tests.e2e.support import LARDER
 from tests.fixtures.bench_model import TYPES, write_bench_model
 
@@ -44,11 +50,6 @@ def fio_rate(model: Path, block_bytes: int) -> float:
     command += ["--runtime=2", "--time_based", "--output-format=json"]
     reports = [subprocess.check_output([*command, f"--iodepth={depth}"]) for depth in (4, 8, 32)]
     return max(float(json.loads(report)["jobs"][0]["read"]["bw_bytes"]) for report in reports)
-
-
-def cpu_seconds(pids: Sequence[int]) -> float:
-    threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").glob("*/schedstat")]
-    return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
 class Comparison:
