@@ -93,12 +93,16 @@ class Planner {
       budget.compute = grant(base_bytes);
     } else {
       budget.compute = grant(base_bytes);
-      const auto room = [&] { return left_after(total_bytes(budget) + kHugePageBytes); };
-      if (!settings_.prefill_chunk && room() < all_expert_bytes()) {
-        lengthen_chunk(budget.compute, std::min(kChunkShareOfCache * room(),
+      const auto room = [&](const Budget& beside) {
+        return left_after(total_bytes(beside) + kHugePageBytes);
+      };
+      if (!settings_.prefill_chunk && room(budget) < all_expert_bytes()) {
+        Budget least = budget;
+        least.slots = slots(0);
+        lengthen_chunk(budget.compute, std::min(kChunkShareOfCache * room(least),
                                                 kChunkShareOfExperts * all_expert_bytes()));
       }
-      budget.slots = slots(room() - room() / kBytesPerPageTableByte);
+      budget.slots = slots(room(budget) - room(budget) / kBytesPerPageTableByte);
     }
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
@@ -268,9 +272,14 @@ Budget plan_budget(const families::Model& model, const base::Settings& settings,
   planner.check_expert_cache();
   Budget budget = planner.within(memory);
   if (budget.total_bytes > memory) {
-    base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M",
-               base::format_bytes(memory), settings.memory ? "" : ", from what is free,",
-               least_memory(model, settings, host) / kMiB);
+    const std::uint64_t least = least_memory(model, settings, host);
+    if (least > memory) {
+      base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M",
+                 base::format_bytes(memory), settings.memory ? "" : ", from what is free,",
+                 least / kMiB);
+    }
+    // The defaults grow in steps, and a little more than the least may not hold the next one.
+    budget = planner.within(least);
   }
   if (budget.total_bytes > host.ram_bytes) {
     base::fail(

@@ -67,14 +67,21 @@ TEST(Budget, TheDefaultsMakeRoomForACacheOfAGivenSize) {
 }
 
 TEST(Budget, ACacheThatCannotHoldEverythingGivesUpRoomForALongerChunk) {
-  const test::ScratchModel scratch(mixed_layers());
-  base::Settings settings{.memory = base::Size{320 * kMiB}};
+  const test::ScratchModel scratch({{256, 4, 8192}});  // a chunk of 256 takes 25 MiB
+  base::Settings settings{.memory = base::Size{424 * kMiB}};
   const Budget chosen = plan_budget(scratch.model, settings, kHost);
-  settings.prefill_chunk = 1;
-  const Budget least = plan_budget(scratch.model, settings, kHost);
-  const std::uint64_t left_bytes = 320 * kMiB - chosen.parts.dense_bytes;
-  EXPECT_GT(chosen.parts.buffer_bytes, left_bytes / 10);
-  EXPECT_GT(chosen.parts.expert_cache_bytes, least.parts.expert_cache_bytes / 3);
+  EXPECT_EQ(chosen.compute.prefill_chunk, 1024);
+  EXPECT_GT(chosen.parts.expert_cache_bytes, 100 * kMiB);
+  settings.expert_cache = base::Size{100 * kMiB};
+  EXPECT_EQ(plan_budget(scratch.model, settings, kHost).compute.prefill_chunk, 256);
+}
+
+TEST(Budget, AnyMemoryAboveTheLeastIsEnough) {
+  const test::ScratchModel scratch({{32, 2, 32768}});  // 24 MiB an expert
+  const std::uint64_t least = least_memory(scratch.model, {}, kHost);
+  for (std::uint64_t memory = least; memory < least + 64 * kMiB; memory += kMiB) {
+    EXPECT_EQ(refusal(scratch.model, {.memory = base::Size{memory}}), "");
+  }
 }
 
 TEST(Budget, SlotsGoFirstToTheExpertsThatEveryTokenUses) {
