@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 namespace larder::compute {
 namespace {
 
 using kernels::kPageKeys;
+
+constexpr std::size_t kSpanPages = kernels::kSpanKeys / kPageKeys;
 
 // Where the pages lie in a state. They are numbered from the start of the sequence.
 struct RingLayout {
@@ -30,17 +33,18 @@ struct RingLayout {
 
 Ring::Ring(Workspace& workspace) : bytes_(workspace.plan.ring_bytes) {
   rows_.reserve(workspace.plan.rows);
+  // The rows point into the pages' table, so it must never grow during a step.
+  for (const store::SlotPlace& slot : workspace.slots) {
+    if (slot.kind != families::Slot::Kind::kRing) continue;
+    const std::size_t each = kSpanPages + store::ring_pages(slot.window) + 2;
+    pages_.reserve(workspace.plan.rows / kPageKeys + workspace.store.grant().parallel * each);
+  }
 }
 
 KeySource Ring::open(const Step& step, const store::SlotPlace& slot) {
   if (slot.kind != families::Slot::Kind::kRing) return {&slot, step.rows};
-  constexpr std::size_t kSpanPages = kernels::kSpanKeys / kPageKeys;
   const RingLayout ring(slot);
   pages_.clear();
-  // The rows point into it.
-  pages_.reserve(step.rows.size() / kPageKeys +
-                 std::ranges::count(step.rows, 0, &StepRow::earlier_rows) *
-                     (kSpanPages + store::ring_pages(ring.window) + 2));
   rows_ = step.rows;
   std::byte* next = bytes_.data();
   const auto add_page = [&] {
