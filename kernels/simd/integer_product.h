@@ -25,6 +25,9 @@ class IntegerProduct {
   using Ahead = ReadAhead<V, kPanelBlockBytes>;
   static constexpr bool kLacksScale = Panel::kLacksScale;
   static constexpr bool kPairs = !kLacksScale && requires { requires V::kPairsPanels; };
+  // Only nibbles make chains of additions that are long enough for this to pay.
+  static constexpr bool kInterleaves =
+      Format::kLargest <= 15 && requires { requires V::kInterleavesTokens; };
   static constexpr bool kTwoTokensAtOnce = requires { &V::template group_dot_two<8>; };
   static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kTwoTokensAtOnce;
 
@@ -162,6 +165,18 @@ class IntegerProduct {
       if constexpr (requires { V::group_dot_two(dots, quants, inputs, offset, multiplier); }) {
         for (; t + 2 <= tokens; t += 2) {
           V::group_dot_two(dots + t, quants, inputs + t, offset, multiplier);
+        }
+      }
+      if constexpr (kInterleaves) {
+        for (; t + 2 <= tokens; t += 2) {
+          const std::byte* pair[] = {inputs[t] + offset, inputs[t + 1] + offset};
+          asm("" : "+r"(pair[0]), "+r"(pair[1]));  // as below
+          fetch_later_input<Input>(pair[0] - column, column);
+          fetch_later_input<Input>(pair[1] - column, column);
+          Ints both[] = {dots[t], dots[t + 1]};
+          V::template group_dots<kLargest>(both, quants, {pair[0], pair[1]}, multiplier);
+          dots[t] = both[0];
+          dots[t + 1] = both[1];
         }
       }
       for (; t < tokens; ++t) {

@@ -13,6 +13,7 @@ struct PairwiseDots : R {
 
   // vpmaddubsw saturates at 16 bits.
   static constexpr int kLargestQuant = 127;
+  static constexpr bool kInterleavesTokens = R::kRegisters < 32;
 
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     return total + R::multiply_halves(a, b);
@@ -26,18 +27,29 @@ struct PairwiseDots : R {
   template <int kLargest, std::size_t kWords>
   LARDER_INLINE static Ints group_dot(Ints total, const Words (&words)[kWords],
                                       const std::byte* quants, Ints multiplier) {
+    group_dots<kLargest>(&total, words, {quants}, multiplier);
+    return total;
+  }
+
+  // For several tokens. Their chains of additions are interleaved, so that neither waits.
+  template <int kLargest, std::size_t kWords, std::size_t kTokens>
+  LARDER_INLINE static void group_dots(Ints* totals, const Words (&words)[kWords],
+                                       const std::byte* const (&quants)[kTokens], Ints multiplier) {
     // As many products as 16 bits hold are summed before the one multiplication that widens them.
     constexpr std::size_t kRun = INT16_MAX / (2 * 127 * kLargest);
-    Words sums{};
+    Words sums[kTokens] = {};
     LARDER_UNROLL
     for (std::size_t i = 0; i < kWords; ++i) {
-      const Words products = R::multiply_bytes(words[i], simd::Ops<R>::splat_word(quants + 4 * i));
-      sums = i % kRun == 0 ? products : add_16_in_order(sums, products);
-      if ((i + 1) % kRun == 0 || i + 1 == kWords) {
-        total = add_32_in_order(total, R::multiply_halves(sums, Words(multiplier)));
+      LARDER_UNROLL
+      for (std::size_t t = 0; t < kTokens; ++t) {
+        const Words products =
+            R::multiply_bytes(words[i], simd::Ops<R>::splat_word(quants[t] + 4 * i));
+        sums[t] = i % kRun == 0 ? products : add_16_in_order(sums[t], products);
+        if ((i + 1) % kRun == 0 || i + 1 == kWords) {
+          totals[t] = add_32_in_order(totals[t], R::multiply_halves(sums[t], Words(multiplier)));
+        }
       }
     }
-    return total;
   }
 
  private:
