@@ -99,8 +99,10 @@ std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
   auto reply = std::make_unique<StatusReply>();
   loader.ask(make == experts_report,
              [make, observed, wake, part = reply->part](const LoaderStatus& status) {
-               *part = make(observed, status);
-               wake();
+               observed.compute.after_swap([=] {
+                 *part = make(observed, status);
+                 wake();
+               });
              });
   return reply;
 }

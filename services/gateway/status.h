@@ -13,7 +13,7 @@ namespace larder::gateway {
 struct Observed {
   const base::Instance& instance;
   const std::string& model_name;
-  const link::ComputeClient& compute;
+  link::ComputeClient& compute;
   const generation::Metrics& metrics;
   std::size_t requests;
 };
@@ -25,7 +25,7 @@ using Report = http::Part (*)(const Observed&, const LoaderStatus&);
 std::unique_ptr<http::Reply> report_health(const link::ComputeClient& compute,
                                            const link::LoaderClient& loader);
 
-// Once the loader has answered.
+// Once the loader has answered, and a swap that is under way has ended.
 std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
                                     link::LoaderClient& loader, const http::Task& wake);
 

@@ -73,6 +73,21 @@ def test_swaps_take_turns_while_health_holds(server):
     assert len({done.result().stdout for done in swaps if done.result().returncode == 0}) == 3
 
 
+def test_no_report_shows_compute_down_during_swaps_or_after_them(server):
+    def swap_and_look():
+        for _ in range(3):
+            assert swap(server).returncode == 0
+            assert server.pid("compute")
+
+    with ThreadPoolExecutor(1) as pool:
+        swaps = pool.submit(swap_and_look)
+        while not swaps.done():
+            assert server.call("/status")["ready"]
+            with server.open("/metrics") as reply:
+                assert "\nlarder_ready 1\n" in reply.read().decode()
+    swaps.result()
+
+
 def claiming(term):
     changed = f"$(echo $LARDER_PREDECESSOR | sed 's/{term}=/{term}=9/')"
     return f'LARDER_PREDECESSOR="{changed}" exec {COMPUTE} "$@"'

@@ -9,6 +9,9 @@
 namespace larder::gateway::link {
 namespace {
 
+// Less than the 10 s in which Prometheus expects a reply.
+constexpr std::chrono::seconds kSilence(5);
+
 // Compute may have died between an answer's last token and saying so.
 std::optional<wire::Finish> already_finished(const wire::Generate& generate) {
   const std::size_t answered = generate.tokens.size() - generate.prompt_length;
@@ -28,10 +31,22 @@ ComputeClient::ComputeClient(http::Loop& loop, std::string endpoint,
                              std::function<wire::Vocabulary()> vocabulary)
     : patience_(patience),
       vocabulary_(std::move(vocabulary)),
+      silence_(loop),
       absence_(loop),
       link_(
           loop, std::move(endpoint), [this](const wire::Message& message) { receive(message); },
           [this] { lose(); }) {}
+
+void ComputeClient::after_swap(http::Task task) {
+  if (!leaving_) return task();
+  if (waiting_.empty()) silence_.set(kSilence, [this] { run_waiting(); });
+  waiting_.push_back(std::move(task));
+}
+
+void ComputeClient::run_waiting() {
+  silence_.cancel();
+  for (const http::Task& task : std::exchange(waiting_, {})) task();
+}
 
 wire::RequestId ComputeClient::submit(wire::Generate generate, Listener& listener) {
   const wire::RequestId id = generate.id = ++last_id_;
@@ -113,6 +128,7 @@ void ComputeClient::resume(const wire::ComputeStatus& status) {
   leaving_ = false;
   absence_.cancel();
   send_jobs();
+  run_waiting();
 }
 
 void ComputeClient::lose() {

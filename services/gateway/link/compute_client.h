@@ -10,6 +10,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "services/gateway/link/service_link.h"
 
@@ -37,6 +38,9 @@ class ComputeClient {
 
   // It has left for a swap, and its successor has not answered yet.
   bool swapping() const { return leaving_ && !up_; }
+
+  // Runs the task at once, or during a swap when the successor has answered or stayed silent.
+  void after_swap(http::Task task);
 
   // Empty until compute is first ready, and once patience has run out. Nothing may be submitted
   // then.
@@ -68,6 +72,7 @@ class ComputeClient {
   void resume(const wire::ComputeStatus& status);
   void lose();
   void give_up();
+  void run_waiting();
 
   std::chrono::milliseconds patience_;
   std::function<wire::Vocabulary()> vocabulary_;
@@ -77,6 +82,8 @@ class ComputeClient {
   std::optional<wire::ComputeStatus> status_;
   wire::RequestId last_id_ = 0;
   std::map<wire::RequestId, Job> jobs_;
+  std::vector<http::Task> waiting_;  // for the successor
+  http::Timer silence_;
   http::Timer absence_;
   ServiceLink link_;
 };
