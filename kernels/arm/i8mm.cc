@@ -10,17 +10,18 @@ namespace {
 struct Target {};
 
 struct I8mm : Neon<Target> {
+  static constexpr int kLargestInTwos = 255;
+
   // smmla multiplies eight columns of two tokens by those of two rows.
-  template <std::size_t kWords>
-  LARDER_INLINE static void group_dot_two(Ints* totals, const Words (&words)[kWords],
-                                          const std::byte* const* inputs, std::size_t offset,
-                                          Ints multiplier) {
+  template <int kLargest, std::size_t kWords>
+  LARDER_INLINE static void group_dots(Ints* totals, const Words (&words)[kWords],
+                                       const std::byte* const (&quants)[2], Ints multiplier) {
     int32x4_t upper_rows{};
     int32x4_t lower_rows{};
     LARDER_UNROLL
     for (std::size_t i = 0; i < kWords; i += 2) {
-      const int8x16_t tokens = vcombine_s8(load_as<int8x8_t>(inputs[0] + offset + 4 * i),
-                                           load_as<int8x8_t>(inputs[1] + offset + 4 * i));
+      const int8x16_t tokens =
+          vcombine_s8(load_as<int8x8_t>(quants[0] + 4 * i), load_as<int8x8_t>(quants[1] + 4 * i));
       upper_rows = vmmlaq_s32(upper_rows, tokens, int8x16_t(zip32<false>(words[i], words[i + 1])));
       lower_rows = vmmlaq_s32(lower_rows, tokens, int8x16_t(zip32<true>(words[i], words[i + 1])));
     }

@@ -25,11 +25,9 @@ class IntegerProduct {
   using Ahead = ReadAhead<V, kPanelBlockBytes>;
   static constexpr bool kLacksScale = Panel::kLacksScale;
   static constexpr bool kPairs = !kLacksScale && requires { requires V::kPairsPanels; };
-  // Only nibbles make chains of additions that are long enough for this to pay.
-  static constexpr bool kInterleaves =
-      Format::kLargest <= 15 && requires { requires V::kInterleavesTokens; };
-  static constexpr bool kTwoTokensAtOnce = requires { &V::template group_dot_two<8>; };
-  static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kTwoTokensAtOnce;
+  static constexpr bool kAlwaysInTwos = requires { requires V::kLargestInTwos == 255; };
+  static constexpr bool kInTwos = requires { requires Format::kLargest <= V::kLargestInTwos; };
+  static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kAlwaysInTwos;
 
  public:
   static void run(const Product& product) {
@@ -162,12 +160,7 @@ class IntegerProduct {
       const size_t offset = block_at + column;
       const Ints multiplier = V::multiplier(sub_scale);
       size_t t = 0;
-      if constexpr (requires { V::group_dot_two(dots, quants, inputs, offset, multiplier); }) {
-        for (; t + 2 <= tokens; t += 2) {
-          V::group_dot_two(dots + t, quants, inputs + t, offset, multiplier);
-        }
-      }
-      if constexpr (kInterleaves) {
+      if constexpr (kInTwos) {
         for (; t + 2 <= tokens; t += 2) {
           const std::byte* pair[] = {inputs[t] + offset, inputs[t + 1] + offset};
           asm("" : "+r"(pair[0]), "+r"(pair[1]));  // as below

@@ -20,7 +20,8 @@
 //   multiplier(ints)          a sub-scale as group_dot wants it
 //   group_dot<kLargest>(total, words, quants, multiplier)
 //                             total + multiplier * the dot product of each lane's bytes and quants
-//   group_dot_two(...)        if it has one: the same for two tokens at once
+//   kLargestInTwos            if it has one: formats with no larger quant go to group_dots
+//   group_dots<kLargest>(totals, words, {quants, quants}, multiplier)  the same for two tokens
 //
 // A GPU's thread is a target of one lane (cuda/lane.h), for the formats and for what is in this
 // file.

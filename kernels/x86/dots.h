@@ -13,7 +13,8 @@ struct PairwiseDots : R {
 
   // vpmaddubsw saturates at 16 bits.
   static constexpr int kLargestQuant = 127;
-  static constexpr bool kInterleavesTokens = R::kRegisters < 32;
+  // Only nibbles make chains of additions that are long enough for it to pay.
+  static constexpr int kLargestInTwos = R::kRegisters < 32 ? 15 : 0;
 
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     return total + R::multiply_halves(a, b);
