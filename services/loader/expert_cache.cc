@@ -22,6 +22,18 @@ std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
   return counts;
 }
 
+// How many experts of that size a token picks, on average.
+double picks_per_token(const store::WeightSegment& weights, std::size_t size_class) {
+  double picks = 0;
+  for (store::ExpertId id = 0; const families::ExpertLayer& layer : weights.plan().layers) {
+    for (std::size_t i = 0; i < layer.experts.size(); ++i, ++id) {
+      if (weights.experts().size_class(id) == size_class)
+        picks += static_cast<double>(layer.picks) / layer.experts.size();
+    }
+  }
+  return picks;
+}
+
 }  // namespace
 
 ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
@@ -55,7 +67,9 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       if (weights.resident(expert)) repacker_.note_whole(expert);
     }
     const std::uint64_t enough = kStreamingBytes / weights.experts().size_classes()[i].slot_bytes;
-    pool.streaming_slots = std::max<std::uint64_t>(2, std::min(enough, slots / kStreamingDivisor));
+    pool.turns_over = slots < picks_per_token(weights, i);
+    const std::uint64_t share = pool.turns_over ? slots : slots / kStreamingDivisor;
+    pool.streaming_slots = std::max<std::uint64_t>(2, std::min(enough, share));
   }
 }
 
@@ -186,10 +200,11 @@ void ExpertCache::read_guesses() {
     const Want want{
         .expert = guess_.experts[guesses_tried_], .streaming = guess_.streaming, .guessed = true};
     if (directory_.find(want.expert).placed) continue;
-    if (want.streaming ? place_or_ask_for_slot(want) : place(want)) {
+    const bool may_wait = want.streaming || pool_of(want.expert).turns_over;
+    if (may_wait ? place_or_ask_for_slot(want) : place(want)) {
       ++weights_.header().guesses;
       load(want);
-    } else if (want.streaming) {
+    } else if (may_wait) {
       return;  // the layer at hand is about to give its slots back
     }
   }
@@ -246,7 +261,7 @@ std::optional<store::ExpertId> ExpertCache::choose_victim(const Pool& pool, cons
     return !directory_.pinned(id) && !loads_.contains(id) && !(want.guessed && is_guessed_[id]);
   };
   const auto yields = [&](ExpertId id) {
-    return !want.guessed || policy_.yields_to_guess(id, want.expert);
+    return !want.guessed || pool.turns_over || policy_.yields_to_guess(id, want.expert);
   };
   const auto spare = std::ranges::find_if(
       pool.placed, [&](ExpertId id) { return directory_.in_vram(id) && idle(id); });

@@ -64,6 +64,8 @@ class ExpertCache {
     std::vector<ExpertId> placed;
     std::vector<ExpertId> streamed;  // placed for prefill alone, oldest first
     std::size_t streaming_slots = 0;
+    // It cannot hold one token's picks, so even a warm victim would go at the next miss.
+    bool turns_over = false;
   };
 
   Pool& pool_of(ExpertId expert) { return pools_[weights_.experts().size_class(expert)]; }

@@ -237,6 +237,8 @@ TEST(Loader, AnExpertInVramLeavesFirstUnlessItIsHeld) {
 // For layer 1, into four slots that layer 2 has filled.
 class Guesses : public testing::Test {
  protected:
+  explicit Guesses(std::uint32_t picks = 1) : rig_({{1, 1}, {8, picks}, {8, picks}}, {4}) {}
+
   void SetUp() override {
     rig_.use(2, {0, 1, 2, 3});
     rig_.stop_loader();
@@ -257,7 +259,7 @@ class Guesses : public testing::Test {
     while (std::ranges::any_of(message.experts, is_loading));
   }
 
-  Rig rig_{{{1, 1}, {8, 2}, {8, 4}}, {4}};
+  Rig rig_;
   store::WeightHeader& header_ = rig_.weights.header();
 };
 
@@ -286,6 +288,37 @@ TEST_F(Guesses, DoNotEvictEachOther) {
 TEST_F(Guesses, InPrefillStayWithinTheStreamingSlots) {
   guess({0, 1, 2, 3, 4, 5, 6, 7}, Use::kStream);
   EXPECT_EQ(header_.guesses, 2U);
+}
+
+class GuessesInACacheSmallerThanAToken : public Guesses {
+ protected:
+  GuessesInACacheSmallerThanAToken() : Guesses(4) {}
+};
+
+TEST_F(GuessesInACacheSmallerThanAToken, TakeThePlaceOfWarmExperts) {
+  for (std::uint32_t id = 9; id < 13; ++id) rig_.weights.heat()[id] = 0.5F;
+  guess({5, 6});
+  EXPECT_EQ(header_.guesses, 2U);
+}
+
+TEST_F(GuessesInACacheSmallerThanAToken, WaitForASlot) {
+  Drives drives(rig_.scratch.model.plan.files, make_thread_reader(), true,
+                rig_.weights.bytes_read());
+  ExpertCache cache(rig_.weights, drives);
+  store::Client::Lease lease(*rig_.client, 2, Ids{0, 1, 2, 3}, Use::kDecode);
+  cache.receive(wire::Guess{false, {5}});
+  cache.advance();
+  EXPECT_EQ(header_.guesses, 0U);
+  EXPECT_TRUE(header_.loader_needs_slot);
+  lease.release(Ids{0});
+  cache.advance();
+  ASSERT_EQ(header_.guesses, 1U);
+  while (!rig_.weights.resident(5)) cache.advance();
+}
+
+TEST_F(GuessesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
+  guess({0, 1, 2, 3, 4, 5, 6, 7}, Use::kStream);
+  EXPECT_EQ(header_.guesses, 4U);
 }
 
 constexpr test::LayerShape kQuantized{200, 2, 32, kernels::WeightType::kQ8_0};
