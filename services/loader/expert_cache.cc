@@ -15,6 +15,9 @@ constexpr std::uint64_t kStreamingDivisor = 4;
 // Guesses and refills: so few that a miss hardly waits behind them.
 constexpr std::size_t kUnaskedInFlight = 2;
 
+// One pick keeps an expert warm for about so long. A pool that holds less has no other kind.
+constexpr double kWarmTokens = 3;
+
 std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
   std::vector<std::uint32_t> counts;
   counts.reserve(plan.layers.size());
@@ -67,8 +70,9 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       if (weights.resident(expert)) repacker_.note_whole(expert);
     }
     const std::uint64_t enough = kStreamingBytes / weights.experts().size_classes()[i].slot_bytes;
-    pool.turns_over = slots < picks_per_token(weights, i);
-    const std::uint64_t share = pool.turns_over ? slots : slots / kStreamingDivisor;
+    const double picks = picks_per_token(weights, i);
+    pool.turns_over = slots < kWarmTokens * picks;
+    const std::uint64_t share = slots < picks ? slots : slots / kStreamingDivisor;
     pool.streaming_slots = std::max<std::uint64_t>(2, std::min(enough, share));
   }
 }

@@ -64,7 +64,7 @@ class ExpertCache {
     std::vector<ExpertId> placed;
     std::vector<ExpertId> streamed;  // placed for prefill alone, oldest first
     std::size_t streaming_slots = 0;
-    // It cannot hold one token's picks, so even a warm victim would go at the next miss.
+    // It holds so few tokens' picks that even a warm victim would go at the next miss.
     bool turns_over = false;
   };
 

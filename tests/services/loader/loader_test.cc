@@ -234,14 +234,25 @@ TEST(Loader, AnExpertInVramLeavesFirstUnlessItIsHeld) {
   EXPECT_TRUE(rig.weights.resident(0));
 }
 
-// For layer 1, into four slots that layer 2 has filled.
+// For layer 1, into twelve slots that layer 2 has filled.
 class Guesses : public testing::Test {
  protected:
-  explicit Guesses(std::uint32_t picks = 1) : rig_({{1, 1}, {8, picks}, {8, picks}}, {4}) {}
+  explicit Guesses(std::uint32_t picks = 1) : rig_({{1, 1}, {16, picks}, {16, picks}}, {12}) {}
+
+  static Ids first(std::uint32_t count) {
+    Ids ids(count);
+    std::iota(ids.begin(), ids.end(), 0);
+    return ids;
+  }
 
   void SetUp() override {
-    rig_.use(2, {0, 1, 2, 3});
+    rig_.use(2, first(12));
     rig_.stop_loader();
+  }
+
+  void warm_residents() {
+    for (const std::uint32_t expert : first(12))
+      rig_.weights.heat()[rig_.weights.experts().first_of_layer(2) + expert] = 0.5F;
   }
 
   // Returns once the loader has done all that it will about the guess.
@@ -274,38 +285,43 @@ TEST_F(Guesses, AreAdmittedToAFullCacheOfColdExpertsAndAreNotHits) {
 }
 
 TEST_F(Guesses, AreRefusedByAFullCacheOfWarmExperts) {
-  for (std::uint32_t id = 9; id < 13; ++id) rig_.weights.heat()[id] = 0.5F;
+  warm_residents();
   guess({5, 6});
   EXPECT_EQ(header_.guesses, 0U);
 }
 
 TEST_F(Guesses, DoNotEvictEachOther) {
-  guess({7, 6, 5, 4, 3, 2});
-  EXPECT_EQ(header_.guesses, 4U);
-  EXPECT_TRUE(rig_.weights.resident(1 + 7));
+  guess(first(16));
+  EXPECT_EQ(header_.guesses, 12U);
+  EXPECT_TRUE(rig_.weights.resident(1));
 }
 
 TEST_F(Guesses, InPrefillStayWithinTheStreamingSlots) {
-  guess({0, 1, 2, 3, 4, 5, 6, 7}, Use::kStream);
-  EXPECT_EQ(header_.guesses, 2U);
+  guess(first(16), Use::kStream);
+  EXPECT_EQ(header_.guesses, 3U);
 }
+
+class GuessesInACacheOfTwoTokens : public Guesses {
+ protected:
+  GuessesInACacheOfTwoTokens() : Guesses(2) {}
+};
 
 class GuessesInACacheSmallerThanAToken : public Guesses {
  protected:
-  GuessesInACacheSmallerThanAToken() : Guesses(4) {}
+  GuessesInACacheSmallerThanAToken() : Guesses(8) {}
 };
 
-TEST_F(GuessesInACacheSmallerThanAToken, TakeThePlaceOfWarmExperts) {
-  for (std::uint32_t id = 9; id < 13; ++id) rig_.weights.heat()[id] = 0.5F;
+TEST_F(GuessesInACacheOfTwoTokens, TakeThePlaceOfWarmExperts) {
+  warm_residents();
   guess({5, 6});
   EXPECT_EQ(header_.guesses, 2U);
 }
 
-TEST_F(GuessesInACacheSmallerThanAToken, WaitForASlot) {
+TEST_F(GuessesInACacheOfTwoTokens, WaitForASlot) {
   Drives drives(rig_.scratch.model.plan.files, make_thread_reader(), true,
                 rig_.weights.bytes_read());
   ExpertCache cache(rig_.weights, drives);
-  store::Client::Lease lease(*rig_.client, 2, Ids{0, 1, 2, 3}, Use::kDecode);
+  store::Client::Lease lease(*rig_.client, 2, first(12), Use::kDecode);
   cache.receive(wire::Guess{false, {5}});
   cache.advance();
   EXPECT_EQ(header_.guesses, 0U);
@@ -317,8 +333,8 @@ TEST_F(GuessesInACacheSmallerThanAToken, WaitForASlot) {
 }
 
 TEST_F(GuessesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
-  guess({0, 1, 2, 3, 4, 5, 6, 7}, Use::kStream);
-  EXPECT_EQ(header_.guesses, 4U);
+  guess(first(16), Use::kStream);
+  EXPECT_EQ(header_.guesses, 12U);
 }
 
 constexpr test::LayerShape kQuantized{200, 2, 32, kernels::WeightType::kQ8_0};
