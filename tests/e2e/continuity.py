@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.e2e.support import BIN, GREEDY, Json, Server, larder, wait_until
@@ -57,7 +57,8 @@ def held(pid: int) -> Iterator[None]:
     try:
         yield
     finally:
-        os.kill(pid, signal.SIGCONT)
+        with suppress(ProcessLookupError):  # the body may have killed it
+            os.kill(pid, signal.SIGCONT)
 
 
 def script(path: Path, text: str) -> Path:
