@@ -2,6 +2,7 @@
 
 #include "services/gateway/api/document.h"
 #include "services/gateway/api/openai/conversation.h"
+#include "services/gateway/api/prompt.h"
 #include "services/gateway/generation/request_error.h"
 
 namespace larder::gateway {
@@ -57,7 +58,7 @@ api::Start detokenize(const api::Call& call) {
 
 api::Start apply_template(const api::Call& call) {
   api::Chat chat = openai::read_chat(call);
-  return reply_with_text("prompt", api::render(call.model, chat).text);
+  return reply_with_text("prompt", api::render(call.model, chat).text.text);
 }
 
 }  // namespace larder::gateway

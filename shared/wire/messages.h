@@ -13,7 +13,7 @@
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 8;
+inline constexpr std::uint16_t kVersion = 9;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -54,7 +54,20 @@ struct Rule {
     kChoice,
     kRepeat,  // of its one part
     kUntil,   // anything, up to and including the first `text`
+    // Any bytes in which none of its parts occurs. Those are kText rules of 1 to kLongestWord
+    // bytes. kSilentByte is passed over, unless it is one of them. `least` is 1 if this is
+    // reasoning.
+    kAvoid,
+    // Members in any order, with the first part between them. The second part may be a member any
+    // number of times, and each later part once; `text` has a '1' for each of those that is
+    // required, and else a '0'. There are `least` to `most` members. The second part counts only
+    // once towards `least`, since it may repeat itself.
+    kUnordered,
+    // A state of a finite automaton, which ends here if `least` is 1. The parts are pairs: what an
+    // edge matches, and the kState that it leads to. At most `most` edges may have led to a state.
+    kState,
   };
+  static constexpr std::size_t kLongestWord = 1023;
   static constexpr std::uint32_t kUnbounded = UINT32_MAX;
 
   Kind kind = Kind::kText;
@@ -68,6 +81,26 @@ struct Rule {
 
 // It starts at its last rule. Whatever it lets begin, it lets end.
 using Grammar = std::vector<Rule>;
+
+// What a grammar sees of a control token that has no text in an answer. No UTF-8 holds it.
+inline constexpr char kSilentByte = '\xFF';
+
+// Wherever the grammar is in reasoning after this many tokens of the answer, `ending` comes next.
+struct ReasoningBudget {
+  std::uint32_t tokens = UINT32_MAX;
+  std::vector<TokenId> ending;
+
+  auto fields() { return std::tie(tokens, ending); }
+};
+
+// Requests share cached prefixes only if they have the same salt. All zeros is no salt.
+struct CacheSalt {
+  std::uint64_t high = 0;
+  std::uint64_t low = 0;
+
+  bool operator==(const CacheSalt&) const = default;
+  auto fields() { return std::tie(high, low); }
+};
 
 // Gateway to compute, before a connection's first grammar: each token's bytes. A grammar allows no
 // token that has none, but for a stop token where the grammar may end.
@@ -94,10 +127,14 @@ struct Generate {
   bool distributions = false;       // each token comes with all log-probabilities
   Grammar grammar;                  // binds the answer, unless it is empty
   std::string label = "a request";  // for log lines
+  ReasoningBudget reasoning_budget;
+  std::uint32_t min_tokens = 0;  // of the answer, before a stop token may be drawn
+  CacheSalt cache_salt;
 
   auto fields() {
     return std::tie(id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
-                    score_prompt, boundaries, first_scored, distributions, grammar, label);
+                    score_prompt, boundaries, first_scored, distributions, grammar, label,
+                    reasoning_budget, min_tokens, cache_salt);
   }
 };
 

@@ -39,8 +39,8 @@ std::optional<std::string> walk(const wire::Grammar& grammar, std::string_view s
 
 // A call's id may be random, and where one piece ends and the next begins is not promised.
 chat::Pieces parse(const chat::OutputFormat& format, std::string_view answer, bool at_once) {
-  chat::OutputParser parser(format, {{"f", {{"a", chat::kString}, {"n", chat::kInteger}}}},
-                            chat::Opening::kTurn);
+  chat::OutputParser parser(format,
+                            {.signatures = {{"f", {{"a", chat::kString}, {"n", chat::kInteger}}}}});
   chat::Pieces all;
   const auto keep = [&](const chat::Pieces& pieces) {
     for (const chat::Piece& piece : pieces) {

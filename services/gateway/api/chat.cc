@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "shared/base/spelling.h"
-
 namespace larder::gateway::api {
 namespace {
 
@@ -23,67 +21,6 @@ void append(Json& text, std::string_view more) {
   if (text.is_null()) text = "";
   auto& string = text.get_ref<std::string&>();
   string.append(string.empty() ? "" : "\n").append(more);
-}
-
-// Claude Code puts a line first that changes with every request, and would spoil every prefix.
-void drop_billing_line(Json& messages) {
-  if (messages.empty() || messages[0]["role"] != "system") return;
-  auto& text = messages[0]["content"].get_ref<std::string&>();
-  if (!text.starts_with("x-anthropic-billing-header")) return;
-  text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
-  if (text.empty() && messages.size() > 1) messages.erase(0);
-}
-
-// Templates differ in what they call it. gpt-oss's refuses it beside both text and calls.
-void spread_reasoning(Json& message) {
-  if (!message.contains("reasoning_content")) return;
-  const Json reasoning = message["reasoning_content"];
-  message["reasoning"] = reasoning;
-  if (message["content"] == "" || !message.contains("tool_calls")) message["thinking"] = reasoning;
-}
-
-bool ends_in_reasoning(const chat::OutputFormat& format, std::string_view prompt) {
-  return !format.think_open.empty() && base::trim(prompt).ends_with(format.think_open);
-}
-
-chat::Signatures signatures_of(const std::vector<grammar::Shape>& functions) {
-  chat::Signatures signatures;
-  for (const grammar::Shape& function : functions) {
-    auto& parameters = signatures[function.name];
-    const Json& root = *function.schema;
-    const Json* object = root.contains("$ref") ? chat::find_reference(root, root["$ref"]) : &root;
-    if (object == nullptr || !object->contains("properties") ||
-        !object->at("properties").is_object())
-      continue;
-    for (const auto& [name, schema] : object->at("properties").get_ref<const Json::object_t&>())
-      parameters[name] = chat::allowed_types(root, schema);
-  }
-  return signatures;
-}
-
-wire::Grammar bind(const chat::OutputFormat& format, chat::Opening opening, const Chat& chat) {
-  const bool forced = chat.choice == Chat::Choice::kRequired,
-             can_call = format.calls != chat::OutputFormat::Calls::kNone;
-  if (!forced && !chat.format) return {};
-  const std::string field = forced ? "tool_choice" : chat.format->name;
-  const auto refusal = [&](std::string_view why) {
-    return RequestError(400, fmt::format("'{}' {}", field, why), field);
-  };
-  grammar::Demand demand{.value = forced ? std::nullopt : chat.format,
-                         .parallel = chat.parallel && chat.chosen.empty()};
-  for (const grammar::Shape& function : chat.functions) {
-    if (can_call && (chat.chosen.empty() || function.name == chat.chosen))
-      demand.functions.push_back(function);
-  }
-  if (chat.continues) throw refusal("cannot be combined with an answer that is already begun");
-  if (forced && !can_call)
-    throw refusal("cannot force a call, since the chat template has no known format for one");
-  if (forced && demand.functions.empty()) throw refusal("names no function in 'tools'");
-  try {
-    return grammar::answer_grammar(format, opening, demand);
-  } catch (const grammar::SchemaError& error) {
-    throw refusal(fmt::format("cannot be met: a schema {}", error.what()));
-  }
 }
 
 }  // namespace
@@ -140,6 +77,12 @@ void Chat::set_format(const Field& given, const Field& holder) {
   format = {given.name(), schema, holder["strict"].flag().value_or(false)};
 }
 
+void Chat::read_format(const Field& body) {
+  body.refuse_any({"grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex",
+                   "guided_choice", "guided_grammar"});
+  set_format(body["response_format"], body["response_format"]["json_schema"]);
+}
+
 Chat begin_chat(const Field& body) {
   Chat chat;
   if (const Field given = body["chat_template_kwargs"].object()) chat.variables = *given.json();
@@ -189,43 +132,6 @@ Json read_arguments(std::string_view arguments, JsonParser& parser) {
     if (error.status != 400) throw;
     return arguments;  // a model wrote them, and the conversation must be able to go on
   }
-}
-
-text::MarkedText render(const generation::Model& model, Chat& chat) {
-  drop_billing_line(chat.messages);
-  std::string begun;
-  if (chat.continues) {
-    begun = chat.messages.back()["content"];
-    chat.messages.erase(chat.messages.size() - 1);
-  }
-  for (Json& message : chat.messages) spread_reasoning(message);
-  const bool shows_tools = !chat.tools.empty() && chat.choice != Chat::Choice::kNone;
-  text::MarkedText prompt = generation::render_chat(
-      model, {.messages = &chat.messages,
-              .tools = shows_tools ? &chat.tools : nullptr,
-              .kwargs = &chat.variables,
-              .add_generation_prompt = chat.add_generation_prompt || chat.continues});
-  if (!chat.continues) return prompt;
-  if (ends_in_reasoning(model.format(), prompt.text)) prompt.text += model.format().think_close;
-  prompt.text += model.format().answer_open;
-  if (!begun.empty())
-    prompt.from_request.push_back({prompt.text.size(), prompt.text.size() + begun.size()});
-  prompt.text += begun;
-  return prompt;
-}
-
-void ask(const generation::Model& model, Chat chat, generation::Request& request) {
-  if (chat.choice == Chat::Choice::kNone) chat.functions.clear();
-  const text::MarkedText prompt = render(model, chat);
-  const chat::Opening opening = chat.continues ? chat::Opening::kAnswer
-                                : ends_in_reasoning(model.format(), prompt.text)
-                                    ? chat::Opening::kReasoning
-                                    : chat::Opening::kTurn;
-  request.grammar = bind(model.format(), opening, chat);
-  request.parsing = {signatures_of(chat.functions), opening, !chat.parallel};
-  request.prompt = generation::tokenize(model, prompt, text::AddSpecial::kNo);
-  request.answer_position =
-      chat.continues ? text::Position::kContinuation : text::Position::kStartOfText;
 }
 
 }  // namespace larder::gateway::api

@@ -23,8 +23,14 @@ struct Chat {
   void set_choice(const Field& field);
   // From {"type": "text" | "json_object" | "json_schema"}; `holder` has the schema and `strict`.
   void set_format(const Field& given, const Field& holder);
+  // From whichever field of a completion's body gives one.
+  void read_format(const Field& body);
 
-  Json messages = Json::array();  // as templates take them
+  // As in OpenAI's chat, with each content as one string. A call's arguments are parsed, or text if
+  // they are not JSON. A tool's result may have "tool_references": the names of tools that it
+  // loads.
+  Json messages = Json::array();
+  // As in OpenAI's chat. One whose function has "defer_loading" is shown only where it is loaded.
   Json tools = Json::array();
   Json variables = Json::object();
   std::vector<grammar::Shape> functions;
@@ -32,6 +38,8 @@ struct Chat {
   std::string chosen;  // the one function that must be called
   bool parallel = true;
   std::optional<grammar::Shape> format;  // named after its field
+  bool keeps_reasoning = false;          // of earlier turns, where the template has a switch for it
+  std::optional<std::uint32_t> reasoning_budget;  // tokens
   bool add_generation_prompt = true;
   bool continues = false;  // the answer goes on from the last message
 };
@@ -46,10 +54,5 @@ std::string read_text(const Field& content);
 std::string read_tool_result(const Field& content);
 // JSON text, as the object that templates want.
 Json read_arguments(std::string_view arguments, JsonParser& parser);
-
-// It tidies the messages as it goes.
-text::MarkedText render(const generation::Model& model, Chat& chat);
-// Fills in the prompt, how the answer is parsed, and any grammar.
-void ask(const generation::Model& model, Chat chat, generation::Request& request);
 
 }  // namespace larder::gateway::api

@@ -38,10 +38,21 @@ void OutputParser::Nesting::take(char byte) {
   if (!quoted) depth += byte == '{' || byte == '[' ? 1 : byte == '}' || byte == ']' ? -1 : 0;
 }
 
-OutputParser::OutputParser(const OutputFormat& format, Signatures signatures, Opening opening)
+std::size_t Expectation::held_bytes() const {
+  constexpr std::size_t kNodeBytes = 128;
+  std::size_t bytes = 0;
+  for (const auto& [name, parameters] : signatures) {
+    bytes += kNodeBytes + name.size();
+    for (const auto& parameter : parameters) bytes += kNodeBytes + parameter.first.size();
+  }
+  return bytes;
+}
+
+OutputParser::OutputParser(const OutputFormat& format, Expectation expectation)
     : format_(format),
-      signatures_(std::move(signatures)),
-      after_marker_(opening == Opening::kReasoning) {
+      signatures_(std::move(expectation.signatures)),
+      after_marker_(expectation.opening == Opening::kReasoning) {
+  const Opening opening = expectation.opening;
   // A lone closing tag may be part of a value. With a NUL after it, it counts only at the very end.
   closers_.append(format.call_close)
       .append(format.section_close.empty() ? std::string_view("\0", 1) : format.section_close);

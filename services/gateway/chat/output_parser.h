@@ -29,10 +29,19 @@ using Signatures = std::map<std::string, std::map<std::string, JsonTypes>>;
 // Where the prompt has left off.
 enum class Opening { kTurn, kReasoning, kAnswer };
 
+// What a request allows its answer to be.
+struct Expectation {
+  std::size_t held_bytes() const;
+
+  Signatures signatures;
+  Opening opening = Opening::kTurn;
+  bool one_call = false;  // a second ends the answer
+};
+
 class OutputParser {
  public:
   // `format` must outlive it.
-  OutputParser(const OutputFormat& format, Signatures signatures, Opening opening);
+  OutputParser(const OutputFormat& format, Expectation expectation);
 
   // Whole characters go in, and come out.
   Pieces push(std::string_view text);

@@ -34,16 +34,6 @@ std::size_t bytes_of(const Token& token) {
   return bytes;
 }
 
-std::size_t signature_bytes(const chat::Signatures& signatures) {
-  constexpr std::size_t kNodeBytes = 128;
-  std::size_t bytes = 0;
-  for (const auto& [name, parameters] : signatures) {
-    bytes += kNodeBytes + name.size();
-    for (const auto& parameter : parameters) bytes += kNodeBytes + parameter.first.size();
-  }
-  return bytes;
-}
-
 // What is sure to pile up. An answer's length is not: few come near their max_tokens.
 std::size_t scored_prompt_bytes(const Request& request) {
   if (!request.echo || !request.top_logprobs || request.reading.streamed) return 0;
@@ -98,7 +88,7 @@ std::size_t fixed_bytes(const Request& request) {
   for (const std::string& stop : request.stop) bytes += sizeof(std::string) + stop.capacity();
   for (const wire::Rule& rule : request.grammar)
     bytes += heap_bytes(sizeof rule + rule.text.size() + rule.parts.size() * sizeof(std::uint32_t));
-  if (request.parsing) bytes += signature_bytes(request.parsing->signatures);
+  if (request.parsing) bytes += request.parsing->held_bytes();
   return bytes;
 }
 
@@ -123,9 +113,8 @@ Generation::Generation(Request request, const Model& model, Context context)
   fixed_bytes_ = fixed_bytes(request);
   reserved_bytes_ = scored_prompt_bytes(request) + kAnswerReserveBytes;
   if (request.parsing) {
-    parser_.emplace(model.format(), std::move(request.parsing->signatures),
-                    request.parsing->opening);
     one_call_ = request.parsing->one_call;
+    parser_.emplace(model.format(), std::move(*request.parsing));
   }
   if (request.echo) begin_echo(request.prompt.front(), std::move(*request.echo));
   reserved_bytes_ += token_bytes_;
@@ -143,7 +132,8 @@ Generation::Generation(Request request, const Model& model, Context context)
                       .score_prompt = score_prompt,
                       .boundaries = std::move(boundaries),
                       .grammar = std::move(request.grammar),
-                      .label = context_.id},
+                      .label = context_.id,
+                      .reasoning_budget = std::move(request.reasoning_budget)},
                      *this);
 }
 

@@ -29,12 +29,6 @@ struct Reading {
   bool keeps_pieces = false;
 };
 
-struct Parsing {
-  chat::Signatures signatures;
-  chat::Opening opening = chat::Opening::kTurn;
-  bool one_call = false;  // a second ends the answer
-};
-
 struct Request {
   std::vector<wire::TokenId> prompt;
   std::string prompt_field;                 // its name, for errors
@@ -45,8 +39,9 @@ struct Request {
   wire::Sampling sampling;
   std::optional<std::uint32_t> top_logprobs;
   text::Position answer_position = text::Position::kContinuation;
-  std::optional<Parsing> parsing;  // none: all is text
+  std::optional<chat::Expectation> parsing;  // none: all is text
   wire::Grammar grammar;
+  wire::ReasoningBudget reasoning_budget;
   Reading reading;
   std::size_t reply_bytes = 0;  // what the protocol holds of its own, to be charged too
 };

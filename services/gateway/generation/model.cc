@@ -39,81 +39,11 @@ wire::Sampling default_sampling(const checkpoint::GenerationSettings& settings) 
           .min_p = settings.min_p.value_or(0)};
 }
 
-std::map<std::string, std::string> special_tokens(const text::NamedTokens& named) {
-  std::map<std::string, std::string> tokens;
-  if (named.bos) tokens["bos_token"] = named.bos->text;
-  if (named.eos) tokens["eos_token"] = named.eos->text;
-  if (named.unk) tokens["unk_token"] = named.unk->text;
-  if (named.pad) tokens["pad_token"] = named.pad->text;
-  return tokens;
-}
-
-// Some templates take a system message only at the start, and some want turns to alternate.
-nlohmann::ordered_json late_system_as_user(const nlohmann::ordered_json& messages) {
-  auto folded = nlohmann::ordered_json::array();
-  for (nlohmann::ordered_json message : messages) {
-    const std::string before = folded.empty() ? "" : folded.back()["role"].get<std::string>();
-    if (message["role"] == "system" && !before.empty() && before != "system") {
-      message["role"] = "user";
-    }
-    if (message["role"] == before && (before == "user" || before == "system")) {
-      folded.back()["content"].get_ref<std::string&>() +=
-          "\n\n" + message["content"].get<std::string>();
-    } else {
-      folded.push_back(std::move(message));
-    }
-  }
-  return folded;
-}
-
 chat::ChatTemplate read_template(const std::string& path) {
   try {
     return chat::ChatTemplate(base::read_file(path, kMaxTextBytes));
   } catch (const chat::TemplateError& error) {
     base::fail("{}: {}", path, error.what());
-  }
-}
-
-// Qwen3.8's template refuses the efforts that most clients send. Its own default is its highest.
-nlohmann::ordered_json with_usual_effort(nlohmann::ordered_json variables) {
-  if (variables["reasoning_effort"] == "minimal") {
-    variables["reasoning_effort"] = "low";
-  } else {
-    variables.erase("reasoning_effort");
-  }
-  return variables;
-}
-
-// The protocols let a tool go without, and gpt-oss's template does not.
-nlohmann::ordered_json with_descriptions(nlohmann::ordered_json tools) {
-  for (auto& tool : tools) {
-    if (tool.contains("function") && tool["function"].is_object() &&
-        tool["function"]["description"].is_null())
-      tool["function"]["description"] = "";
-  }
-  return tools;
-}
-
-// What a template takes is rendered as it was given.
-text::MarkedText render_leniently(const chat::ChatTemplate& chat_template,
-                                  chat::RenderInput input) {
-  try {
-    return chat_template.render(input);
-  } catch (const chat::ConversationRefused& refusal) {
-    if (std::string_view(refusal.what()).find("effort") != std::string_view::npos &&
-        input.kwargs != nullptr && input.kwargs->contains("reasoning_effort")) {
-      const auto variables = with_usual_effort(*input.kwargs);
-      input.kwargs = &variables;
-      return render_leniently(chat_template, std::move(input));
-    }
-    const auto folded = late_system_as_user(*input.messages);
-    input.messages = &folded;
-    return chat_template.render(input);
-  } catch (const chat::TemplateError&) {
-    if (input.tools == nullptr) throw;
-    const auto described = with_descriptions(*input.tools);
-    input.tools = &described;
-    return chat_template.render(input);
   }
 }
 
@@ -131,8 +61,9 @@ bool Model::is_silent(wire::TokenId token) const {
 wire::Vocabulary grammar_vocabulary(const Model& model) {
   wire::Vocabulary vocabulary{std::vector<std::string>(model.tokenizer.size())};
   for (wire::TokenId id = 0; id < std::ssize(vocabulary.tokens); ++id) {
-    if (!model.is_silent(id) && std::ranges::count(model.stop_tokens, id) == 0)
-      vocabulary.tokens[id] = model.tokenizer.bytes(id);
+    if (std::ranges::count(model.stop_tokens, id) > 0) continue;
+    vocabulary.tokens[id] =
+        model.is_silent(id) ? std::string_view(&wire::kSilentByte, 1) : model.tokenizer.bytes(id);
   }
   return vocabulary;
 }
@@ -161,20 +92,6 @@ Model load_model(const base::Settings& given) {
     base::log_warning("{}", model.why_no_chat);
   }
   return model;
-}
-
-text::MarkedText render_chat(const Model& model, chat::RenderInput input) {
-  if (!model.chat_template) {
-    throw RequestError(400, model.why_no_chat + "; use /v1/completions", "messages");
-  }
-  input.special_tokens = special_tokens(model.tokenizer.named());
-  try {
-    return render_leniently(*model.chat_template, std::move(input));
-  } catch (const chat::TemplateError& error) {
-    throw RequestError(
-        400, fmt::format("the model's chat template refused the messages: {}", error.what()),
-        "messages");
-  }
 }
 
 std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& text,

@@ -32,9 +32,6 @@ Model load_model(const base::Settings& given);
 
 wire::Vocabulary grammar_vocabulary(const Model& model);
 
-// The prompt for a conversation, given the model's special tokens. Throws a RequestError.
-text::MarkedText render_chat(const Model& model, chat::RenderInput input);
-
 // Throws a RequestError for a text that would take more memory than a request may.
 std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& text,
                                     text::AddSpecial add_special);

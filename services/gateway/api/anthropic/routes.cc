@@ -1,7 +1,8 @@
 #include "services/gateway/api/anthropic/routes.h"
 
 #include "services/gateway/api/anthropic/wording.h"
-#include "services/gateway/api/chat.h"
+#include "services/gateway/api/ask.h"
+#include "services/gateway/api/prompt.h"
 #include "services/gateway/api/sampling.h"
 
 namespace larder::gateway::anthropic {
@@ -98,7 +99,8 @@ api::Start create_message(const api::Call& call) {
 api::Start count_tokens(const api::Call& call) {
   Chat chat = read_chat(call.body);
   const std::size_t count =
-      generation::tokenize(call.model, api::render(call.model, chat), text::AddSpecial::kNo).size();
+      generation::tokenize(call.model, api::render(call.model, chat).text, text::AddSpecial::kNo)
+          .size();
   return [count](const generation::Context&) {
     return http::whole_reply(fmt::format(R"({{"input_tokens":{}}})", count));
   };

@@ -72,7 +72,7 @@ api::Chat read_chat(const api::Call& call) {
     chat.messages.push_back(read_message(message, call.parser));
   read_tools(body, chat);
   chat.set_effort(body["reasoning_effort"]);
-  chat.set_format(body["response_format"], body["response_format"]["json_schema"]);
+  chat.read_format(body);
   chat.add_generation_prompt = body["add_generation_prompt"].flag().value_or(true);
   chat.continues = body["continue_final_message"].flag().value_or(false);
   if (chat.continues && chat.messages.back()["role"] != "assistant")

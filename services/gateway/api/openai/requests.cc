@@ -1,5 +1,6 @@
 #include "services/gateway/api/openai/requests.h"
 
+#include "services/gateway/api/ask.h"
 #include "services/gateway/api/openai/conversation.h"
 #include "services/gateway/api/sampling.h"
 
@@ -17,9 +18,8 @@ constexpr std::size_t kMaxCopiedBytes = 32 << 20;
 void refuse_unsupported(const Field& body) {
   if (body["best_of"].integer(1, kMaxChoices) > body["n"].integer(1, kMaxChoices).value_or(1))
     body["best_of"].refuse("is supported only as 'n'");
-  body.refuse_any({"suffix", "audio", "functions", "grammar", "json_schema", "structured_outputs",
-                   "guided_json", "guided_regex", "guided_choice", "guided_grammar", "min_tokens",
-                   "stop_token_ids", "chat_template"});
+  body.refuse_any(
+      {"suffix", "audio", "functions", "min_tokens", "stop_token_ids", "chat_template"});
   // These ask for something even as 0, or as an empty object.
   for (const char* key : {"prompt_logprobs", "web_search_options"}) {
     if (body[key]) body[key].refuse("is not supported");
@@ -73,12 +73,11 @@ Completion multiply(const api::Call& call, const std::vector<Request>& prompts, 
 Completion read_text_completion(const api::Call& call) {
   constexpr std::int64_t kOpenAiMaxTokens = 16;
   Form form = read_form(call.body);
-  if (call.body["response_format"]["type"].text().value_or("text") != "text")
-    call.body["response_format"].refuse("is supported only in a chat");
   Request shared = api::read_generation(call, call.body["stop"]);
   shared.max_tokens = api::read_limit(call.body["max_tokens"], kOpenAiMaxTokens);
   shared.top_logprobs = call.body["logprobs"].integer(0, wire::kMaxTopLogprobs);
   shared.prompt_field = "prompt";
+  shared.grammar = api::text_grammar(call);
   form.logprobs = shared.top_logprobs.has_value();
   const bool echo = call.body["echo"].flag().value_or(false);
   std::vector<Request> requests;

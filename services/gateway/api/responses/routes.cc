@@ -1,6 +1,6 @@
 #include "services/gateway/api/responses/routes.h"
 
-#include "services/gateway/api/chat.h"
+#include "services/gateway/api/ask.h"
 #include "services/gateway/api/openai/errors.h"
 #include "services/gateway/api/responses/wording.h"
 #include "services/gateway/api/sampling.h"

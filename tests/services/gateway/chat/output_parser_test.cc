@@ -9,8 +9,8 @@ namespace {
 
 // Each run of one kind, after a letter for the kind.
 std::string parse(const OutputFormat& format, const std::vector<std::string_view>& parts) {
-  OutputParser parser(format, {{"f", {{"s", kString}, {"n", kInteger}, {"o", kString | kNull}}}},
-                      Opening::kTurn);
+  OutputParser parser(
+      format, {.signatures = {{"f", {{"s", kString}, {"n", kInteger}, {"o", kString | kNull}}}}});
   std::string summary;
   int last = -1;
   const auto add = [&](const Pieces& pieces) {

@@ -1,0 +1,16 @@
+// A conversation as the model's prompt.
+#pragma once
+
+#include "services/gateway/api/chat.h"
+
+namespace larder::gateway::api {
+
+struct Prompt {
+  text::MarkedText text;
+  chat::Opening opening = chat::Opening::kTurn;
+};
+
+// It changes the messages as it goes. Throws a RequestError.
+Prompt render(const generation::Model& model, Chat& chat);
+
+}  // namespace larder::gateway::api
