@@ -68,12 +68,12 @@ void Engine::admit(const wire::Peer& peer, wire::Generate generate) {
 }
 
 void Engine::learn(const wire::Vocabulary& vocabulary) {
-  token_tree_ = std::make_shared<const TokenTree>(vocabulary, vocabulary_);
+  matcher_.tree = std::make_shared<const TokenTree>(vocabulary, vocabulary_);
 }
 
 void Engine::bind(Request& request) {
   try {
-    request.constraint = std::make_unique<Constraint>(request.generate, token_tree_);
+    request.constraint = std::make_unique<Constraint>(request.generate, matcher_);
     end_if_complete(request);
   } catch (const base::Error& error) {
     finish(request, wire::Finish::kRefused, error.what());

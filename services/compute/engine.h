@@ -85,7 +85,7 @@ class Engine {
   std::optional<Archive> archive_;
   ForwardPass forward_;
   Sampler sampler_;
-  std::shared_ptr<const TokenTree> token_tree_;
+  Matcher matcher_;
   Scheduler scheduler_;
   base::Switch prefetch_;
   policy::GuessPayoff payoff_;

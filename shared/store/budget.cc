@@ -16,6 +16,9 @@ using base::kMiB;
 // What the processes take beside the segments and compute's buffers: code, stacks, the loader's
 // staging area, the tokenizer, each one's copy of the catalog, and the requests in flight.
 constexpr std::uint64_t kProcessBytes = 192 * kMiB;
+// The grammars' matcher: what it remembers, what the request at work adds to that, and the rules.
+constexpr std::uint64_t kMatcherBytes = 48 * kMiB;
+constexpr std::uint64_t kStoredResponseBytes = 32 * kMiB;
 constexpr std::uint64_t kBytesPerToken = 600;
 constexpr std::uint64_t kBytesPerExpert = 4 * kKiB;
 constexpr std::uint64_t kBytesPerThread = 256 * kKiB;
@@ -67,8 +70,8 @@ class Planner {
         experts_(model.plan),
         sequences_(model, settings.kv_type),
         threads_(settings.threads.value_or(host.cores)),
-        process_bytes_(kProcessBytes + kBytesPerToken * model.vocabulary +
-                       kBytesPerExpert * experts_.size() +
+        process_bytes_(kProcessBytes + kMatcherBytes + kStoredResponseBytes +
+                       kBytesPerToken * model.vocabulary + kBytesPerExpert * experts_.size() +
                        (settings.state_dir.empty()
                             ? 0
                             : kStateBytes + 2 * sequences_.page_bytes + sequences_.state_bytes) +

@@ -53,7 +53,6 @@ struct Rule {
     kSequence,
     kChoice,
     kRepeat,  // of its one part
-    kUntil,   // anything, up to and including the first `text`
     // Any bytes in which none of its parts occurs. Those are kText rules of 1 to kLongestWord
     // bytes. kSilentByte is passed over, unless it is one of them. `least` is 1 if this is
     // reasoning.
@@ -166,9 +165,10 @@ struct Token {
   std::vector<float> distribution;  // every token's log-probability
   std::uint32_t drafts = 0;         // on a step's first token: how many the step checked
   bool was_drafted = false;
+  std::uint32_t rank = 0;  // among all tokens, from 1; it comes with the log-probability
 
   auto fields() {
-    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted);
+    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted, rank);
   }
 };
 

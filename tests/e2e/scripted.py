@@ -52,7 +52,7 @@ class Scripted:
         self.prompts.append(list(struct.unpack_from(f"<{count}i", message, 15)))
         ids, finish = self.answers.get(timeout=PATIENCE_S)
         for position, token in zip(itertools.count(count), ids):
-            yield frame(TOKEN, "QIifIII?", request, position, token, -0.5, 0, 0, 0, False)
+            yield frame(TOKEN, "QIifIII?I", request, position, token, -0.5, 0, 0, 0, False, 1)
         error = b"the disk is on fire" if finish == FAILED else b""
         yield frame(FINISHED, f"QBI{len(error)}sQQ", request, finish, len(error), error, 0, 0)
 

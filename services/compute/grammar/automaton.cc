@@ -9,167 +9,262 @@ namespace larder::compute {
 namespace {
 
 using enum wire::Rule::Kind;
+using wire::Rule;
 
-// Together about 3 MiB.
-constexpr std::size_t kMostStates = 1024;
-constexpr std::size_t kMostFrames = 20'000;
-constexpr std::size_t kMostListed = 200'000;
-// A state has a row of 1 KiB in the table.
-constexpr std::size_t kWorkOfAState = 16;
+// It is full at about 2 MiB of each. The rest up to the limits lets a caller finish its token.
+constexpr std::size_t kFullStates = 4000;
+constexpr std::size_t kFullNodes = 50'000;
+constexpr std::size_t kMostStates = 8192;
+constexpr std::size_t kWorkOfAByte = 32;
 
-bool in_ranges(std::string_view ranges, std::uint8_t byte) {
-  for (; ranges.size() >= 2; ranges.remove_prefix(2)) {
-    if (byte >= static_cast<std::uint8_t>(ranges[0]) &&
-        byte <= static_cast<std::uint8_t>(ranges[1]))
-      return true;
+// An unordered rule's first parts.
+constexpr std::size_t kSeparator = 0, kRepeatable = 1, kFirstMember = 2;
+
+bool is_sound(const Rule& rule, const wire::Grammar& grammar) {
+  const auto is_word = [&](std::uint32_t part) {
+    return !grammar[part].text.empty() && grammar[part].text.size() <= Rule::kLongestWord;
+  };
+  if (std::ranges::any_of(rule.parts, [&](std::uint32_t part) { return part >= grammar.size(); }))
+    return false;
+  switch (rule.kind) {
+    case kText:
+    case kByte:
+    case kSequence:
+    case kChoice: return true;
+    case kRepeat: return !rule.parts.empty();
+    case kAvoid: return rule.parts.size() <= UINT16_MAX && std::ranges::all_of(rule.parts, is_word);
+    case kUnordered: return rule.parts.size() == kFirstMember + rule.text.size();
+    case kState: return rule.parts.size() % 2 == 0;
   }
   return false;
 }
 
-// How much of `text` has been seen, once `byte` follows its first `seen` bytes.
-std::uint32_t overlap(std::string_view text, std::uint32_t seen, char byte) {
-  for (std::uint32_t kept = seen + 1; kept-- > 0;) {
-    if (text[kept] == byte && text.substr(0, seen).ends_with(text.substr(0, kept))) return kept + 1;
+std::bitset<256> bytes_in(std::string_view ranges) {
+  std::bitset<256> bytes;
+  for (; ranges.size() >= 2; ranges.remove_prefix(2)) {
+    const std::uint8_t first = ranges[0], last = ranges[1];
+    if (first <= last) bytes |= ~std::bitset<256>() >> (255 - (last - first)) << first;
   }
-  return 0;
+  return bytes;
 }
+
+std::bitset<256> only(std::uint8_t byte) { return std::bitset<256>().set(byte); }
 
 }  // namespace
 
-std::size_t Automaton::HashFrame::operator()(const Frame& frame) const {
-  return (std::uint64_t{frame.below} << 32 | frame.progress) * 0x9E3779B97F4A7C15 + frame.rule;
-}
-
 Automaton::Automaton(const wire::Grammar& grammar) : grammar_(grammar) {
-  for (const wire::Rule& rule : grammar) {
-    const auto is_missing = [&](std::uint32_t part) { return part >= grammar.size(); };
-    if (std::ranges::any_of(rule.parts, is_missing) || rule.kind > kUntil ||
-        (rule.kind == kRepeat && rule.parts.empty())) {
-      base::fail("the grammar is damaged");
-    }
-  }
-  clear();
-}
-
-void Automaton::clear() {
-  entries_.assign(1, {});
-  stack_of_.clear();
-  state_of_.clear();
-  stacks_.clear();
-  table_.clear();
-  listed_ = 0;
-  name({});
+  const auto sound = [&](const Rule& rule) { return is_sound(rule, grammar); };
+  if (grammar.empty() || !std::ranges::all_of(grammar, sound)) base::fail("the grammar is damaged");
+  compact({});
 }
 
 Automaton::State Automaton::start() {
-  return settle({push({static_cast<std::uint32_t>(grammar_.size() - 1)})});
+  return settle(
+      store_.one({static_cast<std::uint32_t>(grammar_.size() - 1), 0, 0, store_.one({})}));
 }
 
-Automaton::Stack Automaton::push(const Frame& frame) {
-  const auto [found, is_new] = stack_of_.try_emplace(frame, entries_.size());
-  if (is_new) entries_.push_back({frame});
-  return found->second;
+std::size_t Automaton::bytes() const {
+  return store_.bytes() + states_.capacity() * sizeof(Facts) + table_.capacity() * sizeof(State) +
+         open_.capacity() * sizeof(Stacks) + frames_.capacity() * sizeof(Frame);
 }
 
-// Adds the stacks that it becomes without a byte. False if it stays as it is.
-bool Automaton::unfold(Stack stack, std::vector<Stack>& open) {
-  if (stack == kEmpty) return false;
-  const auto [index, progress, below] = entries_[stack].frame;
-  const wire::Rule& rule = grammar_[index];
+void Automaton::compact(std::span<State> kept) {
+  std::vector<Stacks> stacks;
+  stacks.reserve(kept.size());
+  for (const State state : kept) stacks.push_back(states_[state].stacks);
+  store_ = store_.extract(stacks);
+  nodes_kept_ = store_.size();
+  // Assigning new vectors frees the old ones' memory.
+  states_ = std::vector<Facts>(1);
+  table_ = std::vector<State>(256, kDead);
+  open_ = std::vector<Stacks>();
+  frames_ = std::vector<Frame>();
+  std::ranges::transform(stacks, kept.begin(), [this](Stacks settled) { return name(settled); });
+  ++compactions_;
+  is_full_ = false;
+}
+
+void Automaton::spend(std::size_t work) {
+  work_ += work;
+  if (work_ > kMaxWork || open_.size() + frames_.size() > StackStore::kMostNodes)
+    fail_as_too_ambiguous();
+}
+
+// Opens the stacks that it becomes without a byte. Returns whether it takes a byte itself.
+bool Automaton::unfold(const Frame& frame) {
+  if (frame.rule == Frame::kEnd) return true;
+  const auto [index, progress, used, below] = frame;
+  const Rule& rule = grammar_[index];
+  const auto at = [&](std::uint32_t step) {
+    return store_.one({frame.rule, step, 0, frame.below});
+  };
   switch (rule.kind) {
-    case kByte: return false;
+    case kByte: return true;
     case kText:
-    case kUntil:
-      if (progress < rule.text.size()) return false;
-      open.push_back(below);
+      if (progress < rule.text.size()) return true;
+      open_.push_back(below);
       break;
+    case kAvoid: open_.push_back(below); return true;
     case kChoice:
-      for (const std::uint32_t part : rule.parts) open.push_back(push({part, 0, below}));
+      for (const std::uint32_t part : rule.parts) call(part, below);
       break;
-    case kSequence: {
-      // The last part takes its sequence's place, so that a rule which ends in itself stays
-      // shallow.
-      const Stack after =
-          progress + 1 < rule.parts.size() ? push({index, progress + 1, below}) : below;
-      open.push_back(rule.parts.empty() ? below : push({rule.parts[progress], 0, after}));
+    case kSequence:
+      // The last part takes its sequence's place, so a rule that ends in itself stays shallow.
+      if (rule.parts.empty()) open_.push_back(below);
+      if (!rule.parts.empty())
+        call(rule.parts[progress], progress + 1 < rule.parts.size() ? at(progress + 1) : below);
       break;
-    }
     case kRepeat: {
-      if (progress >= rule.least) open.push_back(below);
-      const bool counts = rule.most != wire::Rule::kUnbounded || progress < rule.least;
-      if (progress < rule.most)
-        open.push_back(push({rule.parts[0], 0, push({index, progress + (counts ? 1 : 0), below})}));
+      if (progress >= rule.least) open_.push_back(below);
+      const bool counts = rule.most != Rule::kUnbounded || progress < rule.least;
+      if (progress < rule.most) call(rule.parts[0], at(progress + (counts ? 1 : 0)));
       break;
     }
+    case kUnordered: unfold_unordered(frame); break;
+    case kState:
+      if (rule.least == 1) open_.push_back(below);
+      for (std::size_t edge = 0; edge < rule.parts.size(); edge += 2) {
+        const std::uint32_t target = rule.parts[edge + 1], most = grammar_[target].most;
+        const std::uint32_t edges = most == Rule::kUnbounded ? 0 : progress + 1;
+        if (edges <= most) call(rule.parts[edge], store_.one({target, edges, 0, below}));
+      }
+      break;
   }
-  return true;
+  return false;
 }
 
-Automaton::State Automaton::settle(std::vector<Stack> open) {
-  std::vector<Stack> settled;
+// `progress` is twice the uses of the repeatable part, and 1 more just after a separator.
+void Automaton::unfold_unordered(const Frame& frame) {
+  const Rule& rule = grammar_[frame.rule];
+  spend(rule.parts.size());
+  std::vector<bool> is_used(rule.text.size());
+  std::size_t members = 0, missing = std::ranges::count(rule.text, '1');
+  for (Stacks link = frame.used; link != kNoStacks; link = store_[link].top.used, ++members) {
+    is_used[store_[link].top.progress] = true;
+    missing -= rule.text[store_[link].top.progress] == '1' ? 1 : 0;
+  }
+  const std::uint32_t repeats = frame.progress / 2;
+  const bool is_separated = frame.progress % 2 == 1;
+  const std::size_t count = members + repeats, sure = members + std::min(repeats, 1U);
+  if (!is_separated && missing == 0 && sure >= rule.least) open_.push_back(frame.below);
+
+  // A member must leave room for those that are still needed.
+  const auto fits = [&](std::size_t required, std::size_t sure_then) {
+    const std::size_t short_by = rule.least - std::min<std::size_t>(rule.least, sure_then);
+    return count + 1 + std::max(required, short_by) <= rule.most;
+  };
+  const Rule& repeatable = grammar_[rule.parts[kRepeatable]];
+  const bool may_repeat =
+      (repeatable.kind != kChoice || !repeatable.parts.empty()) && fits(missing, members + 1);
+  const auto may_add = [&](std::size_t member) {
+    return !is_used[member] && fits(missing - (rule.text[member] == '1' ? 1 : 0), sure + 1);
+  };
+  const auto then = [&](std::uint32_t progress, Stacks used) {
+    return store_.one({frame.rule, progress, used, frame.below});
+  };
+  if (count > 0 && !is_separated) {
+    bool has_more = may_repeat;
+    for (std::size_t member = 0; !has_more && member < is_used.size(); ++member)
+      has_more = may_add(member);
+    if (has_more) call(rule.parts[kSeparator], then(frame.progress + 1, frame.used));
+    return;
+  }
+  const std::uint32_t more_repeats = rule.most == Rule::kUnbounded ? 1 : repeats + 1;
+  if (may_repeat) call(rule.parts[kRepeatable], then(2 * more_repeats, frame.used));
+  for (std::uint32_t member = 0; member < is_used.size(); ++member) {
+    if (!may_add(member)) continue;
+    call(rule.parts[kFirstMember + member],
+         then(2 * repeats, store_.one({frame.rule, member, frame.used})));
+  }
+}
+
+Automaton::State Automaton::settle(Stacks stacks) {
+  if (stacks == kNoStacks || store_[stacks].state != kDead) return store_[stacks].state;
+  frames_.clear();
   ++visit_;
-  while (!open.empty()) {
-    if (++work_ > kMaxWork) base::fail("the schema leaves too many readings of the answer open");
-    const Stack stack = open.back();
-    open.pop_back();
-    if (std::exchange(entries_[stack].visit, visit_) != visit_ && !unfold(stack, open))
-      settled.push_back(stack);
+  for (open_.assign(1, stacks); !open_.empty();) {
+    const Stacks list = open_.back();
+    open_.pop_back();
+    spend(1);
+    if (list == kNoStacks || std::exchange(store_[list].visit, visit_) == visit_) continue;
+    const StackStore::Node node = store_[list];
+    open_.push_back(node.rest);
+    if (unfold(node.top)) frames_.push_back(node.top);
   }
-  return name(std::move(settled));
+  const State state = name(store_.gather(frames_));
+  store_[stacks].state = state;
+  return state;
 }
 
-Automaton::State Automaton::name(std::vector<Stack> stacks) {
-  std::ranges::sort(stacks);
-  const auto [found, is_new] = state_of_.try_emplace(std::move(stacks), stacks_.size());
-  if (is_new) {
-    stacks_.push_back(&found->first);
-    table_.resize(table_.size() + 256, kUnknown);
-    listed_ += found->first.size();
-    work_ += kWorkOfAState;
+Automaton::State Automaton::name(Stacks settled) {
+  if (settled == kNoStacks || store_[settled].state != kDead) return store_[settled].state;
+  if (states_.size() == kMostStates) fail_as_too_ambiguous();
+  Facts& facts = states_.emplace_back(Facts{settled});
+  facts.must_end = store_[settled].top.rule == Frame::kEnd;
+  for (Stacks list = settled; list != kNoStacks; list = store_[list].rest) {
+    const std::uint32_t rule = store_[list].top.rule;
+    facts.may_end = rule == Frame::kEnd;
+    facts.is_reasoning |=
+        !facts.may_end && grammar_[rule].kind == kAvoid && grammar_[rule].least == 1;
   }
-  return found->second;
+  table_.resize(table_.size() + 256, kUnknown);
+  return store_[settled].state = states_.size() - 1;
+}
+
+// Adds what the frame becomes by this byte. Returns the bytes by which it becomes the same.
+Automaton::Bytes Automaton::move(const Frame& frame, std::uint8_t byte) {
+  if (frame.rule == Frame::kEnd) return ~Bytes();
+  const Rule& rule = grammar_[frame.rule];
+  if (rule.kind == kAvoid) return move_avoiding(frame, static_cast<char>(byte));
+  const Bytes wanted = rule.kind == kByte ? bytes_in(rule.text) : only(rule.text[frame.progress]);
+  if (!wanted[byte]) return ~wanted;
+  if (rule.kind == kText && frame.progress + 1 < rule.text.size()) {
+    frames_.push_back({frame.rule, frame.progress + 1, 0, frame.below});
+    return wanted;
+  }
+  for (Stacks list = frame.below; list != kNoStacks; list = store_[list].rest) {
+    frames_.push_back(store_[list].top);
+    spend(1);
+  }
+  return wanted;
+}
+
+// `progress` names the longest start of a word that the text ends in: the word, and a length.
+Automaton::Bytes Automaton::move_avoiding(const Frame& frame, char byte) {
+  constexpr std::uint32_t kLengths = Rule::kLongestWord + 1;
+  const std::vector<std::uint32_t>& words = grammar_[frame.rule].parts;
+  std::string_view seen;
+  if (frame.progress > 0) seen = grammar_[words[frame.progress / kLengths]].text;
+  seen = seen.substr(0, frame.progress % kLengths);
+  spend((seen.size() + 1) * words.size());
+  Bytes telling = only(wire::kSilentByte);
+  std::uint32_t progress = byte == wire::kSilentByte ? frame.progress : 0;
+  for (std::size_t kept = seen.size() + 1; kept-- > 0;) {
+    for (std::uint32_t i = 0; i < words.size(); ++i) {
+      const std::string& word = grammar_[words[i]].text;
+      if (word.size() <= kept || !word.starts_with(seen.substr(seen.size() - kept))) continue;
+      telling.set(static_cast<std::uint8_t>(word[kept]));
+      if (word[kept] == byte && word.size() == kept + 1) return only(byte);
+      if (word[kept] == byte && progress == 0) progress = i * kLengths + kept + 1;
+    }
+  }
+  frames_.push_back({frame.rule, progress, 0, frame.below});
+  return telling[static_cast<std::uint8_t>(byte)] ? only(byte) : ~telling;
 }
 
 Automaton::State Automaton::learn(State state, std::uint8_t byte) {
-  moved_.clear();
-  for (const Stack stack : *stacks_[state]) {
-    if (stack == kEmpty) continue;
-    const auto [index, progress, below] = entries_[stack].frame;
-    const wire::Rule& rule = grammar_[index];
-    if (rule.kind == kUntil) {
-      moved_.push_back(push({index, overlap(rule.text, progress, static_cast<char>(byte)), below}));
-    } else if (rule.kind == kByte) {
-      if (in_ranges(rule.text, byte)) moved_.push_back(below);
-    } else if (rule.text[progress] == static_cast<char>(byte)) {
-      moved_.push_back(push({index, progress + 1, below}));
-    }
+  frames_.clear();
+  spend(kWorkOfAByte);
+  Bytes alike = ~Bytes();
+  for (Stacks list = states_[state].stacks; list != kNoStacks; list = store_[list].rest) {
+    alike &= move(store_[list].top, byte);
+    spend(1);
   }
-  State after = moved_.empty() ? kDead : moved_.size() == 1 ? entries_[moved_[0]].alone : kUnknown;
-  if (after == kUnknown) after = settle(moved_);
-  if (moved_.size() == 1) entries_[moved_[0]].alone = after;
-  return table_[std::size_t{state} * 256 + byte] = after;
-}
-
-bool Automaton::rest(State& state) {
-  work_ = 0;
-  if (stacks_.size() < kMostStates && entries_.size() < kMostFrames && listed_ < kMostListed)
-    return false;
-  std::vector<Stack> stacks = *stacks_[state];
-  const std::vector<Entry> old = std::move(entries_);
-  clear();
-  // A frame is always younger than the one below it.
-  std::vector<Stack> renamed(old.size());
-  for (const Stack stack : stacks) renamed[stack] = 1;
-  for (Stack stack = old.size(); stack-- > 1;) renamed[old[stack].frame.below] |= renamed[stack];
-  renamed[kEmpty] = kEmpty;
-  for (Stack stack = 1; stack < old.size(); ++stack) {
-    const Frame& frame = old[stack].frame;
-    if (renamed[stack] != 0)
-      renamed[stack] = push({frame.rule, frame.progress, renamed[frame.below]});
-  }
-  for (Stack& stack : stacks) stack = renamed[stack];
-  state = name(std::move(stacks));
-  return true;
+  const State after = settle(store_.gather(frames_));
+  State* row = &table_[std::size_t{state} * 256];
+  for (std::size_t other = 0; other < 256; ++other) row[other] = alike[other] ? after : row[other];
+  is_full_ = states_.size() >= kFullStates || store_.size() >= nodes_kept_ + kFullNodes;
+  return after;
 }
 
 }  // namespace larder::compute

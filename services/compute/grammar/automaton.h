@@ -2,76 +2,77 @@
 // stacks that the bytes so far have left. Even next() may change it, so one thread uses it.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
-#include <map>
-#include <unordered_map>
+#include <span>
 #include <vector>
 
+#include "services/compute/grammar/stack_store.h"
 #include "shared/wire/messages.h"
 
 namespace larder::compute {
 
 class Automaton {
  public:
-  using State = std::uint32_t;
+  using State = std::uint16_t;
   static constexpr State kDead = 0;
-  // Stacks that may be followed between two calls of rest().
-  static constexpr std::size_t kMaxWork = 500'000;
+  // Frames that may be looked at between two calls of renew_work(): about a fifth of a second.
+  static constexpr std::size_t kMaxWork = 10'000'000;
 
-  // `grammar` must outlive it. Throws an Error if that names a rule which it lacks.
+  // `grammar` must outlive it. Throws an Error if that is damaged.
   explicit Automaton(const wire::Grammar& grammar);
 
-  // These two throw an Error past kMaxWork.
+  // These two throw an Error past kMaxWork, or past the store's limits.
   State start();
   State next(State state, std::uint8_t byte) {
     const State known = table_[std::size_t{state} * 256 + byte];
     return known != kUnknown ? known : learn(state, byte);
   }
+  void renew_work() { work_ = 0; }
 
-  bool may_end(State state) const { return stacks_[state]->front() == kEmpty; }
-  bool must_end(State state) const { return stacks_[state]->back() == kEmpty; }
+  bool may_end(State state) const { return states_[state].may_end; }
+  bool must_end(State state) const { return states_[state].must_end; }
+  bool is_reasoning(State state) const { return states_[state].is_reasoning; }
 
-  // Once it has grown large it forgets all but `state`, which it renames, and returns true.
-  bool rest(State& state);
+  std::size_t bytes() const;
+  // Whether it has grown so large that the caller must compact it soon.
+  bool is_full() const { return is_full_; }
+  // Forgets all but these states, which get new numbers.
+  void compact(std::span<State> kept);
+  std::size_t compactions() const { return compactions_; }
 
  private:
-  using Stack = std::uint32_t;  // by its top frame
-  static constexpr Stack kEmpty = 0;
-  static constexpr State kUnknown = UINT32_MAX;
+  using Bytes = std::bitset<256>;
+  static constexpr State kUnknown = UINT16_MAX;
 
-  struct Frame {
-    bool operator==(const Frame&) const = default;
-
-    std::uint32_t rule = 0;
-    std::uint32_t progress = 0;  // bytes, parts or repetitions
-    Stack below = kEmpty;
-  };
-  struct HashFrame {
-    std::size_t operator()(const Frame& frame) const;
-  };
-  struct Entry {
-    Frame frame;
-    State alone = kUnknown;  // the state that it settles to by itself
-    std::uint32_t visit = 0;
+  struct Facts {
+    Stacks stacks = kNoStacks;  // each wants a byte, or is empty
+    bool may_end = false;
+    bool must_end = false;
+    bool is_reasoning = false;
   };
 
-  void clear();
-  Stack push(const Frame& frame);
-  bool unfold(Stack stack, std::vector<Stack>& open);
-  State settle(std::vector<Stack> open);
-  State name(std::vector<Stack> stacks);
+  void spend(std::size_t work);
+  void call(std::uint32_t rule, Stacks below) { open_.push_back(store_.one({rule, 0, 0, below})); }
+  bool unfold(const Frame& frame);
+  void unfold_unordered(const Frame& frame);
+  State settle(Stacks stacks);
+  State name(Stacks settled);
+  Bytes move(const Frame& frame, std::uint8_t byte);
+  Bytes move_avoiding(const Frame& frame, char byte);
   State learn(State state, std::uint8_t byte);
 
   const wire::Grammar& grammar_;
-  std::vector<Entry> entries_;
-  std::unordered_map<Frame, Stack, HashFrame> stack_of_;
-  std::map<std::vector<Stack>, State> state_of_;
-  std::vector<const std::vector<Stack>*> stacks_;  // ascending; each wants a byte, or is empty
+  StackStore store_;  // a node's `state` is the one that it settles to
+  std::vector<Facts> states_;
   std::vector<State> table_;
-  std::vector<Stack> moved_;
-  std::size_t listed_ = 0;  // stacks in all states
+  std::vector<Stacks> open_;
+  std::vector<Frame> frames_;
+  std::size_t nodes_kept_ = 0;  // by the last compaction
+  std::size_t compactions_ = 0;
   std::size_t work_ = 0;
   std::uint32_t visit_ = 0;
+  bool is_full_ = false;
 };
 
 }  // namespace larder::compute

@@ -8,8 +8,10 @@ namespace larder::compute {
 namespace {
 
 using State = Automaton::State;
+using States = std::vector<State>;
 
 constexpr std::size_t kLongestPlain = 16;
+constexpr std::size_t kMostPlainStates = 8;  // past which the walk is cheaper
 
 struct Range {
   unsigned first, last;
@@ -19,17 +21,16 @@ struct Range {
   }
 };
 
-// A plain character's bytes lie in the ranges of one of these.
+// A plain character's bytes lie in the ranges of one of these. Left out are those that end a JSON
+// string, or start an escape or a tag.
 struct Form {
   std::size_t bytes;
   Range ranges[3];
 };
 constexpr Range kTail{0x80, 0xBF};
-constexpr Form kForms[] = {{1, {{']', '~'}}},
-                           {1, {{'#', '['}}},
-                           {1, {{' ', '!'}}},
-                           {2, {{0xC2, 0xDF}, kTail}},
-                           {3, {{0xE1, 0xEC}, kTail, kTail}}};
+constexpr Form kForms[] = {{1, {{']', '~'}}},          {1, {{'=', '['}}},
+                           {1, {{'#', ';'}}},          {1, {{' ', '!'}}},
+                           {2, {{0xC2, 0xDF}, kTail}}, {3, {{0xE1, 0xEC}, kTail, kTail}}};
 
 // Zero unless the token is plain.
 std::size_t plain_length(std::string_view text) {
@@ -46,30 +47,36 @@ std::size_t plain_length(std::string_view text) {
   return length;
 }
 
-// The one state to which every plain character leads, if there is one.
-std::optional<State> after_any_plain(Automaton& automaton, State state) {
-  const State after = automaton.next(state, ' ');
-  for (const Form& form : kForms) {
-    State at = state;
-    for (const Range& range : std::span(form.ranges, form.bytes)) {
-      const State next = automaton.next(at, range.first);
-      for (unsigned byte = range.first + 1; byte <= range.last; ++byte) {
-        if (automaton.next(at, byte) != next) return std::nullopt;
-      }
-      at = next;
+// The states to which a byte of the range leads from any of `states`, added to `after`.
+void follow(Automaton& automaton, const States& states, Range range, States& after) {
+  for (const State state : states) {
+    for (unsigned byte = range.first; byte <= range.last; ++byte) {
+      const State next = automaton.next(state, byte);
+      if ((after.empty() || after.back() != next) && std::ranges::count(after, next) == 0)
+        after.push_back(next);
     }
-    if (at != after) return std::nullopt;
   }
-  return after;
 }
 
 // How many plain characters may follow, if it does not matter which.
 std::optional<std::size_t> plain_room(Automaton& automaton, State state) {
+  States states{state}, after, within, further;
   for (std::size_t room = 0; room < kLongestPlain; ++room) {
-    const std::optional<State> after = after_any_plain(automaton, state);
-    if (!after) return std::nullopt;
-    if (*after == Automaton::kDead) return room;
-    state = *after;
+    after.clear();
+    for (const Form& form : kForms) {
+      within = states;
+      for (const Range& range : std::span(form.ranges, form.bytes - 1)) {
+        further.clear();
+        follow(automaton, within, range, further);
+        within.swap(further);
+      }
+      follow(automaton, within, form.ranges[form.bytes - 1], after);
+      const bool is_mixed = after.size() > 1 && std::ranges::count(after, Automaton::kDead) > 0;
+      if (is_mixed || after.size() > kMostPlainStates || automaton.is_full()) return std::nullopt;
+    }
+    if (after.front() == Automaton::kDead) return room;
+    if (after == states) break;
+    states.swap(after);
   }
   return kLongestPlain;
 }
@@ -118,10 +125,12 @@ TokenTree::Nodes TokenTree::grow(std::vector<wire::TokenId> tokens) {
   return nodes;
 }
 
-void TokenTree::walk(const Nodes& nodes, Automaton& automaton, State state, TokenMask& mask) const {
-  std::vector<Automaton::State> states(longest_ + 1, state);
+void TokenTree::walk(const Nodes& nodes, Automaton& automaton, State& state,
+                     TokenMask& mask) const {
+  States states(longest_ + 1, state);  // after each byte of the path
   for (std::size_t i = 0; i < nodes.size();) {
     const Node& node = nodes[i];
+    if (automaton.is_full()) automaton.compact({states.data(), node.depth + 1U});
     const Automaton::State after = automaton.next(states[node.depth], node.byte);
     if (after == Automaton::kDead) {
       i = node.after;
@@ -131,9 +140,10 @@ void TokenTree::walk(const Nodes& nodes, Automaton& automaton, State state, Toke
     allow(mask, node.token);
     ++i;
   }
+  state = states.front();
 }
 
-TokenMask TokenTree::allowed(Automaton& automaton, State state) const {
+TokenMask TokenTree::allowed(Automaton& automaton, State& state) const {
   const std::optional<std::size_t> room = plain_room(automaton, state);
   TokenMask mask = plain_up_to_[room.value_or(0)];
   if (!room) walk(plain_, automaton, state, mask);

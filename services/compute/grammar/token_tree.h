@@ -25,8 +25,8 @@ class TokenTree {
   std::string_view bytes(wire::TokenId token) const {
     return std::string_view(bytes_).substr(starts_[token], starts_[token + 1] - starts_[token]);
   }
-  // The tokens whose bytes may all follow `state`.
-  TokenMask allowed(Automaton& automaton, Automaton::State state) const;
+  // The tokens whose bytes may all follow `state`. It may compact the automaton.
+  TokenMask allowed(Automaton& automaton, Automaton::State& state) const;
 
  private:
   // In depth-first order.
@@ -40,7 +40,7 @@ class TokenTree {
   using Nodes = std::vector<Node>;
 
   Nodes grow(std::vector<wire::TokenId> tokens);
-  void walk(const Nodes& nodes, Automaton& automaton, Automaton::State state,
+  void walk(const Nodes& nodes, Automaton& automaton, Automaton::State& state,
             TokenMask& mask) const;
 
   std::string bytes_;

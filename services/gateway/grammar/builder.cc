@@ -17,7 +17,10 @@ RuleId Builder::add(wire::Rule rule) {
 
 RuleId Builder::text(std::string_view text) { return add({kText, std::string(text)}); }
 RuleId Builder::byte(std::string_view ranges) { return add({kByte, std::string(ranges)}); }
-RuleId Builder::until(std::string_view end) { return add({kUntil, std::string(end)}); }
+RuleId Builder::until(std::string_view end) {
+  const RuleId word = text(end);
+  return sequence({add({kAvoid, {}, {word}}), word});
+}
 RuleId Builder::sequence(std::vector<RuleId> parts) {
   return add({kSequence, {}, std::move(parts)});
 }
