@@ -77,7 +77,8 @@ void announce(Supervisor& supervisor, const base::Settings& settings,
                    settings.host, settings.port);
     return print_result(listener.url().substr(std::string_view("http://").size()) + "\n");
   }
-  const InstanceStatus status = wait_until_ready(supervisor, {listener.url(), settings.api_key});
+  const InstanceStatus status =
+      wait_until_ready(supervisor, {listener.url(), settings.first_api_key()});
   base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
   print_result(listener.url() + "\n");
 }

@@ -12,7 +12,9 @@ Request::Request(wire::Peer from, wire::Generate message, std::size_t context)
       generate(std::move(message)),
       token_limit(std::min(context, std::size_t{generate.prompt_length} + generate.max_tokens)),
       last_scored(std::max(1U, generate.first_scored) - 1),
-      outcome{.id = generate.id} {}
+      outcome{.id = generate.id} {
+  sequence.salt = {generate.cache_salt.high, generate.cache_salt.low};
+}
 
 // The same prompt again needs the state before its last token. The others lie between pages, so
 // that they can be saved: after the first message and before the last, which is the answer's

@@ -14,6 +14,8 @@ namespace {
 constexpr float kLargestScore = std::numeric_limits<float>::max() / 4;
 
 constexpr float kRuledOut = -2 * kLargestScore;
+// Below any score, but above what is ruled out: it is chosen only if nothing else may be.
+constexpr float kLastResort = -1.5F * kLargestScore;
 
 float bounded(float score) { return std::clamp(score, -kLargestScore, kLargestScore); }
 
@@ -49,6 +51,7 @@ wire::TokenId Sampler::sample(const wire::Generate& request, std::span<const flo
   for (const auto& [token, bias] : sampling.logit_bias)
     scores_[token] = bounded(scores_[token] + bias);
   apply_penalties(request);
+  defer_stop_tokens(request);
   apply_mask(mask);
   const float largest = kernels_.largest(scores_.data(), scores_.size());
   if (sampling.temperature == 0) return std::ranges::find(scores_, largest) - scores_.begin();
@@ -89,6 +92,13 @@ void Sampler::apply_penalties(const wire::Generate& request) {
           bounded(score) - bounded(sampling.frequency_penalty * uses + sampling.presence_penalty);
     }
     score = bounded(score);
+  }
+}
+
+void Sampler::defer_stop_tokens(const wire::Generate& request) {
+  if (request.tokens.size() - request.prompt_length >= request.min_tokens) return;
+  for (const wire::TokenId token : request.stop_tokens) {
+    if (static_cast<std::size_t>(token) < scores_.size()) scores_[token] = kLastResort;
   }
 }
 

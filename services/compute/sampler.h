@@ -30,6 +30,7 @@ class Sampler {
  private:
   double log_sum(std::span<const float> logits);
   void apply_penalties(const wire::Generate& request);
+  void defer_stop_tokens(const wire::Generate& request);
   void apply_mask(std::span<const std::uint64_t> mask);
   void shortlist(std::span<const float> scores, float floor, std::size_t count);
   void keep_best(std::size_t count);

@@ -9,6 +9,7 @@
 
 #include "services/compute/engine.h"
 #include "services/compute/runtime/start_cpu.h"
+#include "services/compute/sequences/folder_owner.h"
 #include "services/compute/swap/predecessor.h"
 #include "services/compute/swap/swap_server.h"
 #include "services/compute/swap/terms.h"
@@ -168,6 +169,7 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   wire::check_worker_key(settings);
   const gpu::Options gpus = choose_gpus(settings);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
+  if (!predecessor) record_folder_owner(settings);
   store::Client store(instance, model);
   ::malloc_trim(0);
   if (predecessor) {

@@ -87,20 +87,23 @@ std::unique_ptr<http::Reply> reply_or_error(const http::Request& request, const 
   }
 }
 
-api::Start prepare_route(api::Prepare prepare, std::string& text, const generation::Model& model) {
+api::Start prepare_route(api::Prepare prepare, std::string& text, const generation::Model& model,
+                         const base::Tenant& tenant, api::ResponseStore& responses) {
   api::JsonParser parser;
   const api::Json body = parser.parse(text);
   std::string().swap(text);
-  return prepare({model, api::Field(&body).required().object(), parser});
+  return prepare({model, api::Field(&body).required().object(), parser, tenant, responses});
 }
 
 Guard make_guard(const base::Listener& listener, const base::Settings& settings) {
   const bool loopback = base::is_loopback(listener.address);
-  if (!loopback && settings.api_key.empty()) {
+  if (!loopback && settings.api_keys.empty()) {
     base::fail<base::UsageError>("{} is open to other machines, so it needs --api-key",
                                  listener.address);
   }
-  Guard guard{loopback, settings.allowed_hosts, settings.allowed_origins, settings.api_key};
+  Guard guard{
+      loopback, settings.allowed_hosts, settings.allowed_origins, {}, settings.isolate_keys};
+  std::ranges::transform(settings.api_keys, std::back_inserter(guard.keys), base::tenant_of);
   guard.hosts.push_back(http::lower_case(settings.host));
   return guard;
 }
@@ -116,8 +119,9 @@ class Gateway::PreparedReply : public http::Reply {
         request_{.id = request.id, .path = request.path},
         context_{gateway.compute_, gateway.metrics_, wake, charge, request.id} {
     const auto step = std::make_shared<std::packaged_task<api::Start()>>(
-        [prepare, body = std::move(request.body), &model = gateway.model_]() mutable {
-          return prepare_route(prepare, body, model);
+        [prepare, tenant = gateway.guard_.check_key(request), body = std::move(request.body),
+         &gateway]() mutable {
+          return prepare_route(prepare, body, gateway.model_, tenant, gateway.responses_);
         });
     start_ = step->get_future();
     task_ = std::make_shared<http::Task>([step, wake, &loop = gateway.loop_] {

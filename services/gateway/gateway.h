@@ -7,6 +7,7 @@
 #include <ctime>
 #include <memory>
 
+#include "services/gateway/api/response_store.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/generation/model.h"
 #include "services/gateway/guard.h"
@@ -53,6 +54,7 @@ class Gateway : private http::Handler {
   bool public_metrics_;
   bool is_draining_ = false;
   generation::Model model_;
+  api::ResponseStore responses_;
   std::time_t started_ = std::time(nullptr);
   std::size_t requests_ = 0;
   generation::Metrics metrics_;

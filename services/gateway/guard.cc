@@ -15,15 +15,6 @@ std::string host_name(const std::string& authority) {
   return authority.substr(0, authority.find(':'));
 }
 
-// The time taken tells nothing of the key, which is not empty.
-bool is_key(std::string_view offered, std::string_view key) {
-  std::size_t difference = offered.size() ^ key.size();
-  for (std::size_t i = 0; i < offered.size(); ++i) {
-    difference |= static_cast<unsigned char>(offered[i] ^ key[i % key.size()]);
-  }
-  return difference == 0;
-}
-
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "bearer ";
   if (http::lower_case(authorization.substr(0, kScheme.size())) != kScheme) return {};
@@ -55,10 +46,15 @@ void Guard::check_source(const http::Request& request) const {
   }
 }
 
-void Guard::check_key(const http::Request& request) const {
-  if (api_key.empty() || is_key(request.header("x-api-key").value_or(""), api_key) ||
-      is_key(bearer_token(request.header("authorization").value_or("")), api_key))
-    return;
+// Digests are compared, so the time taken tells nothing of a key.
+base::Tenant Guard::check_key(const http::Request& request) const {
+  if (keys.empty()) return {};
+  for (const std::string_view offered :
+       {request.header("x-api-key").value_or(""),
+        bearer_token(request.header("authorization").value_or(""))}) {
+    const base::Tenant tenant = base::tenant_of(offered);
+    if (std::ranges::count(keys, tenant) > 0) return isolates_keys ? tenant : base::Tenant{};
+  }
   throw RequestError(
       401, "the API key is missing or wrong; send 'Authorization: Bearer KEY' or 'x-api-key: KEY'",
       "", "invalid_api_key");
@@ -71,7 +67,7 @@ http::Headers Guard::cors_headers(const http::Request& request) const {
                         {"Vary", "Origin"},
                         {"Access-Control-Expose-Headers", "X-Request-Id, Request-Id, Retry-After"}};
   if (request.method != "OPTIONS") return headers;
-  headers["Access-Control-Allow-Methods"] = "GET, HEAD, POST";
+  headers["Access-Control-Allow-Methods"] = "GET, HEAD, POST, DELETE";
   headers["Access-Control-Allow-Headers"] =
       request.header("access-control-request-headers").value_or("");
   headers["Access-Control-Max-Age"] = "600";

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "services/gateway/http/message.h"
+#include "shared/base/tenant.h"
 
 namespace larder::gateway {
 
@@ -14,11 +15,12 @@ struct Guard {
   bool loopback = true;
   std::vector<std::string> hosts;    // beside this machine's own names
   std::vector<std::string> origins;  // beside the server's own
-  std::string api_key;               // empty: none is asked for
+  std::vector<base::Tenant> keys;    // their digests; empty: none is asked for
+  bool isolates_keys = true;
 
   // Each throws a RequestError.
   void check_source(const http::Request& request) const;
-  void check_key(const http::Request& request) const;
+  base::Tenant check_key(const http::Request& request) const;
   // Empty unless the request comes from an allowed page.
   http::Headers cors_headers(const http::Request& request) const;
 };

@@ -35,18 +35,35 @@ struct Share {
 };
 
 struct Settings {
+  // The one that a client sends. Empty if there is none.
+  std::string first_api_key() const { return api_keys.empty() ? "" : api_keys.front(); }
+
   std::string model;  // for a service, always a local path
   std::vector<std::string> mirrors;
   std::string instance = "default";
   std::string host = "127.0.0.1";
   std::uint16_t port = 8080;
-  std::string api_key;
+  std::vector<std::string> api_keys;
+  bool isolate_keys = true;
   std::vector<std::string> allowed_hosts;    // in lower case
   std::vector<std::string> allowed_origins;  // likewise
   bool public_metrics = false;
   std::uint32_t drain_s = 0;
   std::string alias;          // empty: the checkpoint's name
   std::string chat_template;  // a file; empty: the checkpoint's
+
+  // The defaults of requests. What is empty here is left to the model.
+  std::optional<double> temperature;
+  std::optional<std::uint32_t> top_k;  // 0 is off
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> presence_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<std::uint64_t> seed;
+  std::optional<std::uint32_t> max_tokens;
+  std::string reasoning_effort;
+  std::string chat_template_kwargs;  // a JSON object
 
   std::optional<Size> memory;        // a share is of the machine's RAM
   std::optional<Size> expert_cache;  // a share is of all experts; "min" is zero

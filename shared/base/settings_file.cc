@@ -4,12 +4,16 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
+#include <utility>
 
 #include "shared/base/error.h"
+#include "shared/base/json.h"
 #include "shared/base/read_file.h"
 #include "shared/base/settings_table.h"
+#include "shared/base/spelling.h"
 
 namespace larder::base {
 namespace {
@@ -44,14 +48,49 @@ YAML::Node load_only_document(std::string text) {
   return YAML::Load(text);
 }
 
+// A quoted scalar is a string, and so is a bare one that is neither a Boolean nor a number.
+std::string scalar_as_json(const YAML::Node& node) {
+  if (node.IsNull()) return "null";
+  std::string word = lower_case(node.Scalar());
+  const bool is_bare = node.Tag() == "?";
+  if (is_bare &&
+      (word == "true" || word == "false" || Json::parse(word, nullptr, false).is_number()))
+    return word;
+  return dump_json(node.Scalar());
+}
+
+// The limits are for aliases, which can make a small file endless.
+void append_as_json(const YAML::Node& node, int depth, std::string& json) {
+  if (depth > kMaxJsonDepth || json.size() > kMaxFileBytes) {
+    fail<UsageError>("the value is past the limit of {} levels or {}", kMaxJsonDepth,
+                     format_bytes(kMaxFileBytes));
+  }
+  if (!node.IsMap() && !node.IsSequence()) {
+    json += scalar_as_json(node);
+    return;
+  }
+  json += node.IsMap() ? '{' : '[';
+  const char* separator = "";
+  for (const auto& entry : node) {
+    json += std::exchange(separator, ",");
+    if (node.IsMap()) json += dump_json(entry.first.as<std::string>()) + ":";
+    append_as_json(node.IsMap() ? entry.second : static_cast<const YAML::Node&>(entry), depth + 1,
+                   json);
+  }
+  json += node.IsMap() ? '}' : ']';
+}
+
 void apply(const Setting& setting, const YAML::Node& value, Settings& settings) {
   if (value.IsNull()) return;
   const bool is_list = value.IsSequence() && (setting.value_name == "LIST" || setting.repeats);
-  if (!value.IsScalar() && !is_list) fail<UsageError>("{} takes a single value", setting.name);
+  const bool is_object = value.IsMap() && setting.value_name == "JSON";
+  if (!value.IsScalar() && !is_list && !is_object)
+    fail<UsageError>("{} takes a single value", setting.name);
   std::string text = value.Scalar();
   for (std::size_t i = 0; is_list && i < value.size(); ++i)
     text += value[i].as<std::string>() + (setting.repeats ? "\n" : ",");
   try {
+    if (is_object) append_as_json(value, 1, text);
     setting.parse(settings, text);
   } catch (const UsageError& error) {
     fail<UsageError>("{}: {}", setting.name, error.what());

@@ -11,9 +11,15 @@
 namespace larder::base {
 namespace {
 
+std::string names_of(const Setting& setting) {
+  if (setting.name == "model") return "model,--model";
+  if (setting.name == "max-tokens") return "-n,--max-tokens";
+  return fmt::format("--{}", setting.name);
+}
+
 Option flag_for(const Setting& setting, Settings& settings) {
   const std::string fallback = setting.print(Settings());
-  return {.names = setting.name == "model" ? "model,--model" : fmt::format("--{}", setting.name),
+  return {.names = names_of(setting),
           .value_name = std::string(setting.value_name),
           .help = std::string(setting.help) + (fallback.empty() ? "" : " [" + fallback + "]"),
           .take = [&setting, &settings](const std::string& text) { setting.parse(settings, text); },
@@ -64,7 +70,7 @@ std::vector<std::string> settings_arguments(const Settings& settings) {
 }
 
 void require_api_key_off_loopback(const Settings& settings) {
-  if (settings.api_key.empty() && !is_loopback(settings.host)) {
+  if (settings.api_keys.empty() && !is_loopback(settings.host)) {
     fail<UsageError>("host {} is open to other machines, so it needs a key: set {} or api-key",
                      settings.host, kApiKeyVariable);
   }

@@ -11,6 +11,7 @@
 
 namespace larder::base {
 
+// It has a line for each key.
 inline constexpr const char* kApiKeyVariable = "LARDER_API_KEY";
 
 // Parses `command`'s own options, --config, and a flag for each setting that `offered` accepts (by
@@ -18,7 +19,7 @@ inline constexpr const char* kApiKeyVariable = "LARDER_API_KEY";
 std::optional<Settings> parse_settings(Command command, Arguments arguments,
                                        bool (*offered)(std::string_view name) = nullptr);
 
-// The flags that give another process these settings, but for the API key, which ps would show.
+// The flags that give another process these settings, but for the API keys, which ps would show.
 std::vector<std::string> settings_arguments(const Settings& settings);
 
 // Throws a UsageError if other machines could reach the gateway without a key.

@@ -23,6 +23,7 @@ constexpr std::size_t kMaxInstanceName = 48;
 constexpr std::uint32_t kMaxContext = 1U << 24;
 constexpr std::uint32_t kMaxGpu = 63;
 constexpr std::uint32_t kMaxParts = 4096;
+constexpr std::size_t kMaxApiKeys = 1024;
 
 // In the order of their enumerators.
 constexpr auto kKvTypes = std::to_array<Text>({"f32", "f16", "q8_0"});
@@ -88,17 +89,34 @@ std::string parse_origin(Text text) {
 
 std::string parse_name(Text text) { return std::string(trim(text)); }
 
+std::string parse_effort(Text text) {
+  std::string word = lower_case(trim(text));
+  if (word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != Text::npos)
+    fail<UsageError>("'{}' is not one word, such as none, low, medium or high", text);
+  return word;
+}
+
+Json parse_json_value(Text text) {
+  try {
+    return parse_json(text, "the value");
+  } catch (const Error& error) {
+    fail<UsageError>("{}", error.what());
+  }
+}
+
+// The text is kept, since a template may print members in the order in which they came.
+std::string parse_json_object(Text text) {
+  text = trim(text);
+  if (!text.empty() && (!text.starts_with('{') || !parse_json_value(text).is_object()))
+    fail<UsageError>(R"('{}' is not a JSON object, such as {{"enable_thinking": false}})", text);
+  return std::string(text);
+}
+
 // JSON as vLLM takes it, or TYPE:FACTOR[:ORIGINAL]. The model checks the members.
 std::string parse_rope_scaling(Text text) {
   text = trim(text);
   if (text.empty()) return {};
-  if (text.starts_with('{')) {
-    try {
-      return dump_json(parse_json(text, "the value"));
-    } catch (const Error& error) {
-      fail<UsageError>("{}", error.what());
-    }
-  }
+  if (text.starts_with('{')) return dump_json(parse_json_value(text));
   const std::size_t first = text.find(':');
   if (first == Text::npos)
     fail<UsageError>("'{}' is not like yarn:4, yarn:4:32768 or a JSON object", text);
@@ -166,16 +184,16 @@ constexpr Setting text_setting(Text name, Text value_name, Text help) {
           [](const Settings& settings) { return settings.*kField; }};
 }
 
-// A path may hold a comma, so a list of paths is given by repeating the flag.
-template <auto kField, auto kParse, std::size_t kMost = SIZE_MAX, bool kOfPaths = false>
-constexpr Setting list_setting(Text name, Text help) {
+// A path or a key may hold a comma, so a list of those is given by repeating the flag.
+template <auto kField, auto kParse, std::size_t kMost = SIZE_MAX, bool kRepeats = false>
+constexpr Setting list_setting(Text name, Text help, Text value_name = "LIST") {
   return {name,
-          kOfPaths ? "PATH" : "LIST",
+          value_name,
           help,
           [](Settings& settings, Text text) {
             (settings.*kField).clear();
             std::istringstream items{std::string(text)};
-            for (std::string item; std::getline(items, item, kOfPaths ? '\n' : ',');) {
+            for (std::string item; std::getline(items, item, kRepeats ? '\n' : ',');) {
               if (trim(item).empty() || std::ranges::count(settings.*kField, kParse(item)) > 0)
                 continue;
               (settings.*kField).push_back(kParse(item));
@@ -184,9 +202,9 @@ constexpr Setting list_setting(Text name, Text help) {
             }
           },
           [](const Settings& settings) {
-            return fmt::format("{}", fmt::join(settings.*kField, kOfPaths ? "\n" : ","));
+            return fmt::format("{}", fmt::join(settings.*kField, kRepeats ? "\n" : ","));
           },
-          kOfPaths};
+          kRepeats};
 }
 
 template <auto kField, std::uint32_t kLeast, std::uint32_t kMost>
@@ -248,17 +266,49 @@ constexpr Setting name_setting(Text name, Text help) {
           }};
 }
 
+constexpr Setting for_requests(Setting setting) {
+  setting.is_request_field = true;
+  return setting;
+}
+
+template <auto kField, auto kParse>
+constexpr Setting request_number(Text name, Text value_name, Text help) {
+  return for_requests({name, value_name, help,
+                       [](Settings& settings, Text text) {
+                         (settings.*kField).reset();
+                         if (!is_word(text, "auto")) settings.*kField = kParse(text);
+                       },
+                       [](const Settings& settings) {
+                         return settings.*kField ? fmt::to_string(*(settings.*kField)) : "auto";
+                       }});
+}
+
+// The ranges are those of the requests' fields.
+double parse_temperature(Text text) { return parse_real(text, 0, 100); }
+double parse_probability(Text text) { return parse_real(text, 0, 1); }
+double parse_factor(Text text) { return parse_real(text, 0.01, 100); }
+double parse_penalty(Text text) { return parse_real(text, -2, 2); }
+std::uint32_t parse_top_k(Text text) {
+  return is_word(text, "-1") ? 0 : parse_count(text, 0, INT32_MAX);
+}
+std::uint64_t parse_seed(Text text) { return parse_count(text, 0, INT64_MAX); }
+std::uint32_t parse_length(Text text) { return parse_count(text, 1, INT32_MAX); }
+
 constexpr std::array kTable = {
     text_setting<&Settings::model, parse_path>(
         "model", "MODEL", "A GGUF file, a Hugging Face folder, org/repo or org/repo:Q4_K_M"),
     list_setting<&Settings::mirrors, parse_path, kMaxMirrors, true>(
-        "mirror", "A copy of the model, or of part of it, on another drive; may be repeated"),
+        "mirror", "A copy of the model, or of part of it, on another drive; may be repeated",
+        "PATH"),
     text_setting<&Settings::instance, parse_instance>(
         "instance", "NAME", "Names the segments and sockets, so that several can run"),
     text_setting<&Settings::host, parse_host>("host", "ADDRESS", "Where the gateway listens"),
     count_setting<&Settings::port, 0, UINT16_MAX>("port", "The gateway's port; 0 takes a free one"),
-    text_setting<&Settings::api_key, parse_api_key>(
-        "api-key", "KEY", "Required off loopback; LARDER_API_KEY keeps it out of ps"),
+    list_setting<&Settings::api_keys, parse_api_key, kMaxApiKeys, true>(
+        "api-key", "Required off loopback; may be repeated; LARDER_API_KEY keeps it out of ps",
+        "KEY"),
+    choice_setting<&Settings::isolate_keys, kOffOn>(
+        "isolate-keys", "Whether each key has its own cached prompts and responses: on or off"),
     list_setting<&Settings::allowed_hosts, parse_host>(
         "allow-hosts", "Further names by which a loopback server may be called"),
     list_setting<&Settings::allowed_origins, parse_origin>(
@@ -270,6 +320,30 @@ constexpr std::array kTable = {
     text_setting<&Settings::alias, parse_name>("alias", "NAME", "The model's name in replies"),
     text_setting<&Settings::chat_template, parse_path>(
         "chat-template", "FILE", "A Jinja template in place of the model's own"),
+    request_number<&Settings::temperature, parse_temperature>(
+        "temperature", "T", "0 always takes the likeliest token; auto is the model's own"),
+    request_number<&Settings::top_k, parse_top_k>(
+        "top-k", "N", "Samples from this many of the likeliest tokens; 0 is all"),
+    request_number<&Settings::top_p, parse_probability>(
+        "top-p", "P", "Samples from the likeliest tokens that hold this probability"),
+    request_number<&Settings::min_p, parse_probability>(
+        "min-p", "P", "Drops tokens below this share of the likeliest one's probability"),
+    request_number<&Settings::repetition_penalty, parse_factor>(
+        "repetition-penalty", "X", "Scales down the tokens of the prompt and the answer; 1 is off"),
+    request_number<&Settings::presence_penalty, parse_penalty>(
+        "presence-penalty", "X", "Taken once from the logit of each token of the answer"),
+    request_number<&Settings::frequency_penalty, parse_penalty>(
+        "frequency-penalty", "X", "Taken from a token's logit for each use in the answer"),
+    request_number<&Settings::seed, parse_seed>("seed", "N",
+                                                "Makes sampling repeatable; auto draws one"),
+    request_number<&Settings::max_tokens, parse_length>(
+        "max-tokens", "N", "The longest answer; with auto, a chat's goes on until it ends"),
+    for_requests(text_setting<&Settings::reasoning_effort, parse_effort>(
+        "reasoning-effort", "NAME",
+        "How long the model reasons, such as none, low, medium or high")),
+    for_requests(text_setting<&Settings::chat_template_kwargs, parse_json_object>(
+        "chat-template-kwargs", "JSON",
+        R"(Template variables, such as {"enable_thinking": false})")),
     size_setting<&Settings::memory, false>("memory",
                                            "Bound on everything together: 24G, or 50% of RAM"),
     size_setting<&Settings::expert_cache, true>(

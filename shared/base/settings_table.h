@@ -16,6 +16,7 @@ struct Setting {
   void (*parse)(Settings&, std::string_view text);  // throws a UsageError
   std::string (*print)(const Settings&);            // what `parse` reads back; empty if unset
   bool repeats = false;  // its flag may be given again, and its text has a line for each value
+  bool is_request_field = false;  // it gives the default of the field with its name, '_' for '-'
 };
 
 std::span<const Setting> settings_table();

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "shared/base/digest.h"
 #include "shared/base/settings.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
@@ -30,10 +31,12 @@ inline constexpr PageId kNoPage = UINT32_MAX;
 
 // `count` is the commit word: it is raised after all that it reaches is written, and that is never
 // written again until it is zero. A parent is full, and is freed only after its children.
+// Only a sequence with the same `salt` may use a page or a state.
 struct PageEntry {
   std::atomic<std::uint32_t> count;
   PageId parent;
   std::atomic<std::uint64_t> last_used;
+  base::Digest salt;
   std::array<std::int32_t, kernels::kPageKeys> tokens;
 };
 
@@ -44,6 +47,7 @@ struct StateEntry {
   std::atomic<std::uint32_t> position;
   PageId parent;
   std::atomic<std::uint64_t> last_used;
+  base::Digest salt;
   std::atomic<bool> is_snapshot;  // it stays when its sequence moves on
   std::array<std::int32_t, kernels::kPageKeys> tokens;
 };

@@ -14,7 +14,13 @@
 
 namespace larder::store {
 
-enum class StateKind : std::uint32_t { kHeat = 1, kPage = 2, kSnapshot = 3, kConversion = 4 };
+enum class StateKind : std::uint32_t {
+  kHeat = 1,
+  kPage = 2,
+  kSnapshot = 3,
+  kConversion = 4,
+  kOwner = 5
+};
 
 inline constexpr const char* kUnfinishedExtension = ".unfinished";
 

@@ -1,16 +1,16 @@
 #include "services/cli/client/conversation.h"
 
+#include <algorithm>
+
 #include "services/cli/client/session_file.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
-#include "shared/base/parse.h"
 #include "shared/base/settings_flags.h"
+#include "shared/base/settings_table.h"
 
 namespace larder::cli {
 namespace {
-
-constexpr double kMaxTemperature = 100;
 
 void end_line(const ChatMessage& answer) {
   if (answer.content.empty() && !answer.reasoning.empty()) print_note("");
@@ -33,6 +33,21 @@ ChatRequest resume(const ConversationOptions& options) {
   return request;
 }
 
+// They go with each request, so that they hold in an instance that is already running too.
+std::vector<std::string> request_fields(const base::Settings& settings) {
+  std::vector<std::string> fields;
+  for (const base::Setting& setting : base::settings_table()) {
+    const std::string value = setting.print(settings);
+    if (!setting.is_request_field || value == setting.print(base::Settings())) continue;
+    std::string name(setting.name);
+    std::ranges::replace(name, '-', '_');
+    // A name is one plain word, and any other value is JSON already.
+    fields.push_back(
+        fmt::format(R"("{0}":{2}{1}{2})", name, value, setting.value_name == "NAME" ? "\"" : ""));
+  }
+  return fields;
+}
+
 }  // namespace
 
 std::optional<ConversationOptions> parse_conversation_options(base::Command command,
@@ -46,12 +61,6 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
        [&](Text text) { request.messages.push_back({"system", text}); }},
       {"--session", "FILE", "Where the conversation is saved, and resumed from",
        [&](Text text) { options.session = text; }},
-      {"-n,--max-tokens", "N", "The longest answer [until it ends]",
-       [&](Text text) { request.max_tokens = base::parse_count(text, 1, INT32_MAX); }},
-      {"--temperature", "T", "0 always takes the likeliest token [the model's own]",
-       [&](Text text) { request.temperature = base::parse_real(text, 0, kMaxTemperature); }},
-      {"--seed", "N", "Makes sampling repeatable [random]",
-       [&](Text text) { request.seed = base::parse_count(text, 0, INT64_MAX); }},
       {"--url", "URL", "Without a model, the gateway to talk to [that of --instance]",
        [&](Text text) { options.url = text; }},
   };
@@ -62,9 +71,11 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
   if (!settings->model.empty() && !options.url.empty()) {
     base::fail<base::UsageError>("give a model or --url, not both");
   }
+  request.fields = request_fields(*settings);
   const base::Settings plain{.instance = settings->instance, .log_level = settings->log_level};
   if (settings->model.empty() &&
-      base::settings_arguments(*settings) != base::settings_arguments(plain)) {
+      base::settings_arguments(*settings).size() >
+          base::settings_arguments(plain).size() + request.fields.size()) {
     print_note("larder: with no model given, the running instance keeps its own settings");
   }
   options.settings = *settings;
@@ -72,13 +83,16 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
 }
 
 Conversation::Conversation(const ConversationOptions& options)
-    : session_(options.session), request_(resume(options)), gateway_(connect(options)) {}
+    : session_(options.session),
+      has_limit_(options.settings.max_tokens.has_value()),
+      request_(resume(options)),
+      gateway_(connect(options)) {}
 
 GatewayClient Conversation::connect(const ConversationOptions& options) {
   const base::Settings& settings = options.settings;
-  if (!options.url.empty()) return {options.url, settings.api_key};
+  if (!options.url.empty()) return {options.url, settings.first_api_key()};
   if (settings.model.empty()) {
-    return {find_gateway(base::Instance(settings.instance)), settings.api_key};
+    return {find_gateway(base::Instance(settings.instance)), settings.first_api_key()};
   }
   private_instance_.emplace(settings);
   return {private_instance_->url(), private_instance_->api_key()};
@@ -126,7 +140,8 @@ void Conversation::ask(const std::string& question) {
   request_.messages.push_back(answer);
   end_line(answer);
   save();
-  if (timings.cut_short && !request_.max_tokens) print_note("(the context is full)");
+  if (timings.cut_short && !has_limit_)
+    print_note("(the context is full, or the instance's max-tokens is reached)");
   const std::optional<wire::LoaderStatus> loader = gateway_.status().loader;
   print_note(format_statistics(timings, loader ? loader->memory_bytes : 0));
 }

@@ -40,6 +40,7 @@ class Conversation {
   void save() const;
 
   std::string session_;
+  bool has_limit_;  // on an answer's length
   ChatRequest request_;
   std::optional<PrivateInstance> private_instance_;
   GatewayClient gateway_;

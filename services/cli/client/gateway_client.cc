@@ -87,10 +87,9 @@ std::string to_json(const ChatRequest& request) {
     if (!message.reasoning.empty())
       body["messages"].back()["reasoning_content"] = message.reasoning;
   }
-  if (request.max_tokens) body["max_tokens"] = *request.max_tokens;
-  if (request.temperature) body["temperature"] = *request.temperature;
-  if (request.seed) body["seed"] = *request.seed;
-  return base::dump_json(body);
+  std::string json = base::dump_json(body);
+  for (const std::string& field : request.fields) json.insert(json.size() - 1, "," + field);
+  return json;
 }
 
 void throw_if_error(const Json& reply) {
@@ -184,6 +183,7 @@ void GatewayClient::complete(const wire::Generate& request) const {
                   {"top_k", sampling.top_k},
                   {"top_p", sampling.top_p},
                   {"min_p", sampling.min_p},
+                  {"repetition_penalty", sampling.repetition_penalty},
                   {"seed", sampling.seed},
                   {"ignore_eos", true},
                   {"stream", true}};

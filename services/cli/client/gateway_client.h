@@ -31,12 +31,9 @@ struct ChatMessage {
   std::string reasoning;
 };
 
-// What is empty is left to the model's own defaults.
 struct ChatRequest {
   std::vector<ChatMessage> messages;
-  std::optional<std::uint32_t> max_tokens;
-  std::optional<double> temperature;
-  std::optional<std::uint64_t> seed;
+  std::vector<std::string> fields;  // further members of the body, such as "top_k":20
 };
 
 struct ChatHandlers {

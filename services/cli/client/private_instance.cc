@@ -38,6 +38,7 @@ PrivateInstance::PrivateInstance(base::Settings settings)
   settings.instance = name_;
   settings.host = "127.0.0.1";
   settings.port = 0;
+  settings.isolate_keys = false;  // or the next run, with another key, would find nothing saved
   // Log lines would land in the middle of the answer.
   if (settings.log_level == base::LogLevel::kInfo) settings.log_level = base::LogLevel::kWarning;
   std::vector<std::string> arguments = base::settings_arguments(settings);

@@ -8,6 +8,7 @@
 #include "shared/base/error.h"
 #include "shared/base/log.h"
 #include "shared/base/settings_flags.h"
+#include "shared/base/settings_table.h"
 
 namespace larder::cli {
 namespace {
@@ -45,11 +46,14 @@ Supervisor::Supervisor(const base::Instance& instance, const base::Settings& set
               .arguments = base::settings_arguments(settings),
               .variables = {{"NOTIFY_SOCKET", notifications_.path()},
                             {"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
+    // Compute records whose the saved conversations are.
+    if (program == std::string_view("larder-gateway") ||
+        (program == std::string_view("larder-compute") && !settings.state_dir.empty()))
+      launch.variables.emplace_back(base::kApiKeyVariable,
+                                    base::find_setting("api-key").print(settings));
     if (!settings.state_dir.empty()) launch.grace = kTimeToSave;
   }
-  Launch& front = services_.back().launch;
-  front.listener = listener;
-  front.variables.emplace_back(base::kApiKeyVariable, settings.api_key);
+  services_.back().launch.listener = listener;
 }
 
 Supervisor::~Supervisor() {

@@ -1,1 +1,1 @@
-larder_library(compute_sequences USES larder_store Boost::headers PRIVATE PkgConfig::crypto)
+larder_library(compute_sequences USES larder_store Boost::headers)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "services/compute/sequences/folder_owner.h"
 #include "shared/base/log.h"
 #include "shared/store/state_file.h"
 
@@ -15,6 +16,7 @@ using kernels::kPageKeys;
 Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes)
     : pool_(pool),
       path_(state_dir / "conversations"),
+      owner_(read_folder_owner(state_dir)),
       max_bytes_(max_bytes),
       incoming_(pool.page_bytes()),
       saver_([this](const std::stop_token& stop) { keep_saving(stop); }) {}
@@ -32,10 +34,10 @@ void Archive::flush() {
   changed_.wait(lock, [this] { return waiting_.empty() && !writing_; });
 }
 
-std::vector<PageName> Archive::names_of(Tokens tokens) const {
+std::vector<PageName> Archive::names_of(const base::Digest& salt, Tokens tokens) const {
   std::vector<PageName> names;
-  for (PageName name{pool_.identity()}; tokens.size() >= kPageKeys;
-       tokens = tokens.subspan(kPageKeys)) {
+  for (PageName name{pool_.identity(), salt == owner_ ? base::Digest{} : salt};
+       tokens.size() >= kPageKeys; tokens = tokens.subspan(kPageKeys)) {
     names.push_back(name = name.then(tokens.first(kPageKeys)));
   }
   return names;
@@ -54,7 +56,7 @@ bool Archive::read(const PageName& name, store::StateKind kind, std::span<std::b
 }
 
 std::vector<PageName> Archive::find(const Sequence& sequence, Tokens tokens) const {
-  std::vector<PageName> names = names_of(tokens);
+  std::vector<PageName> names = names_of(sequence.salt, tokens);
   if (pool_.state_bytes() == 0) return names;
   std::size_t count = std::min<std::size_t>(sequence.committed / kPageKeys, names.size());
   for (std::size_t i = count; i < names.size() && is_saved(names[i]); ++i) {
@@ -110,7 +112,7 @@ void Archive::keep_saving(const std::stop_token& stop) {
 // Each page counts as a little older than the one before it, since it is of no use without that.
 void Archive::write(PageFolder& folder, const Conversation& conversation,
                     const std::stop_token& stop) {
-  const std::vector<PageName> names = names_of(conversation.tokens);
+  const std::vector<PageName> names = names_of(conversation.salt, conversation.tokens);
   const std::int64_t now_ns =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
   struct File {

@@ -42,7 +42,7 @@ class Archive {
                std::chrono::milliseconds time);
 
  private:
-  std::vector<PageName> names_of(Tokens tokens) const;
+  std::vector<PageName> names_of(const base::Digest& salt, Tokens tokens) const;
   bool is_saved(const PageName& name) const;
   bool read(const PageName& name, store::StateKind kind, std::span<std::byte> into) const;
   void keep_saving(const std::stop_token& stop);
@@ -50,6 +50,7 @@ class Archive {
 
   PagePool& pool_;
   std::filesystem::path path_;
+  base::Digest owner_;  // the salt that counts as none in this folder
   std::uint64_t max_bytes_;
   std::vector<std::byte> incoming_;
 

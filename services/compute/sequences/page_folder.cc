@@ -1,16 +1,14 @@
 #include "services/compute/sequences/page_folder.h"
 
 #include <fcntl.h>
-#include <openssl/sha.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cinttypes>
 #include <cstdio>
-#include <cstring>
 #include <optional>
 
-#include "shared/base/error.h"
 #include "shared/base/hash.h"
 #include "shared/base/log.h"
 #include "shared/base/units.h"
@@ -33,15 +31,8 @@ std::optional<PageName> parse_name(const std::string& file_name) {
 }  // namespace
 
 PageName PageName::then(std::span<const wire::TokenId> tokens) const {
-  std::string text(reinterpret_cast<const char*>(chain.data()), sizeof chain);
-  text.append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes());
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (!::SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data())) {
-    base::fail("OpenSSL cannot compute SHA-256");
-  }
-  PageName next{identity};
-  std::memcpy(next.chain.data(), digest.data(), sizeof next.chain);
-  return next;
+  return {identity,
+          base::digest(chain, {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()})};
 }
 
 std::string PageName::file_name() const {

@@ -2,7 +2,6 @@
 // was last used, and the oldest go first. One thread uses it.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -12,15 +11,16 @@
 #include <string>
 #include <utility>
 
+#include "shared/base/digest.h"
 #include "shared/store/state_file.h"
 #include "shared/wire/messages.h"
 
 namespace larder::compute {
 
-// Names a full page by the state's identity and by every token up to its end. The chain is of
-// SHA-256, cut to 128 bits, so that no prompt can be made to take another's pages.
+// Names a full page by the state's identity, a salt and every token up to its end. The chain is
+// cryptographic, so that no prompt can be made to take another's pages.
 struct PageName {
-  // The name of the page after this one. With only an identity, it stands before the first.
+  // The name of the page after this one. With the salt as its chain, it stands before the first.
   PageName then(std::span<const wire::TokenId> tokens) const;
 
   // Of the state that follows this page.
@@ -32,7 +32,7 @@ struct PageName {
   auto operator<=>(const PageName&) const = default;
 
   std::uint64_t identity = 0;
-  std::array<std::uint64_t, 2> chain{};
+  base::Digest chain{};
 };
 
 class PageFolder {

@@ -89,10 +89,12 @@ void PagePool::rebuild() {
   idle_count_ = held.size();
 }
 
-PagePool::Match PagePool::best_child(PageId parent, Tokens tokens, PageId except) {
+PagePool::Match PagePool::best_child(const base::Digest& salt, PageId parent, Tokens tokens,
+                                     PageId except) {
   Match best;
   for (const Node& child : children(parent)) {
     const PageId page = id_of(child);
+    if (entries_[page].salt != salt) continue;
     const std::size_t length =
         std::ranges::mismatch(tokens, tokens_of(entries_[page])).in1 - tokens.begin();
     if (length > best.length && page != except) best = {page, length};
@@ -104,11 +106,12 @@ PagePool::Match PagePool::best_child(PageId parent, Tokens tokens, PageId except
 // Holds the latest state along the held part of `tokens`, and returns its position.
 std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
   std::vector<PageId> path;
-  Match match = best_child(kNoPage, page_of(tokens, 0));
-  for (; match.length == kPageKeys; match = best_child(match.page, page_of(tokens, path.size())))
+  Match match = best_child(sequence.salt, kNoPage, page_of(tokens, 0));
+  for (; match.length == kPageKeys;
+       match = best_child(sequence.salt, match.page, page_of(tokens, path.size())))
     path.push_back(match.page);
   const std::size_t matched = path.size() * kPageKeys + match.length;
-  const std::vector<StateId> found = states_.along(path, tokens.first(matched));
+  const std::vector<StateId> found = states_.along(sequence.salt, path, tokens.first(matched));
   const std::size_t position = found.empty() ? 0 : states_.position_of(found.back());
   if (position > 0) states_.hold(sequence.state.emplace(found.back()));
   sequence.branch = matched > position ? matched : 0;
@@ -118,12 +121,12 @@ std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
 bool PagePool::open(Sequence& sequence, Tokens tokens, std::size_t most_reused) {
   if (!states_.empty()) most_reused = find_state(sequence, tokens.first(most_reused));
   const Tokens wanted = tokens.first(most_reused);
-  Match match = best_child(kNoPage, page_of(wanted, 0));
+  Match match = best_child(sequence.salt, kNoPage, page_of(wanted, 0));
   while (match.length == kPageKeys) {
     hold(match.page);
     sequence.pages.push_back(bytes_of(match.page));
     sequence.committed += kPageKeys;
-    match = best_child(match.page, page_of(wanted, sequence.pages.size()));
+    match = best_child(sequence.salt, match.page, page_of(wanted, sequence.pages.size()));
   }
   if (base::divide_up(tokens.size(), kPageKeys) > sequence.pages.size() + available()) {
     close(sequence);
@@ -178,7 +181,7 @@ void PagePool::commit_states(Sequence& sequence, Tokens tokens) {
                                               &Sequence::PlannedState::position);
   for (const auto [id, position, is_first] : std::span(sequence.planned.begin(), later)) {
     const std::size_t full = position / kPageKeys;
-    states_.commit(id, full == 0 ? kNoPage : id_of(sequence.pages[full - 1]),
+    states_.commit(id, sequence.salt, full == 0 ? kNoPage : id_of(sequence.pages[full - 1]),
                    tokens.first(position));
     std::optional<StateId> left = std::exchange(sequence.state, id);
     if (is_first) std::swap(left, sequence.previous);
@@ -193,7 +196,7 @@ void PagePool::commit(Sequence& sequence, Tokens tokens) {
     const PageId page = id_of(sequence.pages[i]);
     const PageId parent = i == 0 ? kNoPage : id_of(sequence.pages[i - 1]);
     // A second full page with these tokens would hide one's children from every search.
-    const Match twin = part.size() == kPageKeys ? best_child(parent, part) : Match{};
+    const Match twin = part.size() == kPageKeys ? best_child(sequence.salt, parent, part) : Match{};
     if (twin.length == kPageKeys) {
       hold(twin.page);
       sequence.pages[i] = bytes_of(twin.page);
@@ -202,6 +205,7 @@ void PagePool::commit(Sequence& sequence, Tokens tokens) {
     }
     PageEntry& entry = entries_[page];
     if (entry.count == 0) {
+      entry.salt = sequence.salt;
       entry.parent = parent;
       children(parent).push_front(nodes_[page]);
     }
@@ -222,8 +226,9 @@ void PagePool::close(Sequence& sequence) {
     if (--nodes_[page].users > 0) continue;
     const Tokens tokens = tokens_of(entries_[page]);
     const bool adds_nothing =
-        tokens.empty() || (tokens.size() < kPageKeys &&
-                           best_child(entries_[page].parent, tokens, page).length == tokens.size());
+        tokens.empty() ||
+        (tokens.size() < kPageKeys &&
+         best_child(sequence.salt, entries_[page].parent, tokens, page).length == tokens.size());
     if (adds_nothing) {
       discard(page);
     } else {
@@ -252,6 +257,7 @@ std::vector<Conversation> PagePool::recent_conversations(std::size_t most) const
 
 Conversation PagePool::path_to(PageId page) const {
   Conversation path;
+  if (page != kNoPage) path.salt = entries_[page].salt;
   std::vector<PageId> ids;
   for (; page != kNoPage; page = entries_[page].parent) {
     const auto& tokens = entries_[page].tokens;
@@ -262,7 +268,7 @@ Conversation PagePool::path_to(PageId page) const {
   std::ranges::reverse(path.tokens);
   std::ranges::reverse(path.pages);
   std::ranges::reverse(ids);
-  for (const StateId state : states_.along(ids, path.tokens)) {
+  for (const StateId state : states_.along(path.salt, ids, path.tokens)) {
     const std::size_t position = states_.position_of(state);
     if (position % kPageKeys == 0)
       path.snapshots.push_back({position / kPageKeys, states_.view_of(state)});

@@ -1,7 +1,8 @@
 // The sequence segment's pages, as a tree of the prefixes that have been computed. Sequences share
 // full pages, and what nobody uses stays until its room is needed, the least recently used and the
 // deepest going first. Where the model carries a state, a prefix is of use only as far as one of
-// those. One thread uses it, in the process that holds compute's lock.
+// those. Sequences with different salts share nothing. One thread uses it, in the process that
+// holds compute's lock.
 //
 // Only the entries in the segment count. The lists here are rebuilt from them, so the process may
 // die at any instant and lose no more than what it had not committed.
@@ -35,6 +36,7 @@ struct Sequence {
   // Before the last step, for a successor whose gateway never got that step's tokens.
   std::optional<StateId> previous;
   std::vector<PlannedState> planned;
+  base::Digest salt{};  // set before it is first opened
 };
 
 struct Conversation {
@@ -46,6 +48,7 @@ struct Conversation {
   std::vector<wire::TokenId> tokens;  // 16 for each page
   std::vector<LooseView> pages;
   std::vector<Snapshot> snapshots;  // the states that fall between two pages
+  base::Digest salt{};
 };
 
 class PagePool {
@@ -112,7 +115,8 @@ class PagePool {
   };
 
   void rebuild();
-  Match best_child(store::PageId parent, Tokens tokens, store::PageId except = store::kNoPage);
+  Match best_child(const base::Digest& salt, store::PageId parent, Tokens tokens,
+                   store::PageId except = store::kNoPage);
   std::size_t find_state(Sequence& sequence, Tokens tokens);
   void commit_states(Sequence& sequence, Tokens tokens);
   void continue_from(Sequence& sequence, Match match);

@@ -29,12 +29,13 @@ StatePool::StatePool(const store::Segment& segment, const store::SequenceLayout&
     clock_ = std::max<std::uint64_t>(clock_, entry.last_used);
 }
 
-std::vector<StateId> StatePool::along(std::span<const store::PageId> path, Tokens tokens) const {
+std::vector<StateId> StatePool::along(const base::Digest& salt, std::span<const store::PageId> path,
+                                      Tokens tokens) const {
   std::vector<StateId> found;
   for (StateId id = 0; id < entries_.size(); ++id) {
     const StateEntry& entry = entries_[id];
     const std::size_t position = entry.position, pages = position / kPageKeys;
-    if (position == 0 || position > tokens.size() ||
+    if (position == 0 || position > tokens.size() || entry.salt != salt ||
         entry.parent != (pages == 0 ? store::kNoPage : path[pages - 1]))
       continue;
     const Tokens tail = after_full_pages(tokens.first(position));
@@ -64,8 +65,9 @@ std::optional<StateId> StatePool::take(bool as_snapshot) {
   return oldest;
 }
 
-void StatePool::commit(StateId id, store::PageId parent, Tokens tokens) {
+void StatePool::commit(StateId id, const base::Digest& salt, store::PageId parent, Tokens tokens) {
   StateEntry& entry = entries_[id];
+  entry.salt = salt;
   entry.parent = parent;
   std::ranges::copy(after_full_pages(tokens), entry.tokens.begin());
   entry.last_used = ++clock_;

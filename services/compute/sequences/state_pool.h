@@ -31,13 +31,14 @@ class StatePool {
   }
 
   // Those that lie within `tokens`, whose full pages are `path`, by ascending position.
-  std::vector<StateId> along(std::span<const store::PageId> path, Tokens tokens) const;
+  std::vector<StateId> along(const base::Digest& salt, std::span<const store::PageId> path,
+                             Tokens tokens) const;
 
   // To be written. A snapshot gets one only beyond those that the running requests may need.
   std::optional<StateId> take(bool as_snapshot);
 
   // It is now the state after `tokens`, whose last full page is `parent`.
-  void commit(StateId id, store::PageId parent, Tokens tokens);
+  void commit(StateId id, const base::Digest& salt, store::PageId parent, Tokens tokens);
 
   void hold(StateId id);
   void make_snapshot(StateId id) { entries_[id].is_snapshot = true; }

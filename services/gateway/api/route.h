@@ -8,14 +8,19 @@
 #include "services/gateway/api/body.h"
 #include "services/gateway/generation/generation.h"
 #include "services/gateway/http/message.h"
+#include "shared/base/tenant.h"
 
 namespace larder::gateway::api {
+
+class ResponseStore;
 
 // What the first step is given. `parser` is for JSON within the body's strings.
 struct Call {
   const generation::Model& model;
   Field body;
   JsonParser& parser;
+  base::Tenant tenant;       // the caller
+  ResponseStore& responses;  // it outlives every reply, and any thread may use it
 };
 
 // The second step, called once on the loop's thread. The body is gone by then, and the step sets

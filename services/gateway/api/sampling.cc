@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::size_t kMaxStops = 64;
 constexpr std::size_t kMaxStopBytes = 256;
+constexpr std::size_t kMaxStopTokens = 1024;
 constexpr std::int64_t kMaxCount = std::int64_t{1} << 53;  // the largest that JSON keeps exact
 constexpr float kMaxBias = 100;
 
@@ -28,7 +29,8 @@ std::vector<wire::TokenScore> read_logit_bias(const Field& field) {
   return biases;
 }
 
-std::uint64_t read_seed(const Field& field) {
+std::uint64_t read_seed(const Field& field, std::optional<std::uint64_t> fallback) {
+  if (!field && fallback) return *fallback;
   if (field && field.json()->is_number_unsigned()) return field.json()->get<std::uint64_t>();
   if (field && !field.json()->is_number_integer()) field.refuse("must be a 64-bit whole number");
   if (field && *field.json() != -1) return field.json()->get<std::int64_t>();
@@ -36,18 +38,22 @@ std::uint64_t read_seed(const Field& field) {
   return std::uniform_int_distribution<std::uint64_t>()(device);
 }
 
-wire::Sampling read_sampling(const Field& body, const wire::Sampling& defaults) {
+wire::Sampling read_sampling(const Field& body, const generation::Model& model) {
+  const wire::Sampling& defaults = model.default_sampling;
+  const std::uint32_t top_k = read_limit(body["top_k"]).value_or(defaults.top_k);
   return {.logit_bias = read_logit_bias(body["logit_bias"]),
           .repetition_penalty = either(body, "repetition_penalty", "repeat_penalty")
                                     .number(0.01, 100)
                                     .value_or(defaults.repetition_penalty),
-          .presence_penalty = body["presence_penalty"].number(-2, 2).value_or(0),
-          .frequency_penalty = body["frequency_penalty"].number(-2, 2).value_or(0),
+          .presence_penalty =
+              body["presence_penalty"].number(-2, 2).value_or(defaults.presence_penalty),
+          .frequency_penalty =
+              body["frequency_penalty"].number(-2, 2).value_or(defaults.frequency_penalty),
           .temperature = body["temperature"].number(0, 100).value_or(defaults.temperature),
-          .top_k = read_limit(body["top_k"], defaults.top_k).value_or(0),
+          .top_k = top_k == UINT32_MAX ? 0 : top_k,
           .top_p = body["top_p"].number(0, 1).value_or(defaults.top_p),
           .min_p = body["min_p"].number(0, 1).value_or(defaults.min_p),
-          .seed = read_seed(body["seed"])};
+          .seed = read_seed(body["seed"], model.default_seed)};
 }
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -64,6 +70,27 @@ std::vector<std::string> read_stops(const Field& field) {
   return stops;
 }
 
+// A stop string that spells one control token is that token, which has no text in an answer.
+std::vector<wire::TokenId> read_stop_tokens(const Field& field, std::span<const std::string> stops,
+                                            const text::Tokenizer& tokenizer) {
+  if (field.list_size() > kMaxStopTokens)
+    field.refuse(fmt::format("has more than {} tokens", kMaxStopTokens));
+  std::vector<wire::TokenId> tokens = field.token_ids();
+  for (const std::string& stop : stops) {
+    for (const wire::TokenId token : tokenizer.encode({stop}, text::AddSpecial::kNo)) {
+      if (tokenizer.is_special(token) && tokenizer.bytes(token) == stop) tokens.push_back(token);
+    }
+  }
+  return tokens;
+}
+
+// An empty salt is refused, as by vLLM: its sender expects to be kept apart, and would not be.
+wire::CacheSalt read_cache_salt(const Field& field, const base::Tenant& tenant) {
+  if (field.text() == "") field.refuse("must not be empty");
+  const base::Digest salt = base::cache_salt(tenant, field.text().value_or(""));
+  return {salt[0], salt[1]};
+}
+
 }  // namespace
 
 Field either(const Field& body, std::string_view key, std::string_view other_key) {
@@ -71,17 +98,24 @@ Field either(const Field& body, std::string_view key, std::string_view other_key
 }
 
 // Negative values mean "no limit" to llama.cpp and vLLM.
-std::optional<std::uint32_t> read_limit(const Field& field, std::int64_t absent) {
-  const std::int64_t limit = field.integer(-1, kMaxCount).value_or(absent);
-  if (limit < 0) return std::nullopt;
-  return std::min<std::int64_t>(limit, UINT32_MAX);
+std::optional<std::uint32_t> read_limit(const Field& field) {
+  const std::optional<std::int64_t> limit = field.integer(-1, kMaxCount);
+  if (!limit) return std::nullopt;
+  return *limit < 0 ? UINT32_MAX : std::min<std::int64_t>(*limit, UINT32_MAX);
 }
 
 generation::Request read_generation(const Call& call, const Field& stop) {
-  return {.stop = read_stops(stop),
-          .ignore_eos = call.body["ignore_eos"].flag().value_or(false),
-          .sampling = read_sampling(call.body, call.model.default_sampling),
-          .reading = {.streamed = call.body["stream"].flag().value_or(false)}};
+  const Field& body = call.body;
+  generation::Request request{.stop = read_stops(stop),
+                              .min_tokens = static_cast<std::uint32_t>(
+                                  body["min_tokens"].integer(0, INT32_MAX).value_or(0)),
+                              .ignore_eos = body["ignore_eos"].flag().value_or(false),
+                              .sampling = read_sampling(body, call.model),
+                              .cache_salt = read_cache_salt(body["cache_salt"], call.tenant),
+                              .reading = {.streamed = body["stream"].flag().value_or(false)}};
+  request.stop_tokens =
+      read_stop_tokens(body["stop_token_ids"], request.stop, call.model.tokenizer);
+  return request;
 }
 
 }  // namespace larder::gateway::api

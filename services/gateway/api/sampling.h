@@ -5,10 +5,10 @@
 
 namespace larder::gateway::api {
 
-// Sampling, `ignore_eos` and `stream`, with the stop strings of `stop`.
+// Sampling, `cache_salt`, `stream` and what ends an answer, with the stop strings of `stop`.
 generation::Request read_generation(const Call& call, const Field& stop);
-// Empty for no limit.
-std::optional<std::uint32_t> read_limit(const Field& field, std::int64_t absent = -1);
+// Empty if it is absent, and UINT32_MAX for no limit.
+std::optional<std::uint32_t> read_limit(const Field& field);
 Field either(const Field& body, std::string_view key, std::string_view other_key);
 
 }  // namespace larder::gateway::api

@@ -34,11 +34,26 @@ std::size_t bytes_of(const Token& token) {
   return bytes;
 }
 
+bool scores_prompt(const Request& request) {
+  return request.prompt_logprobs || (request.echo && request.top_logprobs);
+}
+
+// Compute gives every token as many, in the prompt and in the answer.
+std::optional<std::uint32_t> alternatives(const Request& request) {
+  return std::max(request.top_logprobs, request.prompt_logprobs);
+}
+
 // What is sure to pile up. An answer's length is not: few come near their max_tokens.
 std::size_t scored_prompt_bytes(const Request& request) {
-  if (!request.echo || !request.top_logprobs || request.reading.streamed) return 0;
+  if (!scores_prompt(request) || request.reading.streamed) return 0;
   return request.prompt.size() *
-         (kBytesPerToken + heap_bytes(*request.top_logprobs * sizeof(wire::TokenScore)));
+         (kBytesPerToken + heap_bytes(*alternatives(request) * sizeof(wire::TokenScore)));
+}
+
+std::vector<wire::TokenId> stop_tokens_of(const Request& request, const Model& model) {
+  std::vector<wire::TokenId> tokens = request.stop_tokens;
+  if (!request.ignore_eos) std::ranges::copy(model.stop_tokens, std::back_inserter(tokens));
+  return tokens;
 }
 
 std::size_t count_characters(std::string_view utf8) {
@@ -63,11 +78,18 @@ void check(const Request& request, const wire::ComputeStatus& compute) {
   const std::string& field = request.prompt_field;
   if (request.prompt.empty()) throw RequestError(400, "the prompt has no tokens", field);
   if (request.prompt.size() > compute.context) {
+    throw RequestError(
+        400,
+        fmt::format("This model's maximum context length is {} tokens, but the prompt has {} "
+                    "tokens; shorten it, or serve with a larger --context",
+                    compute.context, request.prompt.size()),
+        field, "context_length_exceeded");
+  }
+  if (request.min_tokens > request.max_tokens.value_or(UINT32_MAX)) {
     throw RequestError(400,
-                       fmt::format("the prompt has {} tokens, but the maximum context length is {} "
-                                   "tokens; shorten it, or serve with a larger --context",
-                                   request.prompt.size(), compute.context),
-                       field, "context_length_exceeded");
+                       fmt::format("'min_tokens' is {}, but the answer may have only {} tokens",
+                                   request.min_tokens, *request.max_tokens),
+                       "min_tokens");
   }
   const auto check_id = [&](wire::TokenId id, const std::string& name) {
     if (static_cast<std::uint32_t>(id) < compute.vocabulary) return;
@@ -78,12 +100,14 @@ void check(const Request& request, const wire::ComputeStatus& compute) {
   };
   for (const wire::TokenId id : request.prompt) check_id(id, field);
   for (const auto& bias : request.sampling.logit_bias) check_id(bias.token, "logit_bias");
+  for (const wire::TokenId id : request.stop_tokens) check_id(id, "stop_token_ids");
 }
 
 }  // namespace
 
 std::size_t fixed_bytes(const Request& request) {
-  std::size_t bytes = request.reply_bytes + request.prompt.size() * kBytesPerId +
+  std::size_t bytes = request.reply_bytes +
+                      (request.prompt.size() + request.stop_tokens.size()) * kBytesPerId +
                       request.sampling.logit_bias.capacity() * sizeof(wire::TokenScore);
   for (const std::string& stop : request.stop) bytes += sizeof(std::string) + stop.capacity();
   for (const wire::Rule& rule : request.grammar)
@@ -100,16 +124,18 @@ Generation::Generation(Request request, const Model& model, Context context)
     : model_(model),
       context_(std::move(context)),
       reading_(request.reading),
-      ignore_eos_(request.ignore_eos),
+      stop_tokens_(stop_tokens_of(request, model)),
+      min_tokens_(request.min_tokens),
       prompt_decoder_(model.tokenizer, text::Specials::kShow, text::Position::kStartOfText),
       answer_decoder_(model.tokenizer, text::Specials::kShow, request.answer_position),
       stop_filter_(request.stop) {
   link::ComputeClient& compute = context_.compute;
   if (!compute.status()) throw RequestError(503, "the model is not ready; see /status");
+  if (!request.max_tokens) request.max_tokens = model.default_max_tokens;
   check(request, *compute.status());
   end_.prompt_tokens = request.prompt.size();
   const std::uint32_t room = compute.status()->context - end_.prompt_tokens;
-  const bool score_prompt = request.echo && request.top_logprobs;
+  const bool score_prompt = scores_prompt(request);
   fixed_bytes_ = fixed_bytes(request);
   reserved_bytes_ = scored_prompt_bytes(request) + kAnswerReserveBytes;
   if (request.parsing) {
@@ -122,19 +148,20 @@ Generation::Generation(Request request, const Model& model, Context context)
     throw RequestError(shortage->status, shortage->message);
   }
   std::vector<std::uint32_t> boundaries = outer_boundaries(model.tokenizer, request.prompt);
-  id_ =
-      compute.submit({.tokens = std::move(request.prompt),
-                      .prompt_length = end_.prompt_tokens,
-                      .max_tokens = std::min(request.max_tokens.value_or(room), room),
-                      .stop_tokens = ignore_eos_ ? std::vector<wire::TokenId>() : model.stop_tokens,
-                      .sampling = std::move(request.sampling),
-                      .top_logprobs = request.top_logprobs,
-                      .score_prompt = score_prompt,
-                      .boundaries = std::move(boundaries),
-                      .grammar = std::move(request.grammar),
-                      .label = context_.id,
-                      .reasoning_budget = std::move(request.reasoning_budget)},
-                     *this);
+  id_ = compute.submit({.tokens = std::move(request.prompt),
+                        .prompt_length = end_.prompt_tokens,
+                        .max_tokens = std::min(request.max_tokens.value_or(room), room),
+                        .stop_tokens = stop_tokens_,
+                        .sampling = std::move(request.sampling),
+                        .top_logprobs = alternatives(request),
+                        .score_prompt = score_prompt,
+                        .boundaries = std::move(boundaries),
+                        .grammar = std::move(request.grammar),
+                        .label = context_.id,
+                        .reasoning_budget = std::move(request.reasoning_budget),
+                        .min_tokens = min_tokens_,
+                        .cache_salt = request.cache_salt},
+                       *this);
 }
 
 Generation::~Generation() {
@@ -235,14 +262,27 @@ void Generation::take_answer(Token& token) {
       .add(std::chrono::duration<double>(last_token_ - since).count());
   ++metrics.answer_tokens;
 
-  const bool is_eos = !ignore_eos_ && std::ranges::count(model_.stop_tokens, token.id) > 0;
+  const bool is_stop = std::ranges::count(stop_tokens_, token.id) > 0;
+  if (is_stop) take_stop_token(token.id);
   const bool is_silent =
       parser_ ? model_.is_silent(token.id) : model_.tokenizer.is_special(token.id);
-  std::string text = is_eos || is_silent ? "" : answer_decoder_.push(token.id);
+  std::string text = is_stop || is_silent ? "" : answer_decoder_.push(token.id);
   token.offset = echo_characters_ + answer_characters_;
   answer_characters_ += count_characters(text);
   end_.reasoning_tokens += parser_ && parser_->in_reasoning() ? 1 : 0;
+  stop_filter_.set_armed(end_.answer_tokens > min_tokens_);
   token.pieces = filter(parser_ ? parser_->push(text) : chat::Pieces{{.text = std::move(text)}});
+  if (!is_silent || is_stop || (parser_ && parser_->in_reasoning())) return;
+  if (std::string passed = stop_filter_.push_hidden(model_.tokenizer.bytes(token.id));
+      !passed.empty())
+    token.pieces.push_back({.text = std::move(passed)});
+}
+
+// The model's own end of a turn is reported as that, even if the request names it too.
+void Generation::take_stop_token(wire::TokenId token) {
+  const std::string_view text = model_.tokenizer.bytes(token);
+  if (stop_filter_.is_stop(text) && std::ranges::count(model_.stop_tokens, token) == 0)
+    end_.stop_string = text;
 }
 
 void Generation::on_token(const wire::Token& token) {
@@ -277,8 +317,10 @@ void Generation::on_finished(const wire::Finished& finished) {
   if (std::string held = stop_filter_.finish(); !held.empty())
     end_.pieces.push_back({.text = std::move(held)});
   keep(end_.pieces);
-  end_.stop_string = stop_filter_.matched();
-  if (stop_filter_.stopped()) end_.reason = wire::Finish::kStop;
+  if (stop_filter_.stopped()) {
+    end_.stop_string = stop_filter_.matched();
+    end_.reason = wire::Finish::kStop;
+  }
   const double total_ms = elapsed_ms();
   if (end_.answer_tokens == 0) end_.prompt_ms = total_ms;
   end_.answer_ms = total_ms - end_.prompt_ms;

@@ -33,11 +33,15 @@ struct Request {
   std::vector<wire::TokenId> prompt;
   std::string prompt_field;                 // its name, for errors
   std::optional<std::string> echo;          // the prompt's text, to come before the answer
-  std::optional<std::uint32_t> max_tokens;  // the context ends an answer too
+  std::optional<std::uint32_t> max_tokens;  // else the default; the context ends an answer too
   std::vector<std::string> stop;
+  std::vector<wire::TokenId> stop_tokens;  // beside the model's
+  std::uint32_t min_tokens = 0;            // that come before any stop token or string counts
   bool ignore_eos = false;
   wire::Sampling sampling;
+  wire::CacheSalt cache_salt;
   std::optional<std::uint32_t> top_logprobs;
+  std::optional<std::uint32_t> prompt_logprobs;  // scores the prompt, with this many alternatives
   text::Position answer_position = text::Position::kContinuation;
   std::optional<chat::Expectation> parsing;  // none: all is text
   wire::Grammar grammar;
@@ -64,7 +68,8 @@ struct Token {
   // What became final with this token, in whole characters: it may be more or less than its own
   // text. An echo comes whole with the prompt's first token.
   chat::Pieces pieces;
-  std::size_t offset = 0;  // the characters before its own text
+  std::uint32_t offset = 0;  // the characters before its own text
+  std::uint32_t rank = 0;    // among all tokens, from 1; it comes with the logprob
 };
 
 using Tokens = std::ranges::subrange<std::deque<Token>::const_iterator>;
@@ -130,6 +135,7 @@ class Generation : private link::ComputeClient::Listener {
   void on_finished(const wire::Finished& finished) override;
   void begin_echo(wire::TokenId first, std::string echo);
   void take_answer(Token& token);
+  void take_stop_token(wire::TokenId token);
   chat::Pieces filter(chat::Pieces pieces);
   void keep(const chat::Pieces& pieces);
   void keep(Token token);
@@ -142,7 +148,8 @@ class Generation : private link::ComputeClient::Listener {
   Context context_;
   Reading reading_;
   wire::RequestId id_ = 0;
-  bool ignore_eos_;
+  std::vector<wire::TokenId> stop_tokens_;
+  std::uint32_t min_tokens_;
   text::TextDecoder prompt_decoder_;
   text::TextDecoder answer_decoder_;
   std::optional<chat::OutputParser> parser_;

@@ -31,12 +31,20 @@ std::size_t longest_word_bytes(std::string_view text) {
   return longest;
 }
 
-wire::Sampling default_sampling(const checkpoint::GenerationSettings& settings) {
-  return {.repetition_penalty = settings.repetition_penalty.value_or(1),
-          .temperature = settings.do_sample.value_or(true) ? settings.temperature.value_or(1) : 0,
-          .top_k = settings.top_k.value_or(0),
-          .top_p = settings.top_p.value_or(1),
-          .min_p = settings.min_p.value_or(0)};
+wire::Sampling default_sampling(const base::Settings& given,
+                                const checkpoint::GenerationSettings& own) {
+  const auto choose = [](std::optional<double> setting, float fallback) {
+    return static_cast<float>(setting.value_or(fallback));
+  };
+  return {
+      .repetition_penalty = choose(given.repetition_penalty, own.repetition_penalty.value_or(1)),
+      .presence_penalty = choose(given.presence_penalty, 0),
+      .frequency_penalty = choose(given.frequency_penalty, 0),
+      .temperature =
+          choose(given.temperature, own.do_sample.value_or(true) ? own.temperature.value_or(1) : 0),
+      .top_k = given.top_k.value_or(own.top_k.value_or(0)),
+      .top_p = choose(given.top_p, own.top_p.value_or(1)),
+      .min_p = choose(given.min_p, own.min_p.value_or(0))};
 }
 
 chat::ChatTemplate read_template(const std::string& path) {
@@ -74,7 +82,12 @@ Model load_model(const base::Settings& given) {
   const auto settings = checkpoint::read_generation_settings(checkpoint);
   Model model{.name = given.alias.empty() ? checkpoint.name : given.alias,
               .tokenizer = text::Tokenizer(checkpoint),
-              .default_sampling = default_sampling(settings)};
+              .default_sampling = default_sampling(given, settings),
+              .default_seed = given.seed,
+              .default_max_tokens = given.max_tokens,
+              .default_effort = given.reasoning_effort,
+              .default_variables = given.chat_template_kwargs,
+              .path = given.model};
 
   std::set<wire::TokenId> stops(settings.eos_ids.begin(), settings.eos_ids.end());
   for (const wire::TokenId id : model.tokenizer.end_of_generation()) stops.insert(id);

@@ -14,6 +14,16 @@
 
 namespace larder::gateway::generation {
 
+// The control tokens with which a model fills in the middle of a file.
+struct InfillTokens {
+  wire::TokenId prefix = 0;
+  wire::TokenId suffix = 0;
+  wire::TokenId middle = 0;
+  std::optional<wire::TokenId> repository;  // before its name
+  std::optional<wire::TokenId> file;        // before each one's name
+  std::vector<wire::TokenId> ends;          // of a middle, beside the model's stop tokens
+};
+
 struct Model {
   std::string name;
   text::Tokenizer tokenizer;
@@ -21,6 +31,13 @@ struct Model {
   std::string why_no_chat;
   wire::Sampling default_sampling;
   std::vector<wire::TokenId> stop_tokens;
+  std::optional<std::uint64_t> default_seed;  // else each request draws one
+  std::optional<std::uint32_t> default_max_tokens;
+  std::string default_effort;     // empty: the template's own
+  std::string default_variables;  // of the template: a JSON object, or empty
+  std::optional<InfillTokens> infill;
+  std::string path;
+  std::string template_source;  // as the checkpoint or the settings give it
 
   const chat::OutputFormat& format() const;
   // A control token has no text in an answer, unless the output format needs it.

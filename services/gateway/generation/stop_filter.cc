@@ -12,23 +12,54 @@ StopFilter::StopFilter(std::vector<std::string> stops) : stops_(std::move(stops)
 
 std::string StopFilter::push(std::string_view piece) {
   if (stopped()) return {};
-  std::string text = std::exchange(held_, {});
   for (const char byte : piece) {
-    text += byte;
-    for (const std::string& stop : stops_) {
-      if (!text.ends_with(stop)) continue;
-      matched_ = stop;
-      return text.substr(0, text.size() - stop.size());
-    }
+    held_ += byte;
+    hidden_.push_back(false);
+    if (match()) return finish();
   }
-  std::string_view tail = text;
-  const auto begins_with_tail = [&](const std::string& stop) { return stop.starts_with(tail); };
-  while (!tail.empty() && std::ranges::none_of(stops_, begins_with_tail)) tail.remove_prefix(1);
-  held_ = tail;
-  text.resize(text.size() - held_.size());
-  return text;
+  return release_hopeless();
 }
 
-std::string StopFilter::finish() { return std::exchange(held_, {}); }
+std::string StopFilter::push_hidden(std::string_view token) {
+  const auto holds_it = [&](const std::string& stop) { return stop.find(token) != stop.npos; };
+  if (stopped() || std::ranges::none_of(stops_, holds_it)) return {};
+  held_ += token;
+  hidden_.resize(held_.size(), true);
+  return match() ? finish() : release_hopeless();
+}
+
+std::string StopFilter::finish() { return release(held_.size()); }
+
+bool StopFilter::is_stop(std::string_view text) const {
+  return std::ranges::count(stops_, text) > 0;
+}
+
+// Cuts off the stop string that ends the held text, if one does.
+bool StopFilter::match() {
+  const auto found =
+      std::ranges::find_if(stops_, [&](const std::string& stop) { return held_.ends_with(stop); });
+  if (!armed_ || found == stops_.end()) return false;
+  matched_ = *found;
+  held_.resize(held_.size() - matched_.size());
+  hidden_.resize(held_.size());
+  return true;
+}
+
+std::string StopFilter::release_hopeless() {
+  std::string_view tail = held_;
+  const auto begins_with_tail = [&](const std::string& stop) { return stop.starts_with(tail); };
+  while (!tail.empty() && std::ranges::none_of(stops_, begins_with_tail)) tail.remove_prefix(1);
+  return release(held_.size() - tail.size());
+}
+
+std::string StopFilter::release(std::size_t bytes) {
+  std::string text;
+  for (std::size_t i = 0; i < bytes; ++i) {
+    if (!hidden_[i]) text += held_[i];
+  }
+  held_.erase(0, bytes);
+  hidden_.erase(hidden_.begin(), hidden_.begin() + static_cast<std::ptrdiff_t>(bytes));
+  return text;
+}
 
 }  // namespace larder::gateway::generation

@@ -134,12 +134,12 @@ void ScriptedService::say(const wire::Generate& request, std::string_view bytes)
   for (const unsigned char byte : bytes) send(wire::Token{request.id, position++, byte, -0.5F});
 }
 
-Harness::Harness(const Limits& limits, const std::string& api_key)
+Harness::Harness(const Limits& limits, const std::vector<std::string>& api_keys)
     : instance_(fmt::format("test-{:x}", std::random_device()())),
       listener_(base::listen_on("127.0.0.1", 0)) {
   instance_.create_folder();
   gateway_ = std::make_unique<Gateway>(
-      loop_, listener_, base::Settings{.instance = instance_.name(), .api_key = api_key},
+      loop_, listener_, base::Settings{.instance = instance_.name(), .api_keys = api_keys},
       test_model(), limits);
   thread_ = std::thread([this] { loop_.run(); });
 }

@@ -81,7 +81,7 @@ class ScriptedService {
 
 class Harness {
  public:
-  explicit Harness(const Limits& limits = {}, const std::string& api_key = {});
+  explicit Harness(const Limits& limits = {}, const std::vector<std::string>& api_keys = {});
   ~Harness();
 
   // Each returns once /health shows the change.

@@ -124,7 +124,7 @@ TEST(Guard, OnlyThisMachinesNamesAndPagesAreServed) {
 }
 
 TEST(Guard, TheKeyIsNeededForAllButHealth) {
-  Harness harness({}, "sesame");
+  Harness harness({}, {"sesame"});
   harness.start_services();
   const std::vector<std::pair<std::string, int>> cases = {
       {"Bearer sesame", 200}, {"bearer  sesame", 200},      {"Bearer sesam", 401},

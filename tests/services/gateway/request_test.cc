@@ -20,7 +20,8 @@ template <typename Read>
 auto read_with(Read read, std::string_view text, const generation::Model& model = test_model()) {
   api::JsonParser parser;
   const api::Json body = parser.parse(text);
-  return read({model, api::Field(&body), parser});
+  api::ResponseStore responses;
+  return read({model, api::Field(&body), parser, {}, responses});
 }
 
 template <typename Action>

@@ -77,6 +77,18 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--host=[::1]",
                                 "--port=0",
                                 "--api-key=secret",
+                                "--isolate-keys=off",
+                                "--temperature=0.7",
+                                "--top-k=-1",
+                                "--top-p=0.95",
+                                "--min-p=1e-2",
+                                "--repetition-penalty=1.05",
+                                "--presence-penalty=-1.5",
+                                "--frequency-penalty=2",
+                                "--seed=9223372036854775807",
+                                "-n5",
+                                "--reasoning-effort=Low",
+                                "--chat-template-kwargs={\"b\": 1,\n\"a\": [2]}",
                                 "--memory=33.3%",
                                 "--expert-cache=MIN",
                                 "--context=512",
@@ -110,12 +122,24 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--worker-key=k",
                                 "--share=2 - 3/4",
                                 "--trace=a b.jsonl"});
-  EXPECT_EQ(given.api_key, "secret");
+  EXPECT_EQ(given.first_api_key(), "secret");
   const Words passed = settings_arguments(given);
   EXPECT_EQ(passed.size(), settings_table().size());  // less the key, and with a second mirror
   const Settings got = parse(passed);
   EXPECT_THAT(got.mirrors, testing::ElementsAre("/a, b", "c"));
   EXPECT_TRUE(got.public_metrics);
+  EXPECT_FALSE(got.isolate_keys);
+  EXPECT_EQ(got.temperature, 0.7);
+  EXPECT_EQ(got.top_k, 0);
+  EXPECT_EQ(got.top_p, 0.95);
+  EXPECT_EQ(got.min_p, 0.01);
+  EXPECT_EQ(got.repetition_penalty, 1.05);
+  EXPECT_EQ(got.presence_penalty, -1.5);
+  EXPECT_EQ(got.frequency_penalty, 2);
+  EXPECT_EQ(got.seed, INT64_MAX);
+  EXPECT_EQ(got.max_tokens, 5);
+  EXPECT_EQ(got.reasoning_effort, "low");
+  EXPECT_EQ(got.chat_template_kwargs, "{\"b\": 1,\n\"a\": [2]}");
   EXPECT_EQ(got.drain_s, 9);
   EXPECT_THAT(got.workers, testing::ElementsAre("a:7", "[::1]:8"));
   EXPECT_EQ(got.worker_key, "k");
@@ -128,7 +152,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_THAT(got.allowed_origins, testing::ElementsAre("http://a:1", "*"));
   EXPECT_EQ(got.rope_scaling, given.rope_scaling);
   EXPECT_THAT(got.rope_scaling, testing::HasSubstr(R"("original_max_position_embeddings":32768)"));
-  EXPECT_EQ(got.api_key, "");
+  EXPECT_EQ(got.first_api_key(), "");
   EXPECT_EQ(got.memory.value().share, given.memory.value().share);
   EXPECT_EQ(got.memory.value().of(1000), 333);
   EXPECT_EQ(got.expert_cache.value().of(1000), 0);
@@ -174,7 +198,12 @@ TEST_F(SettingsTest, BadFlagsAreRefusedByName) {
       {{"--instance", "../x"}, "--instance"},
       {{"--instance", std::string(49, 'x')}, "1 to 48"},
       {{"--host", "localhost:80"}, "bare address"},
-      {{"--api-key", "a\r\nb"}, "printable ASCII"},
+      {{"--api-key", "a\rb"}, "printable ASCII"},
+      {{"--api-key", "a b"}, "printable ASCII"},
+      {{"--top-p", "1.1"}, "--top-p"},
+      {{"--reasoning-effort", "a\"b"}, "one word"},
+      {{"--chat-template-kwargs", "[1]"}, "not a JSON object"},
+      {{"--chat-template-kwargs", "{a: 1}"}, "--chat-template-kwargs"},
       {{"--config", "/no/such.yaml"}, "/no/such.yaml"}};
   for (const auto& row : cases) {
     EXPECT_THAT([&] { parse(row.first); }, ThrowsMessage<UsageError>(HasSubstr(row.second)));
@@ -184,15 +213,15 @@ TEST_F(SettingsTest, BadFlagsAreRefusedByName) {
 TEST_F(SettingsTest, AFlagWinsOverTheEnvironmentAndThatOverTheFile) {
   const std::string& path = file("model: a\nport: 1\nthreads: 2\nparallel: 3\napi-key: file\n");
   EXPECT_EQ(parse({"--config", path}).model, "a");
-  EXPECT_EQ(parse({"--config", path}).api_key, "file");
+  EXPECT_EQ(parse({"--config", path}).first_api_key(), "file");
   ::setenv(kApiKeyVariable, "variable", 1);
   const Settings settings = parse({"--port", "9", "b", "--config", path, "--threads", "auto"});
   EXPECT_EQ(settings.model, "b");
   EXPECT_EQ(settings.port, 9);
   EXPECT_EQ(settings.threads, std::nullopt);
   EXPECT_EQ(settings.parallel, 3);
-  EXPECT_EQ(settings.api_key, "variable");
-  EXPECT_EQ(parse({"--api-key", "flag", "--config", path}).api_key, "flag");
+  EXPECT_EQ(settings.first_api_key(), "variable");
+  EXPECT_EQ(parse({"--api-key", "flag", "--config", path}).first_api_key(), "flag");
 }
 
 TEST_F(SettingsTest, AFileReadsTheSameHoweverItWasSaved) {
@@ -206,11 +235,29 @@ TEST_F(SettingsTest, AFileReadsTheSameHoweverItWasSaved) {
   EXPECT_THAT(settings_arguments(read_settings_file(file("# nothing\n"))), IsEmpty());
 }
 
+TEST_F(SettingsTest, KeysComeAsAListAndMayHoldCommas) {
+  const Words keys{"a,b", "c"};
+  EXPECT_EQ(parse({"--api-key", "a,b", "--api-key", "c", "--api-key", "c"}).api_keys, keys);
+  EXPECT_EQ(read_settings_file(file("api-key: ['a,b', c]\n")).api_keys, keys);
+  EXPECT_EQ(read_settings_file(file("api-key: a,b\n")).api_keys, Words{"a,b"});
+  ::setenv(kApiKeyVariable, "a,b\r\nc\n", 1);
+  EXPECT_EQ(parse({"--config", file("api-key: [d, e]\n")}).api_keys, keys);
+  EXPECT_THAT(settings_arguments(parse({})), IsEmpty());
+}
+
+TEST_F(SettingsTest, TemplateVariablesMayBeAMapping) {
+  const std::string& path =
+      file("chat-template-kwargs:\n  z: False\n  a: ['1', 1, -2.5, no, ~, {b: 'true', c: 007}]\n");
+  EXPECT_EQ(read_settings_file(path).chat_template_kwargs,
+            R"({"z":false,"a":["1",1,-2.5,"no",null,{"b":"true","c":"007"}]})");
+}
+
 TEST_F(SettingsTest, ABadFileIsRefusedByLine) {
   const std::pair<std::string, const char*> cases[] = {
       {"port: 1\nthread: 2\n", ".yaml:2: unknown setting 'thread'; did you mean 'threads'?"},
       {"port: 1\nport: 2\n", ":2: port is set twice"},
       {"memory: lots\n", ":1: memory: 'lots' is not a size"},
+      {"chat-template-kwargs: &a {b: *a}\n", "limit"},
       {"model: [a, b]\n", "takes a single value"},
       {"port: 1\nmodel: 'a' b\n", ":2: not valid YAML"},
       {",", "one YAML document"},
@@ -230,7 +277,7 @@ TEST_F(SettingsTest, OnlyLoopbackGoesWithoutAKey) {
   }
   for (const char* host : {"0.0.0.0", "::", "192.0.2.1", "127.0.0.1.example", "0"}) {
     EXPECT_THROW(require_api_key_off_loopback({.host = host}), UsageError) << host;
-    EXPECT_NO_THROW(require_api_key_off_loopback({.host = host, .api_key = "k"})) << host;
+    EXPECT_NO_THROW(require_api_key_off_loopback({.host = host, .api_keys = {"k"}})) << host;
   }
 }
 

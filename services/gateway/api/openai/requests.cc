@@ -18,8 +18,7 @@ constexpr std::size_t kMaxCopiedBytes = 32 << 20;
 void refuse_unsupported(const Field& body) {
   if (body["best_of"].integer(1, kMaxChoices) > body["n"].integer(1, kMaxChoices).value_or(1))
     body["best_of"].refuse("is supported only as 'n'");
-  body.refuse_any(
-      {"suffix", "audio", "functions", "min_tokens", "stop_token_ids", "chat_template"});
+  body.refuse_any({"suffix", "audio", "functions", "chat_template"});
   // These ask for something even as 0, or as an empty object.
   for (const char* key : {"prompt_logprobs", "web_search_options"}) {
     if (body[key]) body[key].refuse("is not supported");
@@ -71,10 +70,11 @@ Completion multiply(const api::Call& call, const std::vector<Request>& prompts, 
 }  // namespace
 
 Completion read_text_completion(const api::Call& call) {
-  constexpr std::int64_t kOpenAiMaxTokens = 16;
+  constexpr std::uint32_t kOpenAiMaxTokens = 16;
   Form form = read_form(call.body);
   Request shared = api::read_generation(call, call.body["stop"]);
-  shared.max_tokens = api::read_limit(call.body["max_tokens"], kOpenAiMaxTokens);
+  shared.max_tokens = api::read_limit(call.body["max_tokens"])
+                          .value_or(call.model.default_max_tokens.value_or(kOpenAiMaxTokens));
   shared.top_logprobs = call.body["logprobs"].integer(0, wire::kMaxTopLogprobs);
   shared.prompt_field = "prompt";
   shared.grammar = api::text_grammar(call);

@@ -1,0 +1,58 @@
+// The responses that a later request may name. They are kept in memory, each for the tenant that
+// asked for it, and the least recently used go first. Any thread may call it.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "shared/base/tenant.h"
+#include "shared/base/units.h"
+
+namespace larder::gateway::api {
+
+// JSON text. It needs no earlier response.
+struct StoredResponse {
+  std::string response;  // the reply
+  std::string items;     // the whole conversation's input and output
+};
+
+class ResponseStore {
+ public:
+  // Bookkeeping included. The budget counts it.
+  static constexpr std::size_t kMaxBytes = 32 * base::kMiB;
+
+  explicit ResponseStore(std::size_t max_bytes = kMaxBytes) : max_bytes_(max_bytes) {}
+
+  // False, changing nothing, if it is larger than the store.
+  bool put(const base::Tenant& tenant, std::string_view id, StoredResponse response);
+
+  // Null if this tenant has none of that id. Finding one counts as a use.
+  std::shared_ptr<const StoredResponse> find(const base::Tenant& tenant, std::string_view id);
+
+  // Whether there was one.
+  bool erase(const base::Tenant& tenant, std::string_view id);
+
+ private:
+  using Key = std::pair<base::Tenant, std::string>;
+  struct Entry {
+    Key key;
+    std::shared_ptr<const StoredResponse> response;
+    std::size_t bytes;
+  };
+
+  bool remove(const Key& key);
+
+  const std::size_t max_bytes_;
+  std::mutex mutex_;
+  std::size_t bytes_ = 0;
+  std::list<Entry> entries_;  // the next to go first
+  std::map<Key, std::list<Entry>::iterator> index_;
+};
+
+}  // namespace larder::gateway::api
