@@ -10,14 +10,8 @@ using generation::RequestError;
 chat::Signatures signatures_of(const std::vector<grammar::Shape>& functions) {
   chat::Signatures signatures;
   for (const grammar::Shape& function : functions) {
-    auto& parameters = signatures[function.name];
-    const Json& root = *function.schema;
-    const Json* object = root.contains("$ref") ? chat::find_reference(root, root["$ref"]) : &root;
-    if (object == nullptr || !object->contains("properties") ||
-        !object->at("properties").is_object())
-      continue;
-    for (const auto& [name, schema] : object->at("properties").get_ref<const Json::object_t&>())
-      parameters[name] = chat::allowed_types(root, schema);
+    const auto named = chat::parameter_types(*function.schema).named;
+    signatures[function.name] = {named.begin(), named.end()};
   }
   return signatures;
 }

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "services/gateway/chat/schema_references.h"
 #include "shared/base/spelling.h"
 
 namespace larder::gateway::chat {
@@ -20,6 +21,52 @@ JsonTypes named_type(const Json& name) {
   }
   return 0;
 }
+
+class TypeFinder {
+ public:
+  explicit TypeFinder(const Json& root) : references(root) {}
+
+  // At least the types of all the values that `schema` allows.
+  JsonTypes types_of(const Json& schema, int depth = 0) {
+    if (!schema.is_object() || depth == kDeepest) return schema == false ? 0 : kAnyType;
+    const auto [known, is_new] = known_.try_emplace(&schema, kAnyType);
+    if (!is_new) return known->second;
+    JsonTypes types = declared_types(schema);
+    for (const auto& [key, value] : schema.get_ref<const Json::object_t&>())
+      types &= allowed_by(schema, key, value, depth + 1);
+    if (schema.contains("nullable") && schema["nullable"] == true) types |= kNull;
+    return known->second = types;
+  }
+
+  SchemaReferences references;
+
+ private:
+  static constexpr int kDeepest = 64;
+
+  // 1.0 may be written as 1.
+  static JsonTypes spellings(const Json& value) {
+    return value.is_number_float() ? kInteger | kFraction : type_of(value);
+  }
+
+  JsonTypes allowed_by(const Json& schema, const std::string& key, const Json& value, int depth) {
+    if (key == "const") return spellings(value);
+    if (key == "not") return value == Json::object() ? 0 : kAnyType;
+    if (key == "$ref") {
+      const Json* target = references.target_of(schema);
+      return target == nullptr ? kAnyType : types_of(*target, depth);
+    }
+    if (key != "enum" && key != "anyOf" && key != "oneOf" && key != "allOf") return kAnyType;
+    JsonTypes some = 0, all = kAnyType;
+    for (const Json& option : value) {
+      const JsonTypes types = key == "enum" ? spellings(option) : types_of(option, depth);
+      some |= types;
+      all &= types;
+    }
+    return key == "allOf" ? all : some;
+  }
+
+  std::map<const Json*, JsonTypes> known_;
+};
 
 }  // namespace
 
@@ -39,54 +86,40 @@ JsonTypes declared_types(const Json& schema) {
   return types;
 }
 
-const Json* find_reference(const Json& root, const Json& reference) try {
-  const auto& text = reference.get_ref<const std::string&>();
-  return text.starts_with('#') ? &root.at(Json::json_pointer(text.substr(1))) : nullptr;
-} catch (const Json::exception&) {
-  return nullptr;
-}
-
-JsonTypes allowed_types(const Json& root, const Json& schema) {
-  constexpr std::size_t kMostWork = 4096;  // since every parameter may point to one large schema
-  std::size_t work = 0;
-  JsonTypes types = 0;
+ParameterTypes parameter_types(const Json& schema) {
+  TypeFinder finder(schema);
+  // A mention that names no type, such as a mere `maxLength`, does not widen the others.
+  const auto mention = [&](JsonTypes& types, const Json& of) {
+    const JsonTypes own = finder.types_of(of);
+    if (own != kAnyType) types |= own;
+  };
+  ParameterTypes found{{}, 0};
   std::set<const Json*> seen;
   for (std::vector<const Json*> open{&schema}; !open.empty();) {
     const Json* next = open.back();
     open.pop_back();
-    if (next == nullptr) return kAnyType;
-    work += 16 + next->size();
-    if (work > kMostWork) return kAnyType;
-    if (!seen.insert(next).second) continue;
-    const char* list = next->contains("anyOf")   ? "anyOf"
-                       : next->contains("oneOf") ? "oneOf"
-                                                 : "allOf";
-    if (next->contains("type")) {
-      types |= declared_types(*next) |
-               (next->contains("nullable") && next->at("nullable") == true ? kNull : 0);
-    } else if (next->contains("$ref")) {
-      open.push_back(find_reference(root, next->at("$ref")));
-    } else if (next->contains("const")) {
-      types |= type_of(next->at("const"));
-    } else if (next->contains("enum")) {
-      for (const Json& value : next->at("enum")) {
-        types |= type_of(value);
-        if (++work > kMostWork) break;
+    if (next == nullptr || !next->is_object() || !seen.insert(next).second) continue;
+    for (const auto& [key, value] : next->get_ref<const Json::object_t&>()) {
+      if (key == "$ref") open.push_back(finder.references.target_of(*next));
+      if (key == "then" || key == "else") open.push_back(&value);
+      if (key == "additionalProperties") mention(found.others, value);
+      if (key == "allOf" || key == "anyOf" || key == "oneOf" || key == "dependentSchemas") {
+        for (const Json& option : value) open.push_back(&option);
       }
-    } else if (next->contains(list)) {
-      if (next->at(list).size() > kMostWork) return kAnyType;
-      for (const Json& option : next->at(list)) open.push_back(&option);
-    } else if (!next->contains("not")) {
-      return kAnyType;
+      if ((key != "properties" && key != "patternProperties") || !value.is_object()) continue;
+      for (const auto& [name, of] : value.get_ref<const Json::object_t&>())
+        mention(key == "properties" ? found.named[name] : found.others, of);
     }
   }
-  return types;
+  for (auto& [name, types] : found.named) types = types == 0 ? kAnyType : types;
+  if (found.others == 0) found.others = kAnyType;
+  return found;
 }
 
 std::string typed_value(std::string_view text, JsonTypes types) {
   std::string_view word = base::trim(text);
   word = word == "True" ? "true" : word == "False" ? "false" : word == "None" ? "null" : word;
-  if (!Json::accept(word)) return quote(text);
+  if (types == kString || !Json::accept(word)) return quote(text);
   const JsonType type = word[0] == '['   ? kArray
                         : word[0] == '{' ? kObject
                                          : type_of(Json::parse(word));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -23,11 +24,16 @@ inline constexpr JsonTypes kAnyType = 127;
 JsonType type_of(const nlohmann::ordered_json& value);
 // Of the `type` keyword alone; none if it names one that JSON lacks.
 JsonTypes declared_types(const nlohmann::ordered_json& schema);
-// Following `$ref`, `anyOf`, `enum` and their kin too.
-JsonTypes allowed_types(const nlohmann::ordered_json& root, const nlohmann::ordered_json& schema);
-// Null unless it points into `root`.
-const nlohmann::ordered_json* find_reference(const nlohmann::ordered_json& root,
-                                             const nlohmann::ordered_json& reference);
+
+// The types that the members of an object may have.
+struct ParameterTypes {
+  std::map<std::string, JsonTypes> named;
+  JsonTypes others = kAnyType;
+};
+
+// It follows `$ref`, `anyOf`, `enum` and their kin. It never throws, and its work is linear in the
+// schema's size: what it cannot tell may be of any type.
+ParameterTypes parameter_types(const nlohmann::ordered_json& schema);
 
 // A tag's text as JSON: itself if it is a value of one of `types`, in JSON's or Python's spelling.
 std::string typed_value(std::string_view text, JsonTypes types);

@@ -1,6 +1,8 @@
 #include "services/gateway/grammar/answer.h"
 
+#include "services/gateway/grammar/json_rules.h"
 #include "services/gateway/grammar/schema.h"
+#include "shared/base/spelling.h"
 
 namespace larder::gateway::grammar {
 namespace {
@@ -10,9 +12,6 @@ using Calls = OutputFormat::Calls;
 using Ids = OutputFormat::Ids;
 using Section = OutputFormat::Section;
 using Typing = OutputFormat::Typing;
-
-constexpr chat::JsonType kOtherThanString[] = {chat::kInteger, chat::kFraction, chat::kBoolean,
-                                               chat::kNull,    chat::kArray,    chat::kObject};
 
 class AnswerRules {
  public:
@@ -33,50 +32,26 @@ class AnswerRules {
     if (format_.think_close.empty() || (in_text && opening != chat::Opening::kReasoning))
       return b_.finish(spaced);
     const RuleId rest =
-        b_.sequence({b_.until(format_.think_close), b_.text(format_.message_open), spaced});
+        b_.sequence({b_.avoid({std::string(format_.think_close)}), b_.text(format_.think_close),
+                     b_.text(format_.message_open), spaced});
     if (opening == chat::Opening::kReasoning) return b_.finish(rest);
     return b_.finish(b_.choice({spaced, b_.sequence({gap_, b_.text(format_.think_open), rest})}));
   }
 
  private:
-  RuleId value(const Shape& shape) {
-    Schema schema(b_, json_, *shape.schema, shape.strict);
-    const RuleId rule = schema.value(*shape.schema);
-    schema.finish();
-    return rule;
-  }
-
-  // What follows a parameter's name.
-  RuleId tag_value(Schema& schema, const Schema::Json& of, chat::JsonTypes types) {
-    const auto opening = [&](chat::JsonType type) {
-      return b_.text(fmt::format("{}{}", format_.type_word(type), format_.value_open));
-    };
-    const std::string_view end = format_.value_close;
-    if (types == chat::kString)
-      return b_.sequence({opening(chat::kString), schema.bare_string(of, end)});
-    const RuleId openings = b_.choice({});
-    const RuleId json = b_.sequence({openings, schema.value(of), b_.text(end)});
-    if (format_.typing != Typing::kByName) b_.add_option(openings, opening(chat::kNull));
-    for (const chat::JsonType type : kOtherThanString) {
-      if (format_.typing == Typing::kByName && (types & type) != 0)
-        b_.add_option(openings, opening(type));
-    }
-    if (format_.typing == Typing::kBySchema || (types & chat::kString) == 0) return json;
-    return b_.choice(
-        {json, b_.sequence({opening(chat::kString), schema.bare_strings_among(of, end)})});
-  }
+  RuleId value(const Shape& shape) { return json_value(b_, *shape.schema); }
 
   RuleId tags(const Shape& function) {
-    Schema schema(b_, json_, *function.schema, function.strict);
-    const RuleId rule = schema.members(
-        *function.schema, b_.text(""), [&](const std::string& name, const Schema::Json& of) {
-          const RuleId key = b_.text(
-              fmt::format("{}{}{}", format_.key_open, format_.spell_name(name), format_.key_close));
-          return b_.sequence(
-              {key, tag_value(schema, of, chat::allowed_types(*function.schema, of))});
-        });
-    schema.finish();
-    return rule;
+    const auto argument = [&](RuleId name, chat::JsonType type, RuleId value) {
+      return b_.sequence({b_.text(format_.key_open), name, b_.text(format_.key_close),
+                          b_.text(format_.type_word(type)), b_.text(format_.value_open), value,
+                          b_.text(format_.value_close)});
+    };
+    return tagged_arguments(b_, *function.schema,
+                            {argument,
+                             [&](std::string_view name) { return format_.spell_name(name); },
+                             {std::string(base::trim(format_.value_close))},
+                             format_.typing != Typing::kBySchema});
   }
 
   // `space` follows each colon and comma.

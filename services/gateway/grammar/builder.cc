@@ -1,13 +1,103 @@
 #include "services/gateway/grammar/builder.h"
 
 #include <algorithm>
+#include <bit>
+#include <cassert>
 
 namespace larder::gateway::grammar {
+namespace {
 
 using enum wire::Rule::Kind;
 
+constexpr std::size_t kFirstMember = 2;  // among a kUnordered's parts
+
+// What must still be found to end, before a rule is known to.
+struct Lack {
+  std::size_t parts = 0;
+  std::size_t members = 0;  // of a kUnordered, to make up its `least`
+};
+
+Lack lack_of(const wire::Rule& rule) {
+  switch (rule.kind) {
+    case kSequence: return {rule.parts.size()};
+    case kChoice: return {1};
+    case kRepeat: return {std::min(rule.least, 1U)};
+    case kState: return {rule.least == 1 ? 0U : 1U};
+    case kUnordered:
+      return {static_cast<std::size_t>(std::ranges::count(rule.text, '1')), rule.least};
+    default: return {};
+  }
+}
+
+// Which rules match some text.
+std::vector<bool> find_ending(const wire::Grammar& rules) {
+  std::vector<std::vector<std::pair<RuleId, std::uint32_t>>> uses(rules.size());
+  std::vector<Lack> lacks(rules.size());
+  std::vector<bool> ends(rules.size());
+  std::vector<RuleId> found;
+  const auto check = [&](RuleId id) {
+    if (ends[id] || lacks[id].parts > 0 || lacks[id].members > 0) return;
+    ends[id] = true;
+    found.push_back(id);
+  };
+  for (RuleId id = 0; id < rules.size(); ++id) {
+    for (std::uint32_t i = 0; i < rules[id].parts.size(); ++i)
+      uses[rules[id].parts[i]].emplace_back(id, i);
+    lacks[id] = lack_of(rules[id]);
+    check(id);
+  }
+  while (!found.empty()) {
+    const RuleId part = found.back();
+    found.pop_back();
+    for (const auto& [id, i] : uses[part]) {
+      const wire::Rule& rule = rules[id];
+      if (ends[id] || (rule.kind == kState && !ends[rule.parts[i ^ 1]])) continue;
+      if (rule.kind != kUnordered || (i >= kFirstMember && rule.text[i - kFirstMember] == '1'))
+        --lacks[id].parts;
+      if (i > 0 && lacks[id].members > 0) --lacks[id].members;
+      check(id);
+    }
+  }
+  return ends;
+}
+
+// Only a kUnordered's second part may still be one that does not end.
+void drop_dead_parts(wire::Rule& rule, const std::vector<bool>& ends) {
+  if (rule.kind == kRepeat && !ends[rule.parts[0]]) rule = {kText};
+  std::vector<RuleId> parts;
+  std::string required;
+  for (std::size_t i = 0; i < rule.parts.size(); ++i) {
+    const bool is_fixed = rule.kind == kUnordered && i < kFirstMember;
+    if (!is_fixed && !ends[rule.parts[i]]) continue;
+    if (rule.kind == kState && !ends[rule.parts[i ^ 1]]) continue;
+    parts.push_back(rule.parts[i]);
+    if (rule.kind == kUnordered && !is_fixed) required += rule.text[i - kFirstMember];
+  }
+  rule.parts = std::move(parts);
+  if (rule.kind == kUnordered) rule.text = std::move(required);
+}
+
+}  // namespace
+
+Work::Level::Level(Work& work) : work_(work) {
+  work.spend(2);
+  if (work.depth_ == kMaxDepth) base::fail<SchemaError>("is nested too deeply to compile");
+  ++work.depth_;
+}
+
+void Work::spend(std::size_t steps) {
+  steps_ += steps;
+  if (steps_ > kMaxSteps) base::fail<SchemaError>("takes too long to compile");
+}
+
+void Builder::count_parts(std::size_t parts) {
+  parts_ += parts;
+  if (parts_ > kMaxParts) base::fail<SchemaError>("needs rules of more than {} parts", kMaxParts);
+}
+
 RuleId Builder::add(wire::Rule rule) {
   if (rules_.size() == kMaxRules) base::fail<SchemaError>("needs more than {} rules", kMaxRules);
+  count_parts(rule.parts.size());
   text_bytes_ += rule.text.size();
   if (text_bytes_ > kMaxTextBytes)
     base::fail<SchemaError>("has more than {} bytes of names and constants", kMaxTextBytes);
@@ -15,21 +105,60 @@ RuleId Builder::add(wire::Rule rule) {
   return rules_.size() - 1;
 }
 
-RuleId Builder::text(std::string_view text) { return add({kText, std::string(text)}); }
-RuleId Builder::byte(std::string_view ranges) { return add({kByte, std::string(ranges)}); }
-RuleId Builder::until(std::string_view end) {
-  const RuleId word = text(end);
-  return sequence({add({kAvoid, {}, {word}}), word});
+RuleId Builder::intern(wire::Rule rule) {
+  work_.spend(4 + rule.parts.size() + rule.text.size() / 16);
+  std::size_t hash = std::hash<std::string>()(rule.text);
+  const auto mix = [&](std::size_t word) {
+    hash = (std::rotl(hash, 23) ^ word) * 0x9E3779B97F4A7C15;
+  };
+  std::ranges::for_each(rule.parts, mix);
+  mix(static_cast<std::size_t>(rule.kind));
+  mix(std::size_t{rule.least} << 32 | rule.most);
+  for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
+    if (rules_[same->second].fields() == rule.fields()) return same->second;
+  }
+  return by_hash_.emplace(hash, add(std::move(rule)))->second;
 }
+
+RuleId Builder::text(std::string_view text) { return intern({kText, std::string(text)}); }
+
+RuleId Builder::byte(std::string_view ranges) {
+  return ranges.empty() ? nothing() : intern({kByte, std::string(ranges)});
+}
+
+RuleId Builder::avoid(std::vector<std::string> words, bool is_reasoning) {
+  std::ranges::sort(words);
+  words.erase(std::ranges::unique(words).begin(), words.end());
+  std::vector<RuleId> parts;
+  for (const std::string& word : words) {
+    if (word.size() > wire::Rule::kLongestWord)
+      base::fail<SchemaError>("has a tag of more than {} bytes", wire::Rule::kLongestWord);
+    if (!word.empty()) parts.push_back(text(word));
+  }
+  return intern({kAvoid, {}, std::move(parts), is_reasoning ? 1U : 0U});
+}
+
 RuleId Builder::sequence(std::vector<RuleId> parts) {
-  return add({kSequence, {}, std::move(parts)});
+  if (std::ranges::count(parts, nothing_) > 0) return nothing_;
+  std::erase_if(parts,
+                [&](RuleId id) { return rules_[id].kind == kText && rules_[id].text.empty(); });
+  if (parts.empty()) return text("");
+  return parts.size() == 1 ? parts[0] : intern({kSequence, {}, std::move(parts)});
 }
+
 RuleId Builder::choice(std::vector<RuleId> options) {
-  return add({kChoice, {}, std::move(options)});
+  std::erase(options, nothing_);
+  std::ranges::sort(options);
+  options.erase(std::ranges::unique(options).begin(), options.end());
+  if (options.empty()) return nothing_ = intern({kChoice});
+  return options.size() == 1 ? options[0] : intern({kChoice, {}, std::move(options)});
 }
 
 RuleId Builder::repeat(RuleId part, std::uint32_t least, std::uint32_t most) {
-  return least > most ? choice({}) : add({kRepeat, {}, {part}, least, most});
+  if (is_nothing(part)) most = 0;
+  if (least > most) return nothing();
+  if (most == 0) return text("");
+  return least == 1 && most == 1 ? part : intern({kRepeat, {}, {part}, least, most});
 }
 
 RuleId Builder::list(RuleId item, RuleId separator, std::uint32_t least, std::uint32_t most) {
@@ -39,38 +168,62 @@ RuleId Builder::list(RuleId item, RuleId separator, std::uint32_t least, std::ui
   return repeat(sequence({item, others}), std::min(least, 1U), 1);
 }
 
-std::vector<bool> Builder::find_ending() const {
-  std::vector<std::vector<RuleId>> users(rules_.size());
-  std::vector<std::size_t> lacking(rules_.size());  // parts that must still be found to end
-  std::vector<RuleId> found;
-  for (RuleId id = 0; id < rules_.size(); ++id) {
-    const wire::Rule& rule = rules_[id];
-    for (const RuleId part : rule.parts) users[part].push_back(id);
-    lacking[id] = rule.kind == kChoice                      ? 1
-                  : rule.kind == kRepeat && rule.least == 0 ? 0
-                                                            : rule.parts.size();
-    if (lacking[id] == 0) found.push_back(id);
+RuleId Builder::unordered(RuleId separator, RuleId other, const std::vector<Member>& members,
+                          std::uint32_t least, std::uint32_t most) {
+  wire::Rule rule{kUnordered, {}, {separator, other}, least, most};
+  for (const Member& member : members) {
+    if (is_nothing(member.rule) && member.is_required) return nothing();
+    if (is_nothing(member.rule)) continue;
+    rule.parts.push_back(member.rule);
+    rule.text += member.is_required ? '1' : '0';
   }
-  std::vector<bool> ends(rules_.size());
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    ends[found[i]] = true;
-    for (const RuleId user : users[found[i]]) {
-      if (lacking[user] == 0) continue;
-      if (--lacking[user] == 0) found.push_back(user);
-    }
-  }
-  return ends;
+  if (least > most || std::ranges::count(rule.text, '1') > most ||
+      least > rule.text.size() + (is_nothing(other) ? 0 : 1))
+    return nothing();
+  return rule.text.empty() ? list(other, separator, least, most) : intern(std::move(rule));
+}
+
+RuleId Builder::forward() { return add({kChoice}); }
+
+void Builder::add_option(RuleId forward, RuleId option) {
+  assert(rules_[forward].kind == kChoice && !is_nothing(forward));
+  count_parts(1);
+  rules_[forward].parts.push_back(option);
+}
+
+RuleId Builder::state(bool may_end, std::uint32_t most) {
+  return add({kState, {}, {}, may_end ? 1U : 0U, most});
+}
+
+void Builder::add_edge(RuleId from, RuleId over, RuleId to) {
+  assert(rules_[from].kind == kState && rules_[to].kind == kState);
+  count_parts(2);
+  rules_[from].parts.insert(rules_[from].parts.end(), {over, to});
 }
 
 wire::Grammar Builder::finish(RuleId root) {
-  sequence({root});
-  const std::vector<bool> ends = find_ending();
-  if (!ends.back()) base::fail<SchemaError>("allows no value");
-  for (wire::Rule& rule : rules_) {
-    if (rule.kind == kChoice) std::erase_if(rule.parts, [&](RuleId part) { return !ends[part]; });
-    if (rule.kind == kRepeat && !ends[rule.parts[0]]) rule.most = 0;
+  const std::vector<bool> ends = find_ending(rules_);
+  if (!ends[root]) base::fail<SchemaError>("allows no value");
+  std::vector<RuleId> reached{root}, place(rules_.size(), kUnbounded);
+  place[root] = 0;
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    wire::Rule& rule = rules_[reached[i]];
+    if (!ends[reached[i]]) rule = {kChoice};
+    drop_dead_parts(rule, ends);
+    for (const RuleId part : rule.parts) {
+      if (place[part] != kUnbounded) continue;
+      place[part] = reached.size();
+      reached.push_back(part);
+    }
   }
-  return std::move(rules_);
+  // In reverse, since a grammar starts at its last rule.
+  wire::Grammar grammar;
+  grammar.reserve(reached.size());
+  for (auto id = reached.rbegin(); id != reached.rend(); ++id) {
+    grammar.push_back(std::move(rules_[*id]));
+    for (RuleId& part : grammar.back().parts) part = reached.size() - 1 - place[part];
+  }
+  return grammar;
 }
 
 }  // namespace larder::gateway::grammar

@@ -1,0 +1,4 @@
+add_executable(grammar_driver driver/main.cc)
+set_target_properties(grammar_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+target_compile_options(grammar_driver PRIVATE -O0)
+target_link_libraries(grammar_driver PRIVATE larder_gateway_grammar larder_compute_grammar)
