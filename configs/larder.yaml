@@ -16,7 +16,11 @@ host: 127.0.0.1
 port: 8080
 
 # Required on any address but loopback. LARDER_API_KEY wins over this, and keeps it out of files.
+# A list gives several keys: [KEY_OF_ANN, KEY_OF_BOB]
 api-key:
+
+# Each key has its own cached prompts and stored responses. off lets all keys share them.
+isolate-keys: on
 
 # On loopback, a request's Host must be this machine, or one of these names, as a proxy may send.
 allow-hosts: []
@@ -35,6 +39,23 @@ alias:
 
 # A Jinja file that replaces the model's chat template.
 chat-template:
+
+# The defaults of requests, for clients that cannot send these fields. auto leaves one to the model.
+temperature: auto
+top-k: auto
+top-p: auto
+min-p: auto
+repetition-penalty: auto
+presence-penalty: auto
+frequency-penalty: auto
+seed: auto
+max-tokens: auto
+
+# A word that the template knows, such as low or high; none turns reasoning off.
+reasoning-effort:
+
+# Template variables, such as {enable_thinking: false}.
+chat-template-kwargs:
 
 # The bound on all services and segments together: bytes, 24G or 24GiB (both binary), or 50% of
 # RAM. auto follows free memory and the cgroup's limit.

@@ -177,6 +177,8 @@ void Sampler::score(std::span<const float> logits, std::size_t alternatives, wir
     return static_cast<float>(logit - all);
   };
   token.logprob = logprob(logits[token.token]);
+  token.rank = 1 + std::ranges::count_if(
+                       logits, [own = logits[token.token]](float logit) { return logit > own; });
   token.top.clear();
   if (alternatives == 0) return;
   shortlist(logits, -std::numeric_limits<float>::infinity(), alternatives);

@@ -17,11 +17,13 @@ class Sampler {
   Sampler(const kernels::Kernels& kernels, std::size_t vocabulary);
 
   // The token after the request's last. Logits are finite. A `mask` has a bit for each token that
-  // may be chosen.
+  // may be chosen. Before `min_tokens`, a stop token is chosen only if the mask allows nothing
+  // else.
   wire::TokenId sample(const wire::Generate& request, std::span<const float> logits,
                        std::span<const std::uint64_t> mask = {});
 
-  // Fills in the log-probabilities of `token.token` and of the `alternatives` likeliest.
+  // Fills in the log-probabilities of `token.token` and of the `alternatives` likeliest, and its
+  // rank.
   void score(std::span<const float> logits, std::size_t alternatives, wire::Token& token);
 
   // Appends every token's log-probability.

@@ -1,6 +1,6 @@
 #include "services/gateway/gateway.h"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <future>
@@ -12,8 +12,10 @@
 #include "services/gateway/api/openai/routes.h"
 #include "services/gateway/api/responses/routes.h"
 #include "services/gateway/dashboard/files.h"
+#include "services/gateway/model_routes.h"
 #include "services/gateway/prometheus.h"
 #include "services/gateway/status.h"
+#include "services/gateway/stored_responses.h"
 #include "services/gateway/text_routes.h"
 #include "shared/base/instance.h"
 #include "shared/base/log.h"
@@ -24,6 +26,7 @@ namespace {
 using generation::RequestError;
 
 constexpr std::string_view kModelPath = "/v1/models/";
+constexpr std::string_view kResponsePath = "/v1/responses/";
 
 struct Route {
   std::string_view path;
@@ -36,22 +39,41 @@ constexpr std::array kRoutes = {
     Route{"/status", nullptr, status_report},
     Route{"/experts", nullptr, experts_report},
     Route{"/metrics", nullptr, metrics_report},
+    Route{"/props"},
+    Route{"/tokenizer_info"},
     Route{"/v1/models"},
+    Route{kModelPath},
     Route{"/v1/completions", openai::complete_text},
     Route{"/v1/chat/completions", openai::complete_chat},
     Route{"/v1/responses", responses::create_response},
+    Route{kResponsePath},
     Route{"/v1/messages", anthropic::create_message},
     Route{"/v1/messages/count_tokens", anthropic::count_tokens},
+    Route{"/completion", openai::complete_as_llama_cpp},
+    Route{"/completions", openai::complete_as_llama_cpp},
+    Route{"/infill", openai::infill},
     Route{"/tokenize", tokenize},
     Route{"/detokenize", detokenize},
     Route{"/apply-template", apply_template},
 };
 
-Route find_route(const std::string& path) {
-  if (path.starts_with(kModelPath) || dashboard::has_file(path)) return {path};
-  const auto* route = std::ranges::find(kRoutes, path, &Route::path);
-  if (route == kRoutes.end()) throw RequestError(404, fmt::format("no route {:.80}", path));
-  return *route;
+// A route's path that ends in a slash stands for all that start with it.
+std::optional<Route> find_exactly(std::string_view path) {
+  const auto* route = std::ranges::find_if(kRoutes, [&](const Route& one) {
+    return one.path.ends_with('/') ? path.starts_with(one.path) : path == one.path;
+  });
+  return route == kRoutes.end() ? std::nullopt : std::optional(*route);
+}
+
+// Clients differ on whether a base URL ends in /v1, so every route is served with and without.
+std::optional<Route> find_route(const std::string& path) {
+  if (dashboard::has_file(path)) return Route{path};
+  if (const std::optional<Route> route = find_exactly(path)) return route;
+  return find_exactly(path.starts_with("/v1/") ? path.substr(3) : "/v1" + path);
+}
+
+bool is_anthropics(std::string_view path) {
+  return path.starts_with("/v1/messages") || path.starts_with("/messages");
 }
 
 std::unique_ptr<http::Reply> error_reply(const http::Request& request, const RequestError& error,
@@ -60,16 +82,16 @@ std::unique_ptr<http::Reply> error_reply(const http::Request& request, const Req
   head.headers.merge(headers);
   // The message may quote the request.
   base::log_debug("{}: refused with {}", request.id, error.status);
-  return http::whole_reply((request.path.starts_with("/v1/messages") ? anthropic::error_json
-                                                                     : openai::error_json)(error),
-                           head);
+  return http::whole_reply(
+      (is_anthropics(request.path) ? anthropic::error_json : openai::error_json)(error), head);
 }
 
 std::unique_ptr<http::Reply> screen_method(const http::Request& request, const Route& route) {
-  const bool post = route.prepare != nullptr;
-  if (post ? request.method == "POST" : request.method == "GET" || request.method == "HEAD")
-    return nullptr;
-  const char* allowed = post ? "POST" : "GET, HEAD";
+  std::vector<std::string_view> methods{"GET", "HEAD"};
+  if (route.prepare != nullptr) methods = {"POST"};
+  if (route.path == kResponsePath) methods.emplace_back("DELETE");
+  if (std::ranges::count(methods, request.method) > 0) return nullptr;
+  const std::string allowed = fmt::format("{}", fmt::join(methods, ", "));
   return error_reply(request,
                      RequestError(405, fmt::format("{} takes only {}", route.path, allowed)),
                      {{"Allow", allowed}});
@@ -173,37 +195,45 @@ std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
     // A browser asks this without a key.
     if (request.method == "OPTIONS" && !guard_.cors_headers(request).empty())
       return http::whole_reply("", {204, {}});
-    const bool is_public = request.path == "/health" || dashboard::has_file(request.path) ||
-                           (public_metrics_ && request.path == "/metrics");
+    const std::optional<Route> route = find_route(request.path);
+    const std::string_view path = route ? route->path : "";
+    const bool is_public = path == "/health" || dashboard::has_file(request.path) ||
+                           (public_metrics_ && path == "/metrics");
     if (!is_public) guard_.check_key(request);
-    return screen_method(request, find_route(request.path));
+    if (!route) throw RequestError(404, fmt::format("no route {:.80}", request.path));
+    return screen_method(request, *route);
   });
 }
 
-// With the members that OpenAI's clients read, and Anthropic's.
-std::string Gateway::describe_model() const {
-  return fmt::format(
-      R"({{"id":{0},"object":"model","created":{1},"owned_by":"larder","type":"model",)"
-      R"("lifecycle":"active","display_name":{0},"created_at":"{2:%FT%TZ}","max_model_len":{3}}})",
-      api::quote(model_.name), started_, fmt::gmtime(started_),
-      compute_.status() ? std::to_string(compute_.status()->context) : "null");
+// For a route that needs no other service, and no body.
+std::unique_ptr<http::Reply> Gateway::answer_at_once(const http::Request& request,
+                                                     std::string_view path, http::Charge& charge) {
+  if (path == "/health" && is_draining_) throw RequestError(503, "the server is stopping");
+  if (path == "/health") return report_health(compute_, loader_);
+  if (path == "/props") return http::whole_reply(describe_properties(model_, compute_.status()));
+  if (path == "/tokenizer_info") return http::whole_reply(describe_tokenizer(model_));
+  if (path == kResponsePath) {
+    const base::Tenant tenant = guard_.check_key(request);
+    const std::string id = request.path.substr(request.path.rfind('/') + 1);
+    return request.method == "DELETE" ? delete_response(responses_, tenant, id)
+                                      : get_response(responses_, tenant, id, charge);
+  }
+  if (dashboard::has_file(request.path)) return dashboard::file_reply(request.path);
+  const std::string model = describe_model(model_, compute_.status(), started_);
+  return http::whole_reply(
+      path == kModelPath
+          ? model
+          : fmt::format(R"({{"object":"list","data":[{}],"has_more":false}})", model));
 }
 
 std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::Task& wake,
                                              http::Charge& charge) {
   return reply_or_error(request, [&]() -> std::unique_ptr<http::Reply> {
-    const Route route = find_route(request.path);
+    const Route route = find_route(request.path).value();
     if (route.report != nullptr)
       return report(route.report, {instance_, model_.name, compute_, metrics_, requests_}, loader_,
                     wake);
-    if (request.path == "/health" && is_draining_)
-      throw RequestError(503, "the server is stopping");
-    if (request.path == "/health") return report_health(compute_, loader_);
-    if (request.path == "/v1/models")
-      return http::whole_reply(
-          fmt::format(R"({{"object":"list","data":[{}],"has_more":false}})", describe_model()));
-    if (request.path.starts_with(kModelPath)) return http::whole_reply(describe_model());
-    if (route.prepare == nullptr) return dashboard::file_reply(request.path);
+    if (route.prepare == nullptr) return answer_at_once(request, route.path, charge);
     if (requests_ >= limits_.requests)
       throw RequestError(429, fmt::format("{} requests are in flight already", requests_));
     return std::make_unique<PreparedReply>(*this, route.prepare, request, wake, charge);

@@ -45,7 +45,8 @@ class Gateway : private http::Handler {
   std::unique_ptr<http::Reply> refuse(const http::Request& request, int status,
                                       const std::string& message) override;
   http::Headers reply_headers(const http::Request& request) override;
-  std::string describe_model() const;
+  std::unique_ptr<http::Reply> answer_at_once(const http::Request& request, std::string_view path,
+                                              http::Charge& charge);
 
   http::Loop& loop_;
   Limits limits_;

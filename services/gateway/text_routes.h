@@ -1,4 +1,5 @@
-// llama.cpp's routes for looking at the tokenizer and the chat template. They need no compute.
+// llama.cpp's and vLLM's routes for looking at the tokenizer and the chat template. They need no
+// compute.
 #pragma once
 
 #include "services/gateway/api/route.h"

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "shared/base/json.h"
+#include "shared/base/units.h"
 
 namespace larder::gateway::api {
 
@@ -28,6 +29,15 @@ std::size_t escaped_bytes(std::string_view utf8) {
 
 Document& Document::text(std::string json) {
   runs_.push_back({1, [json = std::move(json)](std::size_t) mutable { return std::move(json); }});
+  return *this;
+}
+
+Document& Document::text(std::shared_ptr<const std::string> json) {
+  constexpr std::size_t kSliceBytes = kPartBytes / 4;
+  const std::size_t slices = base::divide_up(json->size(), kSliceBytes);
+  runs_.push_back({slices, [json = std::move(json)](std::size_t i) {
+                     return json->substr(i * kSliceBytes, kSliceBytes);
+                   }});
   return *this;
 }
 

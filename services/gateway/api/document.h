@@ -28,6 +28,8 @@ class Document : public http::Reply {
   using Item = std::function<std::string(std::size_t)>;
 
   Document& text(std::string json);
+  // The same for a long text, which it shares and does not copy whole.
+  Document& text(std::shared_ptr<const std::string> json);
   // "[item(0),item(1),...]"
   Document& list(std::size_t count, Item item);
   // One string, joined from pieces of whole characters.

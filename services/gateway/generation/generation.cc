@@ -78,11 +78,12 @@ void check(const Request& request, const wire::ComputeStatus& compute) {
   const std::string& field = request.prompt_field;
   if (request.prompt.empty()) throw RequestError(400, "the prompt has no tokens", field);
   if (request.prompt.size() > compute.context) {
+    // Clients such as LiteLLM know an overflow by the second sentence, which is OpenAI's.
     throw RequestError(
         400,
-        fmt::format("This model's maximum context length is {} tokens, but the prompt has {} "
-                    "tokens; shorten it, or serve with a larger --context",
-                    compute.context, request.prompt.size()),
+        fmt::format("The prompt has {} tokens. This model's maximum context length is {} tokens; "
+                    "shorten the prompt, or serve with a larger --context",
+                    request.prompt.size(), compute.context),
         field, "context_length_exceeded");
   }
   if (request.min_tokens > request.max_tokens.value_or(UINT32_MAX)) {
@@ -287,6 +288,7 @@ void Generation::take_stop_token(wire::TokenId token) {
 
 void Generation::on_token(const wire::Token& token) {
   Token event{token.token, token.position < end_.prompt_tokens, token.logprob, token.top};
+  event.rank = token.rank;
   if (event.in_prompt) {
     event.offset = std::min(prompt_characters_, echo_characters_);
     prompt_characters_ += count_characters(prompt_decoder_.push(token.token));
@@ -299,7 +301,7 @@ void Generation::on_token(const wire::Token& token) {
   if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kRunning))
     return abandon(*shortage);
   context_.wake();
-  if (!stop_filter_.stopped() && !has_enough_calls_) return;
+  if (!stop_filter_.stopped() && end_.stop_string.empty() && !has_enough_calls_) return;
   context_.compute.cancel(id_);
   on_finished({id_, wire::Finish::kStop});
 }

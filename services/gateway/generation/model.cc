@@ -4,11 +4,15 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "services/gateway/chat/built_in_templates.h"
+#include "services/gateway/generation/infill.h"
 #include "services/gateway/generation/request_error.h"
+#include "services/gateway/generation/sampling_defaults.h"
 #include "shared/base/log.h"
 #include "shared/base/read_file.h"
 #include "shared/base/units.h"
 #include "shared/checkpoint/generation_settings.h"
+#include "shared/checkpoint/template_sources.h"
 
 namespace larder::gateway::generation {
 namespace {
@@ -31,28 +35,18 @@ std::size_t longest_word_bytes(std::string_view text) {
   return longest;
 }
 
-wire::Sampling default_sampling(const base::Settings& given,
-                                const checkpoint::GenerationSettings& own) {
-  const auto choose = [](std::optional<double> setting, float fallback) {
-    return static_cast<float>(setting.value_or(fallback));
-  };
-  return {
-      .repetition_penalty = choose(given.repetition_penalty, own.repetition_penalty.value_or(1)),
-      .presence_penalty = choose(given.presence_penalty, 0),
-      .frequency_penalty = choose(given.frequency_penalty, 0),
-      .temperature =
-          choose(given.temperature, own.do_sample.value_or(true) ? own.temperature.value_or(1) : 0),
-      .top_k = given.top_k.value_or(own.top_k.value_or(0)),
-      .top_p = choose(given.top_p, own.top_p.value_or(1)),
-      .min_p = choose(given.min_p, own.min_p.value_or(0))};
-}
-
-chat::ChatTemplate read_template(const std::string& path) {
+chat::ChatTemplate compile_template(const std::string& path, std::string_view source) {
   try {
-    return chat::ChatTemplate(base::read_file(path, kMaxTextBytes));
+    return chat::ChatTemplate(source);
   } catch (const chat::TemplateError& error) {
     base::fail("{}: {}", path, error.what());
   }
+}
+
+std::string template_source_of(const checkpoint::Checkpoint& checkpoint) {
+  const checkpoint::TemplateSources sources = checkpoint::read_template_sources(checkpoint);
+  return sources.normal.value_or(
+      std::string(chat::built_in_template(sources.architecture).value_or("")));
 }
 
 }  // namespace
@@ -82,7 +76,7 @@ Model load_model(const base::Settings& given) {
   const auto settings = checkpoint::read_generation_settings(checkpoint);
   Model model{.name = given.alias.empty() ? checkpoint.name : given.alias,
               .tokenizer = text::Tokenizer(checkpoint),
-              .default_sampling = default_sampling(given, settings),
+              .default_sampling = default_sampling(given, checkpoint, settings),
               .default_seed = given.seed,
               .default_max_tokens = given.max_tokens,
               .default_effort = given.reasoning_effort,
@@ -92,12 +86,15 @@ Model load_model(const base::Settings& given) {
   std::set<wire::TokenId> stops(settings.eos_ids.begin(), settings.eos_ids.end());
   for (const wire::TokenId id : model.tokenizer.end_of_generation()) stops.insert(id);
   model.stop_tokens.assign(stops.begin(), stops.end());
+  model.infill = find_infill_tokens(model.tokenizer);
 
   if (!given.chat_template.empty()) {
-    model.chat_template = read_template(given.chat_template);
+    model.template_source = base::read_file(given.chat_template, kMaxTextBytes);
+    model.chat_template = compile_template(given.chat_template, model.template_source);
     return model;
   }
   try {
+    model.template_source = template_source_of(checkpoint);
     model.chat_template = chat::find_chat_template(checkpoint);
     if (!model.chat_template) model.why_no_chat = "this model has no chat template";
   } catch (const base::Error& error) {

@@ -19,8 +19,8 @@ class Pages : public testing::Test {
   }
 
   // A whole request. Returns the positions that it reused.
-  std::size_t ask(Tokens tokens) {
-    Sequence sequence;
+  std::size_t ask(Tokens tokens, const base::Digest& salt = {}) {
+    Sequence sequence{.salt = salt};
     EXPECT_TRUE(pool->open(sequence, tokens, tokens.size() - 1));
     EXPECT_TRUE(holds_what_it_should(sequence, tokens));
     const std::size_t reused = sequence.committed;
@@ -60,6 +60,17 @@ class Pages : public testing::Test {
   test::ScratchModel scratch{{{}}};
   std::optional<PagePool> pool;
 };
+
+TEST_F(Pages, SaltsShareNoPageEvenAfterARestart) {
+  const auto tokens = text(1, 20);
+  EXPECT_EQ(ask(tokens, {1, 0}), 0);
+  EXPECT_EQ(ask(tokens, {1, 1}), 0);
+  EXPECT_EQ(pool->cached(), 4);  // neither has become the other's twin
+  restart();
+  EXPECT_EQ(ask(tokens), 0);
+  EXPECT_EQ(ask(tokens, {1, 0}), 19);
+  EXPECT_EQ(ask(tokens, {1, 1}), 19);
+}
 
 TEST_F(Pages, APrefixIsReusedToTheToken) {
   auto tokens = text(1, 40);

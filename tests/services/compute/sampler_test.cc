@@ -32,6 +32,23 @@ TEST(Sampler, TopKOfALongVocabularyBreaksTiesTowardsLowIds) {
   EXPECT_EQ(drawn, (std::set<wire::TokenId>{99, 199, 950}));
 }
 
+TEST(Sampler, AStopTokenWaitsForMinTokensUnlessTheMaskAllowsNothingElse) {
+  const std::vector<float> logits{0, 50, 1, -5};
+  Sampler sampler(kernels::reference_kernels(), logits.size());
+  for (const float temperature : {0.0F, 0.01F}) {
+    wire::Generate request{.tokens = {0, 0},
+                           .prompt_length = 1,
+                           .stop_tokens = {1, 99},
+                           .sampling = {.logit_bias = {{1, 100}}, .temperature = temperature},
+                           .min_tokens = 2};
+    EXPECT_EQ(sampler.sample(request, logits), 2);
+    EXPECT_EQ(sampler.sample(request, logits, std::vector<std::uint64_t>{0b1010}), 3);
+    EXPECT_EQ(sampler.sample(request, logits, std::vector<std::uint64_t>{0b0010}), 1);
+    request.tokens.push_back(0);
+    EXPECT_EQ(sampler.sample(request, logits), 1);
+  }
+}
+
 TEST(Sampler, DrawsEachTokenAsOftenAsTheSettingsSay) {
   const std::vector<float> logits = logits_for({0.1, 0.4, 0.2, 0.3});
   const std::pair<wire::Sampling, std::vector<double>> cases[] = {

@@ -49,8 +49,8 @@ class States : public testing::Test {
   }
 
   // A whole request. Returns the positions that it reused.
-  std::size_t ask(Tokens tokens, std::size_t snapshot_at = 0) {
-    Sequence sequence;
+  std::size_t ask(Tokens tokens, std::size_t snapshot_at = 0, const base::Digest& salt = {}) {
+    Sequence sequence{.salt = salt};
     EXPECT_TRUE(pool->open(sequence, tokens, tokens.size() - 1));
     EXPECT_TRUE(is_right(sequence, tokens));
     const std::size_t reused = sequence.committed;
@@ -86,6 +86,16 @@ class States : public testing::Test {
   test::ScratchModel scratch{{{}, {}}};
   std::optional<PagePool> pool;
 };
+
+TEST_F(States, OneBeforeTheFirstFullPageBelongsToItsSalt) {
+  const auto tokens = text(1, 12);
+  ask(tokens, 5, {1, 0});
+  // It gives the other salt the same page, but no state within it.
+  EXPECT_EQ(ask(tokens, 0, {2, 0}), 0);
+  restart();
+  EXPECT_EQ(ask(tokens, 0, {2, 0}), 0);
+  EXPECT_EQ(ask(tokens, 0, {1, 0}), 5);
+}
 
 TEST_F(States, APrefixIsOfUseOnlyAsFarAsAState) {
   auto tokens = text(1, 40);

@@ -21,7 +21,7 @@ TEST(Http, OneConnectionServesPipelinedRequests) {
       "HEAD /v1/models HTTP/1.1\r\n\r\nGET /v1/models HTTP/1.1\r\nConnection: close\r\n\r\n");
   EXPECT_EQ(client.read().body, kTokens);
   EXPECT_EQ(client.read().status, 404);
-  EXPECT_EQ(client.read().body, kText);
+  EXPECT_EQ(client.read().body, R"({"content":"a</s>","prompt":"a</s>"})");
   EXPECT_EQ(client.read_head().status, 200);
   EXPECT_THAT(client.read().body, HasSubstr(R"("id":"tiny")"));
   EXPECT_EQ(client.read_until_closed(), "");

@@ -5,6 +5,7 @@
 
 #include "services/gateway/api/openai/conversation.h"
 #include "services/gateway/api/openai/requests.h"
+#include "services/gateway/api/prompt.h"
 #include "services/gateway/generation/request_error.h"
 #include "services/gateway/generation/stop_filter.h"
 #include "tests/services/gateway/harness.h"
@@ -22,6 +23,10 @@ auto read_with(Read read, std::string_view text, const generation::Model& model 
   const api::Json body = parser.parse(text);
   api::ResponseStore responses;
   return read({model, api::Field(&body), parser, {}, responses});
+}
+
+openai::Completion read_text(const api::Call& call) {
+  return openai::read_text_completion(call, openai::Dialect::kOpenAi);
 }
 
 template <typename Action>
@@ -83,6 +88,38 @@ TEST(StopFilter, HoldsBackOnlyWhatMayBecomeAStop) {
   EXPECT_EQ(filter.finish(), "E");
 }
 
+TEST(StopFilter, AControlTokenCountsOnlyInAStopThatHoldsAllOfIt) {
+  generation::StopFilter filter({">", "\n<s>user", "ab"});
+  EXPECT_EQ(filter.push("x\n"), "x");
+  EXPECT_EQ(filter.push_hidden("<s>"), "");
+  EXPECT_EQ(filter.push("us"), "");
+  EXPECT_EQ(filter.push("! a"), "\nus! ");
+  EXPECT_EQ(filter.push_hidden("<end>"), "");
+  EXPECT_FALSE(filter.stopped());
+  EXPECT_EQ(filter.push("b"), "");
+  EXPECT_EQ(filter.matched(), "ab");
+}
+
+TEST(StopFilter, AStopMayBeginBeforeItIsArmed) {
+  generation::StopFilter filter({"END"});
+  filter.set_armed(false);
+  EXPECT_EQ(filter.push("END E"), "END ");
+  filter.set_armed(true);
+  EXPECT_EQ(filter.push("ND"), "");
+  EXPECT_EQ(filter.matched(), "END");
+}
+
+TEST(Requests, AReasoningBudgetHasThreeNames) {
+  const auto budget_of = [](const std::string& members) {
+    return read_with([](const api::Call& call) { return openai::read_chat(call).reasoning_budget; },
+                     R"({"messages":[{"role":"user","content":""}],)" + members + "}");
+  };
+  EXPECT_EQ(budget_of(R"("thinking_token_budget":7)"), 7);
+  EXPECT_EQ(budget_of(R"("thinking_budget_tokens":0)"), 0);
+  EXPECT_EQ(budget_of(R"("reasoning_budget_tokens":9)"), 9);
+  EXPECT_EQ(budget_of(R"("thinking_budget_tokens":-1)"), std::nullopt);
+}
+
 TEST(JsonParser, AgreesWithTheLibrary) {
   const std::string text = R"({"z":[1,-2,3.5,null,{"b":true,"a":{}}],"k":1,"a":"\u00e9","k":[]})";
   EXPECT_EQ(api::JsonParser().parse(text).dump(), api::Json::parse(text).dump());
@@ -108,17 +145,16 @@ TEST(JsonParser, HasLimits) {
 
 TEST(Requests, DefaultsComeFromTheModelAndNullIsAbsent) {
   const char* body = R"({"prompt":"a","top_k":null,"stop":null,"seed":null,"odd":1,"n":1})";
-  const auto request = read_with(openai::read_text_completion, body).requests.at(0);
+  const auto request = read_with(read_text, body).requests.at(0);
   EXPECT_THAT(request.prompt, ElementsAre(kBos, 'a'));
   EXPECT_EQ(request.max_tokens, 16);
   EXPECT_EQ(request.sampling.temperature, 0.6F);
   EXPECT_EQ(request.sampling.top_k, 20);
-  EXPECT_NE(request.sampling.seed,
-            read_with(openai::read_text_completion, body).requests.at(0).sampling.seed);
+  EXPECT_NE(request.sampling.seed, read_with(read_text, body).requests.at(0).sampling.seed);
 }
 
 TEST(Requests, ReadsEverySamplingField) {
-  const auto request = read_with(openai::read_text_completion, R"({"prompt":[[7,8]],
+  const auto request = read_with(read_text, R"({"prompt":[[7,8]],
       "temperature":1.5,"top_k":-1,"top_p":0.5,"min_p":0.25,"repeat_penalty":1.25,
       "presence_penalty":-1,"frequency_penalty":2,"logit_bias":{"9":-100},"max_tokens":3.0,
       "seed":18446744073709551615,"stop":"x"})")
@@ -164,7 +200,7 @@ void expect_refusals(Read read, const std::string& good, const std::vector<BadFi
 }
 
 TEST(Requests, ABadCompletionFieldIsNamed) {
-  expect_refusals(openai::read_text_completion, R"("prompt":"a")",
+  expect_refusals(read_text, R"("prompt":"a")",
                   {{R"("prompt":null)", "prompt"},
                    {R"("prompt":7)", "prompt"},
                    {R"("prompt":["a",7])", "prompt[1]"},
@@ -186,6 +222,11 @@ TEST(Requests, ABadCompletionFieldIsNamed) {
                    {R"("n":0)", "n"},
                    {R"("best_of":2)", "best_of"},
                    {R"("suffix":"x")", "suffix"},
+                   {R"("min_tokens":-1)", "min_tokens"},
+                   {R"("stop_token_ids":["a"])", "stop_token_ids[0]"},
+                   {R"("prompt_logprobs":21)", "prompt_logprobs"},
+                   {R"("prompt_logprobs":1,"stream":true)", "prompt_logprobs"},
+                   {R"("cache_salt":"")", "cache_salt"},
                    {R"("grammar":"root ::= x")", "grammar"}});
 }
 
@@ -200,7 +241,10 @@ TEST(Requests, ABadChatFieldIsNamed) {
                     "messages[0].content[0]"},
                    {R"("messages":[{"role":"assistant","tool_calls":[{}]}])",
                     "messages[0].tool_calls[0].function.name"},
-                   {R"("tools":[{"type":"web_search"}])", "tools[0].type"},
+                   {R"("tools":[{"type":"wand"}])", "tools[0].type"},
+                   {R"("tool_choice":{"type":"web_search"})", "tool_choice.type"},
+                   {R"("functions":[{}])", "functions[0].name"},
+                   {R"("thinking_token_budget":"long")", "thinking_token_budget"},
                    {R"("tool_choice":"required")", "tool_choice"},
                    {R"("tool_choice":{"type":"function"})", "tool_choice.function.name"},
                    {R"("response_format":{"type":"yaml"})", "response_format.type"},

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <span>
@@ -29,56 +30,89 @@ std::string token_name(const text::Tokenizer& tokenizer, wire::TokenId id) {
   return fmt::format(R"("bytes:\\x{:02x}")", fmt::join(unsigned_bytes(bytes), R"(\\x)"));
 }
 
+std::span<const wire::TokenScore> alternatives_of(const Token& token, const Scores& scores) {
+  return std::span(token.top).first(std::min(token.top.size(), scores.alternatives));
+}
+
 // The chosen token is always among them.
-std::string text_alternatives(const Token& token, const text::Tokenizer& tokenizer) {
+std::string text_alternatives(const Token& token, const Scores& scores) {
   if (!token.logprob) return "null";
-  std::vector<wire::TokenScore> scores = token.top;
-  scores.push_back({token.id, *token.logprob});
   std::set<std::string> names;
   std::vector<std::string> members;
-  for (const auto& [id, score] : scores) {
-    const auto [name, is_new] = names.insert(token_name(tokenizer, id));
-    if (is_new) members.push_back(*name + ":" + number(score));
-  }
+  const auto add = [&](const wire::TokenScore& score) {
+    const auto [name, is_new] = names.insert(token_name(scores.tokenizer, score.token));
+    if (is_new) members.push_back(*name + ":" + number(score.score));
+  };
+  std::ranges::for_each(alternatives_of(token, scores), add);
+  add({token.id, *token.logprob});
   return fmt::format("{{{}}}", fmt::join(members, ","));
 }
 
-std::string chat_members(const wire::TokenScore& score, const text::Tokenizer& tokenizer) {
-  return fmt::format(R"("token":{},"logprob":{},"bytes":[{}])", token_name(tokenizer, score.token),
-                     number(score.score),
-                     fmt::join(unsigned_bytes(tokenizer.bytes(score.token)), ","));
+// llama.cpp's entries are a chat's, with the tokens' ids.
+void add_entries(api::Document& document, const Scores& scores, bool with_ids) {
+  const auto members = [&tokenizer = scores.tokenizer, with_ids](const wire::TokenScore& score) {
+    return fmt::format(R"({}"token":{},"logprob":{},"bytes":[{}])",
+                       with_ids ? fmt::format(R"("id":{},)", score.token) : "",
+                       token_name(tokenizer, score.token), number(score.score),
+                       fmt::join(unsigned_bytes(tokenizer.bytes(score.token)), ","));
+  };
+  document.list(scores.tokens.size(), [scores, members](std::size_t i) {
+    const Token& token = scores.tokens[i];
+    std::vector<std::string> top;
+    top.reserve(scores.alternatives);
+    for (const auto& score : alternatives_of(token, scores))
+      top.push_back("{" + members(score) + "}");
+    return fmt::format(R"({{{},"top_logprobs":[{}]}})", members({token.id, *token.logprob}),
+                       fmt::join(top, ","));
+  });
 }
 
-std::string chat_entry(const Token& token, const text::Tokenizer& tokenizer) {
-  std::vector<std::string> top;
-  top.reserve(token.top.size());
-  for (const auto& score : token.top) top.push_back("{" + chat_members(score, tokenizer) + "}");
-  return fmt::format(R"({{{},"top_logprobs":[{}]}})",
-                     chat_members({token.id, *token.logprob}, tokenizer), fmt::join(top, ","));
+// By token id. The prompt's own token comes first.
+std::string prompt_entry(const Token& token, const Scores& scores) {
+  const auto member = [&](const wire::TokenScore& score, std::size_t rank) {
+    return fmt::format(R"("{}":{{"logprob":{},"rank":{},"decoded_token":{}}})", score.token,
+                       number(score.score), rank, token_name(scores.tokenizer, score.token));
+  };
+  std::string entry = "{" + member({token.id, *token.logprob}, token.rank);
+  std::size_t rank = 0;
+  for (const wire::TokenScore& score : alternatives_of(token, scores)) {
+    ++rank;
+    if (score.token != token.id) entry.append(",").append(member(score, rank));
+  }
+  return entry + "}";
 }
 
 }  // namespace
 
-void add_text_logprobs(api::Document& document, const generation::Tokens& tokens,
-                       const text::Tokenizer& tokenizer) {
+void add_text_logprobs(api::Document& document, const Scores& scores) {
   const auto column = [&](const char* opening, auto cell) {
-    document.text(opening).list(tokens.size(), [=](std::size_t i) { return cell(tokens[i]); });
+    document.text(opening).list(
+        scores.tokens.size(),
+        [tokens = scores.tokens, cell](std::size_t i) { return cell(tokens[i]); });
   };
-  column(R"({"tokens":)", [&](const Token& token) { return token_name(tokenizer, token.id); });
+  column(R"({"tokens":)",
+         [scores](const Token& token) { return token_name(scores.tokenizer, token.id); });
   column(R"(,"token_logprobs":)",
          [](const Token& token) { return token.logprob ? number(*token.logprob) : "null"; });
   column(R"(,"top_logprobs":)",
-         [&](const Token& token) { return text_alternatives(token, tokenizer); });
+         [scores](const Token& token) { return text_alternatives(token, scores); });
   column(R"(,"text_offset":)", [](const Token& token) { return std::to_string(token.offset); });
   document.text("}");
 }
 
-void add_chat_logprobs(api::Document& document, const generation::Tokens& tokens,
-                       const text::Tokenizer& tokenizer) {
-  document.text(R"({"content":)")
-      .list(tokens.size(),
-            [tokens, &tokenizer](std::size_t i) { return chat_entry(tokens[i], tokenizer); })
-      .text(R"(,"refusal":null})");
+void add_chat_logprobs(api::Document& document, const Scores& scores) {
+  add_entries(document.text(R"({"content":)"), scores, false);
+  document.text(R"(,"refusal":null})");
+}
+
+void add_probabilities(api::Document& document, const Scores& scores) {
+  add_entries(document, scores, true);
+}
+
+void add_prompt_logprobs(api::Document& document, const Scores& scores) {
+  document.list(1 + scores.tokens.size(), [scores](std::size_t i) {
+    return i == 0 ? "null" : prompt_entry(scores.tokens[i - 1], scores);
+  });
 }
 
 }  // namespace larder::gateway::openai

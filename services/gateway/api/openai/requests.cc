@@ -1,8 +1,11 @@
 #include "services/gateway/api/openai/requests.h"
 
+#include <algorithm>
+
 #include "services/gateway/api/ask.h"
 #include "services/gateway/api/openai/conversation.h"
 #include "services/gateway/api/sampling.h"
+#include "services/gateway/generation/infill.h"
 
 namespace larder::gateway::openai {
 namespace {
@@ -18,11 +21,7 @@ constexpr std::size_t kMaxCopiedBytes = 32 << 20;
 void refuse_unsupported(const Field& body) {
   if (body["best_of"].integer(1, kMaxChoices) > body["n"].integer(1, kMaxChoices).value_or(1))
     body["best_of"].refuse("is supported only as 'n'");
-  body.refuse_any({"suffix", "audio", "functions", "chat_template"});
-  // These ask for something even as 0, or as an empty object.
-  for (const char* key : {"prompt_logprobs", "web_search_options"}) {
-    if (body[key]) body[key].refuse("is not supported");
-  }
+  body.refuse_any({"audio", "chat_template"});
   for (const Field& modality : body["modalities"].items()) {
     if (modality.text() != "text") body["modalities"].refuse("may hold only 'text'");
   }
@@ -30,11 +29,68 @@ void refuse_unsupported(const Field& body) {
 
 Form read_form(const Field& body) {
   refuse_unsupported(body);
-  return {.stream = body["stream"].flag().value_or(false),
-          .include_usage = body["stream_options"]["include_usage"].flag().value_or(false),
-          .token_ids = body["return_token_ids"].flag().value_or(false),
-          .progress = body["return_progress"].flag().value_or(false),
-          .choices_each = static_cast<std::size_t>(body["n"].integer(1, kMaxChoices).value_or(1))};
+  Form form{
+      .stream = body["stream"].flag().value_or(false),
+      .include_usage = body["stream_options"]["include_usage"].flag().value_or(false),
+      .prompt_logprobs = body["prompt_logprobs"].integer(0, wire::kMaxTopLogprobs),
+      .token_ids = api::either(body, "return_token_ids", "return_tokens").flag().value_or(false),
+      .progress = body["return_progress"].flag().value_or(false),
+      .choices_each = static_cast<std::size_t>(body["n"].integer(1, kMaxChoices).value_or(1))};
+  if (form.stream && form.prompt_logprobs) body["prompt_logprobs"].refuse("cannot be streamed");
+  return form;
+}
+
+Form read_text_form(const Field& body, Dialect dialect) {
+  Form form = read_form(body);
+  form.dialect = dialect;
+  form.echo = body["echo"].flag().value_or(false);
+  form.logprobs = body["logprobs"].integer(0, wire::kMaxTopLogprobs);
+  if (dialect == Dialect::kOpenAi || form.logprobs) return form;
+  if (const auto count = body["n_probs"].integer(0, wire::kMaxTopLogprobs); count > 0)
+    form.logprobs = count;
+  return form;
+}
+
+// All but the prompt.
+Request read_text_request(const api::Call& call, Dialect dialect) {
+  constexpr std::uint32_t kOpenAiMaxTokens = 16;
+  Request request = api::read_generation(call, call.body["stop"]);
+  request.max_tokens = api::read_limit(api::either(call.body, "max_tokens", "n_predict"));
+  if (!request.max_tokens && dialect == Dialect::kOpenAi)
+    request.max_tokens = call.model.default_max_tokens.value_or(kOpenAiMaxTokens);
+  request.prompt_field = "prompt";
+  request.grammar = api::text_grammar(call);
+  return request;
+}
+
+// A model that cannot do it refuses `suffix` with this status.
+void ask_for_middle(const api::Call& call, const generation::Infill& infill, const Field& suffix,
+                    int status, Request& request) {
+  const std::optional<generation::InfillTokens>& tokens = call.model.infill;
+  if (!tokens) {
+    throw generation::RequestError(
+        status,
+        fmt::format("'{}' cannot be served: this model has no fill-in-the-middle tokens",
+                    suffix.name()),
+        suffix.name());
+  }
+  if (call.body["echo"].flag().value_or(false))
+    call.body["echo"].refuse(fmt::format("cannot be combined with '{}'", suffix.name()));
+  request.prompt = generation::infill_prompt(call.model, *tokens, infill);
+  if (!request.ignore_eos) std::ranges::copy(tokens->ends, std::back_inserter(request.stop_tokens));
+}
+
+void read_prompt(const api::Call& call, const Field& prompt, Request& request) {
+  const Field suffix = call.body["suffix"];
+  if (const std::string_view after = suffix.text().value_or(""); !after.empty()) {
+    if (!prompt.is_text()) suffix.refuse("needs a prompt that is text");
+    ask_for_middle(call, {std::string(*prompt.text()), after}, suffix, 400, request);
+  } else if (prompt.is_text()) {
+    request.prompt =
+        generation::tokenize(call.model, {std::string(*prompt.text())}, text::AddSpecial::kYes);
+  } else {
+    request.prompt = prompt.token_ids();
+  }
 }
 
 std::vector<Field> list_prompts(const Field& prompt) {
@@ -59,9 +115,12 @@ Completion multiply(const api::Call& call, const std::vector<Request>& prompts, 
       bytes += i > 0 ? copied_bytes(prompt) : 0;
       if (requests.size() == kMaxChoices || bytes > kMaxCopiedBytes)
         call.body["n"].refuse("asks for too many choices for these prompts");
-      requests.push_back(prompt);
-      requests.back().sampling.seed += i;
-      requests.back().reading.keeps_tokens = form.logprobs || form.token_ids;
+      Request& request = requests.emplace_back(prompt);
+      request.sampling.seed += i;
+      request.top_logprobs = form.logprobs;
+      // A chat's reply has them once.
+      if (i == 0 || !form.chat) request.prompt_logprobs = form.prompt_logprobs;
+      request.reading.keeps_tokens = form.logprobs || form.token_ids || request.prompt_logprobs;
     }
   }
   return {std::move(requests), form};
@@ -69,26 +128,15 @@ Completion multiply(const api::Call& call, const std::vector<Request>& prompts, 
 
 }  // namespace
 
-Completion read_text_completion(const api::Call& call) {
-  constexpr std::uint32_t kOpenAiMaxTokens = 16;
-  Form form = read_form(call.body);
-  Request shared = api::read_generation(call, call.body["stop"]);
-  shared.max_tokens = api::read_limit(call.body["max_tokens"])
-                          .value_or(call.model.default_max_tokens.value_or(kOpenAiMaxTokens));
-  shared.top_logprobs = call.body["logprobs"].integer(0, wire::kMaxTopLogprobs);
-  shared.prompt_field = "prompt";
-  shared.grammar = api::text_grammar(call);
-  form.logprobs = shared.top_logprobs.has_value();
-  const bool echo = call.body["echo"].flag().value_or(false);
+Completion read_text_completion(const api::Call& call, Dialect dialect) {
+  const Form form = read_text_form(call.body, dialect);
+  const Request shared = read_text_request(call, dialect);
   std::vector<Request> requests;
   std::size_t bytes = 0;
   for (const Field& prompt : list_prompts(call.body["prompt"].required())) {
     Request& request = requests.emplace_back(shared);
-    request.prompt = prompt.is_text()
-                         ? generation::tokenize(call.model, {std::string(*prompt.text())},
-                                                text::AddSpecial::kYes)
-                         : prompt.token_ids();
-    if (echo)
+    read_prompt(call, prompt, request);
+    if (form.echo)
       request.echo = prompt.is_text() ? std::string(*prompt.text())
                                       : generation::detokenize(call.model, request.prompt);
     bytes += requests.size() > 1 ? copied_bytes(request) : 0;
@@ -97,19 +145,37 @@ Completion read_text_completion(const api::Call& call) {
   return multiply(call, requests, form);
 }
 
+// `prompt` is the start of the line that is being written.
+Completion read_infill(const api::Call& call) {
+  const Field& body = call.body;
+  const Form form = read_text_form(body, Dialect::kLlamaCpp);
+  Request request = read_text_request(call, Dialect::kLlamaCpp);
+  request.prompt_field = "input_prefix";
+  generation::Infill infill{std::string(*body["input_prefix"].required().text()),
+                            *body["input_suffix"].required().text()};
+  infill.prefix += body["prompt"].text().value_or("");
+  for (const Field& file : body["input_extra"].items())
+    infill.other_files.push_back(
+        {file["filename"].text().value_or("tmp"), *file["text"].required().text()});
+  ask_for_middle(call, infill, body["input_suffix"], 501, request);
+  return multiply(call, {std::move(request)}, form);
+}
+
 Completion read_chat_completion(const api::Call& call) {
   Form form = read_form(call.body);
+  call.body.refuse_any({"suffix"});
   Request request = api::read_generation(call, call.body["stop"]);
   request.max_tokens =
       api::read_limit(api::either(call.body, "max_completion_tokens", "max_tokens"));
   form.chat = true;
-  form.logprobs = call.body["logprobs"].flag().value_or(false);
   const Field top = call.body["top_logprobs"];
   const std::int64_t alternatives = top.integer(0, wire::kMaxTopLogprobs).value_or(0);
+  if (call.body["logprobs"].flag().value_or(false)) form.logprobs = alternatives;
   if (!form.logprobs && alternatives > 0) top.refuse("needs 'logprobs' to be true");
-  if (form.logprobs) request.top_logprobs = alternatives;
   request.prompt_field = "messages";
   api::ask(call.model, read_chat(call), request);
+  form.calls = read_call_form(call.body);
+  request.reply_bytes += form.calls.held_bytes();
   return multiply(call, {std::move(request)}, form);
 }
 

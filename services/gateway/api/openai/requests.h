@@ -1,4 +1,4 @@
-// OpenAI's two completion requests, translated. Unknown fields are ignored.
+// Completion requests, translated. Unknown fields are ignored.
 #pragma once
 
 #include "services/gateway/api/openai/wording.h"
@@ -10,7 +10,8 @@ struct Completion {
   Form form;
 };
 
-Completion read_text_completion(const api::Call& call);
+Completion read_text_completion(const api::Call& call, Dialect dialect);
+Completion read_infill(const api::Call& call);
 Completion read_chat_completion(const api::Call& call);
 
 }  // namespace larder::gateway::openai

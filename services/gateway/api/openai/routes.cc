@@ -16,11 +16,17 @@ api::Start start(const generation::Model& model, Completion completion) {
 }  // namespace
 
 api::Start complete_text(const api::Call& call) {
-  return start(call.model, read_text_completion(call));
+  return start(call.model, read_text_completion(call, Dialect::kOpenAi));
 }
 
 api::Start complete_chat(const api::Call& call) {
   return start(call.model, read_chat_completion(call));
 }
+
+api::Start complete_as_llama_cpp(const api::Call& call) {
+  return start(call.model, read_text_completion(call, Dialect::kLlamaCpp));
+}
+
+api::Start infill(const api::Call& call) { return start(call.model, read_infill(call)); }
 
 }  // namespace larder::gateway::openai

@@ -35,13 +35,35 @@ std::string timings(const End& end) {
 
 std::string as_event(std::string_view json) { return fmt::format("data: {}\n\n", json); }
 
-// Up to its arguments.
-std::string call_opening(const Piece& call) {
-  return fmt::format(R"("id":{},"type":"function","function":{{"name":{},"arguments":)",
-                     quote(call.id), quote(call.text));
+// They follow those of the prompt.
+generation::Tokens answer_of(const generation::Tokens& tokens) {
+  return {std::ranges::partition_point(tokens, &Token::in_prompt), tokens.end()};
 }
 
-void add_message(api::Document& document, const generation::Pieces& pieces) {
+// The members with which llama.cpp ends a completion, each after a comma.
+std::string llama_cpp_ending(const End& end) {
+  const char* stop = end.reason == wire::Finish::kLength ? "limit"
+                     : end.stop_string.empty()           ? "eos"
+                                                         : "word";
+  return fmt::format(R"(,"stop_type":"{}","stopping_word":{},"truncated":false,)"
+                     R"("tokens_predicted":{},"tokens_evaluated":{},"tokens_cached":{})",
+                     stop, quote(end.stop_string), end.answer_tokens, end.prompt_tokens,
+                     end.cached_tokens);
+}
+
+void add_ids(api::Document& document, const generation::Tokens& tokens) {
+  document.list(tokens.size(), [tokens](std::size_t i) { return std::to_string(tokens[i].id); });
+}
+
+std::string joined(const chat::Pieces& pieces, Kind kind) {
+  std::string text;
+  for (const Piece& piece : pieces) {
+    if (piece.kind == kind) text += piece.text;
+  }
+  return text;
+}
+
+void add_message(api::Document& document, const generation::Pieces& pieces, const CallForm& calls) {
   const auto has = [&](Kind kind) { return std::ranges::count(pieces, kind, &Piece::kind) > 0; };
   document.text(R"("message":{"role":"assistant","content":)");
   if (has(Kind::kCall) && !has(Kind::kText)) {
@@ -51,14 +73,8 @@ void add_message(api::Document& document, const generation::Pieces& pieces) {
   }
   if (has(Kind::kReasoning))
     api::add_joined(document.text(R"(,"reasoning_content":)"), pieces, Kind::kReasoning);
-  const char* before = R"(,"tool_calls":[{)";
-  for (const api::Block& block : api::blocks_of(pieces)) {
-    if (block.first.kind != Kind::kCall) continue;
-    api::add_joined(document.text(std::exchange(before, ",{") + call_opening(block.first)),
-                    block.body, Kind::kArguments);
-    document.text("}}");
-  }
-  document.text(has(Kind::kCall) ? "]}" : "}");
+  add_calls(document, pieces, calls);
+  document.text("}");
 }
 
 class CompletionWording final : public api::Wording {
@@ -77,12 +93,19 @@ class CompletionWording final : public api::Wording {
     document.text(preamble_);
     for (std::size_t i = 0; i < choices.size(); ++i) {
       document.text(fmt::format(R"({}{{"index":{},)", i > 0 ? "," : "", i));
-      if (form_.chat) add_message(document, choices[i].pieces());
+      if (form_.chat) add_message(document, choices[i].pieces(), form_.calls);
       if (!form_.chat)
         api::add_joined(document.text(R"("text":)"), choices[i].pieces(), Kind::kText);
       end_choice(document, choices[i].tokens(), choices[i].end());
     }
-    document.text("]" + usage(choices) + timings(*choices.front().end()) + "}");
+    document.text("]");
+    const generation::Generation& first = choices.front();
+    if (form_.chat) add_scored_prompt(document, first.tokens());
+    if (form_.dialect == Dialect::kLlamaCpp) {
+      api::add_joined(document.text(R"(,"content":)"), first.pieces(), Kind::kText);
+      add_llama_cpp_members(document, 0, first.tokens(), first.end());
+    }
+    document.text(usage(choices) + timings(*first.end()) + "}");
     return document;
   }
 
@@ -111,6 +134,10 @@ class CompletionWording final : public api::Wording {
                               delta(api::pieces_of(event), calls_[index])));
     end_choice(document, tokens, end);
     document.text("]");
+    if (form_.dialect == Dialect::kLlamaCpp) {
+      document.text(R"(,"content":)" + quote(joined(api::pieces_of(event), Kind::kText)));
+      add_llama_cpp_members(document, index, tokens, end);
+    }
     if (end != nullptr) document.text(timings(*end));
     if (progress != nullptr) {
       document.text(fmt::format(
@@ -122,7 +149,7 @@ class CompletionWording final : public api::Wording {
 
   std::string closing(const Choices& choices) override {
     return (form_.include_usage ? as_event(preamble_ + "]" + usage(choices) + "}") : "") +
-           as_event("[DONE]");
+           (form_.dialect == Dialect::kOpenAi ? as_event("[DONE]") : "");
   }
 
   std::string failure(const generation::RequestError& error) override {
@@ -130,45 +157,53 @@ class CompletionWording final : public api::Wording {
   }
 
  private:
-  std::string delta(const chat::Pieces& pieces, std::size_t& calls_before) const {
-    std::string text, reasoning;
-    std::vector<std::string> calls;  // each up to the end of its arguments' text
-    for (const Piece& piece : pieces) {
-      if (piece.kind == Kind::kText) text += piece.text;
-      if (piece.kind == Kind::kReasoning) reasoning += piece.text;
-      if (piece.kind == Kind::kCall)
-        calls.push_back(fmt::format(R"({{"index":{},{}")", calls_before++, call_opening(piece)));
-      if (piece.kind != Kind::kArguments) continue;
-      if (calls.empty())
-        calls.push_back(
-            fmt::format(R"({{"index":{},"function":{{"arguments":")", calls_before - 1));
-      calls.back() += api::escape(piece.text);
-    }
+  std::string delta(const chat::Pieces& pieces, CallStream& stream) const {
+    const std::string text = joined(pieces, Kind::kText),
+                      reasoning = joined(pieces, Kind::kReasoning);
     if (!form_.chat) return R"("text":)" + quote(text);
+    std::string calls = stream.push(pieces, form_.calls);
     std::vector<std::string> members;
     if (!reasoning.empty()) members.push_back(R"("reasoning_content":)" + quote(reasoning));
     if (!text.empty() || (reasoning.empty() && calls.empty()))
       members.push_back(R"("content":)" + quote(text));
-    if (!calls.empty())
-      members.push_back(fmt::format(R"("tool_calls":[{}"}}}}])", fmt::join(calls, R"("}},)")));
+    if (!calls.empty()) members.push_back(std::move(calls));
     return fmt::format(R"("delta":{{{}}})", fmt::join(members, ","));
   }
 
   void end_choice(api::Document& document, const generation::Tokens& tokens, const End* end) const {
     document.text(R"(,"logprobs":)");
     if (form_.logprobs && !(form_.stream && tokens.empty())) {
-      (form_.chat ? add_chat_logprobs : add_text_logprobs)(document, tokens, model_.tokenizer);
+      (form_.chat ? add_chat_logprobs : add_text_logprobs)(
+          document, {form_.echo ? tokens : answer_of(tokens), *form_.logprobs, model_.tokenizer});
     } else {
       document.text("null");
     }
-    if (form_.token_ids) {
-      const auto answer = tokens.next(std::ranges::count_if(tokens, &Token::in_prompt));
-      document.text(R"(,"token_ids":)").list(answer.size(), [answer](std::size_t i) {
-        return std::to_string(answer[i].id);
-      });
+    if (!form_.chat) add_scored_prompt(document, tokens);
+    if (form_.token_ids) add_ids(document.text(R"(,"token_ids":)"), answer_of(tokens));
+    std::string_view reason = end != nullptr ? end->finish_reason() : "";
+    if (reason == "tool_calls" && form_.calls.is_legacy) reason = "function_call";
+    document.text(fmt::format(R"(,"finish_reason":{}}})", end != nullptr ? quote(reason) : "null"));
+  }
+
+  void add_scored_prompt(api::Document& document, const generation::Tokens& tokens) const {
+    if (!form_.prompt_logprobs) return;
+    // An echo comes with the first token, which has no score.
+    const generation::Tokens scored{tokens.begin() + (form_.echo ? 1 : 0),
+                                    answer_of(tokens).begin()};
+    add_prompt_logprobs(document.text(R"(,"prompt_logprobs":)"),
+                        {scored, *form_.prompt_logprobs, model_.tokenizer});
+  }
+
+  // All of llama.cpp's but the text.
+  void add_llama_cpp_members(api::Document& document, std::size_t index,
+                             const generation::Tokens& tokens, const End* end) const {
+    document.text(fmt::format(R"(,"index":{},"stop":{})", index, end != nullptr));
+    add_ids(document.text(R"(,"tokens":)"), answer_of(tokens));
+    if (form_.logprobs) {
+      add_probabilities(document.text(R"(,"completion_probabilities":)"),
+                        {answer_of(tokens), *form_.logprobs, model_.tokenizer});
     }
-    document.text(fmt::format(R"(,"finish_reason":{}}})",
-                              end != nullptr ? quote(end->finish_reason()) : "null"));
+    if (end != nullptr) document.text(llama_cpp_ending(*end));
   }
 
   // A prompt counts once, however many choices it has.
@@ -192,8 +227,8 @@ class CompletionWording final : public api::Wording {
 
   const generation::Model& model_;
   Form form_;
-  std::string preamble_;            // up to the first choice
-  std::vector<std::size_t> calls_;  // that each choice has begun
+  std::string preamble_;           // up to the first choice
+  std::vector<CallStream> calls_;  // for each choice
 };
 
 }  // namespace

@@ -1,0 +1,71 @@
+#include "services/gateway/generation/sampling_defaults.h"
+
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace larder::gateway::generation {
+namespace {
+
+struct Published {
+  std::string_view architecture;
+  float temperature;
+  float top_p;
+  std::uint32_t top_k = 0;
+};
+
+// From generation_config.json or the model card; for the reasoning mode, where that is the default.
+constexpr Published kPublished[] = {
+    {"deepseek2", 0.6F, 0.95F},     // DeepSeek R1 and V3.1
+    {"deepseek4", 1, 1},            // DeepSeek V4
+    {"deepseek41", 1, 0.95F},       // DeepSeek V4.1
+    {"glm-dsa", 1, 0.95F},          // GLM-5
+    {"glm5-next", 1, 0.95F},        // GLM-5.3-Flash
+    {"gpt-oss", 1, 1},              // gpt-oss
+    {"kimi-k3", 1, 0.95F},          // Kimi K3
+    {"qwen3moe", 0.6F, 0.95F, 20},  // Qwen3
+    {"qwen35moe", 1, 0.95F, 20},    // Qwen3.5
+    {"qwen4exp", 1, 0.95F, 20},     // Qwen3.8
+};
+
+wire::Sampling sampling_of_family(const base::Json& metadata) {
+  const auto architecture = metadata.find("general.architecture");
+  for (const Published& row : kPublished) {
+    if (architecture != metadata.end() && *architecture == row.architecture)
+      return {.temperature = row.temperature, .top_k = row.top_k, .top_p = row.top_p};
+  }
+  return {.temperature = 0.8F, .top_k = 40, .top_p = 0.95F, .min_p = 0.05F};  // llama.cpp's
+}
+
+wire::Sampling sampling_of_model(const checkpoint::Checkpoint& checkpoint,
+                                 const checkpoint::GenerationSettings& own) {
+  const bool has_any = own.do_sample || own.temperature || own.top_k || own.top_p || own.min_p ||
+                       own.repetition_penalty;
+  if (!has_any && checkpoint.format == checkpoint::Format::kGguf)
+    return sampling_of_family(*checkpoint.metadata);
+  return {.repetition_penalty = own.repetition_penalty.value_or(1),
+          .temperature = own.do_sample.value_or(true) ? own.temperature.value_or(1) : 0,
+          .top_k = own.top_k.value_or(0),
+          .top_p = own.top_p.value_or(1),
+          .min_p = own.min_p.value_or(0)};
+}
+
+}  // namespace
+
+wire::Sampling default_sampling(const base::Settings& given,
+                                const checkpoint::Checkpoint& checkpoint,
+                                const checkpoint::GenerationSettings& own) {
+  wire::Sampling sampling = sampling_of_model(checkpoint, own);
+  const auto take = [](float& field, std::optional<double> setting) {
+    if (setting) field = static_cast<float>(*setting);
+  };
+  take(sampling.repetition_penalty, given.repetition_penalty);
+  take(sampling.presence_penalty, given.presence_penalty);
+  take(sampling.frequency_penalty, given.frequency_penalty);
+  take(sampling.temperature, given.temperature);
+  take(sampling.top_p, given.top_p);
+  take(sampling.min_p, given.min_p);
+  sampling.top_k = given.top_k.value_or(sampling.top_k);
+  return sampling;
+}
+
+}  // namespace larder::gateway::generation

@@ -1,0 +1,23 @@
+// The bodies of the routes that describe the model.
+#pragma once
+
+#include <ctime>
+#include <optional>
+#include <string>
+
+#include "services/gateway/generation/model.h"
+
+namespace larder::gateway {
+
+// For /v1/models, with the members that OpenAI's clients read, and Anthropic's.
+std::string describe_model(const generation::Model& model,
+                           const std::optional<wire::ComputeStatus>& compute, std::time_t started);
+
+// llama.cpp's /props. Throws a RequestError until compute has been ready.
+std::string describe_properties(const generation::Model& model,
+                                const std::optional<wire::ComputeStatus>& compute);
+
+// vLLM's /tokenizer_info.
+std::string describe_tokenizer(const generation::Model& model);
+
+}  // namespace larder::gateway
