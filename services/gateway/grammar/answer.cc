@@ -19,7 +19,7 @@ class AnswerRules {
       : format_(format), json_(b_), gap_(b_.repeat(b_.byte("\n\n  "), 0, 3)) {}
 
   wire::Grammar make(chat::Opening opening, const Demand& demand) {
-    const RuleId answer = b_.choice({});
+    const RuleId answer = b_.forward();
     if (demand.value)
       b_.add_option(answer, b_.sequence({b_.text(format_.answer_open), value(*demand.value),
                                          b_.text(format_.answer_close)}));
@@ -78,7 +78,7 @@ class AnswerRules {
   }
 
   RuleId calls(const Demand& demand) {
-    const RuleId any = b_.choice({});
+    const RuleId any = b_.forward();
     for (const Shape& function : demand.functions) b_.add_option(any, call(function));
     const RuleId one = b_.sequence({b_.text(format_.call_open), any, b_.text(format_.call_close)});
     if (format_.section == Section::kOptional || format_.calls == Calls::kChannels) return one;
