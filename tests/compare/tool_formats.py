@@ -2,11 +2,12 @@
 
     python -m tests.compare.tool_formats TEMPLATE...
 
-jinja2 renders the assistant's turn, and a scripted compute service says it to the real gateway: in
-the tokenizer's own tokens, and a byte at a time.
+jinja2 renders the assistant's turn, and a checkpoint that is made to say it plays it through the
+real sampler, with the calls bound to their syntax, and then to their schemas too.
 """
 
 import argparse
+import itertools
 import json
 import sys
 import tempfile
@@ -16,10 +17,9 @@ from pathlib import Path
 import gguf
 import jinja2
 
-from tests.e2e.scripted import scripted
-from tests.e2e.support import Json, Server
+from tests.e2e.support import Json, Server, serve
+from tests.fixtures.chain_model import cue, write_chain_model
 from tests.fixtures.tokenizer import tokenizer_json
-from tests.fixtures.tool_templates import write_tool_model
 
 PROPERTIES = {
     "path": {"type": "string"},
@@ -27,9 +27,9 @@ PROPERTIES = {
     "count": {"type": "integer"},
     "note": {"anyOf": [{"type": "string"}, {"type": "null"}]},
     "force": {"type": "boolean"},
-    "edits": {"type": "array", "items": {"type": "object"}},
+    "edits": {"type": "array", "items": {"type": "object", "additionalProperties": True}},
 }
-TOOLS = [
+TOOLS: list[Json] = [
     {
         "type": "function",
         "function": {
@@ -40,7 +40,8 @@ TOOLS = [
     }
     for name, properties in (("write_file", PROPERTIES), ("tell-time", {}))
 ]
-ARGUMENTS = {"path": "007", "text": '  if a < b:\n\tprint("é🙂\\")}\n', "count": 3, "note": "12"}
+TEXT = '  if a < b:\n\tprint("é🙂\\")}\n</parameter> or "</arg_value>" </｜DSML｜parameter>.\n'
+ARGUMENTS = {"text": TEXT, "path": "007", "count": 3, "note": "12"}
 ARGUMENTS |= {"force": True, "edits": [{"at": [1, None], "to": "}"}]}
 CALLS = [("write_file", ARGUMENTS), ("tell-time", {})]
 QUESTION = [{"role": "user", "content": "Go on."}]
@@ -58,6 +59,7 @@ def render(source: str, messages: list[Json], generation_prompt: bool) -> str:
     environment.filters["tojson"] = lambda value, **how: json.dumps(
         value, **{"ensure_ascii": False} | how
     )
+    environment.filters["from_json"] = json.loads
     environment.globals |= {"raise_exception": refuse, "strftime_now": lambda _: "today"}
     return environment.from_string(source).render(
         messages=messages,
@@ -122,19 +124,26 @@ def byte_ids(text: str) -> list[int]:
     return [vocabulary[letters[byte]] for byte in text.encode()]
 
 
-def faults(model: Path, source: str) -> Iterator[str]:
-    single = "<|channel|>" in source or "single tool-calls" in source
-    with scripted(model, source) as script:
-        for calls in [[call] for call in CALLS] if single else [CALLS]:
-            text = turn(source, calls)
-            if calls[0][0] not in text:
-                yield "it renders no calls"
-            for ids in (script.ids(text), byte_ids(text)):
-                script.say(ids)
-                got = streamed_message(script.server, {"messages": QUESTION, "tools": TOOLS})
-                parsed = [(name, json.loads(arguments)) for name, arguments in got["calls"]]
-                if (parsed, got["content"], got["finish_reason"]) != (calls, "", "tool_calls"):
-                    yield f"{text!r} gave {got}"
+def faults(folder: Path, source: str) -> Iterator[str]:
+    """The checkpoint is written into `folder`."""
+    single = any(sign in source for sign in ("<|channel|>", "<|start_header_id|>"))
+    turns = [[call] for call in CALLS] if single else [CALLS]
+    texts = [turn(source, calls) for calls in turns]
+    if CALLS[0][0] not in texts[0]:
+        yield "it renders no calls"
+        return
+    # The cue hides from the gateway that the prompt has opened the reasoning.
+    opened = "<think>" if render(source, QUESTION, True).rstrip().endswith("<think>") else ""
+    model = write_chain_model(folder, [opened + text for text in texts], source)
+    with serve(model, "--log-level", "warning") as server:
+        for (index, calls), strict in itertools.product(enumerate(turns), (False, True)):
+            tools = [tool | {"function": tool["function"] | {"strict": strict}} for tool in TOOLS]
+            body = {"messages": QUESTION, "tools": tools, "temperature": 0, "max_tokens": 400}
+            got = streamed_message(server, body | {"chat_template_kwargs": {"cue": cue(index)}})
+            if (got["content"], got["finish_reason"]) != ("", "tool_calls") or calls != [
+                (name, json.loads(arguments)) for name, arguments in got["calls"]
+            ]:
+                yield f"{texts[index]!r} gave {got}"
 
 
 def main() -> int:
@@ -144,9 +153,8 @@ def main() -> int:
     parser.add_argument("templates", nargs="+", type=Path)
     paths, failures = parser.parse_args().templates, 0
     with tempfile.TemporaryDirectory() as folder:
-        model = write_tool_model(Path(folder))
         for path in paths:
-            fault = next(iter(list(faults(model, path.read_text(encoding="utf-8")))), "")
+            fault = next(iter(list(faults(Path(folder), path.read_text(encoding="utf-8")))), "")
             print("FAIL" if fault else "ok  ", path.name, fault)
             failures += bool(fault)
     return 1 if failures else 0

@@ -58,7 +58,7 @@ class Scripted:
 
 
 @contextmanager
-def scripted(model: Path, template: str, *flags: str) -> Iterator[Scripted]:
+def scripted(model: Path, template: str, *flags: str, key: str = "") -> Iterator[Scripted]:
     with tempfile.TemporaryDirectory() as runtime, zmq.Context() as context:
         Path(runtime, "chat.jinja").write_text(template, encoding="utf-8")
         command = [str(BIN / "larder-gateway"), str(model), "--port", "0", *flags]
@@ -67,7 +67,7 @@ def scripted(model: Path, template: str, *flags: str) -> Iterator[Scripted]:
         url = Path(runtime, f"larder-{os.getuid()}-default/gateway.url")
         with subprocess.Popen(command, env=environment, text=True) as process:
             stop, socket = threading.Event(), context.socket(zmq.ROUTER)
-            script = Scripted(Server(process, "default", 0))
+            script = Scripted(Server(process, "default", 0, key))
 
             def play() -> None:
                 while not stop.is_set():

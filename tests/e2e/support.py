@@ -53,6 +53,7 @@ class Server:
     process: subprocess.Popen[str]
     instance: str
     port: int
+    key: str = ""
 
     @property
     def url(self) -> str:
@@ -64,7 +65,8 @@ class Server:
         """GET, or POST if there is a body. Closing the reply closes the connection."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
         data = json.dumps(body).encode() if isinstance(body, dict) else body
-        headers = {"Content-Type": "application/json", "Connection": "close", **headers}
+        usual = {"Content-Type": "application/json", "Connection": "close"}
+        headers = usual | ({"x-api-key": self.key} if self.key else {}) | headers
         connection.request("GET" if body is None else "POST", path, data, headers)
         return connection.getresponse()
 

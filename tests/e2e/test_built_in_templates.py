@@ -17,5 +17,5 @@ def test_a_prompt_is_the_vendors(family):
     assert [token for one in rendered for token in misplaced(one)] == []
 
 
-def test_kimi_k3s_calls_are_parsed_back(tool_model):
-    assert list(faults(tool_model, BUILT_IN["kimi_k3"])) == []
+def test_kimi_k3s_calls_are_parsed_back(tmp_path):
+    assert list(faults(tmp_path, BUILT_IN["kimi_k3"])) == []

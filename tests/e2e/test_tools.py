@@ -37,8 +37,8 @@ def claude(script):
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-def test_what_a_template_renders_is_parsed_back(name, tool_model):
-    assert list(faults(tool_model, TEMPLATES[name])) == []
+def test_what_a_template_renders_is_parsed_back(name, tmp_path):
+    assert list(faults(tmp_path, TEMPLATES[name])) == []
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -197,6 +197,77 @@ def test_an_answer_that_is_begun_goes_on(script, claude):
     assert script.last_prompt().endswith("assistant\n<think>\n</think>It is")
 
 
+def test_a_deferred_tool_stands_where_it_is_loaded(script, claude):
+    search = {"name": "find_tool", "input_schema": {"type": "object"}}
+    hosted = {"type": "web_search_20250305", "name": "web_search"}
+    late = {"name": "write_file", "input_schema": FUNCTION["parameters"], "defer_loading": True}
+    script.say('<tool_call>\n{"name": "find_tool", "arguments": {}}\n</tool_call>')
+    first = claude.messages.create(**ASK, tools=[search, hosted])
+    before = script.last_prompt()
+    assert "web_search" not in before
+    found = [{"type": "tool_reference", "tool_name": "write_file"}]
+    result = {"type": "tool_result", "tool_use_id": first.content[0].id, "content": found}
+    turns = [{"role": "assistant", "content": first.content}, {"role": "user", "content": [result]}]
+    script.say(CALL)
+    second = claude.messages.create(
+        **ASK | {"messages": [*QUESTION, *turns]}, tools=[late, search, hosted]
+    )
+    assert second.content[0].name == "write_file"
+    assert script.last_prompt().startswith(before)
+    assert '"edits"' in script.last_prompt().removeprefix(before)
+
+
+def test_reasoning_is_kept_for_a_client_that_asks(tool_model):
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }} {% if m.reasoning_content and "
+        "(clear_thinking is false or 'user' not in messages[loop.index:] | map(attribute='role')"
+        " | list) %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|im_end|>"
+        "{% endfor %}<|im_start|>assistant "
+    )
+    blocks = [{"type": "thinking", "thinking": "Musing"}, {"type": "text", "text": "So."}]
+    message = {"messages": [*QUESTION, {"role": "assistant", "content": blocks}, *QUESTION]}
+    thought = {"type": "reasoning", "content": [{"type": "reasoning_text", "text": "Musing"}]}
+    response = {"input": [*QUESTION, thought, {"role": "assistant", "content": "So."}, *QUESTION]}
+
+    def edits(keep):
+        return {"context_management": {"edits": [{"type": "clear_thinking_1", "keep": keep}]}}
+
+    with scripted(tool_model, template) as script:
+        for path, body, is_kept in [
+            ("messages", message, False),
+            ("messages", message | edits("all"), True),
+            ("messages", message | edits({"type": "thinking_turns", "value": 1}), False),
+            ("responses", response, False),
+            ("responses", response | {"reasoning": {"context": "all_turns"}}, True),
+            ("responses", response | {"include": ["reasoning.encrypted_content"]}, True),
+        ]:
+            script.say("Yes.")
+            script.server.call(f"/v1/{path}", body)
+            assert ("Musing" in script.last_prompt()) == is_kept, body
+
+
+@pytest.mark.parametrize(
+    ("flags", "unasked", "disabled", "low"),
+    [
+        ((), " False", " False", "low True"),
+        (("--reasoning-effort", "high"), "high True", " False", "low True"),
+        (("--chat-template-kwargs", '{"enable_thinking": true}'), " True", " False", "low True"),
+        (("--reasoning-effort", "none"), "none False", "none False", "low True"),
+    ],
+)
+def test_settings_fill_in_template_variables(flags, unasked, disabled, low, tool_model):
+    template = "{{ messages[-1].content }}{{ reasoning_effort }} {{ enable_thinking }}"
+    with scripted(tool_model, template, *flags) as script:
+        for path, more, expected in [
+            ("messages", {}, unasked),
+            ("messages", {"thinking": {"type": "disabled"}}, disabled),
+            ("chat/completions", {"reasoning_effort": "low"}, low),
+        ]:
+            script.say("So")
+            script.server.call(f"/v1/{path}", ASK | more)
+            assert script.last_prompt() == "Go on." + expected
+
+
 def test_a_billing_header_does_not_reach_the_prompt(script, claude):
     for salt in ("1f3", "a09"):
         script.say("Hi.")
@@ -225,7 +296,7 @@ def test_an_error_in_a_stream_makes_each_sdk_raise(script, sdk, claude):
         ),
         (
             "messages",
-            ASK | {"tools": [{"type": "web_search_20250305", "name": "w"}]},
+            ASK | {"tools": [{"type": "bash_20250124", "name": "bash"}]},
             "tools[0].type",
         ),
         ("messages", ASK | {"tool_choice": {"type": "tool", "name": "absent"}}, "tool_choice"),
@@ -234,6 +305,8 @@ def test_an_error_in_a_stream_makes_each_sdk_raise(script, sdk, claude):
             {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
             "input[0].content[0]",
         ),
+        ("responses", {"input": "Go", "tools": [{"type": "local_shell"}]}, "tools[0].type"),
+        ("responses", {"input": "Go", "tool_choice": {"type": "web_search"}}, "tool_choice.type"),
         ("responses", {"input": "Go", "previous_response_id": "resp_1"}, "previous_response_id"),
         ("chat/completions", ASK | {"tool_choice": "required"}, "tool_choice"),
         ("chat/completions", ASK | {"n": 129}, "n"),

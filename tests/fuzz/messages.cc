@@ -32,15 +32,16 @@ std::optional<std::string> walk(const wire::Grammar& grammar, std::string_view s
       state = automaton.next(from, static_cast<std::uint8_t>(first + i));
       if (state != Automaton::kDead) text += static_cast<char>(first + i);
     }
-    automaton.rest(state);
+    automaton.renew_work();
+    if (automaton.is_full()) automaton.compact({&state, 1});
   }
   return std::nullopt;
 }
 
 // A call's id may be random, and where one piece ends and the next begins is not promised.
 chat::Pieces parse(const chat::OutputFormat& format, std::string_view answer, bool at_once) {
-  chat::OutputParser parser(format,
-                            {.signatures = {{"f", {{"a", chat::kString}, {"n", chat::kInteger}}}}});
+  const chat::Signature f{{{{"a", chat::kString}, {"n", chat::kInteger}}}};
+  chat::OutputParser parser(format, {{{"f", f}}});
   chat::Pieces all;
   const auto keep = [&](const chat::Pieces& pieces) {
     for (const chat::Piece& piece : pieces) {
@@ -80,10 +81,11 @@ void schema(std::string_view input) {
     base::fail("too deep");
   const Json schema = Json::parse(input, nullptr, false);
   if (schema.is_discarded()) base::fail("not JSON");
-  const gateway::grammar::Shape shape{"f", &schema, input.size() % 2 == 0};
+  const gateway::grammar::Shape shape{"f", &schema, true};
   const chat::OutputFormat format = chat::recognise_format(signs);
   if (format.calls != chat::OutputFormat::Calls::kNone) {
-    walk(gateway::grammar::answer_grammar(format, chat::Opening::kAnswer, {.functions = {shape}}),
+    walk(gateway::grammar::answer_grammar(format, chat::Opening::kAnswer,
+                                          {.functions = {shape}, .must_call = true}),
          input);
     return;
   }

@@ -1,62 +1,99 @@
 #include "services/gateway/api/ask.h"
 
+#include <algorithm>
+
 #include "services/gateway/api/prompt.h"
+#include "services/gateway/chat/call_syntax.h"
 
 namespace larder::gateway::api {
 namespace {
 
-using generation::RequestError;
+using grammar::Shape;
 
-chat::Signatures signatures_of(const std::vector<grammar::Shape>& functions) {
-  chat::Signatures signatures;
-  for (const grammar::Shape& function : functions) {
-    const auto named = chat::parameter_types(*function.schema).named;
-    signatures[function.name] = {named.begin(), named.end()};
-  }
-  return signatures;
+constexpr std::size_t kMaxFunctions = 2048;
+
+[[noreturn]] void refuse(const std::string& field, std::string_view problem) {
+  Field(nullptr, field).refuse(problem);
 }
 
-wire::Grammar bind(const chat::OutputFormat& format, chat::Opening opening, const Chat& chat) {
-  const bool forced = chat.choice == Chat::Choice::kRequired,
-             can_call = format.calls != chat::OutputFormat::Calls::kNone;
-  if (!forced && !chat.format) return {};
-  const std::string field = forced ? "tool_choice" : chat.format->name;
-  const auto refusal = [&](std::string_view why) {
-    return RequestError(400, fmt::format("'{}' {}", field, why), field);
-  };
-  grammar::Demand demand{.value = forced ? std::nullopt : chat.format,
-                         .parallel = chat.parallel && chat.chosen.empty()};
-  for (const grammar::Shape& function : chat.functions) {
-    if (can_call && (chat.chosen.empty() || function.name == chat.chosen))
-      demand.functions.push_back(function);
+// Those that the answer may call.
+std::vector<Shape> callable_functions(const chat::OutputFormat& format, const Chat& chat) {
+  if (chat.functions.size() > kMaxFunctions || chat.allowed.size() > kMaxFunctions)
+    refuse("tools", fmt::format("has more than {} functions", kMaxFunctions));
+  const bool must_call = chat.choice == Chat::Choice::kRequired;
+  const bool can_call = format.calls != chat::OutputFormat::Calls::kNone;
+  if (must_call && !can_call)
+    refuse("tool_choice",
+           "cannot force a call, since the chat template has no known format for one");
+  std::vector<Shape> functions;
+  for (const Shape& function : chat.functions) {
+    if (function.name.empty() || function.name.size() > chat::kLongestFunctionName)
+      refuse("tools", fmt::format("needs names of 1 to {} bytes", chat::kLongestFunctionName));
+    const bool is_allowed =
+        chat.allowed.empty() || std::ranges::count(chat.allowed, function.name) > 0;
+    if (!can_call || chat.choice == Chat::Choice::kNone || !is_allowed ||
+        (!chat.chosen.empty() && function.name != chat.chosen))
+      continue;
+    functions.push_back(function);
+    functions.back().strict |= must_call;
   }
-  if (chat.continues) throw refusal("cannot be combined with an answer that is already begun");
-  if (forced && !can_call)
-    throw refusal("cannot force a call, since the chat template has no known format for one");
-  if (forced && demand.functions.empty()) throw refusal("names no function in 'tools'");
+  if (must_call && functions.empty()) refuse("tool_choice", "names no function in 'tools'");
+  return functions;
+}
+
+wire::Grammar compile(const chat::OutputFormat& format, chat::Opening opening,
+                      const grammar::Demand& demand) {
   try {
     return grammar::answer_grammar(format, opening, demand);
+  } catch (const grammar::ArgumentsError& error) {
+    refuse("tools",
+           fmt::format("cannot be met: the schema of '{}' {}", error.function, error.what()));
   } catch (const grammar::SchemaError& error) {
-    throw refusal(fmt::format("cannot be met: a schema {}", error.what()));
+    const char* subject =
+        !demand.value || demand.value->kind == Shape::Kind::kSchema ? "a schema" : "it";
+    refuse(demand.value ? demand.value->name : "tools",
+           fmt::format("cannot be met: {} {}", subject, error.what()));
   }
+}
+
+// The ending counts towards the budget.
+wire::ReasoningBudget budget_of(const generation::Model& model, std::uint32_t tokens) {
+  std::vector<wire::TokenId> ending =
+      generation::tokenize(model, {std::string(model.format().think_close)}, text::AddSpecial::kNo);
+  return {tokens - std::min<std::uint32_t>(tokens, ending.size()), std::move(ending)};
 }
 
 }  // namespace
 
 void ask(const generation::Model& model, Chat chat, generation::Request& request) {
-  if (chat.choice == Chat::Choice::kNone) chat.functions.clear();
-  const auto [prompt, opening] = render(model, chat);
-  request.grammar = bind(model.format(), opening, chat);
-  request.parsing = {signatures_of(chat.functions), opening, !chat.parallel};
-  request.prompt = generation::tokenize(model, prompt, text::AddSpecial::kNo);
+  const chat::OutputFormat& format = model.format();
+  const bool must_call = chat.choice == Chat::Choice::kRequired;
+  const grammar::Demand demand{
+      .value = must_call ? std::nullopt : chat.format,
+      .functions = callable_functions(format, chat),
+      .must_call = must_call,
+      .parallel = chat.parallel && chat.chosen.empty(),
+      .reasons_once = chat.reasoning_budget && !format.think_close.empty()};
+  const Prompt prompt = render(model, chat);
+  if (prompt.opening == chat::Opening::kAnswer && (must_call || demand.value)) {
+    refuse(must_call ? "tool_choice" : demand.value->name,
+           "cannot be combined with an answer that is already begun");
+  }
+  if (demand.value || !demand.functions.empty() || demand.reasons_once)
+    request.grammar = compile(format, prompt.opening, demand);
+  if (demand.reasons_once) request.reasoning_budget = budget_of(model, *chat.reasoning_budget);
+  request.parsing = {{}, prompt.opening, !demand.parallel, demand.value.has_value()};
+  for (const Shape& function : demand.functions)
+    request.parsing->signatures[function.name] = {chat::parameter_types(*function.source),
+                                                  function.strict};
+  request.prompt = generation::tokenize(model, prompt.text, text::AddSpecial::kNo);
   request.answer_position =
       chat.continues ? text::Position::kContinuation : text::Position::kStartOfText;
 }
 
 wire::Grammar text_grammar(const Call& call) {
-  Chat chat;
-  chat.read_format(call.body);
-  return bind({}, chat::Opening::kAnswer, chat);
+  const grammar::Demand demand{.value = read_format(call.body)};
+  return demand.value ? compile({}, chat::Opening::kAnswer, demand) : wire::Grammar();
 }
 
 }  // namespace larder::gateway::api

@@ -2,14 +2,20 @@
 
 #include <algorithm>
 
+#include "services/gateway/api/custom_tools.h"
+
 namespace larder::gateway::api {
 namespace {
 
 using generation::RequestError;
 
-const Json& any_object() {
-  static const Json kSchema = {{"type", "object"}};
-  return kSchema;
+constexpr const char* kThinkingSwitches[] = {"enable_thinking", "thinking"};
+
+std::optional<bool> thinking_in(const Json& variables) {
+  for (const char* name : kThinkingSwitches) {
+    if (variables.contains(name) && variables[name].is_boolean()) return variables[name] == true;
+  }
+  return std::nullopt;
 }
 
 const Json& no_parameters() {
@@ -21,6 +27,20 @@ void append(Json& text, std::string_view more) {
   if (text.is_null()) text = "";
   auto& string = text.get_ref<std::string&>();
   string.append(string.empty() ? "" : "\n").append(more);
+}
+
+grammar::Shape read_arguments_shape(const Field& function, std::string_view schema_key,
+                                    std::string name) {
+  const Field schema = function[schema_key].object();
+  return {std::move(name), schema && !schema.json()->empty() ? schema.json() : &no_parameters(),
+          function["strict"].flag().value_or(false)};
+}
+
+Json describe(const grammar::Shape& function, std::string_view description) {
+  return {
+      {"type", "function"},
+      {"function",
+       {{"name", function.name}, {"description", description}, {"parameters", *function.source}}}};
 }
 
 }  // namespace
@@ -41,17 +61,40 @@ void Chat::add_call(std::string_view id, std::string_view name, Json arguments) 
   assistant_turn()["tool_calls"].push_back(std::move(call));
 }
 
-void Chat::add_tool(const Field& tool, std::string_view schema_key) {
-  const grammar::Shape& shape = functions.emplace_back(read_function(tool, schema_key));
-  tools.push_back({{"type", "function"},
-                   {"function",
-                    {{"name", shape.name},
-                     {"description", tool["description"].text().value_or("")},
-                     {"parameters", *shape.schema}}}});
+void Chat::add_tool(const Field& tool, std::string_view schema_key, std::string name) {
+  functions.push_back(read_arguments_shape(tool, schema_key, std::move(name)));
+  tools.push_back(describe(functions.back(), tool["description"].text().value_or("")));
+  if (tool["defer_loading"].flag().value_or(false))
+    tools.back()["function"]["defer_loading"] = true;
+}
+
+void Chat::add_custom_tool(std::string name, std::string_view description, const Field& given) {
+  functions.push_back(custom_tool_shape(std::move(name), given));
+  tools.push_back(describe(functions.back(), description));
 }
 
 void Chat::set_thinking(bool on) {
-  for (const char* name : {"enable_thinking", "thinking"}) variables.emplace(name, on);
+  for (const char* name : kThinkingSwitches) variables.emplace(name, on);
+}
+
+void Chat::add_defaults(const generation::Model& model) {
+  // The switches are one choice under several names, which the first to make it decides.
+  std::optional<bool> thinks = thinking_in(variables);
+  if (!model.default_variables.empty()) {
+    const Json defaults = Json::parse(model.default_variables);
+    for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) {
+      const bool is_decided = thinks && std::ranges::count(kThinkingSwitches, name) > 0;
+      variables.emplace(name, Json(is_decided ? Json(*thinks) : value));
+    }
+    thinks = thinking_in(variables);
+  }
+  const bool by_effort = model.default_effort != "none";
+  if (!model.default_effort.empty() && thinks.value_or(by_effort) == by_effort) {
+    variables.emplace("reasoning_effort", model.default_effort);
+    set_thinking(by_effort);
+  } else if (!thinks_unasked) {
+    set_thinking(thinks.value_or(false));
+  }
 }
 
 void Chat::set_effort(const Field& effort) {
@@ -67,22 +110,6 @@ void Chat::set_choice(const Field& field) {
   choice = word == "auto" ? Choice::kAuto : word == "none" ? Choice::kNone : Choice::kRequired;
 }
 
-void Chat::set_format(const Field& given, const Field& holder) {
-  const std::string_view type = given["type"].text().value_or("text");
-  if (type == "text") return;
-  if (type != "json_object" && type != "json_schema")
-    given["type"].refuse("must be text, json_object or json_schema");
-  const Json* schema =
-      type == "json_schema" ? holder["schema"].required().object().json() : &any_object();
-  format = {given.name(), schema, holder["strict"].flag().value_or(false)};
-}
-
-void Chat::read_format(const Field& body) {
-  body.refuse_any({"grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex",
-                   "guided_choice", "guided_grammar"});
-  set_format(body["response_format"], body["response_format"]["json_schema"]);
-}
-
 Chat begin_chat(const Field& body) {
   Chat chat;
   if (const Field given = body["chat_template_kwargs"].object()) chat.variables = *given.json();
@@ -91,10 +118,25 @@ Chat begin_chat(const Field& body) {
 }
 
 grammar::Shape read_function(const Field& function, std::string_view schema_key) {
-  const Field schema = function[schema_key].object();
-  return {std::string(*function["name"].required().text()),
-          schema && !schema.json()->empty() ? schema.json() : &no_parameters(),
-          function["strict"].flag().value_or(false)};
+  return read_arguments_shape(function, schema_key,
+                              std::string(*function["name"].required().text()));
+}
+
+bool is_hosted_tool(std::string_view type) {
+  // A date or "preview" may follow.
+  constexpr std::string_view kTypes[] = {"advisor",
+                                         "clock",
+                                         "code_execution",
+                                         "code_interpreter",
+                                         "file_search",
+                                         "image_generation",
+                                         "mcp",
+                                         "programmatic_tool_calling",
+                                         "tool_search",
+                                         "web_fetch",
+                                         "web_search"};
+  return std::ranges::any_of(kTypes,
+                             [type](std::string_view one) { return type.starts_with(one); });
 }
 
 std::string read_text(const Field& content) {
@@ -122,6 +164,13 @@ std::string read_tool_result(const Field& content) {
             content.at(i).object()["text"].text().value_or("[left out: only text can be read]"));
   }
   return joined;
+}
+
+std::string arguments_object(std::string_view arguments) {
+  std::string object = Json::accept(arguments) ? std::string(arguments) : "{}";
+  std::ranges::replace_if(
+      object, [](char byte) { return byte == '\n' || byte == '\r'; }, ' ');  // an event is one line
+  return object;
 }
 
 Json read_arguments(std::string_view arguments, JsonParser& parser) {

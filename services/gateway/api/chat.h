@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "services/gateway/api/format.h"
 #include "services/gateway/api/route.h"
-#include "services/gateway/grammar/answer.h"
 
 namespace larder::gateway::api {
 
@@ -15,16 +15,19 @@ struct Chat {
   Json& assistant_turn();
   void add_reasoning(std::string_view text);
   void add_call(std::string_view id, std::string_view name, Json arguments);
-  // For a protocol whose tools have another shape than OpenAI's chat gives them.
-  void add_tool(const Field& tool, std::string_view schema_key);
+  // For a protocol whose tools have another shape than OpenAI's chat gives them. `name` is the one
+  // that the model sees.
+  void add_tool(const Field& tool, std::string_view schema_key, std::string name);
+  // A tool whose input is free text, as a function of one string. `format` may describe that.
+  void add_custom_tool(std::string name, std::string_view description, const Field& format);
   void set_thinking(bool on);
   void set_effort(const Field& effort);
+  // Where the request has left template variables open, the instance's settings fill them in.
+  void add_defaults(const generation::Model& model);
   // From "auto", "none" or "required".
   void set_choice(const Field& field);
-  // From {"type": "text" | "json_object" | "json_schema"}; `holder` has the schema and `strict`.
-  void set_format(const Field& given, const Field& holder);
   // From whichever field of a completion's body gives one.
-  void read_format(const Field& body);
+  void read_format(const Field& body) { format = api::read_format(body); }
 
   // As in OpenAI's chat, with each content as one string. A call's arguments are parsed, or text if
   // they are not JSON. A tool's result may have "tool_references": the names of tools that it
@@ -35,9 +38,11 @@ struct Chat {
   Json variables = Json::object();
   std::vector<grammar::Shape> functions;
   Choice choice = Choice::kAuto;
-  std::string chosen;  // the one function that must be called
+  std::string chosen;                // the one function that must be called
+  std::vector<std::string> allowed;  // the only ones that may be, unless it is empty
   bool parallel = true;
   std::optional<grammar::Shape> format;  // named after its field
+  bool thinks_unasked = true;            // if the template does, where no setting says otherwise
   bool keeps_reasoning = false;          // of earlier turns, where the template has a switch for it
   std::optional<std::uint32_t> reasoning_budget;  // tokens
   bool add_generation_prompt = true;
@@ -47,11 +52,15 @@ struct Chat {
 // With the body's chat_template_kwargs.
 Chat begin_chat(const Field& body);
 grammar::Shape read_function(const Field& function, std::string_view schema_key);
+// Whether a tool of this type runs at the API's provider. The model is not told of those.
+bool is_hosted_tool(std::string_view type);
 // A string, or a list of text parts, which are joined by newlines.
 std::string read_text(const Field& content);
 // The same, but with a note for each part that is not text. The model may have asked for an image
 // itself, and a refusal would then fail every later turn too.
 std::string read_tool_result(const Field& content);
+// For a protocol that gives a call's arguments as an object: {} if they were cut off.
+std::string arguments_object(std::string_view arguments);
 // JSON text, as the object that templates want.
 Json read_arguments(std::string_view arguments, JsonParser& parser);
 

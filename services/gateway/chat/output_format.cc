@@ -208,6 +208,8 @@ std::string OutputFormat::read_name(std::string_view spelt) const {
   return text::replace_all(text::replace_all(spelt, "&quot;", "\""), "&amp;", "&");
 }
 
+std::span<const OutputFormat> known_formats() { return kFormats; }
+
 OutputFormat recognise_format(std::string_view template_source) {
   const auto* found = std::ranges::find_if(kFormats, [&](const OutputFormat& format) {
     return holds(template_source, format.signs[0]) && holds(template_source, format.signs[1]);

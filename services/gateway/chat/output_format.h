@@ -1,9 +1,10 @@
-// How a model writes its reasoning and its tool calls. The parser and the grammar for a forced call
-// both follow this description. Its strings are as the templates print them; the parser does not
-// insist on the white space at their ends.
+// How a model writes its reasoning and its tool calls. The grammar and the parser both follow this
+// description. Its marks are as the templates print them; neither insists on the white space at
+// their ends.
 #pragma once
 
 #include <array>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,6 +33,8 @@ struct OutputFormat {
   // Whether the text of a control token is part of the format, and so must be decoded.
   bool has_marker(std::string_view token) const;
   bool has_headers() const { return calls == Calls::kChannels || calls == Calls::kMessages; }
+  // Whether one call, or one section of calls, may follow another in a turn.
+  bool calls_again() const { return calls != Calls::kChannels && section != Section::kOptional; }
   // What stands before value_open, for a value of this type.
   std::string_view type_word(JsonType type) const;
   // A function's or a parameter's name as the format spells it, and back.
@@ -59,6 +62,7 @@ struct OutputFormat {
   std::string_view json_open, json_close;  // around a JSON object that stands for all the tags
 };
 
+std::span<const OutputFormat> known_formats();
 OutputFormat recognise_format(std::string_view template_source);
 
 }  // namespace larder::gateway::chat

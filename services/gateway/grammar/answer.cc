@@ -1,109 +1,135 @@
 #include "services/gateway/grammar/answer.h"
 
-#include "services/gateway/grammar/json_rules.h"
+#include <nlohmann/json.hpp>
+
+#include "services/gateway/chat/call_syntax.h"
+#include "services/gateway/grammar/calls.h"
+#include "services/gateway/grammar/gbnf.h"
+#include "services/gateway/grammar/regex.h"
 #include "services/gateway/grammar/schema.h"
-#include "shared/base/spelling.h"
 
 namespace larder::gateway::grammar {
 namespace {
 
+using chat::Opening;
 using chat::OutputFormat;
-using Calls = OutputFormat::Calls;
-using Ids = OutputFormat::Ids;
-using Section = OutputFormat::Section;
-using Typing = OutputFormat::Typing;
 
+RuleId value_rules(Builder& b, const Shape& shape) {
+  const Json& source = *shape.source;
+  if (shape.kind == Shape::Kind::kSchema) return json_value(b, source);
+  if (shape.kind == Shape::Kind::kPattern) return regular_expression(b, source.get<std::string>());
+  if (shape.kind == Shape::Kind::kGrammar) return user_grammar(b, source.get<std::string>());
+  std::vector<RuleId> options;
+  options.reserve(source.size());
+  for (const Json& choice : source) options.push_back(b.text(choice.get<std::string>()));
+  return b.choice(options);
+}
+
+// Free text avoids the triggers, and a section of calls starts with one. So at a trigger's last
+// byte the call is the only reading left.
 class AnswerRules {
  public:
-  explicit AnswerRules(const OutputFormat& format)
-      : format_(format), json_(b_), gap_(b_.repeat(b_.byte("\n\n  "), 0, 3)) {}
+  AnswerRules(const OutputFormat& format, const Demand& demand)
+      : format_(format),
+        demand_(demand),
+        call_rules_(b_, format, demand),
+        section_(demand.functions.empty() ? b_.nothing() : call_rules_.section()),
+        value_(demand.value ? value_rules(b_, *demand.value) : b_.nothing()),
+        is_free_(!demand.value && !demand.must_call),
+        most_sections_(demand.parallel && format.calls_again() ? kUnbounded : 1) {}
 
-  wire::Grammar make(chat::Opening opening, const Demand& demand) {
-    const RuleId answer = b_.forward();
-    if (demand.value)
-      b_.add_option(answer, b_.sequence({b_.text(format_.answer_open), value(*demand.value),
-                                         b_.text(format_.answer_close)}));
-    // The prompt or the reasoning's end has opened the text, which must be closed even if empty.
-    const bool in_text = !format_.has_headers() && !format_.answer_close.empty();
-    if (!demand.functions.empty())
-      b_.add_option(answer,
-                    b_.sequence({b_.text(in_text ? format_.answer_close : ""), calls(demand)}));
-    const RuleId spaced = b_.sequence({gap_, answer, b_.text(format_.turn_close)});
-    if (format_.think_close.empty() || (in_text && opening != chat::Opening::kReasoning))
-      return b_.finish(spaced);
-    const RuleId rest =
-        b_.sequence({b_.avoid({std::string(format_.think_close)}), b_.text(format_.think_close),
-                     b_.text(format_.message_open), spaced});
-    if (opening == chat::Opening::kReasoning) return b_.finish(rest);
-    return b_.finish(b_.choice({spaced, b_.sequence({gap_, b_.text(format_.think_open), rest})}));
+  wire::Grammar make(Opening opening) {
+    return b_.finish(format_.has_headers() ? messages(opening) : turn(opening));
   }
 
  private:
-  RuleId value(const Shape& shape) { return json_value(b_, *shape.schema); }
-
-  RuleId tags(const Shape& function) {
-    const auto argument = [&](RuleId name, chat::JsonType type, RuleId value) {
-      return b_.sequence({b_.text(format_.key_open), name, b_.text(format_.key_close),
-                          b_.text(format_.type_word(type)), b_.text(format_.value_open), value,
-                          b_.text(format_.value_close)});
+  RuleId turn(Opening opening) {
+    std::vector<std::string> names;
+    names.reserve(demand_.functions.size());
+    for (const Shape& function : demand_.functions) names.push_back(function.name);
+    const std::vector<std::string> triggers = chat::call_triggers(format_, names);
+    const RuleId gap = call_rules_.gap();
+    const RuleId calls = b_.list(section_, gap, 1, most_sections_);
+    const auto answer = [&](bool follows_mark) {
+      return is_free_ ? free_answer(triggers) : bound_answer(calls, follows_mark);
     };
-    return tagged_arguments(b_, *function.schema,
-                            {argument,
-                             [&](std::string_view name) { return format_.spell_name(name); },
-                             {std::string(base::trim(format_.value_close))},
-                             format_.typing != Typing::kBySchema});
+    // Where the prompt opens the text itself, no reasoning can follow.
+    const bool may_reason = opening == Opening::kTurn && format_.answer_close.empty();
+    if (format_.think_close.empty() || (opening != Opening::kReasoning && !may_reason))
+      return answer(false);
+
+    std::vector<std::string> words{std::string(format_.think_close)};
+    const RuleId thought = b_.avoid(words, true);
+    RuleId rest = b_.sequence({thought, b_.text(format_.think_close), answer(true)});
+    if (is_free_) {
+      // A draft is not bound. But once one has opened, only a whole call may end the turn.
+      words.insert(words.end(), triggers.begin(), triggers.end());
+      rest = b_.choice({rest, b_.avoid(words), b_.sequence({thought, calls, gap})});
+    }
+    if (opening == Opening::kReasoning) return rest;
+    return b_.choice({answer(false), b_.sequence({gap, b_.text(format_.think_open), rest})});
   }
 
-  // `space` follows each colon and comma.
-  RuleId object(const Shape& function, std::string_view space) {
-    return b_.sequence({b_.text(fmt::format(R"({{"name":{0}{1},{0}"{2}":{0})", space,
-                                            chat::quote(function.name), format_.arguments_key)),
-                        value(function), b_.text("}")});
+  RuleId free_answer(const std::vector<std::string>& triggers) {
+    const RuleId text = b_.avoid(triggers);
+    if (most_sections_ == 1) return b_.sequence({text, b_.optional(section_)});
+    return b_.sequence({text, b_.repeat(b_.sequence({section_, text}), 0, kUnbounded)});
   }
 
-  RuleId name(const Shape& function) {
-    const std::string spelt = format_.spell_name(function.name);
-    if (format_.ids != Ids::kInName && format_.ids != Ids::kNumbered) return b_.text(spelt);
-    return b_.sequence({b_.text(format_.ids == Ids::kInName ? "functions." + spelt + ":"
-                                                            : spelt + std::string(format_.id_open)),
-                        b_.repeat(json_.digit, 1, 4)});
+  RuleId bound_answer(RuleId calls, bool follows_mark) {
+    const RuleId gap = call_rules_.gap(), close = b_.text(format_.answer_close);
+    // White space would be part of any value but JSON, unless it is dropped with a mark.
+    const bool is_spaced =
+        follows_mark || (demand_.value && demand_.value->kind == Shape::Kind::kSchema);
+    return b_.sequence({b_.choice({b_.sequence({is_spaced ? gap : b_.text(""), value_, close}),
+                                   b_.sequence({gap, close, calls})}),
+                        b_.text(format_.turn_close)});
   }
 
-  RuleId call(const Shape& function) {
-    if (format_.calls == Calls::kObject) return object(function, " ");
-    return b_.sequence({name(function), b_.text(format_.name_close),
-                        format_.calls == Calls::kTagged     ? tags(function)
-                        : format_.calls == Calls::kMessages ? object(function, "")
-                                                            : value(function)});
-  }
-
-  RuleId calls(const Demand& demand) {
-    const RuleId any = b_.forward();
-    for (const Shape& function : demand.functions) b_.add_option(any, call(function));
-    const RuleId one = b_.sequence({b_.text(format_.call_open), any, b_.text(format_.call_close)});
-    if (format_.section == Section::kOptional || format_.calls == Calls::kChannels) return one;
-    const auto several = [&](RuleId item) {
-      return b_.list(item, b_.text(format_.separator), 1, demand.parallel ? kUnbounded : 1);
+  // Of a format in which each part of the answer is a message with a header.
+  RuleId messages(Opening opening) {
+    const bool has_channels = format_.calls == OutputFormat::Calls::kChannels;
+    const auto header = [&](std::string_view channel) {
+      return has_channels
+                 ? b_.sequence({b_.text("<|channel|>"), b_.text(channel), content_type(b_)})
+                 : b_.text(format_.answer_open);
     };
-    const auto section = [&](RuleId inside) {
-      return b_.sequence({b_.text(format_.section_open),
-                          b_.text(format_.section == Section::kJsonList ? "[" : ""), inside,
-                          b_.text(format_.section_close)});
-    };
-    return format_.section == Section::kAroundEach ? several(section(one)) : section(several(one));
+    const std::vector<std::string> end{std::string(format_.think_close)};
+    const RuleId close = b_.text(format_.think_close), open = b_.text(format_.message_open);
+    const RuleId text = b_.avoid(end), last_text = b_.sequence({text, b_.optional(close)});
+
+    const RuleId answer = b_.forward();
+    const RuleId further = b_.sequence({text, close, open, answer});
+    b_.add_option(answer, b_.list(section_, open, 1, most_sections_));
+    b_.add_option(answer, b_.sequence({header("final"), value_, b_.text(format_.answer_close)}));
+    if (is_free_) {
+      b_.add_option(answer, b_.sequence({header("final"), last_text}));
+      b_.add_option(answer, b_.sequence({header("commentary"), b_.choice({last_text, further})}));
+    }
+    const RuleId rest = b_.choice(
+        {b_.sequence({b_.avoid(end, true), close, open, answer}), is_free_ ? text : b_.nothing()});
+    const RuleId reasoning = b_.sequence({b_.text(format_.think_open), rest});
+    if (is_free_ && !demand_.reasons_once) b_.add_option(answer, reasoning);
+    if (opening == Opening::kReasoning) return rest;
+    if (opening == Opening::kAnswer) return b_.choice({last_text, further});
+    return b_.sequence(
+        {has_channels ? b_.text("") : b_.optional(open), b_.choice({reasoning, answer})});
   }
 
   const OutputFormat& format_;
+  const Demand& demand_;
   Builder b_;
-  JsonRules json_;
-  RuleId gap_;
+  CallRules call_rules_;
+  RuleId section_;
+  RuleId value_;
+  bool is_free_;
+  std::uint32_t most_sections_;
 };
 
 }  // namespace
 
-wire::Grammar answer_grammar(const OutputFormat& format, chat::Opening opening,
-                             const Demand& demand) {
-  return AnswerRules(format).make(opening, demand);
+wire::Grammar answer_grammar(const OutputFormat& format, Opening opening, const Demand& demand) {
+  return AnswerRules(format, demand).make(opening);
 }
 
 }  // namespace larder::gateway::grammar

@@ -18,6 +18,24 @@ void add_text(Chat& chat, std::string_view role, std::string_view text) {
   content.append(content.empty() ? "" : "\n").append(text);
 }
 
+// A reference loads a deferred tool.
+api::Json read_result(const Field& block) {
+  api::Json message = {
+      {"role", "tool"}, {"content", ""}, {"tool_call_id", *block["tool_use_id"].required().text()}};
+  const Field content = block["content"];
+  api::Json others = api::Json::array();
+  for (const Field& part : content.is_list() ? content.items() : std::vector<Field>()) {
+    if (part["type"].text() == "tool_reference") {
+      message["tool_references"].push_back(*part["tool_name"].required().text());
+    } else {
+      others.push_back(*part.json());
+    }
+  }
+  message["content"] =
+      api::read_tool_result(content.is_list() ? Field(&others, content.name()) : content);
+  return message;
+}
+
 void read_block(const Field& block, std::string_view role, Chat& chat) {
   const std::string_view type = *block["type"].required().text();
   if (type == "text") {
@@ -28,9 +46,7 @@ void read_block(const Field& block, std::string_view role, Chat& chat) {
     chat.add_call(*block["id"].required().text(), *block["name"].required().text(),
                   *block["input"].required().json());
   } else if (type == "tool_result" && role == "user") {
-    chat.messages.push_back({{"role", "tool"},
-                             {"content", api::read_tool_result(block["content"])},
-                             {"tool_call_id", *block["tool_use_id"].required().text()}});
+    chat.messages.push_back(read_result(block));
   } else if (type != "redacted_thinking") {
     block.refuse(fmt::format("has the type '{:.40}', which is not supported in a message of the {}",
                              type, role));
@@ -39,9 +55,10 @@ void read_block(const Field& block, std::string_view role, Chat& chat) {
 
 void read_tools(const Field& body, Chat& chat) {
   for (const Field& tool : body["tools"].items()) {
-    if (tool["type"].text().value_or("custom") != "custom")
-      tool["type"].refuse("names a built-in tool, and only your own are supported");
-    chat.add_tool(tool, "input_schema");
+    const std::string_view kind = tool["type"].text().value_or("custom");
+    if (api::is_hosted_tool(kind)) continue;
+    if (kind != "custom") tool["type"].refuse("names a tool whose schema only Claude knows");
+    chat.add_tool(tool, "input_schema", std::string(*tool["name"].required().text()));
   }
   const Field choice = body["tool_choice"];
   const std::string_view type = choice["type"].text().value_or("auto");
@@ -52,6 +69,20 @@ void read_tools(const Field& body, Chat& chat) {
                                  : Chat::Choice::kRequired;
   if (type == "tool") chat.chosen = *choice["name"].required().text();
   chat.parallel = !choice["disable_parallel_tool_use"].flag().value_or(false);
+}
+
+void read_thinking(const Field& body, Chat& chat) {
+  const auto type = body["thinking"]["type"].text();
+  chat.thinks_unasked = false;
+  if (type) chat.set_thinking(type != "disabled" && type != "between_tools");
+  if (type == "enabled") chat.reasoning_budget = api::read_limit(body["thinking"]["budget_tokens"]);
+  if (const auto effort = body["output_config"]["effort"].text())
+    chat.variables["reasoning_effort"] = *effort;
+  for (const Field& edit : body["context_management"]["edits"].items()) {
+    if (!edit["type"].text().value_or("").starts_with("clear_thinking")) continue;
+    const Field keep = edit["keep"];
+    chat.keeps_reasoning = (keep.is_text() ? keep : keep["type"]).text() == "all";
+  }
 }
 
 Chat read_chat(const Field& body) {
@@ -73,14 +104,10 @@ Chat read_chat(const Field& body) {
   chat.continues =
       chat.messages.back()["role"] == "assistant" && !chat.messages.back().contains("tool_calls");
   read_tools(body, chat);
-  const std::string_view thinking = body["thinking"]["type"].text().value_or("disabled");
-  chat.set_thinking(thinking != "disabled" && thinking != "between_tools");
-  if (const auto effort = body["output_config"]["effort"].text())
-    chat.variables["reasoning_effort"] = *effort;
+  read_thinking(body, chat);
   const Field format =
       body["output_format"] ? body["output_format"] : body["output_config"]["format"];
-  chat.set_format(format, format);
-  if (chat.format) chat.format->strict = true;  // this protocol has no other kind
+  chat.format = api::read_json_format(format, format);
   return chat;
 }
 

@@ -1,7 +1,14 @@
 #include "services/gateway/api/responses/routes.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+
 #include "services/gateway/api/ask.h"
 #include "services/gateway/api/openai/errors.h"
+#include "services/gateway/api/response_store.h"
+#include "services/gateway/api/responses/items.h"
 #include "services/gateway/api/responses/wording.h"
 #include "services/gateway/api/sampling.h"
 
@@ -10,75 +17,101 @@ namespace {
 
 using api::Chat;
 using api::Field;
+using api::Json;
 
-void read_message(const Field& item, Chat& chat) {
-  std::string_view role = *item["role"].required().text();
-  if (role == "developer") role = "system";
-  if (role != "system" && role != "user" && role != "assistant")
-    item["role"].refuse("must be system, developer, user or assistant");
-  const std::string text = api::read_text(item["content"].required());
-  // Many templates have one system message only, and an assistant's turn comes as several items.
-  if (role == "user" || chat.messages.empty() || chat.messages.back()["role"] != role)
-    chat.messages.push_back({{"role", role}, {"content", ""}});
-  auto& content = chat.messages.back()["content"].get_ref<std::string&>();
-  content.append(content.empty() ? "" : "\n\n").append(text);
+[[noreturn]] void refuse_unknown(const Field& id, std::string code) {
+  throw generation::RequestError(
+      400,
+      fmt::format("'{}' names nothing that is stored: responses are kept in memory, until newer "
+                  "ones need the room or the gateway restarts; send the whole conversation",
+                  id.name()),
+      id.name(), std::move(code));
 }
 
-void read_item(const Field& item, api::JsonParser& parser, Chat& chat) {
-  const std::string_view type = item["type"].text().value_or("message");
-  if (type == "message") {
-    read_message(item, chat);
-  } else if (type == "reasoning") {
-    chat.add_reasoning(
-        api::read_text(item[item["content"].list_size() > 0 ? "content" : "summary"]));
-  } else if (type == "function_call") {
-    chat.add_call(*item["call_id"].required().text(), *item["name"].required().text(),
-                  api::read_arguments(item["arguments"].text().value_or(""), parser));
-  } else if (type == "function_call_output") {
-    chat.messages.push_back({{"role", "tool"},
-                             {"content", api::read_tool_result(item["output"])},
-                             {"tool_call_id", *item["call_id"].required().text()}});
-  } else {
-    item.refuse(fmt::format("has the type '{:.40}', which is not supported", type));
+// The conversation's items, with all that they name in the store.
+class Input {
+ public:
+  explicit Input(const api::Call& call) : call_(call) {
+    if (const Field previous = call.body["previous_response_id"]) {
+      const auto stored = call.responses.find(call.tenant, *previous.text());
+      if (!stored) refuse_unknown(previous, "previous_response_not_found");
+      items_ = Field(&own_.emplace_back(call.parser.parse(stored->items)), previous.name()).items();
+    }
+    const Field input = call.body["input"].required();
+    if (input.is_text())
+      items_.emplace_back(&own_.emplace_back(Json{{"role", "user"}, {"content", *input.text()}}));
+    for (const Field& item : input.is_text() ? std::vector<Field>() : input.items()) {
+      const bool is_reference =
+          item["type"] ? item["type"].text() == "item_reference" : item["id"] && !item["role"];
+      items_.push_back(is_reference ? find_item(item["id"].required()) : item);
+    }
   }
-}
 
-void read_tools(const Field& body, Chat& chat) {
-  for (const Field& tool : body["tools"].items()) {
-    if (tool["type"].text() != "function") tool["type"].refuse("must be 'function'");
-    chat.add_tool(tool, "parameters");
+  const std::vector<Field>& items() const { return items_; }
+
+  // With a comma after each.
+  std::string json() const {
+    std::string text;
+    for (const Field& item : items_) text.append(item.json()->dump()).push_back(',');
+    return text;
   }
-  const Field choice = body["tool_choice"];
-  if (!choice || choice.is_text()) return chat.set_choice(choice);
-  if (choice["type"].text() != "function") choice["type"].refuse("must be 'function'");
-  chat.choice = Chat::Choice::kRequired;
-  chat.chosen = *choice["name"].required().text();
+
+ private:
+  Field find_item(const Field& id) {
+    const std::string response_id = response_of_item(*id.text());
+    if (!outputs_.contains(response_id)) {
+      const auto stored = call_.responses.find(call_.tenant, response_id);
+      if (!stored) refuse_unknown(id, "");
+      outputs_[response_id] = std::move(call_.parser.parse(stored->response)["output"]);
+    }
+    for (Json& item : outputs_[response_id]) {
+      // Each is taken once, so that a small body cannot make a large conversation.
+      if (item.is_object() && item["id"] == *id.text())
+        return Field(&own_.emplace_back(std::move(item)), id.name());
+    }
+    refuse_unknown(id, "");
+  }
+
+  const api::Call& call_;
+  std::deque<Json> own_;
+  std::map<std::string, Json> outputs_;
+  std::vector<Field> items_;
+};
+
+// A client that has the reasoning sent to it does so to send it back.
+bool keeps_reasoning(const Field& body) {
+  const std::string_view context = body["reasoning"]["context"].text().value_or("auto");
+  const auto is_reasoning = [](const Field& part) {
+    return part.text() == "reasoning.encrypted_content";
+  };
+  return context == "all_turns" ||
+         (context == "auto" && std::ranges::any_of(body["include"].items(), is_reasoning));
 }
 
-Chat read_chat(const api::Call& call) {
+Chat read_chat(const api::Call& call, const Input& input, Tools& tools) {
   const Field& body = call.body;
   Chat chat = api::begin_chat(body);
+  add_tools(body["tools"], chat, tools);
   if (const auto instructions = body["instructions"].text())
     chat.messages.push_back({{"role", "system"}, {"content", *instructions}});
-  const Field input = body["input"].required();
-  if (input.is_text()) chat.messages.push_back({{"role", "user"}, {"content", *input.text()}});
-  for (const Field& item : input.is_text() ? std::vector<Field>() : input.items())
-    read_item(item, call.parser, chat);
-  if (chat.messages.empty()) input.refuse("must not be empty");
-  read_tools(body, chat);
+  for (const Field& item : input.items()) read_item(item, call.parser, chat, tools);
+  if (chat.messages.empty()) body["input"].refuse("must not be empty");
+  read_tool_choice(body["tool_choice"], chat);
   chat.set_effort(body["reasoning"]["effort"]);
-  chat.set_format(body["text"]["format"], body["text"]["format"]);
+  chat.keeps_reasoning = keeps_reasoning(body);
+  chat.format = api::read_json_format(body["text"]["format"], body["text"]["format"]);
   return chat;
 }
 
 // A response repeats these of its request.
 std::string echoed_members(const Field& body) {
-  api::Json members = {{"tools", api::Json::array()},
-                       {"tool_choice", "auto"},
-                       {"parallel_tool_calls", true},
-                       {"store", false}};
-  for (const char* key : {"tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p",
-                          "max_output_tokens", "metadata", "text", "reasoning"}) {
+  Json members = {{"tools", Json::array()},
+                  {"tool_choice", "auto"},
+                  {"parallel_tool_calls", true},
+                  {"store", true}};
+  for (const char* key :
+       {"tools", "tool_choice", "parallel_tool_calls", "temperature", "top_p", "max_output_tokens",
+        "metadata", "text", "reasoning", "store", "previous_response_id"}) {
     if (body[key]) members[key] = *body[key].json();
   }
   const std::string object = members.dump();
@@ -88,22 +121,32 @@ std::string echoed_members(const Field& body) {
 }  // namespace
 
 api::Start create_response(const api::Call& call) {
-  call.body.refuse_any(
-      {"previous_response_id", "conversation", "prompt", "background", "top_logprobs"});
+  call.body.refuse_any({"conversation", "prompt", "background", "top_logprobs"});
   if (call.body["truncation"].text() == "auto")
     call.body["truncation"].refuse("must be 'disabled': a prompt is never cut");
   generation::Request request = api::read_generation(call, call.body["stop"]);
   request.max_tokens = api::read_limit(call.body["max_output_tokens"]);
   request.prompt_field = "input";
   request.reading.keeps_pieces = true;  // a stream repeats them at its end
-  api::ask(call.model, read_chat(call), request);
-  std::string echoed = echoed_members(call.body);
-  request.reply_bytes = 4 * echoed.size();
+
+  const Input input(call);
+  const auto form = std::make_shared<Form>();
+  api::ask(call.model, read_chat(call, input, form->tools), request);
+  form->echoed = echoed_members(call.body);
+  request.reply_bytes = 4 * form->echoed.size() + 256 * form->tools.size();
+  if (call.body["store"].flag().value_or(true)) {
+    std::string earlier = input.json();
+    request.reply_bytes += earlier.capacity();
+    form->keep = [&store = call.responses, tenant = call.tenant, earlier = std::move(earlier)](
+                     const std::string& id, std::string response, const std::string& output) {
+      std::string items = "[" + earlier + output;
+      if (items.ends_with(',')) items.pop_back();
+      store.put(tenant, id, {std::move(response), items + "]"});
+    };
+  }
   return api::answer(
       call.model, {std::move(request)},
-      [&model = call.model, echoed = std::move(echoed)](const std::string& id) {
-        return make_wording(model, id, echoed);
-      },
+      [&model = call.model, form](const std::string& id) { return make_wording(model, id, form); },
       openai::error_json);
 }
 

@@ -1,4 +1,4 @@
-// OpenAI's Responses, with nothing stored. Unknown fields are ignored.
+// OpenAI's Responses. Unknown fields are ignored.
 #pragma once
 
 #include "services/gateway/api/route.h"

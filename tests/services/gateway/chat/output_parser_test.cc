@@ -9,8 +9,8 @@ namespace {
 
 // Each run of one kind, after a letter for the kind.
 std::string parse(const OutputFormat& format, const std::vector<std::string_view>& parts) {
-  OutputParser parser(
-      format, {.signatures = {{"f", {{"s", kString}, {"n", kInteger}, {"o", kString | kNull}}}}});
+  const Signature f{{{{"s", kString}, {"n", kInteger}, {"o", kString | kNull}}}};
+  OutputParser parser(format, {{{"f", f}, {"g", {}}, {"strict", {.is_bound = true}}}});
   std::string summary;
   int last = -1;
   const auto add = [&](const Pieces& pieces) {
@@ -44,10 +44,23 @@ constexpr Case kCases[] = {
      "a\n<tool_call>\n{\"name\": \"f\", \"arguments\": {\"s\": "
      "\"</tool_call>\\\"}\"}}\n</tool_call>\nb",
      R"(|T:a|C:f|A:{"s": "</tool_call>\"}"}|T:b)"},
-    {kHermes, R"(<tool_call>{"arguments": "{\"n\": 1}", "name": "f"}<tool_call>{"name": "g"})",
-     R"(|C:f|A:{"n": 1}|C:g|A:{})"},
-    {kHermes, R"(<tool_call>{"name": "f", "arguments": {"n": 1}</tool_call>)",
-     R"(|C:f|A:{"n": 1})"},
+    {kHermes, R"(<tool_call>{"arguments": {"n": 1}, "name": "f"}</tool_call> [a](b))",
+     R"(|C:f|A:{"n": 1}|T:[a](b))"},
+    {kHermes, R"(<tool_call>{"name": "h", "arguments": {}}</tool_call>)",
+     R"(|T:<tool_call>{"name": "h", "arguments": {}}</tool_call>)"},
+    {kHermes, R"(<think>a <tool_call>{"name": "f", "arguments": {}}</tool_call> )",
+     "|R:a|C:f|A:{}"},
+    {kHermes, R"(<think><tool_call>{"name": "f", "arguments": {}}</tool_call></think> )",
+     "|C:f|A:{}"},
+    {kHermes, R"(<think><tool_call>{"name": "f", "arguments": {}}</tool_call> or not)",
+     R"(|R:<tool_call>{"name": "f", "arguments": {}}</tool_call> or not)"},
+    {kHermes, R"(<think><tool_call>{"name": "f", "arguments": {}}</tool_call></think>No.)",
+     R"(|R:<tool_call>{"name": "f", "arguments": {}}</tool_call>|T:No.)"},
+    {kHermes, R"(<think><tool_call>{"name": "strict", "arguments": {}}</tool_call></think>)",
+     R"(|R:<tool_call>{"name": "strict", "arguments": {}}</tool_call>)"},
+    {kHermes,
+     R"(<think><tool_call>{"name": no, <tool_call>{"name": "g", "arguments": {}}</tool_call>)",
+     R"(|R:<tool_call>{"name": no,|C:g|A:{})"},
     {kHermes, "Use <tool_call> tags, or <tool_call>{\"x\": 1}.",
      "|T:Use <tool_call> tags, or <tool_call>{\"x\": 1}."},
     {"<|tool_call|>",
@@ -63,20 +76,19 @@ constexpr Case kCases[] = {
      "12\n\n</parameter>\n<parameter=n>\n12\n</parameter>\n<parameter=o>\nNone\n</parameter>\n</"
      "function>\n</tool_call>",
      R"(|C:f|A:{"s": " 12\n", "n": 12, "o": null})"},
-    {kXml, "<function=f>\n<parameter=o>\n[1]\n</function>", R"(|C:f|A:{"o": "[1]"})"},
-    {kXml, "<tool_call>\n<function=f>\n<parameter=s>\nkept", R"(|C:f|A:{"s": "kept"})"},
+    {kXml, "<function=f>\n<parameter=o>\n[1]\n</parameter>\n</function>\n</tool_call>",
+     R"(|C:f|A:{"o": "[1]"})"},
+    {kXml, "Qwen writes `<function=name>` to open a call.",
+     "|T:Qwen writes `<function=name>` to open a call."},
     {"<arg_key>",
      "<tool_call>f\n<arg_key>n</arg_key>\n<arg_value>x</arg_value></tool_call><tool_call>g</"
      "tool_call>",
      R"(|C:f|A:{"n": "x"}|C:g|A:{})"},
     {kXml,
-     "<function=f><parameter=s>a </function> "
-     "b</parameter><parameter=n>1\n</function>\n</tool_call>",
-     R"(|C:f|A:{"s": "a </function> b", "n": 1})"},
-    {kHermes, R"(<tool_call>{"name": "f"}</tool_call> [a](b))", "|C:f|A:{}|T:[a](b)"},
+     "<function=f><parameter=s>a </parameter> </tool_call></parameter></function></tool_call>",
+     R"(|C:f|A:{"s": "a </parameter> </tool_call>"})"},
     {"[TOOL_CALLS][ARGS]", "[TOOL_CALLS]f[CALL_ID]abc[ARGS]{}[TOOL_CALLS]g[ARGS]{}",
      "|C:f|A:{}|C:g|A:{}"},
-    {"<arg_key>", "<tool_call>f<arg_key>n</arg_key><arg_value>5</tool_call>", R"(|C:f|A:{"n": 5})"},
     {"｜DSML｜",
      "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"f\">\n<｜DSML｜parameter name=\"x\" "
      "string=\"true\">1</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
@@ -95,6 +107,7 @@ constexpr Case kCases[] = {
     {kHarmony,
      "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b<|end|>",
      "|R:a|T:b"},
+    {kHarmony, " to=assistant<|channel|>commentary<|message|>{}", "|T:{}"},
     {kHarmony, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{\"n\": 1}",
      R"(|C:f|A:{"n": 1})"},
     {"｜DSML｜ invoke name=",

@@ -1,0 +1,71 @@
+#include "services/gateway/chat/call_syntax.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "shared/base/spelling.h"
+
+namespace larder::gateway::chat {
+namespace {
+
+using base::trim;
+using Calls = OutputFormat::Calls;
+using Section = OutputFormat::Section;
+
+void add_pairs(std::vector<std::string>& texts, std::string_view first, std::string_view second) {
+  if (first.empty()) return;
+  for (const std::string_view gap : kGaps)
+    texts.push_back(fmt::format("{}{}{}", trim(first), gap, trim(second)));
+}
+
+}  // namespace
+
+std::vector<std::string> call_heads(const OutputFormat& format, std::string_view function) {
+  if (format.calls == Calls::kObject) {
+    const std::string name = quote(function);
+    return {fmt::format(R"({{"name": {},)", name), fmt::format(R"({{"name":{},)", name),
+            fmt::format(R"({{"type": "function", "name": {},)", name)};
+  }
+  const std::string name = format.spell_name(function);
+  if (format.ids == OutputFormat::Ids::kInName) return {fmt::format("functions.{}:", name)};
+  if (format.ids == OutputFormat::Ids::kNumbered) return {name + std::string(format.id_open)};
+  const std::string_view close = format.name_close;
+  return {name + std::string(close.substr(0, close.find_last_not_of('\n') + 1))};
+}
+
+std::vector<std::string> call_triggers(const OutputFormat& format,
+                                       std::span<const std::string> functions) {
+  std::vector<std::string> triggers;
+  if (functions.empty() || format.calls == Calls::kNone || format.has_headers()) return triggers;
+  if (format.calls == Calls::kObject) {
+    for (const auto mark : {format.call_open, format.section_open, format.other_section_open}) {
+      add_pairs(triggers, mark, "{");
+      if (format.section == Section::kJsonList) add_pairs(triggers, mark, "[");
+    }
+    if (format.section != Section::kOptional) return triggers;
+  } else if (format.section_open.empty()) {
+    std::set<char> initials{'_'};
+    for (char letter = 'a'; letter <= 'z'; ++letter)
+      initials.insert({letter, static_cast<char>(letter - 'a' + 'A')});
+    for (const std::string& function : functions) initials.insert(function.front());
+    for (const char initial : initials) triggers.push_back(std::string(format.call_open) + initial);
+    return triggers;
+  } else {
+    add_pairs(triggers, format.section_open, format.call_open);
+  }
+  for (const std::string& function : functions) {
+    for (const std::string& head : call_heads(format, function))
+      triggers.push_back(std::string(format.call_open) + head);
+  }
+  return triggers;
+}
+
+std::vector<std::string> value_ends(const OutputFormat& format) {
+  std::vector<std::string> ends;
+  add_pairs(ends, format.value_close, format.key_open);
+  add_pairs(ends, format.value_close, format.call_close);
+  return ends;
+}
+
+}  // namespace larder::gateway::chat

@@ -1,0 +1,30 @@
+// Where calls and their values begin and end. The grammar and the parser both go by these texts, so
+// they agree on what is a call. A format's marks count without the white space at their ends.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "services/gateway/chat/output_format.h"
+
+namespace larder::gateway::chat {
+
+inline constexpr std::size_t kLongestFunctionName = 256;
+
+// What may stand between two marks.
+inline constexpr std::array<std::string_view, 7> kGaps{"",     " ",      "\n",  "\n\n",
+                                                       "\n  ", "\n    ", "\n\t"};
+
+// How a function's call starts after call_open, as far as that is fixed and names the function.
+std::vector<std::string> call_heads(const OutputFormat& format, std::string_view function);
+
+// The texts that open a call, in a format without headers. Each is more than one mark, so that an
+// answer may speak of a tag. Where the outer mark is missing, it includes an offered name.
+std::vector<std::string> call_triggers(const OutputFormat& format,
+                                       std::span<const std::string> functions);
+
+// The texts that end a value in tags: its closing tag, and the mark that follows.
+std::vector<std::string> value_ends(const OutputFormat& format);
+
+}  // namespace larder::gateway::chat

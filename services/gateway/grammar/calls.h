@@ -1,0 +1,41 @@
+// The rules for tool calls, in a model's own format.
+#pragma once
+
+#include "services/gateway/grammar/answer.h"
+#include "services/gateway/grammar/json_rules.h"
+
+namespace larder::gateway::grammar {
+
+class CallRules {
+ public:
+  // All must outlive it.
+  CallRules(Builder& builder, const chat::OutputFormat& format, const Demand& demand);
+
+  // One call, or one section of them: all that a chat::CallParser reads, with any header.
+  RuleId section();
+  // What may stand between two marks.
+  RuleId gap() const { return gap_; }
+
+ private:
+  RuleId mark(std::string_view text);
+  RuleId arguments(const Shape& function);
+  RuleId tag(RuleId name, chat::JsonType type, RuleId value);
+  RuleId tags(const Shape& function);
+  RuleId object(const Shape& function);
+  RuleId channel(const Shape& function);
+  RuleId name(const Shape& function);
+  RuleId call(const Shape& function);
+
+  Builder& b_;
+  const chat::OutputFormat& format_;
+  const Demand& demand_;
+  JsonRules json_;
+  RuleId gap_;
+  std::vector<std::string> value_ends_;
+  RuleId any_text_;  // as a value in tags
+};
+
+// What a Harmony header may say of its content, up to the header's end.
+RuleId content_type(Builder& builder);
+
+}  // namespace larder::gateway::grammar

@@ -1,0 +1,3 @@
+add_executable(time_masks main.cc)
+set_target_properties(time_masks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+target_link_libraries(time_masks PRIVATE larder_compute larder_gateway_grammar)
