@@ -133,7 +133,8 @@ def faults(folder: Path, source: str) -> Iterator[str]:
         yield "it renders no calls"
         return
     # The cue hides from the gateway that the prompt has opened the reasoning.
-    opened = "<think>" if render(source, QUESTION, True).rstrip().endswith("<think>") else ""
+    prompt = render(source, QUESTION, True).rstrip()
+    opened = "".join(mark for mark in ("<think>", "<|open|>think<|sep|>") if prompt.endswith(mark))
     model = write_chain_model(folder, [opened + text for text in texts], source)
     with serve(model, "--log-level", "warning") as server:
         for (index, calls), strict in itertools.product(enumerate(turns), (False, True)):
