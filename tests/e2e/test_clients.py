@@ -244,7 +244,8 @@ def test_what_agents_send_gets_through_a_strict_template(tiny_model):
         "{% set effort = reasoning_effort | default('xhigh') %}"
         "{% if effort not in ('low', 'xhigh') %}{{ raise_exception('Bad effort') }}{% endif %}"
         "{{ effort }} {{ enable_thinking }}"
-        "{% for tool in tools or [] %}{{ ' //' + tool.function.description }}{% endfor %}"
+        "{% for tool in tools or [] %}{{ ' //' + tool.function.description }}"
+        "{{ tool.function.name }}{% endfor %}"
         " {{ messages[-1].content }}"
     )
     result = [{"type": "text", "text": "A cat:"}, {"type": "image", "source": {}}]
@@ -253,7 +254,7 @@ def test_what_agents_send_gets_through_a_strict_template(tiny_model):
     with scripted(tiny_model, template) as script:
         for path, body, expected in [
             ("chat/completions", {"reasoning_effort": "minimal"}, "low True Hi"),
-            ("chat/completions", {"tools": [{"function": {"name": "f"}}]}, "xhigh  // Hi"),
+            ("chat/completions", {"tools": [{"function": {"name": "f"}}]}, "xhigh  //f Hi"),
             ("messages", {"output_config": {"effort": "high"}}, "xhigh False Hi"),
             ("messages", {"thinking": {"type": "between_tools"}}, "xhigh False Hi"),
             (

@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedEnvironment
 
 from tests.e2e.support import BIN, PATIENCE_S
 
@@ -30,12 +30,12 @@ def tojson(value, ensure_ascii=False, indent=None, separators=None, sort_keys=Fa
     )
 
 
-def by_jinja2(source: str) -> str | None:
+def by_jinja2(source: str, sandbox=ImmutableSandboxedEnvironment) -> str | None:
     """None if it is refused."""
-    environment = ImmutableSandboxedEnvironment(
+    environment = sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
     )
-    environment.filters["tojson"] = tojson
+    environment.filters |= {"tojson": tojson, "from_json": json.loads}
     try:
         return environment.from_string(source).render(VARIABLES, strftime_now=NOW.strftime)
     except Exception:
@@ -111,3 +111,20 @@ def test_random_expressions():
         return rng.choice([binary, binary, ended, f"(not {left})", f"({left} if {right})"])
 
     assert_same([f"{{{{ {expression(2)} }}}}" for _ in range(600)])
+
+
+def test_lists_change_and_json_is_parsed_as_in_python():
+    sources = [
+        "{% set l = [1] %}{{ l.append([2]) }}{{ l.extend('ab') }}{{ l.pop() }}{{ [l.pop(0), l] }}",
+        "{% set l = [] %}{% for i in n %}{% set _ = l.append(l | length) %}{% endfor %}{{ l }}",
+        "{% set q = namespace(l=[1, 2]) %}{% macro m() %}{{ q.l.pop(-2) }}{% endmacro %}{{ m() }}",
+        "{% set l = [] %}{{ l.pop() }}",
+        "{% set l = (1, 2) %}{{ l.append(3) }}",
+        "{{ (d | tojson | from_json).a }}{{ wide | tojson | from_json }}{{ '-1e3' | from_json }}",
+        """{{ '{"a": 1, "b": [], "a": "é"}' | from_json }}""",
+        "{{ '[1' | from_json }}",
+        "{{ '1 2' | from_json }}",
+    ]
+    expected = [by_jinja2(source, SandboxedEnvironment) for source in sources]
+    assert [got.get("text") for got in by_larder(sources)] == expected
+    assert expected.count(None) == 4

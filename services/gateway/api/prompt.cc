@@ -7,7 +7,19 @@
 namespace larder::gateway::api {
 namespace {
 
+using chat::Opening;
+using chat::OutputFormat;
 using generation::RequestError;
+
+constexpr std::size_t kNowhere = std::string::npos;
+constexpr std::string_view kSpace = " \t\r\n";
+
+// What the assistant has written of the message from which its answer goes on.
+struct Begun {
+  std::optional<std::string> reasoning;
+  std::optional<std::string> text;  // absent while the reasoning is open
+  bool has_own_spaces = false;      // around the markers, since it was written with them
+};
 
 std::map<std::string, std::string> special_tokens(const text::NamedTokens& named) {
   std::map<std::string, std::string> tokens;
@@ -16,67 +28,6 @@ std::map<std::string, std::string> special_tokens(const text::NamedTokens& named
   if (named.unk) tokens["unk_token"] = named.unk->text;
   if (named.pad) tokens["pad_token"] = named.pad->text;
   return tokens;
-}
-
-// Some templates take a system message only at the start, and some want turns to alternate.
-nlohmann::ordered_json late_system_as_user(const nlohmann::ordered_json& messages) {
-  auto folded = nlohmann::ordered_json::array();
-  for (nlohmann::ordered_json message : messages) {
-    const std::string before = folded.empty() ? "" : folded.back()["role"].get<std::string>();
-    if (message["role"] == "system" && !before.empty() && before != "system") {
-      message["role"] = "user";
-    }
-    if (message["role"] == before && (before == "user" || before == "system")) {
-      folded.back()["content"].get_ref<std::string&>() +=
-          "\n\n" + message["content"].get<std::string>();
-    } else {
-      folded.push_back(std::move(message));
-    }
-  }
-  return folded;
-}
-
-// Qwen3.8's template refuses the efforts that most clients send. Its own default is its highest.
-nlohmann::ordered_json with_usual_effort(nlohmann::ordered_json variables) {
-  if (variables["reasoning_effort"] == "minimal") {
-    variables["reasoning_effort"] = "low";
-  } else {
-    variables.erase("reasoning_effort");
-  }
-  return variables;
-}
-
-// The protocols let a tool go without, and gpt-oss's template does not.
-nlohmann::ordered_json with_descriptions(nlohmann::ordered_json tools) {
-  for (auto& tool : tools) {
-    if (tool.contains("function") && tool["function"].is_object() &&
-        tool["function"]["description"].is_null())
-      tool["function"]["description"] = "";
-  }
-  return tools;
-}
-
-// What a template takes is rendered as it was given.
-text::MarkedText render_leniently(const chat::ChatTemplate& chat_template,
-                                  chat::RenderInput input) {
-  try {
-    return chat_template.render(input);
-  } catch (const chat::ConversationRefused& refusal) {
-    if (std::string_view(refusal.what()).find("effort") != std::string_view::npos &&
-        input.kwargs != nullptr && input.kwargs->contains("reasoning_effort")) {
-      const auto variables = with_usual_effort(*input.kwargs);
-      input.kwargs = &variables;
-      return render_leniently(chat_template, std::move(input));
-    }
-    const auto folded = late_system_as_user(*input.messages);
-    input.messages = &folded;
-    return chat_template.render(input);
-  } catch (const chat::TemplateError&) {
-    if (input.tools == nullptr) throw;
-    const auto described = with_descriptions(*input.tools);
-    input.tools = &described;
-    return chat_template.render(input);
-  }
 }
 
 // Claude Code puts a line first that changes with every request, and would spoil every prefix.
@@ -88,25 +39,74 @@ void drop_billing_line(Json& messages) {
   if (text.empty() && messages.size() > 1) messages.erase(0);
 }
 
-// Templates differ in what they call it. gpt-oss's refuses it beside both text and calls.
-void spread_reasoning(Json& message) {
-  if (!message.contains("reasoning_content")) return;
-  const Json reasoning = message["reasoning_content"];
-  message["reasoning"] = reasoning;
-  if (message["content"] == "" || !message.contains("tool_calls")) message["thinking"] = reasoning;
-}
-
-bool ends_in_reasoning(const chat::OutputFormat& format, std::string_view prompt) {
-  return !format.think_open.empty() && base::trim(prompt).ends_with(format.think_open);
-}
-
-text::MarkedText render_chat(const generation::Model& model, chat::RenderInput input) {
-  if (!model.chat_template) {
-    throw RequestError(400, model.why_no_chat + "; use /v1/completions", "messages");
+Begun read_begun(const OutputFormat& format, const Json& message) {
+  const auto refusal = [](std::string_view what) {
+    return RequestError(400, fmt::format("the answer cannot go on from {}", what), "messages");
+  };
+  if (message.contains("tool_calls")) throw refusal("a last message that has 'tool_calls'");
+  const std::string text = message.value("content", "");
+  const std::string reasoning = message.value("reasoning_content", "");
+  if (format.think_open.empty()) {
+    if (text.empty() && !reasoning.empty()) {
+      throw refusal("the last message's reasoning, for which the chat template has no markers");
+    }
+    return {.text = text};
   }
-  input.special_tokens = special_tokens(model.tokenizer.named());
+  if (!reasoning.empty()) return {reasoning, text.empty() ? std::nullopt : std::optional(text)};
+  if (!base::trim(text).starts_with(format.think_open)) return {.text = text};
+  const std::size_t begin = text.find(format.think_open) + format.think_open.size();
+  const std::size_t close = text.find(format.think_close, begin);
+  Begun begun{.reasoning = text.substr(begin, close - begin), .has_own_spaces = true};
+  if (close != kNowhere) begun.text = text.substr(close + format.think_close.size());
+  return begun;
+}
+
+// Where the template's own text ends in this marker and white space, or kNowhere.
+std::size_t find_at_end(const text::MarkedText& prompt, std::string_view marker,
+                        std::size_t end = kNowhere) {
+  std::string_view text = std::string_view(prompt.text).substr(0, end);
+  text = text.substr(0, text.find_last_not_of(kSpace) + 1);
+  if (marker.empty() || !text.ends_with(marker)) return kNowhere;
+  const std::size_t at = text.size() - marker.size();
+  return prompt.from_request.empty() || prompt.from_request.back().end <= at ? at : kNowhere;
+}
+
+void append_request(text::MarkedText& prompt, std::string_view text) {
+  if (text.empty()) return;
+  prompt.from_request.push_back({prompt.text.size(), prompt.text.size() + text.size()});
+  prompt.text += text;
+}
+
+// There is one block, whether the template has opened one, closed an empty one, or done neither.
+void append_reasoning(const chat::ChatTemplate& chat_template, const Begun& begun,
+                      text::MarkedText& prompt) {
+  const OutputFormat& format = chat_template.format();
+  const chat::ReasoningLayout layout =
+      begun.has_own_spaces ? chat::ReasoningLayout() : chat_template.reasoning_layout();
+  const std::size_t close =
+      format.has_headers() ? kNowhere : find_at_end(prompt, format.think_close);
+  const std::size_t open = find_at_end(prompt, format.think_open, close);
+  prompt.text.resize(std::min({open, close, prompt.text.size()}));
+  prompt.text.append(format.think_open).append(layout.after_open);
+  append_request(prompt, *begun.reasoning);
+  if (!begun.text) return;
+  prompt.text.append(layout.before_close).append(format.think_close).append(layout.after_close);
+  prompt.text.append(format.message_open);
+}
+
+text::MarkedText render_messages(const generation::Model& model, const Chat& chat) {
+  const bool shows_tools = !chat.tools.empty() && chat.choice != Chat::Choice::kNone;
   try {
-    return render_leniently(*model.chat_template, std::move(input));
+    return model.chat_template->render_adapted(
+        {.messages = &chat.messages,
+         .tools = shows_tools ? &chat.tools : nullptr,
+         .kwargs = &chat.variables,
+         .add_generation_prompt = chat.add_generation_prompt || chat.continues,
+         .special_tokens = special_tokens(model.tokenizer.named()),
+         .keeps_reasoning = chat.keeps_reasoning,
+         .chosen_tool = chat.chosen});
+  } catch (const chat::PartLeftOut& error) {
+    throw RequestError(400, error.what(), error.field);
   } catch (const chat::TemplateError& error) {
     throw RequestError(
         400, fmt::format("the model's chat template refused the messages: {}", error.what()),
@@ -114,32 +114,40 @@ text::MarkedText render_chat(const generation::Model& model, chat::RenderInput i
   }
 }
 
+Prompt render_continued(const generation::Model& model, Chat& chat) {
+  const OutputFormat& format = model.format();
+  const Begun begun = read_begun(format, chat.messages.back());
+  chat.messages.erase(chat.messages.size() - 1);
+  if (begun.reasoning) {
+    chat.variables["enable_thinking"] = chat.variables["thinking"] = true;
+    if (chat.variables.value("reasoning_effort", Json()) == "none") {
+      chat.variables.erase("reasoning_effort");
+    }
+  }
+  text::MarkedText prompt = render_messages(model, chat);
+  if (begun.reasoning) {
+    append_reasoning(*model.chat_template, begun, prompt);
+  } else if (find_at_end(prompt, format.think_open) != kNowhere) {
+    prompt.text += format.think_close;
+  }
+  if (!begun.text) return {std::move(prompt), Opening::kReasoning};
+  prompt.text += format.answer_open;
+  append_request(prompt, *begun.text);
+  return {std::move(prompt), Opening::kAnswer};
+}
+
 }  // namespace
 
 Prompt render(const generation::Model& model, Chat& chat) {
+  chat.add_defaults(model);
+  if (!model.chat_template) {
+    throw RequestError(400, model.why_no_chat + "; use /v1/completions", "messages");
+  }
   drop_billing_line(chat.messages);
-  std::string begun;
-  if (chat.continues) {
-    begun = chat.messages.back()["content"];
-    chat.messages.erase(chat.messages.size() - 1);
-  }
-  for (Json& message : chat.messages) spread_reasoning(message);
-  const bool shows_tools = !chat.tools.empty() && chat.choice != Chat::Choice::kNone;
-  text::MarkedText prompt =
-      render_chat(model, {.messages = &chat.messages,
-                          .tools = shows_tools ? &chat.tools : nullptr,
-                          .kwargs = &chat.variables,
-                          .add_generation_prompt = chat.add_generation_prompt || chat.continues});
-  if (!chat.continues) {
-    const bool reasons = ends_in_reasoning(model.format(), prompt.text);
-    return {std::move(prompt), reasons ? chat::Opening::kReasoning : chat::Opening::kTurn};
-  }
-  if (ends_in_reasoning(model.format(), prompt.text)) prompt.text += model.format().think_close;
-  prompt.text += model.format().answer_open;
-  if (!begun.empty())
-    prompt.from_request.push_back({prompt.text.size(), prompt.text.size() + begun.size()});
-  prompt.text += begun;
-  return {std::move(prompt), chat::Opening::kAnswer};
+  if (chat.continues) return render_continued(model, chat);
+  text::MarkedText prompt = render_messages(model, chat);
+  const bool reasons = find_at_end(prompt, model.format().think_open) != kNowhere;
+  return {std::move(prompt), reasons ? Opening::kReasoning : Opening::kTurn};
 }
 
 }  // namespace larder::gateway::api

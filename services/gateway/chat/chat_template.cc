@@ -4,8 +4,10 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "services/gateway/chat/adapter.h"
 #include "services/gateway/chat/built_in_templates.h"
-#include "services/gateway/chat/jinja/template.h"
+#include "services/gateway/chat/jinja/json.h"
+#include "services/gateway/chat/probe.h"
 #include "shared/checkpoint/template_sources.h"
 
 namespace larder::gateway::chat {
@@ -21,28 +23,6 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::array<std::string_view, 5> kRoles = {"system", "developer", "user", "assistant",
                                                     "tool"};
 
-Value from_request(const ordered_json& json, int depth = 0) {
-  if (depth > jinja::kMaxValueDepth) {
-    jinja::fail("values nest past the limit of {}", jinja::kMaxValueDepth);
-  }
-  if (json.is_string()) return Value::string(json.get_ref<const std::string&>(), Origin::kRequest);
-  if (json.is_boolean()) return Value::boolean(json.get<bool>());
-  if (json.is_number_unsigned()) return Value::integer(json.get<std::uint64_t>());
-  if (json.is_number_integer()) return Value::integer(json.get<std::int64_t>());
-  if (json.is_number_float()) return Value::real(json.get<double>());
-  if (json.is_array()) {
-    jinja::List list;
-    for (const ordered_json& item : json) list.push(from_request(item, depth + 1));
-    return Value(std::move(list));
-  }
-  if (!json.is_object()) return Value::none();
-  jinja::Dict dict;
-  for (auto it = json.begin(); it != json.end(); ++it) {
-    dict.set(Value::string(it.key(), Origin::kRequest), from_request(*it, depth + 1));
-  }
-  return Value(std::move(dict));
-}
-
 Value with_trusted_role(const Value& message) {
   const Value key = Value::string("role");
   const Value* role = message.is_dict() ? message.dict().find(key) : nullptr;
@@ -55,34 +35,21 @@ Value with_trusted_role(const Value& message) {
   return Value(std::move(trusted));
 }
 
-jinja::Dict variables_of(const RenderInput& input) {
-  jinja::Dict variables;
-  variables.set(Value::string("documents"), Value::none());
-  for (const auto& [name, token] : input.special_tokens) {
-    variables.set(Value::string(name), Value::string(token));
-  }
-  if (input.kwargs != nullptr && !input.kwargs->is_null()) {
-    const Value kwargs = from_request(*input.kwargs);
-    for (const auto& [name, value] : kwargs.dict().entries()) variables.set(name, value);
-  }
-  jinja::List messages;
-  if (input.messages != nullptr) {
-    for (const ordered_json& message : *input.messages) {
-      messages.push(with_trusted_role(from_request(message)));
-    }
-  }
-  variables.set(Value::string("messages"), Value(std::move(messages)));
-  variables.set(Value::string("tools"),
-                input.tools != nullptr ? from_request(*input.tools) : Value::none());
-  variables.set(Value::string("add_generation_prompt"),
-                Value::boolean(input.add_generation_prompt));
-  return variables;
+std::shared_ptr<const Variant> load(std::string_view source, const OutputFormat& format,
+                                    bool with_tools) {
+  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+  const auto variant = std::make_shared<Variant>(
+      Variant{std::string(source), jinja::Template(source), format, Abilities()});
+  probe(*variant, with_tools);
+  return variant;
 }
 
-std::shared_ptr<const jinja::Template> compile(std::string_view source) {
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
+template <typename Action>
+auto with_template_errors(const Action& action) {
   try {
-    return std::make_shared<const jinja::Template>(source);
+    return action();
+  } catch (const jinja::Raised& refusal) {
+    throw ConversationRefused(refusal.what());
   } catch (const jinja::Error& error) {
     base::fail<TemplateError>("chat template: {}", error.what());
   }
@@ -91,20 +58,42 @@ std::shared_ptr<const jinja::Template> compile(std::string_view source) {
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source,
-                           const std::optional<std::string>& tool_use_source)
-    : default_(compile(source)),
-      tool_use_(tool_use_source ? compile(*tool_use_source) : default_),
-      format_(recognise_format(tool_use_source.value_or("").append(source))) {}
+                           const std::optional<std::string>& tool_use_source) {
+  const OutputFormat format = recognise_format(tool_use_source.value_or("").append(source));
+  with_template_errors([&] {
+    without_tools_ = load(source, format, false);
+    with_tools_ = load(tool_use_source ? std::string_view(*tool_use_source) : source, format, true);
+  });
+}
 
 text::MarkedText ChatTemplate::render(const RenderInput& input) const {
-  const bool has_tools = input.tools != nullptr && !input.tools->is_null();
-  try {
-    return (has_tools ? tool_use_ : default_)->render(variables_of(input), input.now).release();
-  } catch (const jinja::Raised& refusal) {
-    throw ConversationRefused(refusal.what());
-  } catch (const jinja::Error& error) {
-    base::fail<TemplateError>("chat template: {}", error.what());
-  }
+  return with_template_errors([&] {
+    jinja::List messages;
+    if (input.messages != nullptr) {
+      for (const ordered_json& message : *input.messages) {
+        messages.push(with_trusted_role(jinja::from_json(message, Origin::kRequest)));
+      }
+    }
+    const Value tools =
+        input.tools != nullptr ? jinja::from_json(*input.tools, Origin::kRequest) : Value::none();
+    return variant_for(input)
+        .compiled.render(variables_of(input, std::move(messages), tools), input.now)
+        .release();
+  });
+}
+
+text::MarkedText ChatTemplate::render_adapted(const RenderInput& input) const {
+  return with_template_errors([&] { return adapt_and_render(variant_for(input), input); });
+}
+
+const OutputFormat& ChatTemplate::format() const { return without_tools_->format; }
+
+const ReasoningLayout& ChatTemplate::reasoning_layout() const {
+  return without_tools_->can.reasoning_layout;
+}
+
+const Variant& ChatTemplate::variant_for(const RenderInput& input) const {
+  return input.tools != nullptr && !input.tools->is_null() ? *with_tools_ : *without_tools_;
 }
 
 std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint) {

@@ -1,4 +1,4 @@
-// A model's own chat template, rendered as transformers renders it. A ChatTemplate is immutable
+// A model's own chat template, and what probing it has found. A ChatTemplate is immutable
 // and cheap to copy, and any number of threads may render with it at once.
 #pragma once
 
@@ -15,11 +15,9 @@
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/text/marked_text.h"
 
-namespace larder::gateway::jinja {
-class Template;
-}
-
 namespace larder::gateway::chat {
+
+struct Variant;
 
 // The template cannot be compiled, failed on this conversation or passed a limit. The message
 // gives the template's line.
@@ -35,6 +33,15 @@ class ConversationRefused : public TemplateError {
   using TemplateError::TemplateError;
 };
 
+// A part of the request would not reach the model. The message names it.
+class PartLeftOut : public TemplateError {
+ public:
+  PartLeftOut(const std::string& message, const char* field)
+      : TemplateError(message), field(field) {}
+
+  const char* field;  // "messages" or "tools"
+};
+
 // The JSON is borrowed for the call, and a null pointer means absent. Every string in it counts as
 // the request's text, keys too, but for a message's role when it is exactly one of the protocol's.
 struct RenderInput {
@@ -46,6 +53,14 @@ struct RenderInput {
   std::map<std::string, std::string> special_tokens;  // "bos_token" -> "<s>"
   // For strftime_now(), which prints it in the local time zone.
   std::chrono::system_clock::time_point now = std::chrono::system_clock::now();
+  // These two count only when the conversation is adapted.
+  bool keeps_reasoning = false;  // of earlier turns, where the template has a switch for it
+  std::string_view chosen_tool;  // is offered even if it is deferred
+};
+
+// The white space that the template puts inside and after a block of reasoning.
+struct ReasoningLayout {
+  std::string after_open, before_close, after_close;
 };
 
 class ChatTemplate {
@@ -54,15 +69,20 @@ class ChatTemplate {
   explicit ChatTemplate(std::string_view source,
                         const std::optional<std::string>& tool_use_source = std::nullopt);
 
-  // Throws ConversationRefused or TemplateError.
+  // As transformers renders it. Throws ConversationRefused or TemplateError.
   text::MarkedText render(const RenderInput& input) const;
+  // Adapts the conversation so that the template shows all of it, in its place. The messages and
+  // tools are as api::Chat has them. Also throws PartLeftOut.
+  text::MarkedText render_adapted(const RenderInput& input) const;
 
-  const OutputFormat& format() const { return format_; }
+  const OutputFormat& format() const;
+  const ReasoningLayout& reasoning_layout() const;
 
  private:
-  std::shared_ptr<const jinja::Template> default_;
-  std::shared_ptr<const jinja::Template> tool_use_;
-  OutputFormat format_;
+  const Variant& variant_for(const RenderInput& input) const;
+
+  std::shared_ptr<const Variant> without_tools_;
+  std::shared_ptr<const Variant> with_tools_;
 };
 
 // The checkpoint's own template, or else its family's built-in one, if there is either. Throws an

@@ -262,17 +262,18 @@ TEST(Conversation, AControlTokenInAMessageStaysText) {
 }
 
 TEST(Conversation, ReachesTheTemplateInTheFormItExpects) {
-  EXPECT_EQ(render("{{ messages | tojson }}", R"({"messages":[
+  EXPECT_EQ(
+      render("{{ messages | tojson }}", R"({"messages":[
       {"role":"developer","name":null,
        "content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},
       {"role":"assistant","content":null,"reasoning":"r","tool_calls":[
-        {"function":{"name":"f","arguments":"{\"z\":1,\"a\":2}"}},
-        {"function":{"name":"g","arguments":"{cut"}}]}]})"),
-            R"([{"role": "system", "content": "a\nb"}, {"role": "assistant", "content": "", )"
-            R"("reasoning_content": "r", "tool_calls": [)"
-            R"({"function": {"name": "f", "arguments": {"z": 1, "a": 2}}}, )"
-            R"({"function": {"name": "g", "arguments": "{cut"}}], )"
-            R"("reasoning": "r", "thinking": "r"}])");
+        {"id":"1","function":{"name":"f","arguments":"{\"z\":1,\"a\":2}"}},
+        {"id":"2","function":{"name":"g","arguments":"{cut"}}]}],"add_generation_prompt":false})"),
+      R"([{"role": "system", "content": "a\nb"}, {"role": "assistant", "content": "", )"
+      R"("reasoning_content": "r", "reasoning": "r", "thinking": "r", "tool_calls": [)"
+      R"({"id": "1", "type": "function", )"
+      R"("function": {"name": "f", "arguments": {"z": 1, "a": 2}}}, )"
+      R"({"id": "2", "type": "function", "function": {"name": "g", "arguments": "{cut"}}]}])");
   const std::string body =
       R"({"messages":[{"role":"user","content":""}],"tools":[{"z":1,"function":{"name":"f"}}],
                                "chat_template_kwargs":{"mood":"calm"},"tool_choice":)";

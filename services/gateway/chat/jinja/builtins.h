@@ -77,6 +77,9 @@ Value apply_test(std::string_view name, const Value& self, const Arguments& argu
 // Bound to `object`.
 std::optional<Value> find_method(const Value& object, const Value& name);
 std::optional<Value> find_global(const Value& name);
+// A method that changes its list, or null.
+using ListChange = Value (*)(List&, Call&);
+ListChange find_list_change(std::string_view name);
 
 std::span<const NamedBuiltin> scalar_filters();
 std::span<const NamedBuiltin> sequence_filters();

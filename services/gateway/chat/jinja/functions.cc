@@ -45,6 +45,27 @@ Value list_count(Call& call) {
   return Value::integer(count);
 }
 
+Value list_append(List& list, Call& call) {
+  list.push(call.required("object"));
+  return Value::none();
+}
+
+Value list_extend(List& list, Call& call) {
+  const Value more = iterate(call.required("iterable"), call.budget);
+  call.budget.spend(more.list().size());
+  for (const Value& item : more.list().items()) list.push(item);
+  return Value::none();
+}
+
+Value list_pop(List& list, Call& call) {
+  const Integer size = list.size();
+  const Integer index = call.integer("index", -1);
+  const Integer at = index < 0 ? index + size : index;
+  if (at < 0 || at >= size) fail("pop() found no item at {}", index);
+  call.budget.spend(size - at);
+  return list.remove(at);
+}
+
 Value loop_cycle(Call& call) {
   const List choices = call.rest();
   if (choices.size() == 0) fail("loop.cycle() needs something to cycle through");
@@ -175,6 +196,12 @@ std::optional<Value> find_method(const Value& object, const Value& name) {
   if (object.is_list_or_tuple()) return look_up(kListMethods, name, object);
   if (object.kind() == Value::Kind::kLoop) return look_up(kLoopMethods, name, object);
   return std::nullopt;
+}
+
+ListChange find_list_change(std::string_view name) {
+  if (name == "append") return list_append;
+  if (name == "extend") return list_extend;
+  return name == "pop" ? list_pop : nullptr;
 }
 
 std::optional<Value> find_global(const Value& name) { return look_up(kGlobals, name, Value()); }

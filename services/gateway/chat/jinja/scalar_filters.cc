@@ -8,6 +8,7 @@
 
 #include "services/gateway/chat/jinja/builtins.h"
 #include "services/gateway/chat/jinja/format.h"
+#include "services/gateway/chat/jinja/json.h"
 #include "services/gateway/chat/jinja/operators.h"
 #include "services/gateway/chat/jinja/print.h"
 #include "services/gateway/chat/jinja/strings.h"
@@ -185,6 +186,7 @@ Value round_filter(Call& call) {
 
 constexpr NamedBuiltin kFilters[] = {
     {"tojson", tojson},
+    {"from_json", [](Call& c) { return parse_json(c.self.text(), c.budget); }},
     {"trim",
      [](Call& c) { return like_self(c, strip(self_text(c), Side::kBoth, c.view("chars"))); }},
     {"string", [](Call& c) { return c.self.is_string() ? c.self : Value(to_text(c.self)); }},

@@ -238,12 +238,53 @@ class Renderer {
     }
   }
 
-  Value call(const Node& node, const ScopePtr& scope) {
-    const Value first = evaluate(node.children[0], scope);
+  Arguments arguments_of(const Node& node, const ScopePtr& scope) {
     Arguments arguments;
-    for (std::size_t i = 1; i < node.children.size(); ++i) {
-      add_argument(node.children[i], scope, arguments);
+    for (const Node& argument : std::span(node.children).subspan(1)) {
+      add_argument(argument, scope, arguments);
     }
+    return arguments;
+  }
+
+  // The scope or namespace in which `name` or `namespace.name` is a list, or null.
+  static Dict* holder_of_list(const Node& place, Scope* scope) {
+    Dict* holder = nullptr;
+    if (place.kind == Kind::kName) {
+      while (scope != nullptr && scope->variables.find(place.value) == nullptr) {
+        scope = scope->parent.get();
+      }
+      if (scope != nullptr) holder = &scope->variables;
+    } else if (place.kind == Kind::kAttribute && place.children[0].kind == Kind::kName) {
+      const Value object = look_up(place.children[0].value, scope);
+      if (object.kind() == Value::Kind::kNamespace) holder = &object.members();
+    }
+    const Value* list = holder != nullptr ? holder->find(place.value) : nullptr;
+    const bool found =
+        list != nullptr && list->is_list() && list->list().type() == List::Type::kList;
+    return found ? holder : nullptr;
+  }
+
+  // The list is taken out and put back, so that its holder's extent stays true.
+  std::optional<Value> change_list(const Node& node, const ScopePtr& scope) {
+    const Node& method = node.children[0];
+    if (node.kind != Kind::kCall || method.kind != Kind::kAttribute) return std::nullopt;
+    const ListChange change = find_list_change(method.value.view());
+    Dict* holder = change != nullptr ? holder_of_list(method.children[0], scope.get()) : nullptr;
+    if (holder == nullptr) return std::nullopt;
+    const Arguments arguments = arguments_of(node, scope);
+    const Value& name = method.children[0].value;
+    Value list = *holder->find(name);
+    holder->set(name, Value());
+    const auto run = [&](Call& call) { return change(list.own_list(), call); };
+    Value result = call_checked(run, method.value.view(), Value(), arguments, context_);
+    holder->set(name, std::move(list));
+    return result;
+  }
+
+  Value call(const Node& node, const ScopePtr& scope) {
+    if (std::optional<Value> result = change_list(node, scope)) return std::move(*result);
+    const Value first = evaluate(node.children[0], scope);
+    const Arguments arguments = arguments_of(node, scope);
     if (node.kind == Kind::kCall) {
       const Function& function = first.function();
       return call_checked(function.run, function.name.view(), function.self, arguments, context_);

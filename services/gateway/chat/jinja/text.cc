@@ -48,30 +48,32 @@ std::string encode(char32_t code) {
 }
 
 std::size_t Text::memory_bytes() const {
-  return sizeof(Text) + size() + marked_.from_request.size() * sizeof(text::ByteSpan);
+  return sizeof(Text) + size() + spans_.size() * sizeof(Span);
 }
 
 Origin Text::origin() const {
-  return marked_.from_request.empty() ? Origin::kTemplate : Origin::kRequest;
+  const auto found = std::ranges::find_if(
+      spans_, [](const Span& span) { return span.origin >= Origin::kRequest; });
+  return found == spans_.end() ? Origin::kTemplate : found->origin;
 }
 
 Text& Text::append(std::string_view bytes, Origin origin) {
   if (size() + bytes.size() > kMaxTextBytes) {
     fail("text passed the limit of {} MiB", kMaxTextBytes >> 20);
   }
-  if (origin == Origin::kRequest) mark(size(), size() + bytes.size());
-  marked_.text.append(bytes);
+  if (origin != Origin::kTemplate) mark(size(), size() + bytes.size(), origin);
+  bytes_.append(bytes);
   return *this;
 }
 
 Text& Text::append(const Text& other, std::size_t begin, std::size_t end) {
   const std::size_t base = size();
   append(other.view().substr(begin, end - begin));
-  const auto& spans = other.marked_.from_request;
+  const auto& spans = other.spans_;
   for (auto i = other.first_span_ending_after(begin); i < spans.size() && spans[i].begin < end;
        ++i) {
-    mark(base + std::max(spans[i].begin, begin) - begin,
-         base + std::min(spans[i].end, end) - begin);
+    mark(base + std::max<std::size_t>(spans[i].begin, begin) - begin,
+         base + std::min<std::size_t>(spans[i].end, end) - begin, spans[i].origin);
   }
   return *this;
 }
@@ -83,7 +85,6 @@ Text Text::slice(std::size_t begin, std::size_t end) const {
 }
 
 Text Text::rewrite(const std::function<std::string(const Char&)>& replace) const {
-  const auto& spans = marked_.from_request;
   Text out;
   std::size_t copied = 0;
   for (std::size_t at = 0; at < size();) {
@@ -92,29 +93,52 @@ Text Text::rewrite(const std::function<std::string(const Char&)>& replace) const
     const std::string replacement = replace(c);
     if (replacement.empty()) continue;
     const std::size_t span = first_span_ending_after(c.begin);
-    const bool marked = span < spans.size() && spans[span].begin < c.end;
+    const bool marked = span < spans_.size() && spans_[span].begin < c.end;
     out.append(*this, copied, c.begin);
-    out.append(replacement, marked ? Origin::kRequest : Origin::kTemplate);
+    out.append(replacement, marked ? spans_[span].origin : Origin::kTemplate);
     copied = c.end;
   }
   out.append(*this, copied, size());
   return out;
 }
 
-void Text::mark(std::size_t begin, std::size_t end) {
-  auto& spans = marked_.from_request;
+text::MarkedText Text::release() && {
+  text::MarkedText out;
+  std::size_t read = 0;
+  std::size_t removed = 0;
+  const auto keep_until = [&](std::size_t end) {
+    if (removed > 0) std::copy(bytes_.data() + read, bytes_.data() + end, &bytes_[read - removed]);
+  };
+  for (const Span& span : spans_) {
+    if (span.origin == Origin::kScaffold) {
+      keep_until(span.begin);
+      read = span.end;
+      removed += span.end - span.begin;
+    } else if (!out.from_request.empty() && out.from_request.back().end == span.begin - removed) {
+      out.from_request.back().end = span.end - removed;
+    } else {
+      out.from_request.push_back({span.begin - removed, span.end - removed});
+    }
+  }
+  keep_until(size());
+  bytes_.resize(size() - removed);
+  out.text = std::move(bytes_);
+  return out;
+}
+
+void Text::mark(std::size_t begin, std::size_t end, Origin origin) {
+  static_assert(kMaxTextBytes <= UINT32_MAX);
   if (begin == end) return;
-  if (!spans.empty() && spans.back().end == begin) {
-    spans.back().end = end;
+  if (!spans_.empty() && spans_.back().end == begin && spans_.back().origin == origin) {
+    spans_.back().end = end;
   } else {
-    spans.push_back({begin, end});
+    spans_.push_back({static_cast<std::uint32_t>(begin), static_cast<std::uint32_t>(end), origin});
   }
 }
 
 std::size_t Text::first_span_ending_after(std::size_t offset) const {
-  const auto& spans = marked_.from_request;
-  const auto before = [offset](const text::ByteSpan& span) { return span.end <= offset; };
-  return std::partition_point(spans.begin(), spans.end(), before) - spans.begin();
+  const auto before = [offset](const Span& span) { return span.end <= offset; };
+  return std::ranges::partition_point(spans_, before) - spans_.begin();
 }
 
 }  // namespace larder::gateway::jinja

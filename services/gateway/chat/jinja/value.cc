@@ -113,7 +113,11 @@ std::string_view Value::type_name() const {
 void Value::fail_expected(std::string_view wanted) const {
   if (!is_undefined() || !object_) fail("expected {}, got {}", wanted, type_name());
   const std::string_view name = static_cast<const Text*>(object_.get())->view();
-  if (flag_) fail("{}() is not allowed: lists and dicts are immutable", name);
+  if (flag_)
+    fail(
+        "{}() is not allowed: only a list in a variable can change, by append(), extend() and "
+        "pop()",
+        name);
   fail("'{:.80}' is undefined", name);
 }
 
@@ -150,6 +154,11 @@ void Value::extend(const Text& tail, Budget& budget) {
   }
   budget.spend_bytes(tail.memory_bytes());
   static_cast<Text*>(object(Kind::kString, "a string"))->append(tail);
+}
+
+List& Value::own_list() {
+  if (!is_sole_owner()) fail("a list cannot change while a loop or another variable holds it");
+  return *static_cast<List*>(object(Kind::kList, "a list"));
 }
 
 std::size_t Value::bytes() const {
@@ -200,6 +209,13 @@ List::List(Type type, const std::vector<Value>& items) : type_(type), items_(ite
 void List::push(Value item) {
   extent_.add(item);
   items_.push_back(std::move(item));
+}
+
+Value List::remove(std::size_t position) {
+  Value item = std::move(items_[position]);
+  items_.erase(items_.begin() + position);
+  extent_.bytes -= item.bytes();
+  return item;
 }
 
 List List::take(std::size_t count) const {

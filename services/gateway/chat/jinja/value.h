@@ -1,5 +1,5 @@
-// A template's values, which behave as Python's do. Copies share their contents. Only namespaces
-// and loops change once made, and those belong to one rendering.
+// A template's values, which behave as Python's do. Copies share their contents. What is shared
+// never changes, but for namespaces and loops, and those belong to one rendering.
 #pragma once
 
 #include <cstddef>
@@ -89,6 +89,8 @@ class Value {
 
   // Appends to a string, in place unless it is shared.
   void extend(const Text& tail, Budget& budget);
+  // Throws if the list is shared, since Python would change it under its other names too.
+  List& own_list();
 
   // What a walk over the value would meet: shared parts count each time.
   std::size_t bytes() const;
@@ -130,6 +132,7 @@ class List {
   const std::vector<Value>& items() const { return items_; }
   std::size_t size() const { return items_.size(); }
   void push(Value item);
+  Value remove(std::size_t position);
 
   // A generator gives each item once: returns up to `count` of those that are left.
   List take(std::size_t count) const;

@@ -113,6 +113,13 @@ TEST(Errors, NameTheLineAndTheCauseOrLimit) {
       {"\n{{ 'a\n\n", "line 2: a string is not closed"},
       {"{% for a in x %}", "expected 'endfor' before the end"},
       {"{{ d.k.append(1) }}", "append() is not allowed"},
+      {"{% set a = [] %}{% set b = a %}{{ a.append(1) }}", "another variable holds it"},
+      {"{% set a = [] %}{{ a.append(a) }}", "another variable holds it"},
+      {"{% set a = [1] %}{% for i in a %}{{ a.pop() }}{% endfor %}", "while a loop"},
+      {"{% set a = [] %}{% set b = 'b' * 2 ** 20 %}{% for i in range(999) %}{{ a.append(b) }}"
+       "{% endfor %}",
+       "limit of 256 MiB"},
+      {"{{ ('[' * 999) | from_json }}", "values nest past the limit of 256"},
       {"{% set ns = namespace() %}{% for a in 'a' %}{% macro m() %}{% endmacro %}"
        "{% set ns.m = m %}{% endfor %}{{ ns.m() }}",
        "after the block that defines it"},
