@@ -22,6 +22,7 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"worker", "Hold a share of a model's experts, and run them for other machines", worker},
     {"run", "Answer one prompt", run},
     {"chat", "Talk with a model; Ctrl-C stops an answer, and Ctrl-D leaves", chat},
+    {"launch", "Start a coding agent against a running instance", launch},
     {"status", "Show a running instance's services and cache", status},
     {"swap", "Replace a running instance's compute service, keeping its cache and answers",
      swap_compute},

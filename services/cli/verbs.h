@@ -10,6 +10,7 @@ void serve(base::Command command, base::Arguments arguments);
 void worker(base::Command command, base::Arguments arguments);  // in serve.cc
 void run(base::Command command, base::Arguments arguments);
 void chat(base::Command command, base::Arguments arguments);
+void launch(base::Command command, base::Arguments arguments);
 void status(base::Command command, base::Arguments arguments);
 void swap_compute(base::Command command, base::Arguments arguments);
 void drop_cache(base::Command command, base::Arguments arguments);

@@ -1,0 +1,1 @@
+larder_library(cli_launching USES larder_base)
