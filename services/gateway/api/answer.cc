@@ -70,7 +70,8 @@ class AnswerReply : public http::Reply {
       part.head = {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
                                {"Cache-Control", "no-cache"},
                                {"X-Accel-Buffering", "no"}},
-                   .heartbeat = wording_->heartbeat()};
+                   .heartbeat = wording_->heartbeat(),
+                   .reminder = wording_->reminder()};
       part.bytes = wording_->opening(choices_);
     }
     while (add_events(part) && part.bytes.size() < kPartBytes) continue;

@@ -25,6 +25,8 @@ class Wording {
   virtual std::string closing(const Choices& choices) = 0;
   virtual std::string failure(const generation::RequestError& error) = 0;
   virtual std::string heartbeat() const { return ": heartbeat\n\n"; }
+  // For clients that stop counting heartbeats as signs of life; see http::Head.
+  virtual std::string reminder() const { return {}; }
 };
 
 // Given the part of the request's id that is random.

@@ -25,6 +25,9 @@ struct Head {
   int status = 200;
   Headers headers = {{"Content-Type", "application/json"}};
   std::string heartbeat;  // body bytes that mean nothing, sent while the reply is silent
+  std::string reminder;   // takes a heartbeat's place after each Limits::silence of them
+
+  bool operator==(const Head&) const = default;
 };
 
 struct Part {

@@ -205,8 +205,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
     parser_.reset();
     request_.reset();
     if (!keep_alive_) std::string().swap(input_);
-    heartbeat_.clear();
-    timer_.cancel();
+    head_sent_ = false;
+    await_silence();
+    wake();
+  }
+
+  void await_silence() {
+    timer_.set(head_sent_ ? site_.limits.heartbeat : site_.limits.silence,
+               guarded([](Connection& self) { self.break_silence(); }));
+  }
+
+  // A reply that has not begun is taken to be JSON, which may start with any white space. Without
+  // chunks a client could not tell that it later broke off, so then it stays silent.
+  void break_silence() {
+    if (!head_sent_ && !knows_chunks_) return;
+    if (!head_sent_) frame_head({.heartbeat = "\n"}, {.last = false});
+    silent_for_ += site_.limits.heartbeat;
+    const bool reminds = silent_for_ >= site_.limits.silence && !reminder_.empty();
+    if (reminds) silent_for_ = {};
+    frame_body(reminds ? reminder_ : heartbeat_);
     wake();
   }
 
@@ -234,25 +251,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
     written_ = 0;
     if (std::exchange(ending_, false)) return end_reply();
     if (!reply_) return;
-    timer_.set(site_.limits.heartbeat, guarded([](Connection& self) {
-                 self.frame_body(self.heartbeat_);
-                 self.wake();
-               }));
+    await_silence();
     wake();
   }
 
   void frame(const Part& part) {
-    if (part.head) frame_head(*part.head, part);
+    // If the head that was sent early proves wrong, the reply breaks off for want of a last chunk.
+    const bool breaks_off = part.head && head_sent_ && *part.head != Head{};
+    if (part.head && !head_sent_) frame_head(*part.head, part);
     frame_body(part.bytes);
-    if (!part.last) return;
-    if (chunked_ && !head_only_) output_ += "0\r\n\r\n";
+    if (!part.bytes.empty()) silent_for_ = {};
+    if (!part.last && !breaks_off) return;
+    if (breaks_off) {
+      keep_alive_ = false;
+    } else if (chunked_ && !head_only_) {
+      output_ += "0\r\n\r\n";
+    }
     reply_.reset();
     ending_ = true;
   }
 
   void frame_head(const Head& head, const Part& first) {
     const std::string_view reason = beast::obsolete_reason(beast::int_to_status(head.status));
-    output_ = fmt::format("HTTP/1.1 {} {}\r\n", head.status, reason);
+    output_ += fmt::format("HTTP/1.1 {} {}\r\n", head.status, reason);
     Headers headers = head.headers;
     headers.merge(std::exchange(reply_headers_, {}));
     for (const auto& [name, value] : headers) output_ += fmt::format("{}: {}\r\n", name, value);
@@ -262,6 +283,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
       output_ += fmt::format("Content-Length: {}\r\n", first.bytes.size());
     output_ += keep_alive_ ? "\r\n" : "Connection: close\r\n\r\n";
     heartbeat_ = head.heartbeat;
+    reminder_ = head.reminder;
+    head_sent_ = true;
   }
 
   void frame_body(const std::string& bytes) {
@@ -294,8 +317,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   std::unique_ptr<Reply> reply_;  // until its last part is in output_
   std::string heartbeat_;
+  std::string reminder_;
+  std::chrono::milliseconds silent_for_{};  // but for heartbeats
   std::string output_;
   std::size_t written_ = 0;
+  bool head_sent_ = false;
   bool chunked_ = false;
   bool ending_ = false;
   bool write_due_ = false;

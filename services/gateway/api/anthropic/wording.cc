@@ -127,6 +127,13 @@ class MessageWording final : public api::Wording {
 
   std::string heartbeat() const override { return as_event("ping"); }
 
+  // Claude Code sends its request again after ten minutes of nothing but pings. Any other event
+  // renews its timer, and this one may stand anywhere in a stream; the last overwrites it.
+  std::string reminder() const override {
+    return as_event("message_delta", R"(,"delta":{"stop_reason":null,"stop_sequence":null},)"
+                                     R"("usage":{"output_tokens":0})");
+  }
+
  private:
   std::string end_block() {
     return open_ ? as_event("content_block_stop", fmt::format(R"(,"index":{})", index_++)) : "";
