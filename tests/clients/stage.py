@@ -1,0 +1,189 @@
+"""Larder's three real services, with a script between the gateway and compute to play the model.
+
+The script appends its answer to each request, as the gateway does when it resumes one. So compute
+checks that answer against the request's grammar, computes it, caches it, and counts the tokens that
+it reused, all as if it had drawn the answer itself.
+"""
+
+import struct
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import zmq
+from tokenizers import Tokenizer
+
+from tests.clients.model import CONTEXT, Format, Turn, write_model
+from tests.e2e.scripted import (
+    CANCEL,
+    FAILED,
+    FINISHED,
+    GENERATE,
+    LENGTH,
+    PROGRESS,
+    STOP,
+    TOKEN,
+    frame,
+)
+from tests.e2e.support import BIN, Server, serve, wait_until
+
+KEY = "open-sesame"
+HEADER_BYTES = 3
+
+# Gives the model's turn for a prompt, or None to let the random weights answer.
+Script = Callable[[str], Turn | None]
+
+
+@dataclass
+class Request:
+    prompt: str
+    tokens: list[int]
+    stop_token: int
+    answer: list[int] | None = None
+    reused: int | None = None
+    outcome: str = "open"  # then "answered", "cancelled" or an error
+
+
+@dataclass
+class Stage:
+    server: Server
+    runtime: Path  # XDG_RUNTIME_DIR, where `larder` finds the instance
+    tokenizer: Tokenizer
+    format: Format
+    script: Script = lambda prompt: None
+    first_prefill_s: float = 0
+    requests: dict[int, Request] = field(default_factory=dict)
+
+    def text(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=False))
+
+    def play(self, *turns: Turn) -> None:
+        remaining = list(turns)
+        self.script = lambda prompt: remaining.pop(0)
+
+    def add_answer(self, message: bytes) -> bytes:
+        key, count = struct.unpack_from("<QI", message, HEADER_BYTES)
+        *tokens, length, _, stops, stop = struct.unpack_from(f"<{count}iIIIi", message, 15)
+        request = self.requests[key] = Request(self.text(tokens), tokens, stop)
+        turn = self.script(request.prompt)
+        if turn is None:
+            return message
+        assert stops > 0 and length == count
+        request.answer = self.tokenizer.encode(self.format.write(turn, request.prompt)).ids
+        tokens = tokens + request.answer
+        start = frame(
+            GENERATE,
+            f"QI{len(tokens)}iII",
+            key,
+            len(tokens),
+            *tokens,
+            count,
+            len(request.answer) + 1,
+        )
+        return start + message[15 + 4 * count + 8 :]
+
+    def to_gateway(self, message: bytes) -> Iterator[bytes]:
+        kind = message[2]
+        if kind not in (PROGRESS, TOKEN, FINISHED):
+            yield message
+            return
+        (key,) = struct.unpack_from("<Q", message, HEADER_BYTES)
+        request = self.requests[key]
+        if kind == PROGRESS and request.reused is None:
+            (request.reused,) = struct.unpack_from("<8xI", message, 11)
+        if kind == FINISHED and request.outcome == "open":
+            reason, length = struct.unpack_from("<BI", message, 11)
+            error = message[16 : 16 + length].decode()
+            request.outcome = "answered" if reason in (STOP, LENGTH) else error
+        if request.answer is None or kind == PROGRESS:
+            yield message
+        elif kind == FINISHED and request.outcome == "answered":
+            answer = [*request.answer, request.stop_token]
+            for position, token in enumerate(answer, len(request.tokens)):
+                yield frame(TOKEN, "QIifIII?I", key, position, token, 0, 0, 0, 0, False, 1)
+            yield frame(FINISHED, "QBIQQ", key, STOP, 0, 0, 0)
+        elif kind == FINISHED:
+            yield message
+
+    def relay(
+        self, front: "zmq.Socket[bytes]", back: "zmq.Socket[bytes]", stop: threading.Event
+    ) -> None:
+        poller = zmq.Poller()
+        poller.register(front, zmq.POLLIN)
+        poller.register(back, zmq.POLLIN)
+        gateway, held, due = b"", b"", 0.0
+        while not stop.is_set():
+            ready = dict(poller.poll(200))
+            if held and time.monotonic() >= due:
+                back.send(held)
+                held = b""
+            if back in ready:
+                for reply in self.to_gateway(back.recv()):
+                    front.send_multipart([gateway, reply])
+            if front not in ready:
+                continue
+            gateway, message = front.recv_multipart()
+            key = int.from_bytes(message[HEADER_BYTES:11], "little")
+            if message[2] == CANCEL and self.requests[key].outcome == "open":
+                self.requests[key].outcome = "cancelled"
+            if message[2] != GENERATE:
+                back.send(message)
+                continue
+            try:
+                message = self.add_answer(message)
+            except Exception as fault:  # the client must end, for the test to show this
+                error = f"the script failed: {fault!r}".encode()
+                self.requests[key].outcome = error.decode()
+                layout = f"QBI{len(error)}sQQ"
+                reply = frame(FINISHED, layout, key, FAILED, len(error), error, 0, 0)
+                front.send_multipart([gateway, reply])
+                continue
+            if len(self.requests) == 1 and self.first_prefill_s:
+                held, due = message, time.monotonic() + self.first_prefill_s
+            else:
+                back.send(message)
+
+
+@contextmanager
+def staged(template: str) -> Iterator[Stage]:
+    """The gateway of the instance "default", which reaches compute through the script."""
+    with tempfile.TemporaryDirectory() as temporary, zmq.Context() as context:
+        runtime = Path(temporary)
+        model, environment = runtime / "tiny", {"XDG_RUNTIME_DIR": temporary}
+        tokenizer = write_model(model, template)
+        flags = ["--context", str(CONTEXT), "--log-level", "warning"]
+        command = [str(BIN / "larder-gateway"), str(model), "--port", "0", "--api-key", KEY, *flags]
+        with (
+            serve(model, *flags, "--threads", "1", env=environment) as real,
+            subprocess.Popen(command, env=environment, text=True) as gateway,
+            context.socket(zmq.ROUTER) as front,
+            context.socket(zmq.DEALER) as back,
+        ):
+            stage = Stage(Server(gateway, "default", 0), runtime, tokenizer, Format(template))
+            stop = threading.Event()
+            thread = threading.Thread(target=stage.relay, args=(front, back, stop))
+            try:
+                wait_until(lambda: any(runtime.glob("*-default/gateway.url")), "the gateway")
+                (ours,), (theirs,) = runtime.glob("*-default"), runtime.glob(f"*-{real.instance}")
+                wait_until((ours / "gateway.url").read_text, "its address")
+                stage.server.port = int((ours / "gateway.url").read_text().rpartition(":")[2])
+                (ours / "loader.sock").symlink_to(theirs / "loader.sock")
+                front.sndhwm = front.linger = back.linger = 0
+                front.bind(f"ipc://{ours}/compute.sock")
+                back.connect(f"ipc://{theirs}/compute.sock")
+                thread.start()
+                headers = {"Authorization": f"Bearer {KEY}"}
+                wait_until(
+                    lambda: stage.server.call("/status", None, **headers)["ready"], "compute"
+                )
+                yield stage
+            finally:
+                stop.set()
+                if thread.is_alive():
+                    thread.join()
+                gateway.terminate()
