@@ -56,7 +56,7 @@ class Stage:
     tokenizer: Tokenizer
     format: Format
     script: Script = lambda prompt: None
-    first_prefill_s: float = 0
+    first_prefill_s: float = 0  # requests that come meanwhile wait behind it
     requests: dict[int, Request] = field(default_factory=dict)
 
     def text(self, tokens: list[int]) -> str:
@@ -116,12 +116,12 @@ class Stage:
         poller = zmq.Poller()
         poller.register(front, zmq.POLLIN)
         poller.register(back, zmq.POLLIN)
-        gateway, held, due = b"", b"", 0.0
+        gateway, due = b"", 0.0
+        held: list[bytes] = []
         while not stop.is_set():
+            while held and time.monotonic() >= due:
+                back.send(held.pop(0))
             ready = dict(poller.poll(200))
-            if held and time.monotonic() >= due:
-                back.send(held)
-                held = b""
             if back in ready:
                 for reply in self.to_gateway(back.recv()):
                     front.send_multipart([gateway, reply])
@@ -143,10 +143,8 @@ class Stage:
                 reply = frame(FINISHED, layout, key, FAILED, len(error), error, 0, 0)
                 front.send_multipart([gateway, reply])
                 continue
-            if len(self.requests) == 1 and self.first_prefill_s:
-                held, due = message, time.monotonic() + self.first_prefill_s
-            else:
-                back.send(message)
+            due = due or time.monotonic() + self.first_prefill_s
+            held.append(message)
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def waits(request, first_template, tmp_path_factory):
             start = time.monotonic()
             client(User(home, stage), stage.server.url)
             assert time.monotonic() - start > prefill_s
-            return next(iter(stage.requests.values())).outcome
+            return [request.outcome for request in stage.requests.values()]
 
     chosen = [i.callspec.params["client"] for i in request.session.items if i.path == request.path]
     with ThreadPoolExecutor(len(chosen)) as pool:
@@ -73,5 +73,6 @@ def waits(request, first_template, tmp_path_factory):
 
 
 @pytest.mark.parametrize("client", CLIENTS)
-def test_the_first_request_is_answered(waits, client):
-    assert waits[client].result() == "answered"
+def test_no_request_is_given_up(waits, client):
+    outcomes = waits[client].result()
+    assert outcomes[0] == "answered" and "cancelled" not in outcomes
