@@ -42,7 +42,7 @@ RequestError refusal_of(const Action& action) {
 std::string render(std::string_view chat_template, std::string_view body) {
   const auto to_prompt = [](const api::Call& call) {
     api::Chat chat = openai::read_chat(call);
-    return api::render(call.model, chat).text;
+    return api::render(call.model, chat).text.text;
   };
   return read_with(to_prompt, body, test_model(chat_template));
 }
