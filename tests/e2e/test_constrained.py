@@ -1,8 +1,10 @@
 """A schema binds even a random model."""
 
+import datetime
 import json
 import os
 import random
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
@@ -26,6 +28,7 @@ class Pet(pydantic.BaseModel):
     kind: Literal["cat", "dog"]
     name: str = pydantic.Field(min_length=1, max_length=6)
     age: int = pydantic.Field(ge=0, lt=30)
+    born: datetime.date
     friend: "Pet | None"
 
 
@@ -151,43 +154,62 @@ def test_json_object(server):
     )
 
 
+def lax(schema, **more):
+    body = shaped(schema, **more)
+    del body["response_format"]["json_schema"]["strict"]
+    return body
+
+
 @pytest.mark.parametrize(
-    ("schema", "cause"),
+    ("schema", "holds"),
     [
-        ({"type": "string", "pattern": "a+"}, "'pattern'"),
-        ({"type": "array", "uniqueItems": True}, "'uniqueItems'"),
-        ({"type": "number", "minimum": 0.5}, "'minimum'"),
-        ({"enum": ["a", "bcd"], "minLength": 2}, "'minLength'"),
-        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "'oneOf'"),
+        ({"type": "string", "pattern": "^[A-Z]{3}$"}, re.compile("[A-Z]{3}").fullmatch),
+        ({"type": "string", "format": "date"}, datetime.date.fromisoformat),
+        ({"type": "integer", "multipleOf": 7}, lambda value: value % 7 == 0),
+        ({"type": "number", "minimum": 0.25, "maximum": 0.75}, lambda value: 0.25 <= value <= 0.75),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, lambda value: value % 1 != 0),
     ],
 )
-def test_a_keyword_that_is_not_enforced_is_refused_only_under_strict(schema, cause, server):
-    body = shaped(schema)
-    with server.open("/v1/chat/completions", body) as reply:
-        assert reply.status == 400
-        assert cause in json.load(reply)["error"]["message"]
-    body["response_format"]["json_schema"]["strict"] = False
-    json.loads(answer(server, body))
+def test_a_schema_binds_without_strict(schema, holds, server):
+    values = {json.loads(answer(server, lax(schema, seed=i, temperature=5))) for i in range(8)}
+    assert len(values) > 2
+    assert all(map(holds, values))
+
+
+def test_a_union_of_objects_that_start_alike(server):
+    title = {"type": "string", "minLength": 150, "maxLength": 200}
+    options = [
+        {
+            "type": "object",
+            "properties": {"title": title, f"field{i}": {"type": "boolean"}},
+            "required": ["title", f"field{i}"],
+        }
+        for i in range(10)
+    ]
+    for seed in range(3):
+        text = answer(server, shaped({"anyOf": options}, seed=seed))
+        jsonschema.validate(json.loads(text), {"anyOf": options})
 
 
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
-        ({"$ref": "#"}, "allows no value"),
+        ({"properties": {"tags": {"uniqueItems": True}}}, "'uniqueItems' at #/properties/tags"),
+        ({"$ref": "#"}, "leads back to itself"),
         ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "allows no value"),
         ({"type": "string", "minLength": 3, "maxLength": 2}, "allows no value"),
         ({"$ref": "https://example.org/s.json"}, "points to no part"),
-        ({"type": "text"}, "which JSON lacks"),
+        ({"type": "text"}, "a type that JSON lacks"),
         ({"type": "array", "items": 5}, "in place of a schema"),
         (
-            {"required": list("abc"), "additionalProperties": {"const": 10**6 * "x"}},
+            {"enum": [10**6 * letter for letter in "abc"]},
             "bytes of names",
         ),
-        ({"enum": list(range(60_000))}, "more than 50000 rules"),
+        ({"enum": list(range(110_000))}, "more than 100000 rules"),
     ],
 )
 def test_a_bad_schema_is_refused(schema, cause, server):
-    with server.open("/v1/chat/completions", shaped(schema)) as reply:
+    with server.open("/v1/chat/completions", lax(schema)) as reply:
         assert reply.status == 400
         assert cause in json.load(reply)["error"]["message"]
 

@@ -19,7 +19,7 @@ void add_times(Formats& formats) {
       fourth + "|" + fourth + "00)-02-29)";
   const std::string minute = "([01][0-9]|2[0-3]):[0-5][0-9]";
   const std::string time = minute + ":[0-5][0-9](\\.[0-9]{1,9})?(Z|[+-]" + minute + ")";
-  formats["date"] = {date, "[0-9]{4}-[0-9]{2}-[0-9]{2}"};
+  formats["date"] = formats["full-date"] = {date, "[0-9]{4}-[0-9]{2}-[0-9]{2}"};
   formats["time"] = {time, "[0-9]{2}:[^]*"};
   formats["date-time"] = {date + "T" + time, "[0-9]{4}-[0-9]{2}-[0-9]{2}[^]+"};
   formats["duration"] = {
@@ -114,6 +114,7 @@ void add_codes(Formats& formats) {
   // Google's APIs write numbers that a double cannot hold as strings.
   formats["int64"] = {"0|-?[1-9][0-9]{0,17}", kAnything};
   formats["uint64"] = {"0|[1-9][0-9]{0,18}", kAnything};
+  formats["fraction"] = {"-?[0-9]+(/[1-9][0-9]*)?", kAnything};
   formats["decimal"] = {"-?[0-9]+(\\.[0-9]+)?", kAnything};
 }
 

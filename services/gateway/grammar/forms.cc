@@ -203,14 +203,9 @@ bool FormFinder::settle(Form& form) {
   });
 }
 
-// Takes one of the open disjunctions, and gives the options that are worth following. Those that
-// must be violated come last, since the names that are declared by then mostly decide them.
-std::vector<Literal> FormFinder::choose(Form& form) {
-  const auto chosen = std::ranges::min_element(form.open, {}, [&](Literal literal) {
-    return terms_[literal].kind == kMembers ? 2 : literal.is_negated() ? 1 : 0;
-  });
-  const Literal literal = *chosen;
-  form.open.erase(chosen);
+// Of something that is open. A name that is not declared is never written, so the easiest way to
+// violate a schema is to leave out such a name that it requires.
+std::vector<Literal> FormFinder::options_to_follow(const Form& form, Literal literal) {
   const Term& term = terms_[literal];
   std::vector<Literal> options;
   if (term.kind == kMembers) {
@@ -233,7 +228,8 @@ std::vector<Literal> FormFinder::choose(Form& form) {
   return options;
 }
 
-void FormFinder::search(Form form, const Goal& more, std::vector<Form>& found) {
+// `cause` is what an error names.
+void FormFinder::search(Form form, const Goal& more, Literal cause, std::vector<Form>& found) {
   const Work::Level level(work_);
   work_.spend(3 * form.assumed.size() + 6 * form.members.size());
   if (!std::ranges::all_of(more, [&](Literal one) { return assume(form, one); }) || !settle(form))
@@ -245,8 +241,15 @@ void FormFinder::search(Form form, const Goal& more, std::vector<Form>& found) {
     if (form.type == chat::kObject || !form.is_declared || form.is_typed)
       found.push_back(std::move(form));
   } else {
-    const Literal cause = form.open[0];
-    for (const Literal option : choose(form)) search(form, {option}, found);
+    // What must be violated comes last, since the names that are declared by then mostly decide it.
+    const auto chosen = std::ranges::min_element(form.open, {}, [&](Literal literal) {
+      return terms_[literal].kind == kMembers ? 2 : literal.is_negated() ? 1 : 0;
+    });
+    const Literal literal = *chosen;
+    form.open.erase(chosen);
+    if (!terms_[literal].origin.empty()) cause = literal;
+    for (const Literal option : options_to_follow(form, literal))
+      search(form, {option}, cause, found);
     work_.spend(found.size() / 8);
     if (found.size() > kMaxForms &&
         std::ranges::count_if(found, std::not_fn(is_listed)) > std::ptrdiff_t{kMaxForms})
@@ -256,7 +259,7 @@ void FormFinder::search(Form form, const Goal& more, std::vector<Form>& found) {
 
 std::vector<Form> FormFinder::forms(const Goal& goal, chat::JsonTypes type) {
   std::vector<Form> found;
-  search({.type = type, .takes_preferences = true}, goal, found);
+  search({.type = type, .takes_preferences = true}, goal, kTrue, found);
   return found;
 }
 

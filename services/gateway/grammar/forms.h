@@ -64,8 +64,8 @@ class FormFinder {
   bool gather_options(const Form& form, Literal literal, std::vector<Literal>& options);
   bool assume(Form& form, Literal literal);
   bool settle(Form& form);
-  std::vector<Literal> choose(Form& form);
-  void search(Form form, const Goal& more, std::vector<Form>& found);
+  std::vector<Literal> options_to_follow(const Form& form, Literal literal);
+  void search(Form form, const Goal& more, Literal cause, std::vector<Form>& found);
 
   Terms& terms_;
   Work& work_;

@@ -72,7 +72,10 @@ struct Node {
 
 class Reader {
  public:
-  Reader(Terms& terms, const Json& root) : terms_(terms), references_(root) {}
+  Reader(Terms& terms, const Json& root) : terms_(terms), references_(root) {
+    const Json* draft = Node{root}.find("$schema");
+    is_before_2019_ = draft != nullptr && draft->dump().find("/draft-0") != std::string::npos;
+  }
 
   Literal read_all(const Json& root) {
     const Literal literal = promise({root, "#"});
@@ -121,8 +124,11 @@ class Reader {
 
   Literal type(chat::JsonTypes types) { return terms_.add({.kind = kType, .types = types}); }
 
-  Literal when(chat::JsonTypes types, Literals parts) {
-    return terms_.add({.kind = kWhen, .parts = std::move(parts), .types = types});
+  Literal when(const Node& node, chat::JsonTypes types, Literals parts) {
+    return terms_.add({.kind = kWhen,
+                       .parts = std::move(parts),
+                       .types = types,
+                       .origin = "the subschema at " + node.path});
   }
 
   Literal read(const Node& node) {
@@ -135,8 +141,16 @@ class Reader {
     for (const char* key : {"$dynamicRef", "$recursiveRef"}) {
       if (node.find(key) != nullptr) node.refuse(key, "is not supported");
     }
-    const Literal all = terms_.all({types(node), constants(node), applicators(node), string(node),
-                                    number(node), array(node), object(node)});
+    Literal all = terms_.add({.kind = kAll,
+                              .parts = {types(node), constants(node), applicators(node),
+                                        string(node), number(node), array(node), object(node)},
+                              .origin = "the subschema at " + node.path});
+    if (node.find("$ref") != nullptr) {
+      // The older drafts ignore what stands beside a reference, so it cannot be what a value
+      // violates.
+      if (is_before_2019_ && all != kTrue) all = terms_.add({kPrefer, {all}});
+      all = add(node, "$ref", {kAll, {promise(target_of(node)), all}});
+    }
     const Json* nullable = node.find("nullable");  // OpenAPI's
     if (nullable == nullptr || *nullable != true) return all;
     return add(node, "nullable", {kAny, {type(chat::kNull), all}});
@@ -161,7 +175,7 @@ class Reader {
     if (types == 0)
       node.refuse("type", fmt::format("is {:.40}, a type that JSON lacks", names->dump()));
     if ((types & kNumber) != chat::kInteger) return type(types);
-    return terms_.all({type(types | kNumber), when(kNumber, {terms_.whole()})});
+    return terms_.all({type(types | kNumber), when(node, kNumber, {terms_.whole()})});
   }
 
   Literal one_of_values(const Node& node, const char* key, std::span<const Json> values) {
@@ -189,13 +203,14 @@ class Reader {
     for (const auto& [name, item] : value.items()) {
       const Literal equal = one_of_values(node, key, {&item, 1});
       const auto place = static_cast<std::uint32_t>(parts.size());
-      parts.push_back(value.is_array() ? items(equal, 1, place, place + 1)
+      parts.push_back(value.is_array() ? items(node, key, equal, 1, place, place + 1)
                                        : terms_.has(name, equal));
       names.emplace_back(name);
     }
-    parts.push_back(value.is_array() ? !items(kTrue, size + 1)
+    parts.push_back(value.is_array() ? !items(node, key, kTrue, size + 1)
                                      : others(node, key, names, {}, kFalse));
-    return terms_.all({type(chat::type_of(value)), when(chat::type_of(value), std::move(parts))});
+    return terms_.all(
+        {type(chat::type_of(value)), when(node, chat::type_of(value), std::move(parts))});
   }
 
   Literal constants(const Node& node) {
@@ -225,7 +240,7 @@ class Reader {
 
   Literal applicators(const Node& node) {
     Literals parts = read_list(node, "allOf");
-    if (node.find("$ref") != nullptr) parts.push_back(promise(target_of(node)));
+
     if (node.find("anyOf") != nullptr)
       parts.push_back(add(node, "anyOf", {kAny, read_list(node, "anyOf")}));
     if (node.find("oneOf") != nullptr)
@@ -262,7 +277,7 @@ class Reader {
     // This length is all that tells Pydantic's HttpUrl from any other URI.
     if (format != nullptr && *format == "uri" && node.count("maxLength") == 2083U)
       parts.push_back(terms_.add({kPrefer, {add(node, "format", {kPattern, {}, "^https?:"})}}));
-    return when(chat::kString, std::move(parts));
+    return when(node, chat::kString, std::move(parts));
   }
 
   void add_bounds(Literals& parts, const Node& node, const char* inclusive, const char* exclusive,
@@ -286,13 +301,13 @@ class Reader {
       if (*factor <= 0) node.refuse("multipleOf", "is not positive");
       parts.push_back(add(node, "multipleOf", {kMultiple, {}, {}, {*factor}}));
     }
-    return when(kNumber, std::move(parts));
+    return when(node, kNumber, std::move(parts));
   }
 
-  Literal items(Literal item, std::uint32_t count, std::uint32_t first = 0,
-                std::uint32_t end = kUnbounded) {
-    return terms_.add(
-        {.kind = kItems, .parts = {item}, .count = count, .first = first, .end = end});
+  Literal items(const Node& node, const char* key, Literal item, std::uint32_t count,
+                std::uint32_t first = 0, std::uint32_t end = kUnbounded) {
+    return add(node, key,
+               {.kind = kItems, .parts = {item}, .count = count, .first = first, .end = end});
   }
 
   // The schemas whose keywords count as having evaluated a part of the value, for `key`.
@@ -333,7 +348,7 @@ class Reader {
         return kTrue;
       first = std::max(first, one.list(prefix_key).size());
     }
-    return !items(!rest, 1, first);
+    return !items(node, kKey, !rest, 1, first);
   }
 
   Literal array(const Node& node) {
@@ -342,11 +357,11 @@ class Reader {
     const auto [prefix_key, rest_key] = item_keys(node);
     std::uint32_t place = 0;
     for (const Literal item : read_list(node, prefix_key)) {
-      parts.push_back(!items(!item, 1, place, place + 1));
+      parts.push_back(!items(node, prefix_key, !item, 1, place, place + 1));
       ++place;
     }
     if (const Literal rest = read(node, rest_key); rest != kTrue)
-      parts.push_back(!items(!rest, 1, place));
+      parts.push_back(!items(node, rest_key, !rest, 1, place));
     if (node.find("contains") != nullptr) {
       const Term counted{.kind = kItems, .parts = {read(node, "contains")}, .count = 1};
       if (!node.count("minContains")) parts.push_back(add(node, "contains", counted));
@@ -357,11 +372,11 @@ class Reader {
       // With the place as its text, so that an error names this one and not its like.
       parts.push_back(add(node, "uniqueItems", {kUnique, {}, node.path}));
     }
-    return when(chat::kArray, std::move(parts));
+    return when(node, chat::kArray, std::move(parts));
   }
 
   Literal name_pattern(const Node& node, const std::string& pattern) {
-    return when(chat::kString, {add(node, "patternProperties", {kPattern, {}, pattern})});
+    return when(node, chat::kString, {add(node, "patternProperties", {kPattern, {}, pattern})});
   }
 
   // That `value` holds for the members with none of these names and patterns.
@@ -431,11 +446,12 @@ class Reader {
       parts.push_back(terms_.add(
           {kPrefer, {required(node, "discriminator", Json::array({tag->at("propertyName")}))}}));
     return terms_.all({node.find("properties") != nullptr ? terms_.add({kDeclare}) : kTrue,
-                       when(chat::kObject, std::move(parts))});
+                       when(node, chat::kObject, std::move(parts))});
   }
 
   Terms& terms_;
   chat::SchemaReferences references_;
+  bool is_before_2019_ = false;
   std::map<const Json*, Literal> targets_;
   std::vector<Node> promised_;
   std::map<const Term*, bool> visited_;  // true once all below it has been checked

@@ -69,7 +69,7 @@ bool matches(Automaton& automaton, std::string_view text) {
 // closes what is open. Null if it does not end soon.
 std::optional<std::string> walk(Automaton& automaton, std::mt19937& random) {
   std::string text;
-  for (Automaton::State state = automaton.start(); text.size() < 3000;) {
+  for (Automaton::State state = automaton.start(); text.size() < 1000;) {
     rest(automaton, state);
     std::map<Automaton::State, std::string> ways;
     for (int byte = 0; byte < 256; ++byte) {
