@@ -1,7 +1,6 @@
 #include "services/gateway/chat/schema_references.h"
 
 #include <charconv>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 namespace larder::gateway::chat {
@@ -10,6 +9,7 @@ namespace {
 using Json = SchemaReferences::Json;
 
 constexpr std::size_t kLongestId = 512;
+constexpr std::size_t kMostIds = 20'000;
 
 std::string_view text_at(const Json& schema, const char* key) {
   const auto found = schema.find(key);
@@ -17,7 +17,7 @@ std::string_view text_at(const Json& schema, const char* key) {
   return found->get_ref<const std::string&>();
 }
 
-// RFC 3986, section 5. `base` has no fragment.
+// RFC 3986, section 5, with dot segments only at the start. `base` has no fragment.
 std::string resolve(const std::string& base, std::string_view reference) {
   if (reference.empty() || reference[0] == '#') return base + std::string(reference);
   const std::size_t mark = reference.find_first_of(":/?#");
@@ -27,11 +27,15 @@ std::string resolve(const std::string& base, std::string_view reference) {
     return base.substr(0, authority) + std::string(reference);
   const std::size_t path =
       authority == base.npos ? 0 : std::min(base.find('/', authority + 2), base.size());
-  const std::size_t fragment = std::min(reference.find('#'), reference.size());
-  std::filesystem::path whole = path == base.size() ? "/" : base.substr(path);
-  whole.replace_filename(reference.substr(0, std::min(fragment, kLongestId)));
-  return base.substr(0, path) + whole.lexically_normal().string() +
-         std::string(reference.substr(fragment));
+  // The base's folder, without its last slash.
+  std::size_t folder = path == base.size() || reference[0] == '/' ? path : base.rfind('/');
+  if (folder == base.npos) folder = 0;
+  while (reference.starts_with("./") || reference.starts_with("../")) {
+    if (reference[1] == '.' && folder > path) folder = base.rfind('/', folder - 1);
+    if (folder == base.npos) folder = 0;
+    reference.remove_prefix(reference.find('/') + 1);
+  }
+  return base.substr(0, folder) + (reference.starts_with('/') ? "" : "/") + std::string(reference);
 }
 
 std::string percent_decoded(std::string_view text) {
@@ -55,7 +59,7 @@ void SchemaReferences::index(const Json& node, const std::string* base, bool hol
     for (const Json& item : node) index(item, base, false);
   }
   if (!node.is_object()) return;
-  if (!holds_names) {
+  if (!holds_names && named_.size() < kMostIds) {
     const std::string_view id = text_at(node, id_keyword_);
     if (std::string uri = resolve(*base, id); !id.empty() && uri.size() <= kLongestId) {
       if (uri.ends_with('#')) uri.pop_back();
@@ -66,8 +70,8 @@ void SchemaReferences::index(const Json& node, const std::string* base, bool hol
       const std::string_view anchor = text_at(node, key);
       if (!anchor.empty()) named_.emplace(*base + '#' + std::string(anchor), &node);
     }
-    if (node.contains("$ref")) base_of_[&node] = base;
   }
+  if (node.contains("$ref")) base_of_[&node] = base;
   for (const auto& [key, value] : node.get_ref<const Json::object_t&>()) {
     const bool is_data = key == "const" || key == "enum" || key == "default" || key == "examples";
     const bool has_names = key == "properties" || key == "$defs" || key == "definitions";

@@ -110,7 +110,7 @@ class Trie {
 }  // namespace
 
 void Alphabet::split(Work& work, const std::vector<Run>& other) {
-  work.spend(2 * (runs_.size() + other.size()));
+  work.spend(6 * (runs_.size() + other.size()));
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> letters;
   std::vector<Run> runs;
   samples_.clear();
