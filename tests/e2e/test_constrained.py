@@ -56,7 +56,7 @@ def random_schema(rng, depth=0):
         lambda: {"const": "東京"},
         lambda: {"anyOf": [{"$ref": "#/$defs/tree"}, {"type": "null"}]},
         lambda: {"type": "array", "items": inner()} | bounds("Items"),
-        lambda: {"type": "array", "prefixItems": [inner(), inner()], "items": False},
+        lambda: {"type": "array", "prefixItems": [inner(), inner()], "items": False, "minItems": 2},
         lambda: {"anyOf": [inner(), inner()]},
         lambda: {"type": "object", "additionalProperties": inner(), "maxProperties": 2},
         lambda: {

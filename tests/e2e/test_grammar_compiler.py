@@ -167,10 +167,13 @@ def test_tagged_arguments_are_valid_as_the_parser_types_them():
         ({"type": "string", "maxLength": 6}, ["<b>\n</", '"ab"'], ["</a>", "1234567"]),
         ({"type": ["string", "null"]}, ["null", "7", "[x]"], []),
         ({"type": ["string", "integer"], "minimum": 5}, ["7", "3.5", "x"], ["3", " 3"]),
+        ({"type": "boolean"}, ["true", "True", "False"], ["None", "null"]),
+        ({"enum": [True, None]}, ["True", "None", "null"], ["False"]),
+        ({"items": {"type": "object"}, "type": "array"}, ['[{"a": [1, "é"]}, {}]'], ["[1]"]),
         ({"enum": ["1", 2, "x"]}, ['"1"', "2", "x"], ["1", '"x"']),
     ],
 )
-def test_a_tagged_string_is_bare_text(of, good, bad):
+def test_how_a_tagged_value_is_written(of, good, bad):
     texts = [f"<x>{value}</a>" for value in good + bad]
     assert matched(texts, tagged={"properties": {"x": of}}) == texts[: len(good)]
 

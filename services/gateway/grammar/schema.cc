@@ -25,7 +25,10 @@ class TaggedRules {
         syntax_(syntax),
         rules_(builder, schema),
         speller_(builder, Speller::Style::kBare),
-        types_(chat::parameter_types(schema)) {}
+        types_(chat::parameter_types(schema)) {
+    if (!syntax.names_type)
+      python_words_ = {{Json(true), "True"}, {Json(false), "False"}, {Json(), "None"}};
+  }
 
   RuleId make() {
     const ValueRules::MemberSyntax members{
@@ -70,6 +73,14 @@ class TaggedRules {
             : is_whole      ? chat::kInteger
                             : chat::kFraction,
             rules_.value(is_whole ? with(goal, whole()) : goal, type));
+    }
+    for (const auto& spelling : python_words_) {
+      const chat::JsonType type = chat::type_of(spelling.first);
+      const auto holds = [&](Literal literal) {
+        return rules_.terms().holds(literal, spelling.first, Reading::kNarrow);
+      };
+      if ((!must_be_read || (read_as & type) != 0) && std::ranges::all_of(goal, holds))
+        offer(type, b_.text(spelling.second));
     }
     if (!rules_.finder().is_possible(goal, chat::kString)) return b_.choice(std::move(options));
     const Dfa misread = misread_strings(goal, read_as);
@@ -131,6 +142,8 @@ class TaggedRules {
   ValueRules rules_;
   Speller speller_;
   chat::ParameterTypes types_;
+  // As templates print these values, and so models do. chat::typed_value() reads them.
+  std::vector<std::pair<Json, std::string_view>> python_words_;
   std::optional<Dfa> without_ends_;
 };
 

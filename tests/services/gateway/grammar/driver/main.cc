@@ -65,14 +65,19 @@ bool matches(Automaton& automaton, std::string_view text) {
   return automaton.may_end(state);
 }
 
+// The bytes that lead to each next state, by the automaton's compactions and its state.
+using Ways =
+    std::map<std::pair<std::size_t, Automaton::State>, std::map<Automaton::State, std::string>>;
+
 // Each state that may come next is as likely as another. The longer the text, the likelier it
 // closes what is open. Null if it does not end soon.
-std::optional<std::string> walk(Automaton& automaton, std::mt19937& random) {
+std::optional<std::string> walk(Automaton& automaton, Ways& ways_from, std::mt19937& random) {
   std::string text;
   for (Automaton::State state = automaton.start(); text.size() < 1000;) {
     rest(automaton, state);
-    std::map<Automaton::State, std::string> ways;
-    for (int byte = 0; byte < 256; ++byte) {
+    const auto [known, is_new] = ways_from.try_emplace({automaton.compactions(), state});
+    std::map<Automaton::State, std::string>& ways = known->second;
+    for (int byte = 0; is_new && byte < 256; ++byte) {
       const Automaton::State next = automaton.next(state, byte);
       if (next != Automaton::kDead) ways[next] += static_cast<char>(byte);
     }
@@ -101,8 +106,9 @@ Json answer(const Json& job) try {
   for (const Json& text : job.value("texts", Json::array()))
     matched.push_back(matches(automaton, text.get<std::string>()));
   std::mt19937 random(1);
+  Ways ways;
   for (int i = job.value("walks", 0); i > 0; --i) {
-    if (const auto text = walk(automaton, random))
+    if (const auto text = walk(automaton, ways, random))
       walks.push_back(job.contains("tagged") ? untagged(*text, job["tagged"]) : *text);
   }
   return {
