@@ -73,7 +73,7 @@ def test_a_state_dir_that_cannot_be_used_is_refused(tiny_model):
 def test_a_state_dir_that_goes_bad_stops_no_restart(tiny_model, tmp_path, capfd):
     state = tmp_path / "state"
     with serve(tiny_model, "--state-dir", state) as server:
-        state.rmdir()
+        shutil.rmtree(state)
         state.touch()
         for service in ("compute", "loader"):
             replace(server, service)
