@@ -93,3 +93,17 @@ def test_a_gguf_with_none_takes_its_familys_or_llama_cpps(family, expected, tmp_
         assert filters(server) == expected
         fields = dict(zip(("temperature", "top_k", "top_p", "min_p"), expected, strict=True))
         assert answer(server, seed=1) == answer(server, seed=1, **fields)
+
+
+def test_template_variables_have_defaults(tiny_model, tmp_path):
+    template, config = tmp_path / "chat.jinja", tmp_path / "larder.yaml"
+    template.write_text("{{ mood }} {{ size }} {{ reasoning_effort }} {{ messages[0].content }}")
+    config.write_text("reasoning-effort: low\nchat-template-kwargs:\n  mood: calm\n  size: 2\n")
+    with serve(tiny_model, "--chat-template", template, "--config", config) as server:
+        assert server.call("/apply-template", HELLO)["prompt"] == "calm 2 low Hello"
+        given = {"chat_template_kwargs": {"mood": "wild"}, "reasoning_effort": "high"}
+        assert server.call("/apply-template", HELLO | given)["prompt"] == "wild 2 high Hello"
+        flags = ("--reasoning-effort", "high", "--chat-template-kwargs", '{"mood": "wild"}')
+        sent = larder("run", "--url", server.url, "-p", "Hello", "-n8", "--temperature=0", *flags)
+        reply = server.call(CHAT, HELLO | given | {"max_tokens": 8, "temperature": 0})
+        assert reply["timings"]["prompt_n"] == 1, sent.stderr

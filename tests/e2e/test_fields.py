@@ -269,3 +269,59 @@ def test_legacy_functions_come_back_as_a_function_call(script):
         script, messages=HELLO + modern, tools=[{"type": "function", "function": SAVE}]
     )
     assert rendered(script, functions=[SAVE], function_call="none") == rendered(script)
+
+
+def test_a_hosted_tool_is_left_out(script):
+    save, search = {"type": "function", "function": SAVE}, {"type": "web_search"}
+    assert rendered(script, tools=[search, save]) == rendered(script, tools=[save])
+    script.say("Hi")
+    script.server.call(CHAT, {"messages": HELLO, "tools": [search], "web_search_options": {}})
+    assert script.last_prompt() == rendered(script)
+
+
+def test_a_custom_tool_takes_free_text(script):
+    text = '*** "a.py"\n+\\n é \U0001f955'
+    ask = {"messages": HELLO, "tools": [PATCH, {"type": "function", "function": SAVE}]}
+    said = call("patch", input=text) + "\n" + call("save", path="a")
+    script.say(said)
+    with connect(script.server) as sdk:
+        message = sdk.chat.completions.create(model="any", **ask).choices[0].message
+    custom, function = message.tool_calls
+    assert (custom.type, custom.custom.name, custom.custom.input) == ("custom", "patch", text)
+    assert json.loads(function.function.arguments) == {"path": "a"}
+
+    script.say(said)
+    chunks = [chunk["choices"][0]["delta"] for chunk in script.server.stream(CHAT, ask)]
+    deltas = [delta for chunk in chunks for delta in chunk.get("tool_calls", [])]
+    assert (deltas[0]["type"], deltas[0]["custom"]["name"]) == ("custom", "patch")
+    assert "".join(delta["custom"]["input"] for delta in deltas if delta["index"] == 0) == text
+
+    results = [
+        {"role": "tool", "tool_call_id": one.id, "content": "ok"} for one in (custom, function)
+    ]
+    history = rendered(script, **ask | {"messages": [*HELLO, message.to_dict(), *results]})
+    assert (
+        json.dumps({"name": "patch", "arguments": {"input": text}}, ensure_ascii=False) in history
+    )
+
+
+def test_a_choice_binds_the_call_in_each_shape(tool_model, tmp_path):
+    (tmp_path / "chat.jinja").write_text(TEMPLATES["hermes"])
+    functions = [{"name": name} for name in ("first", "second", "third")]
+    tools = [{"type": "function", "function": function} for function in functions]
+    ask = {"messages": HELLO, "max_tokens": 200, "temperature": 0, "parallel_tool_calls": False}
+    with serve(tool_model, "--chat-template", tmp_path / "chat.jinja") as server:
+
+        def message(**fields):
+            unthinking = {"logit_bias": {ids(server, "<think>")[0]: -100}}
+            return server.call(CHAT, ask | unthinking | fields)["choices"][0]["message"]
+
+        for tool in tools[1:]:
+            function = tool["function"]
+            allowed = {
+                "type": "allowed_tools",
+                "allowed_tools": {"mode": "required", "tools": [tool]},
+            }
+            [made] = message(tools=tools, tool_choice=allowed)["tool_calls"]
+            legacy = message(functions=functions, function_call=function)["function_call"]
+            assert made["function"]["name"] == legacy["name"] == function["name"]

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import openai
 import pytest
 
 from tests.e2e.continuity import prompt
+from tests.e2e.sdks import connect
 from tests.e2e.support import GREEDY, larder, serve
 
 STORED = Path(__file__).parents[1] / "fixtures" / "stored" / "1"
@@ -106,3 +108,21 @@ def test_run_finds_what_an_earlier_run_saved(tiny_model, tmp_path):
     logs = [larder("run", tiny_model, *flags).stderr for _ in range(2)]
     assert ["(0 reused)" in log for log in logs] == [True, False]
     assert " reused)" in logs[1]
+
+
+def test_a_stored_response_is_its_keys_alone(tiny_model):
+    with (
+        serve(tiny_model, env=keys(ANN, BOB)) as server,
+        connect(server, ANN) as ann,
+        connect(server, BOB) as bob,
+    ):
+        made = ann.responses.create(model="any", input="Hello", max_output_tokens=4)
+        for action in (bob.responses.retrieve, bob.responses.delete):
+            with pytest.raises(openai.NotFoundError):
+                action(made.id)
+        with pytest.raises(openai.APIStatusError, match="previous_response"):
+            bob.responses.create(model="any", input="And?", previous_response_id=made.id)
+        assert ann.responses.retrieve(made.id) == made
+        ann.responses.delete(made.id)
+        with pytest.raises(openai.NotFoundError):
+            ann.responses.retrieve(made.id)

@@ -39,7 +39,10 @@ void add_calls(api::Document& document, const generation::Pieces& pieces, const 
     const char* before = std::exchange(has_calls, true) ? ",{" : R"(,"tool_calls":[{)";
     const bool is_custom = form.custom_tools.contains(block.first.text);
     document.text((form.is_legacy ? "," : before) + opening(&block.first, is_custom, form))
-        .string(block.body.size(), [body = block.body](std::size_t i) { return body[i].text; })
+        .string(block.body.size(),
+                [body = block.body, is_custom, input = api::CustomInput()](std::size_t i) mutable {
+                  return is_custom ? input.push(body[i].text) : body[i].text;
+                })
         .text(form.is_legacy ? "}" : "}}");
   }
   if (has_calls && !form.is_legacy) document.text("]");
@@ -50,12 +53,16 @@ std::string CallStream::push(const chat::Pieces& pieces, const CallForm& form) {
   for (const Piece& piece : pieces) {
     const bool begins = piece.kind == Piece::Kind::kCall;
     if (!begins && piece.kind != Piece::Kind::kArguments) continue;
-    if (begins) ++calls_;
+    if (begins) {
+      ++calls_;
+      input_.reset();
+      if (form.custom_tools.contains(piece.text)) input_.emplace();
+    }
     if (begins || deltas.empty()) {
       deltas.push_back((form.is_legacy ? "" : fmt::format(R"({{"index":{},)", calls_ - 1)) +
-                       opening(begins ? &piece : nullptr, false, form) + '"');
+                       opening(begins ? &piece : nullptr, input_.has_value(), form) + '"');
     }
-    if (!begins) deltas.back() += api::escape(piece.text);
+    if (!begins) deltas.back() += api::escape(input_ ? input_->push(piece.text) : piece.text);
   }
   if (deltas.empty()) return {};
   if (form.is_legacy) return deltas.front() + R"("})";

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "services/gateway/api/answer.h"
+#include "services/gateway/api/custom_tools.h"
 
 namespace larder::gateway::openai {
 
@@ -24,7 +25,8 @@ class CallStream {
   std::string push(const chat::Pieces& pieces, const CallForm& form);
 
  private:
-  std::size_t calls_ = 0;  // that have begun
+  std::size_t calls_ = 0;                  // that have begun
+  std::optional<api::CustomInput> input_;  // if the last is of a custom tool
 };
 
 }  // namespace larder::gateway::openai

@@ -37,7 +37,15 @@ Json read_function_call(const Field& function, api::JsonParser& parser) {
 
 Json read_tool_call(const Field& field, api::JsonParser& parser) {
   Json call = *field.object().json();
-  call["function"] = read_function_call(field["function"], parser);
+  if (type_of(field) != "custom") {
+    call["function"] = read_function_call(field["function"], parser);
+    return call;
+  }
+  Json function = {{"name", name_of(field)}};
+  function["arguments"] = api::custom_arguments(field["custom"]["input"].text().value_or(""));
+  call.erase("custom");
+  call["type"] = "function";
+  call["function"] = std::move(function);
   return call;
 }
 
@@ -79,7 +87,13 @@ void read_messages(const Field& messages, api::JsonParser& parser, api::Chat& ch
 
 void read_tools(const Field& body, api::Chat& chat) {
   for (const Field& tool : body["tools"].items()) {
-    if (type_of(tool) != "function") tool["type"].refuse("must be 'function'");
+    if (api::is_hosted_tool(type_of(tool))) continue;
+    std::string name = name_of(tool);
+    if (type_of(tool) == "custom") {
+      chat.add_custom_tool(std::move(name), tool["custom"]["description"].text().value_or(""),
+                           tool["custom"]["format"]);
+      continue;
+    }
     chat.functions.push_back(api::read_function(tool["function"], "parameters"));
     chat.tools.push_back(*tool.json());
   }
@@ -89,9 +103,21 @@ void read_tools(const Field& body, api::Chat& chat) {
   }
 }
 
+void read_allowed_tools(const Field& allowed, api::Chat& chat) {
+  chat.set_choice(allowed["mode"]);
+  for (const Field& tool : allowed["tools"].required().items()) {
+    if (!api::is_hosted_tool(type_of(tool))) chat.allowed.push_back(name_of(tool));
+  }
+  if (!chat.allowed.empty()) return;
+  if (chat.choice == api::Chat::Choice::kRequired)
+    allowed["tools"].refuse("must name a function or a custom tool");
+  chat.choice = api::Chat::Choice::kNone;
+}
+
 void read_choice(const Field& body, api::Chat& chat) {
   const Field choice = api::either(body, "tool_choice", "function_call");
   if (!choice || choice.is_text()) return chat.set_choice(choice);
+  if (type_of(choice) == "allowed_tools") return read_allowed_tools(choice["allowed_tools"], chat);
   chat.choice = api::Chat::Choice::kRequired;
   chat.chosen =
       body["tool_choice"] ? name_of(choice) : std::string(*choice["name"].required().text());
