@@ -92,6 +92,9 @@ std::unique_ptr<http::Reply> screen_method(const http::Request& request, const R
   if (route.path == kResponsePath) methods.emplace_back("DELETE");
   if (std::ranges::count(methods, request.method) > 0) return nullptr;
   const std::string allowed = fmt::format("{}", fmt::join(methods, ", "));
+  // On this status alone Codex turns to POST at once, and does not try again.
+  if (http::lower_case(request.header("upgrade").value_or("")) == "websocket")
+    return error_reply(request, RequestError(426, "WebSockets are not served; use " + allowed));
   return error_reply(request,
                      RequestError(405, fmt::format("{} takes only {}", route.path, allowed)),
                      {{"Allow", allowed}});

@@ -62,6 +62,7 @@ TEST(Http, BadRequestsGetOpenAiErrors) {
       {post + "Content-Length: 4\r\n\r\nnull", 400},
       {"GET /\xff HTTP/1.1\r\n\r\n", 404},
       {"GET /tokenize HTTP/1.1\r\n\r\n", 405},
+      {"GET /v1/responses HTTP/1.1\r\nUpgrade: websocket\r\n\r\n", 426},
       {post + "Expect: 100-continue\r\nContent-Length: 101\r\n\r\n", 413},
       {post + "Content-Length: 1000000\r\n\r\n" + std::string(1'000'000, ' '), 413},
       {chunked + "65\r\n" + std::string(101, ' '), 413},
