@@ -313,8 +313,9 @@ def test_a_choice_binds_the_call_in_each_shape(tool_model, tmp_path):
     with serve(tool_model, "--chat-template", tmp_path / "chat.jinja") as server:
 
         def message(**fields):
-            unthinking = {"logit_bias": {ids(server, "<think>")[0]: -100}}
-            return server.call(CHAT, ask | unthinking | fields)["choices"][0]["message"]
+            return server.call(CHAT, ask | {"thinking_token_budget": 2} | fields)["choices"][0][
+                "message"
+            ]
 
         for tool in tools[1:]:
             function = tool["function"]
