@@ -14,7 +14,7 @@ std::string StopFilter::push(std::string_view piece) {
   if (stopped()) return {};
   for (const char byte : piece) {
     held_ += byte;
-    hidden_.push_back(false);
+    origins_.push_back(Origin::kText);
     if (match()) return finish();
   }
   return release_hopeless();
@@ -22,9 +22,10 @@ std::string StopFilter::push(std::string_view piece) {
 
 std::string StopFilter::push_hidden(std::string_view token) {
   const auto holds_it = [&](const std::string& stop) { return stop.find(token) != stop.npos; };
-  if (stopped() || std::ranges::none_of(stops_, holds_it)) return {};
+  if (stopped() || token.empty() || std::ranges::none_of(stops_, holds_it)) return {};
   held_ += token;
-  hidden_.resize(held_.size(), true);
+  origins_.push_back(Origin::kTokenStart);
+  origins_.resize(held_.size(), Origin::kTokenRest);
   return match() ? finish() : release_hopeless();
 }
 
@@ -34,14 +35,16 @@ bool StopFilter::is_stop(std::string_view text) const {
   return std::ranges::count(stops_, text) > 0;
 }
 
-// Cuts off the stop string that ends the held text, if one does.
+// Cuts off the stop string that ends the held text, if one does. None begins within a control
+// token.
 bool StopFilter::match() {
-  const auto found =
-      std::ranges::find_if(stops_, [&](const std::string& stop) { return held_.ends_with(stop); });
+  const auto found = std::ranges::find_if(stops_, [&](const std::string& stop) {
+    return held_.ends_with(stop) && origins_[held_.size() - stop.size()] != Origin::kTokenRest;
+  });
   if (!armed_ || found == stops_.end()) return false;
   matched_ = *found;
   held_.resize(held_.size() - matched_.size());
-  hidden_.resize(held_.size());
+  origins_.resize(held_.size());
   return true;
 }
 
@@ -55,10 +58,10 @@ std::string StopFilter::release_hopeless() {
 std::string StopFilter::release(std::size_t bytes) {
   std::string text;
   for (std::size_t i = 0; i < bytes; ++i) {
-    if (!hidden_[i]) text += held_[i];
+    if (origins_[i] == Origin::kText) text += held_[i];
   }
   held_.erase(0, bytes);
-  hidden_.erase(hidden_.begin(), hidden_.begin() + static_cast<std::ptrdiff_t>(bytes));
+  origins_.erase(origins_.begin(), origins_.begin() + static_cast<std::ptrdiff_t>(bytes));
   return text;
 }
 

@@ -31,6 +31,8 @@ class StopFilter {
   const std::string& matched() const { return matched_; }
 
  private:
+  enum class Origin : char { kText, kTokenStart, kTokenRest };
+
   bool match();
   std::string release_hopeless();
   std::string release(std::size_t bytes);
@@ -38,7 +40,7 @@ class StopFilter {
   std::vector<std::string> stops_;  // longest first
   bool armed_ = true;
   std::string held_;
-  std::vector<bool> hidden_;  // for each byte that is held
+  std::vector<Origin> origins_;  // of each byte that is held
   std::string matched_;
 };
 
