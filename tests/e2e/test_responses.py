@@ -130,3 +130,12 @@ def test_a_response_is_stored_only_if_asked_and_only_for_its_key(script, sdk):
         ]:
             with pytest.raises(openai.BadRequestError, match="names nothing that is stored"):
                 create(client, False, **body)
+
+
+def test_a_configuration_update_changes_the_effort(script, sdk):
+    update = {"type": "configuration_update", "reasoning": {"effort": "low"}}
+    script.say("</think>Yes.")
+    sdk.responses.create(model="any", input=[*QUESTION, update], reasoning={"effort": "none"})
+    assert script.last_prompt().endswith("<think>\n")
+    with pytest.raises(openai.BadRequestError, match="tools"):
+        sdk.responses.create(model="any", input=[*QUESTION, update | {"tools": {"add": TOOLS}}])

@@ -81,6 +81,8 @@ void read_item(const Field& item, api::JsonParser& parser, Chat& chat, Tools& to
     read_found_tools(item, chat, tools);
   } else if (type == "additional_tools") {
     read_additional_tools(item, chat, tools);
+  } else if (type == "configuration_update") {
+    item.refuse_any({"text", "tools"});  // its effort is read with the request's own
   } else {
     item.refuse(fmt::format("has the type '{:.40}', which is not supported", type));
   }

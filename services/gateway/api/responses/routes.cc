@@ -88,6 +88,15 @@ bool keeps_reasoning(const Field& body) {
          (context == "auto" && std::ranges::any_of(body["include"].items(), is_reasoning));
 }
 
+Field last_effort(const Field& body, const Input& input) {
+  Field effort = body["reasoning"]["effort"];
+  for (const Field& item : input.items()) {
+    if (item["type"].text() == "configuration_update" && item["reasoning"]["effort"])
+      effort = item["reasoning"]["effort"];
+  }
+  return effort;
+}
+
 Chat read_chat(const api::Call& call, const Input& input, Tools& tools) {
   const Field& body = call.body;
   Chat chat = api::begin_chat(body);
@@ -97,7 +106,7 @@ Chat read_chat(const api::Call& call, const Input& input, Tools& tools) {
   for (const Field& item : input.items()) read_item(item, call.parser, chat, tools);
   if (chat.messages.empty()) body["input"].refuse("must not be empty");
   read_tool_choice(body["tool_choice"], chat);
-  chat.set_effort(body["reasoning"]["effort"]);
+  chat.set_effort(last_effort(body, input));
   chat.keeps_reasoning = keeps_reasoning(body);
   chat.format = api::read_json_format(body["text"]["format"], body["text"]["format"]);
   return chat;
