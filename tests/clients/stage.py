@@ -75,16 +75,10 @@ class Stage:
             return message
         assert stops > 0 and length == count
         request.answer = self.tokenizer.encode(self.format.write(turn, request.prompt)).ids
-        tokens = tokens + request.answer
-        start = frame(
-            GENERATE,
-            f"QI{len(tokens)}iII",
-            key,
-            len(tokens),
-            *tokens,
-            count,
-            len(request.answer) + 1,
-        )
+        # One token is left to draw, since compute does no work for an answer that is complete.
+        tokens = tokens + request.answer[:-1]
+        layout = f"QI{len(tokens)}iII"
+        start = frame(GENERATE, layout, key, len(tokens), *tokens, count, len(request.answer))
         return start + message[15 + 4 * count + 8 :]
 
     def to_gateway(self, message: bytes) -> Iterator[bytes]:
