@@ -39,6 +39,10 @@ def kimi(path):
     )
 
 
+def unclosed(call):
+    return call.replace("\n</parameter>\n</f", "\n</f").replace("</arg_value></t", "</t")
+
+
 def slipping(script, before, slip):
     """The script, with a slip just before the first `before`."""
     at = script.index(before)
@@ -56,6 +60,15 @@ SCRIPTS = {
         "prose": PROSE,
         "unoffered": slipping(xml("a4", "t4"), "save>", "erase>\n</function>\n</tool_call>"),
         "missing": slipping(xml("a6", "t6"), "<parameter=text", "</function>\n</tool_call>"),
+        "unclosed": unclosed(xml("b1", "u1")),
+        "unclosed twice": unclosed(xml("b2", "u2")) + "\n" + unclosed(xml("b3", "u3")),
+        "closers in a value": xml("b4", "a\n</function>\n</tool_call> b"),
+        "quotes": xml("b5", '    "use strict"'),
+        "two drafts": [
+            "<think>" + xml("b6", "u6").replace("=path", "=wrong"),
+            Slip("\n" + xml("b7", "u7")),
+            "</think>" + xml("b8", "u8"),
+        ],
         "digits": xml("a7", "90210"),
         "control": ["Tokens like", IM_START, " are silent."],
         "long thought": f"<think>{RAMBLE}</think>Done at last.",
@@ -63,6 +76,8 @@ SCRIPTS = {
     "glm": {
         "in reasoning": "<think>I will save." + glm("a1", "t1"),
         "a tag in a value": glm("a2", 'end = "</arg_value>"; go()'),
+        "unclosed": unclosed(glm("b1", "u1")),
+        "unclosed twice": unclosed(glm("b2", "u2")) + unclosed(glm("b3", "u3")),
         "unoffered": slipping(glm("a3", "t3"), "save", "erase</tool_call>"),
     },
     "kimi": {
@@ -118,6 +133,13 @@ def play(server_of):
         ("glm", "in reasoning", {"path": "a1", "text": "t1"}),
         ("kimi", "in reasoning", {"path": "a1"}),
         ("qwen-xml", "a tag in a value", {"path": "a3", "text": "end with </parameter> here"}),
+        (
+            "qwen-xml",
+            "closers in a value",
+            {"path": "b4", "text": "a\n</function>\n</tool_call> b"},
+        ),
+        ("qwen-xml", "unclosed", {"path": "b1", "text": "u1"}),
+        ("glm", "unclosed", {"path": "b1", "text": "u1"}),
         ("glm", "a tag in a value", {"path": "a2", "text": 'end = "</arg_value>"; go()'}),
     ],
 )
@@ -148,6 +170,31 @@ def test_only_a_strict_call_is_bound_to_its_schema(play):
     whole = [("save", {"path": "a6", "text": "t6"})]
     assert play("qwen-xml", "missing", strict=True)["calls"] == whole
     assert play("qwen-xml", "missing", tool_choice="required")["calls"] == whole
+
+
+def test_a_forced_call_is_refused_for_its_schema_only_if_strict(play):
+    odd = SAVE | {"properties": STRINGS | {"tags": {"type": "array", "uniqueItems": True}}}
+    assert play("qwen-xml", "digits", odd, tool_choice="required")["finish_reason"] == "tool_calls"
+    with pytest.raises(AssertionError, match="400.*save.*uniqueItems.*tags"):
+        play("qwen-xml", "digits", odd, strict=True)
+
+
+@pytest.mark.parametrize("name", ["qwen-xml", "glm"])
+def test_an_unclosed_value_does_not_swallow_the_next_call(name, play):
+    expected = [("save", {"path": f"b{i}", "text": f"u{i}"}) for i in (2, 3)]
+    assert play(name, "unclosed twice")["calls"] == expected
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_nullable_string_keeps_its_quotes(strict, play):
+    nullable = SAVE | {"properties": STRINGS | {"text": {"type": ["string", "null"]}}}
+    [(_, arguments)] = play("qwen-xml", "quotes", nullable, strict)["calls"]
+    assert arguments["text"] == '    "use strict"'
+
+
+def test_a_draft_outside_its_strict_schema_never_becomes_a_call(play):
+    assert len(play("qwen-xml", "two drafts")["calls"]) == 2
+    assert play("qwen-xml", "two drafts", strict=True)["calls"] == []
 
 
 def test_what_is_no_call_stays_as_it_is(play):

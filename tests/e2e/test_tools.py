@@ -217,6 +217,17 @@ def test_a_deferred_tool_stands_where_it_is_loaded(script, claude):
     assert '"edits"' in script.last_prompt().removeprefix(before)
 
 
+def test_a_deferred_tool_that_nothing_can_load_is_offered(script, claude):
+    tools = [
+        {"type": "tool_search_tool_regex_20251119", "name": "tool_search_tool_regex"},
+        {"name": "calculator_tool", "input_schema": {}},
+        {"name": "get_weather", "input_schema": {}, "defer_loading": True},
+    ]
+    script.say("Rain.")
+    claude.messages.create(**ASK, tools=tools)
+    assert "get_weather" in script.last_prompt()
+
+
 def test_reasoning_is_kept_for_a_client_that_asks(tool_model):
     template = (
         "{% for m in messages %}<|im_start|>{{ m.role }} {% if m.reasoning_content and "

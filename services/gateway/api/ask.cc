@@ -35,15 +35,32 @@ std::vector<Shape> callable_functions(const chat::OutputFormat& format, const Ch
         (!chat.chosen.empty() && function.name != chat.chosen))
       continue;
     functions.push_back(function);
-    functions.back().strict |= must_call;
   }
   if (must_call && functions.empty()) refuse("tool_choice", "names no function in 'tools'");
   return functions;
 }
 
-wire::Grammar compile(const chat::OutputFormat& format, chat::Opening opening,
-                      const grammar::Demand& demand) {
+// A forced call is held to its schema too, where every function's can be enforced. One that is not
+// strict was promised no more than arguments that parse, so its schema is no reason to refuse.
+std::optional<wire::Grammar> bind_all(const chat::OutputFormat& format, chat::Opening opening,
+                                      grammar::Demand& demand) {
+  grammar::Demand bound = demand;
+  for (Shape& function : bound.functions) function.strict = true;
   try {
+    wire::Grammar rules = grammar::answer_grammar(format, opening, bound);
+    demand = std::move(bound);
+    return rules;
+  } catch (const grammar::SchemaError&) {
+    return std::nullopt;
+  }
+}
+
+wire::Grammar compile(const chat::OutputFormat& format, chat::Opening opening,
+                      grammar::Demand& demand) {
+  try {
+    if (demand.must_call && !std::ranges::all_of(demand.functions, &Shape::strict)) {
+      if (auto rules = bind_all(format, opening, demand)) return std::move(*rules);
+    }
     return grammar::answer_grammar(format, opening, demand);
   } catch (const grammar::ArgumentsError& error) {
     refuse("tools",
@@ -68,12 +85,11 @@ wire::ReasoningBudget budget_of(const generation::Model& model, std::uint32_t to
 void ask(const generation::Model& model, Chat chat, generation::Request& request) {
   const chat::OutputFormat& format = model.format();
   const bool must_call = chat.choice == Chat::Choice::kRequired;
-  const grammar::Demand demand{
-      .value = must_call ? std::nullopt : chat.format,
-      .functions = callable_functions(format, chat),
-      .must_call = must_call,
-      .parallel = chat.parallel && chat.chosen.empty(),
-      .reasons_once = chat.reasoning_budget && !format.think_close.empty()};
+  grammar::Demand demand{.value = must_call ? std::nullopt : chat.format,
+                         .functions = callable_functions(format, chat),
+                         .must_call = must_call,
+                         .parallel = chat.parallel && chat.chosen.empty(),
+                         .reasons_once = chat.reasoning_budget && !format.think_close.empty()};
   const Prompt prompt = render(model, chat);
   if (prompt.opening == chat::Opening::kAnswer && (must_call || demand.value)) {
     refuse(must_call ? "tool_choice" : demand.value->name,
@@ -92,7 +108,7 @@ void ask(const generation::Model& model, Chat chat, generation::Request& request
 }
 
 wire::Grammar text_grammar(const Call& call) {
-  const grammar::Demand demand{.value = read_format(call.body)};
+  grammar::Demand demand{.value = read_format(call.body)};
   return demand.value ? compile({}, chat::Opening::kAnswer, demand) : wire::Grammar();
 }
 

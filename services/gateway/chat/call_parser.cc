@@ -61,13 +61,18 @@ void CallParser::enter(State state) {
                             format_.value_open.empty() ? Mark::kValue : Mark::kType);
     case State::kType: return scanner_.watch(format_.value_open, Mark::kValue);
     case State::kValue:
-      for (const std::string& end : value_ends_)
-        scanner_.watch(end, end.ends_with(trim(format_.key_open)) ? Mark::kKey : Mark::kCallEnd);
+      for (const std::string& end : value_ends_) scanner_.watch(end, mark_of(end));
       return;
     case State::kObject:
     case State::kJson:
     case State::kDone: return;
   }
+}
+
+CallParser::Mark CallParser::mark_of(std::string_view value_end) const {
+  if (value_end.starts_with(trim(format_.value_close)))
+    return value_end.ends_with(trim(format_.key_open)) ? Mark::kKey : Mark::kCallEnd;
+  return value_end.ends_with(format_.call_open) ? Mark::kNextCall : Mark::kNextSection;
 }
 
 void CallParser::push(char byte, Pieces& pieces) {
@@ -96,6 +101,8 @@ void CallParser::cross(Mark mark) {
     case Mark::kType: return enter(State::kType);
     case Mark::kValue: return begin_value();
     case Mark::kCallEnd: return end_call();
+    case Mark::kNextSection: end_call(); return enter(State::kBetween);
+    case Mark::kNextCall: end_call(); return enter(State::kName);
     case Mark::kEnd: return enter(State::kDone);
   }
 }
@@ -230,9 +237,12 @@ void CallParser::add_arguments(std::string_view json) {
   append(*pieces_, Kind::kArguments, json);
 }
 
-void CallParser::finish(Pieces& pieces) {
+void CallParser::finish(bool cut_off, Pieces& pieces) {
   pieces_ = &pieces;
-  if (!is_done() && signature_ == nullptr && !is_between_calls()) {
+  if (state_ == State::kValue) {
+    const std::string ending = unclosed_ending(format_);
+    if (!cut_off && !ending.empty() && trim(scanner_.take_held()) == ending) cross(Mark::kCallEnd);
+  } else if (!is_done() && signature_ == nullptr && !is_between_calls()) {
     unclaimed_ += scanner_.take_held();
     stray();
   }

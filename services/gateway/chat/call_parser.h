@@ -17,8 +17,8 @@ class CallParser {
 
   // Adds to `pieces`. If the bytes turn out to be no call of an offered function, they are text.
   void push(char byte, Pieces& pieces);
-  // At the answer's end. A call that was cut off stays as far as it came.
-  void finish(Pieces& pieces);
+  // At the answer's end. A call that is `cut_off` stays as far as it came.
+  void finish(bool cut_off, Pieces& pieces);
 
   // It takes no more bytes.
   bool is_done() const { return state_ == State::kDone; }
@@ -45,6 +45,8 @@ class CallParser {
     kType,
     kValue,
     kCallEnd,
+    kNextSection,  // these two end a call whose last value is unclosed
+    kNextCall,
     kEnd
   };
 
@@ -57,6 +59,7 @@ class CallParser {
   };
 
   void enter(State state);
+  Mark mark_of(std::string_view value_end) const;
   void cross(Mark mark);
   void take(char byte);
   void take_object(char byte);

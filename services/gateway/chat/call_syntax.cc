@@ -61,10 +61,20 @@ std::vector<std::string> call_triggers(const OutputFormat& format,
   return triggers;
 }
 
+std::string unclosed_ending(const OutputFormat& format) {
+  if (format.calls != Calls::kTagged || format.typing != OutputFormat::Typing::kBySchema) return {};
+  return fmt::format("{}{}", trim(format.call_close), format.section_close);
+}
+
 std::vector<std::string> value_ends(const OutputFormat& format) {
   std::vector<std::string> ends;
   add_pairs(ends, format.value_close, format.key_open);
   add_pairs(ends, format.value_close, format.call_close);
+  const std::string ending = unclosed_ending(format);
+  for (const std::string_view mark : {format.section_open, format.call_open}) {
+    if (!ending.empty() && !mark.empty())
+      ends.push_back(fmt::format("{}{}{}", ending, format.separator, trim(mark)));
+  }
   return ends;
 }
 

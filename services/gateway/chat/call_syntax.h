@@ -13,8 +13,8 @@ namespace larder::gateway::chat {
 inline constexpr std::size_t kLongestFunctionName = 256;
 
 // What may stand between two marks.
-inline constexpr std::array<std::string_view, 7> kGaps{"",     " ",      "\n",  "\n\n",
-                                                       "\n  ", "\n    ", "\n\t"};
+inline constexpr auto kGaps = std::to_array<std::string_view>(
+    {"", " ", "\n", " \n", "\r\n", "\n\n", "\n  ", "\n    ", "\n\t"});
 
 // How a function's call starts after call_open, as far as that is fixed and names the function.
 std::vector<std::string> call_heads(const OutputFormat& format, std::string_view function);
@@ -24,7 +24,12 @@ std::vector<std::string> call_heads(const OutputFormat& format, std::string_view
 std::vector<std::string> call_triggers(const OutputFormat& format,
                                        std::span<const std::string> functions);
 
-// The texts that end a value in tags: its closing tag, and the mark that follows.
+// The marks that end a call in tags, if its last value may be left unclosed before them; else
+// empty. They end that value only where the turn ends too, or the next call opens.
+std::string unclosed_ending(const OutputFormat& format);
+
+// The texts that end a value in tags: its closing tag and the mark that follows, or else the
+// unclosed ending and the next call's first mark.
 std::vector<std::string> value_ends(const OutputFormat& format);
 
 }  // namespace larder::gateway::chat

@@ -123,6 +123,11 @@ std::string typed_value(std::string_view text, JsonTypes types) {
   const JsonType type = word[0] == '['   ? kArray
                         : word[0] == '{' ? kObject
                                          : type_of(Json::parse(word));
+  // Quotes are part of a string, unless they keep it from being read as another value.
+  if (type == kString && (types & kString) != 0) {
+    const std::string inner = unquote(word);
+    if (typed_value(inner, types) == quote(inner)) return quote(text);
+  }
   return (types & kString) == 0 || (types & type) != 0 ? std::string(word) : quote(text);
 }
 

@@ -61,7 +61,9 @@ void OutputParser::enter(State state) {
     return scanner_.watch(format_.name_close, State::kCalls);
   }
   if (format_.has_headers()) return scanner_.watch(format_.think_close, State::kHeader);
-  if (state == State::kStart) scanner_.watch(format_.think_open, State::kReasoning);
+  has_reasoned_ |= state == State::kReasoning;
+  if (state == State::kStart && !has_reasoned_)
+    scanner_.watch(format_.think_open, State::kReasoning);
   if (state == State::kReasoning) {
     scanner_.watch(format_.think_close, State::kStart);
   } else {
@@ -107,10 +109,13 @@ void OutputParser::end_header(State marked) {
     return expectation_.signatures.empty() ? enter(State::kText) : open_calls("");
   }
   if (const std::size_t at = header_.find(kRecipient); at != std::string::npos) {
-    std::string_view name = std::string_view(header_).substr(at + kRecipient.size());
-    name = name.substr(0, name.find_first_of(" <"));
-    if (expectation_.signatures.contains(name))
-      return open_calls(fmt::format("{}{}{}", format_.call_open, name, format_.name_close));
+    // The name is followed by a space or a mark, and may hold those itself.
+    for (std::string_view name = std::string_view(header_).substr(at + kRecipient.size());;
+         name = name.substr(0, name.find_last_of(" <"))) {
+      if (expectation_.signatures.contains(name))
+        return open_calls(fmt::format("{}{}{}", format_.call_open, name, format_.name_close));
+      if (name.find_last_of(" <") == name.npos) break;
+    }
   }
   enter(header_.find("analysis") != std::string::npos ? State::kReasoning : State::kText);
 }
@@ -174,8 +179,7 @@ bool OutputParser::is_whole(const Draft& draft) const {
     return piece.kind == Kind::kCall || nlohmann::json::accept(piece.text);
   };
   return !draft.parser && holds(draft.pieces, Kind::kArguments) &&
-         std::ranges::all_of(draft.pieces, parses) &&
-         (!expectation_.one_call || draft.pieces.size() == 2);
+         std::ranges::all_of(draft.pieces, parses);
 }
 
 void OutputParser::release_draft() {
@@ -192,7 +196,7 @@ Pieces OutputParser::finish(bool cut_off) {
   // A mark of several tokens may have been cut after its first control token.
   if (held.find("|>") != std::string::npos) held.clear();
   if (state_ == State::kCalls) {
-    calls_->finish(pieces_);
+    calls_->finish(cut_off, pieces_);
   } else if (state_ != State::kHeader) {
     append(pieces_, in_reasoning() ? Kind::kReasoning : Kind::kText, space_ + held);
   } else if (header_.find("<|") == std::string::npos) {

@@ -54,6 +54,7 @@ class OutputParser {
   std::string space_;  // is dropped if a mark follows
   std::string header_;
   bool after_mark_ = false;
+  bool has_reasoned_ = false;
 };
 
 }  // namespace larder::gateway::chat

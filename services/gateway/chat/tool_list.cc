@@ -25,7 +25,10 @@ bool is_deferred(const Json& tool) {
 // No protocol says which tool loads others. Clients call it ToolSearch, tool_search or the like.
 bool may_load_tools(const Json& tool) {
   const Text name = jinja::change_case(Text(name_of(tool)), jinja::Case::kLower);
-  return !is_deferred(tool) && name.view().find("tool") != std::string_view::npos;
+  const auto has = [&name](const char* word) {
+    return name.view().find(word) != std::string_view::npos;
+  };
+  return !is_deferred(tool) && has("tool") && (has("search") || has("find") || has("load"));
 }
 
 std::set<std::string> referenced_in(const Json& messages) {

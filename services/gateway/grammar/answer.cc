@@ -64,7 +64,11 @@ class AnswerRules {
     if (is_free_) {
       // A draft is not bound. But once one has opened, only a whole call may end the turn.
       words.insert(words.end(), triggers.begin(), triggers.end());
-      rest = b_.choice({rest, b_.avoid(words), b_.sequence({thought, calls, gap})});
+      // The parser joins calls that follow each other, so none of those may pass as a thought: an
+      // earlier draft needs prose after it, whose last byte is not a space or one of , > [ ] }
+      const RuleId plain = b_.avoid(words);
+      const RuleId prose = b_.sequence({thought, b_.byte("!+-=?Z\\\\^|~\xF4"), gap});
+      rest = b_.choice({rest, plain, b_.sequence({b_.choice({plain, prose}), calls, gap})});
     }
     if (opening == Opening::kReasoning) return rest;
     return b_.choice({answer(false), b_.sequence({gap, b_.text(format_.think_open), rest})});
@@ -72,8 +76,12 @@ class AnswerRules {
 
   RuleId free_answer(const std::vector<std::string>& triggers) {
     const RuleId text = b_.avoid(triggers);
-    if (most_sections_ == 1) return b_.sequence({text, b_.optional(section_)});
-    return b_.sequence({text, b_.repeat(b_.sequence({section_, text}), 0, kUnbounded)});
+    const RuleId unclosed = call_rules_.unclosed_section(), separator = b_.text(format_.separator);
+    const RuleId last = b_.sequence({unclosed, b_.optional(separator)});
+    if (most_sections_ == 1) return b_.sequence({text, b_.optional(b_.choice({section_, last}))});
+    const RuleId run = b_.repeat(b_.sequence({unclosed, separator}), 0, kUnbounded);
+    return b_.sequence({text, b_.repeat(b_.sequence({run, section_, text}), 0, kUnbounded),
+                        b_.optional(b_.sequence({run, last}))});
   }
 
   RuleId bound_answer(RuleId calls, bool follows_mark) {

@@ -43,6 +43,7 @@ CallRules::CallRules(Builder& builder, const OutputFormat& format, const Demand&
       json_(builder),
       gap_(one_of(builder, chat::kGaps)),
       value_ends_(with_silent_tokens(chat::value_ends(format))),
+      any_key_(builder.repeat(builder.byte(" !#;==?\xF4"), 1, kUnbounded)),
       any_text_(builder.avoid(value_ends_)) {}
 
 RuleId CallRules::mark(std::string_view text) { return b_.text(base::trim(text)); }
@@ -58,11 +59,14 @@ RuleId CallRules::tag(RuleId name, chat::JsonType type, RuleId value) {
   const RuleId edge = !has_breaks || value == any_text_ ? b_.text("")
                       : type == chat::kString           ? b_.text("\n")
                                                         : b_.optional(b_.text("\n"));
+  return b_.sequence({tag_start(name, type), edge, value, edge, mark(format_.value_close), gap_});
+}
+
+RuleId CallRules::tag_start(RuleId name, chat::JsonType type) {
   const bool has_value_tag = format_.typing == Typing::kBySchema && !format_.value_open.empty();
   return b_.sequence({mark(format_.key_open), name, mark(format_.key_close),
                       has_value_tag ? gap_ : b_.text(format_.type_word(type)),
-                      mark(format_.value_open), edge, value, edge, mark(format_.value_close),
-                      gap_});
+                      mark(format_.value_open)});
 }
 
 RuleId CallRules::tags(const Shape& function) {
@@ -74,11 +78,10 @@ RuleId CallRules::tags(const Shape& function) {
         names_type};
     return tagged_arguments(b_, *function.source, syntax);
   }
-  const RuleId key = b_.repeat(b_.byte(" !#;==?\xF4"), 1, kUnbounded);
-  std::vector<RuleId> options{tag(key, chat::kString, any_text_)};
+  std::vector<RuleId> options{tag(any_key_, chat::kString, any_text_)};
   for (const auto type :
        {chat::kFraction, chat::kBoolean, chat::kNull, chat::kArray, chat::kObject}) {
-    if (names_type) options.push_back(tag(key, type, json_.any));
+    if (names_type) options.push_back(tag(any_key_, type, json_.any));
   }
   const RuleId all = b_.repeat(b_.choice(options), 0, kUnbounded);
   if (format_.json_open.empty()) return all;
@@ -134,6 +137,18 @@ RuleId CallRules::call(const Shape& function) try {
   }
 } catch (const SchemaError& error) {
   throw ArgumentsError(error, function.name);
+}
+
+RuleId CallRules::unclosed_section() {
+  const std::string ending = chat::unclosed_ending(format_);
+  std::vector<RuleId> starts;
+  for (const Shape& function : demand_.functions) {
+    if (!ending.empty() && !function.strict) starts.push_back(call(function));
+  }
+  return b_.sequence({b_.optional(b_.sequence({mark(format_.section_open),
+                                               format_.section_open.empty() ? b_.text("") : gap_})),
+                      mark(format_.call_open), b_.choice(starts),
+                      tag_start(any_key_, chat::kString), any_text_, b_.text(ending)});
 }
 
 RuleId CallRules::section() {

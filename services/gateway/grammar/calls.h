@@ -13,6 +13,8 @@ class CallRules {
 
   // One call, or one section of them: all that a chat::CallParser reads, with any header.
   RuleId section();
+  // A call that ends in chat::unclosed_ending(). A strict one cannot.
+  RuleId unclosed_section();
   // What may stand between two marks.
   RuleId gap() const { return gap_; }
 
@@ -20,6 +22,7 @@ class CallRules {
   RuleId mark(std::string_view text);
   RuleId arguments(const Shape& function);
   RuleId tag(RuleId name, chat::JsonType type, RuleId value);
+  RuleId tag_start(RuleId name, chat::JsonType type);
   RuleId tags(const Shape& function);
   RuleId object(const Shape& function);
   RuleId channel(const Shape& function);
@@ -32,6 +35,7 @@ class CallRules {
   JsonRules json_;
   RuleId gap_;
   std::vector<std::string> value_ends_;
+  RuleId any_key_;
   RuleId any_text_;  // as a value in tags
 };
 

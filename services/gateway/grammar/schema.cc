@@ -83,8 +83,8 @@ class TaggedRules {
         offer(type, b_.text(spelling.second));
     }
     if (!rules_.finder().is_possible(goal, chat::kString)) return b_.choice(std::move(options));
-    const Dfa misread = misread_strings(goal, read_as);
-    offer(chat::kString, bare_string(goal, misread));
+    offer(chat::kString,
+          bare_string(goal, syntax_.names_type ? chat::JsonTypes{chat::kString} : read_as));
     return b_.choice(std::move(options));
   }
 
@@ -95,7 +95,7 @@ class TaggedRules {
 
   // The bare texts that the parser would read as a value which may not meet `goal`.
   Dfa misread_strings(const Goal& goal, chat::JsonTypes read_as) {
-    if (syntax_.names_type || read_as == chat::kString) return {};
+    if (read_as == chat::kString) return {};
     const Goal opposite{!rules_.terms().all(goal)};
     std::string pattern;
     for (const auto& [type, look_alikes] : kLookAlikes) {
@@ -108,17 +108,25 @@ class TaggedRules {
     return whole_matches(work_, fmt::format(R"([ \t\r\n\uFEFF]*({})[ \t\r\n]*)", pattern));
   }
 
-  RuleId bare_string(const Goal& goal, const Dfa& misread) {
+  RuleId bare_string(const Goal& goal, chat::JsonTypes read_as) {
+    const Dfa misread = misread_strings(goal, read_as);
     std::vector<RuleId> options;
     for (const Form& form : rules_.finder().forms(goal, chat::kString)) {
       if (!is_listed(form)) {
-        options.push_back(bare_string(rules_.strings(form), misread));
+        const ValueRules::Strings strings = rules_.strings(form);
+        try {
+          options.push_back(bare_string(strings, misread));
+        } catch (const SchemaError& error) {
+          if (form.statements.empty()) throw;
+          rules_.terms().refuse(form.statements.front(), error.what());
+        }
         continue;
       }
       for (const Json& value : rules_.finder().values(form, goal, Reading::kNarrow)) {
         const auto& text = value.get_ref<const std::string&>();
         // The parser takes the quotes off again.
-        const std::string spelt = misread.matches(work_, text) ? value.dump() : text;
+        const std::string spelt =
+            chat::typed_value(text, read_as) == chat::quote(text) ? text : value.dump();
         const auto occurs = [&](const std::string& end) { return spelt.find(end) != spelt.npos; };
         if (std::ranges::none_of(syntax_.ends, occurs)) options.push_back(b_.text(spelt));
       }

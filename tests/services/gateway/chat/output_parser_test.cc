@@ -10,7 +10,7 @@ namespace {
 // Each run of one kind, after a letter for the kind.
 std::string parse(const OutputFormat& format, const std::vector<std::string_view>& parts) {
   const Signature f{{{{"s", kString}, {"n", kInteger}, {"o", kString | kNull}}}};
-  OutputParser parser(format, {{{"f", f}, {"g", {}}, {"strict", {.is_bound = true}}}});
+  OutputParser parser(format, {{{"f", f}, {"g", {}}, {"f g", {}}, {"strict", {.is_bound = true}}}});
   std::string summary;
   int last = -1;
   const auto add = [&](const Pieces& pieces) {
@@ -106,6 +106,8 @@ constexpr Case kCases[] = {
     {kHarmony,
      "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b<|end|>",
      "|R:a|T:b"},
+    {kHarmony, " to=functions.f g<|channel|>commentary json<|message|>{}", "|C:f g|A:{}"},
+    {kHermes, "<think>a</think><think>b", "|R:a|T:<think>b"},
     {kHarmony, " to=assistant<|channel|>commentary<|message|>{}", "|T:{}"},
     {kHarmony, "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{\"n\": 1}",
      R"(|C:f|A:{"n": 1})"},
