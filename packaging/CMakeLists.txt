@@ -3,7 +3,8 @@
 set(programs larder larder-loader larder-compute larder-gateway larder-worker)
 add_custom_target(programs DEPENDS ${programs})
 install(TARGETS ${programs} RUNTIME DESTINATION bin)
-install(FILES ../configs/larder.yaml ../configs/haproxy.cfg DESTINATION share/doc/larder)
+install(FILES ../configs/larder.yaml ../configs/haproxy.cfg ../CHANGELOG.md
+        DESTINATION share/doc/larder)
 install(DIRECTORY ../docs/ DESTINATION share/doc/larder)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/staging)
 install(CODE "set(staging \"${CMAKE_CURRENT_BINARY_DIR}/staging\")")

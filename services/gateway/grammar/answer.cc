@@ -78,7 +78,10 @@ class AnswerRules {
     const RuleId text = b_.avoid(triggers);
     const RuleId unclosed = call_rules_.unclosed_section(), separator = b_.text(format_.separator);
     const RuleId last = b_.sequence({unclosed, b_.optional(separator)});
-    if (most_sections_ == 1) return b_.sequence({text, b_.optional(b_.choice({section_, last}))});
+    if (most_sections_ == 1) {
+      const RuleId only = b_.sequence({section_, b_.text(format_.turn_close)});
+      return b_.sequence({text, b_.optional(b_.choice({only, last}))});
+    }
     const RuleId run = b_.repeat(b_.sequence({unclosed, separator}), 0, kUnbounded);
     return b_.sequence({text, b_.repeat(b_.sequence({run, section_, text}), 0, kUnbounded),
                         b_.optional(b_.sequence({run, last}))});
