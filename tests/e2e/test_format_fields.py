@@ -30,6 +30,7 @@ def server(tiny_model):
         ({"json_schema": SCHEMA, "grammar": ""}, OBJECT),
         ({"guided_json": json.dumps(SCHEMA)}, OBJECT),
         ({"structured_outputs": {"json": SCHEMA}}, OBJECT),
+        ({"json_schema": {"type": "string", "format": "cuid", "pattern": "^c[0-9]$"}}, r'\s*"c\d"'),
         ({"grammar": GBNF}, LIST),
         ({"guided_grammar": GBNF}, LIST),
         ({"structured_outputs": {"grammar": GBNF}}, LIST),

@@ -78,8 +78,9 @@ Recipe aider(const Endpoint& endpoint) {
       .variables =
           {
               {"OPENAI_API_BASE", url},
+              {"OPENAI_BASE_URL", url},  // which LiteLLM prefers
               {"OPENAI_API_KEY", endpoint.api_key},
-              // Its configuration, and a project's .env, win over those two, but not over these.
+              // Its configuration, and a project's .env, win over those, but not over these.
               {"AIDER_OPENAI_API_BASE", url},
               {"AIDER_OPENAI_API_KEY", endpoint.api_key},
               {"AIDER_MODEL_METADATA_FILE", base::dump_json(metadata), Kind::kFile},

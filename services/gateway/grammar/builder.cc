@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <cassert>
+#include <span>
 
 namespace larder::gateway::grammar {
 namespace {
 
 using enum wire::Rule::Kind;
 
-constexpr std::size_t kFirstMember = 2;  // among a kUnordered's parts
+constexpr std::size_t kFirstMember = 2;      // among a kUnordered's parts
+constexpr std::size_t kMostSideBySide = 64;  // texts in a choice
 
 // What must still be found to end, before a rule is known to.
 struct Lack {
@@ -75,6 +77,48 @@ void drop_dead_parts(wire::Rule& rule, const std::vector<bool>& ends) {
   }
   rule.parts = std::move(parts);
   if (rule.kind == kUnordered) rule.text = std::move(required);
+}
+
+// Makes a prefix tree of a choice's texts. The matcher has a reading for each text
+// that is still possible, at each byte of a token.
+void factor_texts(wire::Grammar& rules, RuleId choice) {
+  std::vector<std::string> texts;
+  std::erase_if(rules[choice].parts, [&](RuleId part) {
+    if (rules[part].kind == kText) texts.push_back(rules[part].text);
+    return rules[part].kind == kText;
+  });
+  std::ranges::sort(texts);
+  const auto add = [&rules](wire::Rule rule) {
+    rules.push_back(std::move(rule));
+    return static_cast<RuleId>(rules.size() - 1);
+  };
+  struct Branch {
+    RuleId choice;
+    std::span<const std::string> texts;
+    std::size_t matched;  // bytes that they all start with
+  };
+  for (std::vector<Branch> open{{choice, texts, 0}}; !open.empty();) {
+    Branch branch = open.back();
+    open.pop_back();
+    const std::size_t at = branch.matched;
+    const bool is_few = branch.texts.size() <= kMostSideBySide;
+    while (!branch.texts.empty()) {
+      const std::string& first = branch.texts.front();
+      std::size_t count = 1;
+      while (!is_few && at < first.size() && count < branch.texts.size() &&
+             branch.texts[count][at] == first[at])
+        ++count;
+      const std::size_t end =
+          std::ranges::mismatch(first, branch.texts[count - 1]).in1 - first.begin();
+      RuleId option = add({kText, first.substr(at, end - at)});
+      if (count > 1) {
+        open.push_back({add({kChoice}), branch.texts.first(count), end});
+        option = add({kSequence, {}, {option, open.back().choice}});
+      }
+      rules[branch.choice].parts.push_back(option);
+      branch.texts = branch.texts.subspan(count);
+    }
+  }
 }
 
 }  // namespace
@@ -202,6 +246,15 @@ void Builder::add_edge(RuleId from, RuleId over, RuleId to) {
 }
 
 wire::Grammar Builder::finish(RuleId root) {
+  // Choices may share their texts, so the copies have a limit of their own.
+  std::size_t copies = 0, copied_bytes = 0;
+  for (RuleId id = 0, given = rules_.size(); id < given; ++id) {
+    if (rules_[id].kind != kChoice || rules_[id].parts.size() <= kMostSideBySide) continue;
+    copies += rules_[id].parts.size();
+    for (const RuleId part : rules_[id].parts) copied_bytes += rules_[part].text.size();
+    if (copies > kMaxRules || copied_bytes > kMaxTextBytes) break;
+    factor_texts(rules_, id);
+  }
   const std::vector<bool> ends = find_ending(rules_);
   if (!ends[root]) base::fail<SchemaError>("allows no value");
   std::vector<RuleId> reached{root}, place(rules_.size(), kUnbounded);

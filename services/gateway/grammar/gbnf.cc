@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "services/gateway/grammar/cursor.h"
 #include "services/gateway/grammar/regex.h"
 #include "services/gateway/grammar/speller.h"
 
@@ -51,10 +52,10 @@ Expression repeated(Expression part, std::uint32_t least, std::uint32_t most) {
   return repeat;
 }
 
-class Parser {
+class Parser : Cursor {
  public:
   Parser(Builder& builder, std::u32string source)
-      : b_(builder), speller_(builder, Speller::Style::kBare), text_(std::move(source)) {}
+      : Cursor{std::move(source)}, b_(builder), speller_(builder, Speller::Style::kBare) {}
 
   // The first is the one to start at.
   std::vector<Definition> parse() {
@@ -86,16 +87,6 @@ class Parser {
     const std::u32string_view before = std::u32string_view(text_).substr(0, at_);
     base::fail<SchemaError>("has {} at line {}, column {}", what,
                             std::ranges::count(before, '\n') + 1, at_ - before.rfind('\n'));
-  }
-
-  bool at_end() const { return at_ == text_.size(); }
-  char32_t peek() const { return text_[at_]; }  // 0 at the end
-  bool sees(std::u32string_view word) const { return text_.compare(at_, word.size(), word) == 0; }
-
-  bool eat(std::u32string_view word) {
-    if (!sees(word)) return false;
-    at_ += word.size();
-    return true;
   }
 
   char32_t take() {
@@ -309,8 +300,6 @@ class Parser {
 
   Builder& b_;
   Speller speller_;
-  std::u32string text_;
-  std::size_t at_ = 0;
   bool is_lark_ = false;
   std::map<std::string, std::uint32_t> ids_;
   std::vector<Definition> definitions_;

@@ -269,10 +269,13 @@ class Reader {
   Literal string(const Node& node) {
     Literals parts;
     add_counts(parts, node, "minLength", "maxLength", {kLength});
-    if (const Json* pattern = node.typed("pattern", &Json::is_string, "a string"))
+    const Json* pattern = node.typed("pattern", &Json::is_string, "a string");
+    if (pattern != nullptr)
       parts.push_back(add(node, "pattern", {kPattern, {}, pattern->get<std::string>()}));
     const Json* format = node.typed("format", &Json::is_string, "a string");
-    if (format != nullptr && !is_descriptive_format(format->get<std::string>()))
+    // zod names formats of its own, such as "cuid", beside the pattern that defines them.
+    if (format != nullptr && !is_descriptive_format(format->get<std::string>()) &&
+        (pattern == nullptr || find_format(format->get<std::string>())))
       parts.push_back(add(node, "format", {kFormat, {}, format->get<std::string>()}));
     // This length is all that tells Pydantic's HttpUrl from any other URI.
     if (format != nullptr && *format == "uri" && node.count("maxLength") == 2083U)

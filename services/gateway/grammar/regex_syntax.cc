@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "services/gateway/grammar/cursor.h"
+
 namespace larder::gateway::grammar {
 namespace {
 
@@ -38,10 +40,10 @@ Class white_space() {
 bool is_digit(char32_t code) { return code >= '0' && code <= '9'; }
 bool is_letter(char32_t code) { return (code | 0x20) >= 'a' && (code | 0x20) <= 'z'; }
 
-class Parser {
+class Parser : Cursor {
  public:
   Parser(Work& work, std::u32string pattern, Reading reading)
-      : work_(work), text_(std::move(pattern)), mode_{reading} {}
+      : Cursor{std::move(pattern)}, work_(work), mode_{reading} {}
 
   Regex parse() {
     Regex regex = alternatives();
@@ -60,16 +62,6 @@ class Parser {
 
   [[noreturn]] void fail(std::string_view what) const {
     base::fail<SchemaError>("has {} at character {}", what, at_);
-  }
-
-  bool at_end() const { return at_ == text_.size(); }
-  char32_t peek() const { return text_[at_]; }  // 0 at the end
-  bool sees(std::u32string_view word) const { return text_.compare(at_, word.size(), word) == 0; }
-
-  bool eat(std::u32string_view word) {
-    if (!sees(word)) return false;
-    at_ += word.size();
-    return true;
   }
 
   char32_t take() {
@@ -125,11 +117,11 @@ class Parser {
   }
 
   Regex set_of(const Class& both) {
-    work_.spend(8 + both.unicode.ranges().size());
-    return {
-        kSet,
-        {},
-        mode_.reading == Reading::kNarrow ? both.ecma & both.unicode : both.ecma | both.unicode};
+    CharSet set =
+        mode_.reading == Reading::kNarrow ? both.ecma & both.unicode : both.ecma | both.unicode;
+    // The tree keeps the set, so this also bounds its memory, to about 20 MB.
+    work_.spend(8 + both.unicode.ranges().size() + 24 * set.ranges().size());
+    return {kSet, {}, std::move(set)};
   }
 
   Class cased(const Class& both) {
@@ -270,8 +262,6 @@ class Parser {
   }
 
   Work& work_;
-  std::u32string text_;
-  std::size_t at_ = 0;
   Mode mode_;
 };
 

@@ -41,6 +41,24 @@ bool kimi_allows(std::string_view key, std::string_view type, std::string_view v
                             key, type, value));
 }
 
+TEST(AnswerGrammar, ManyChoicesShareTheirPrefixes) {
+  Json choices = Json::array();
+  for (int i = 0; i < 9000; i += 3) choices.push_back(fmt::format("international_{}", i));
+  const wire::Grammar rules = grammar::answer_grammar(
+      {}, Opening::kAnswer,
+      {.value = grammar::Shape{"", &choices, true, grammar::Shape::Kind::kChoices}});
+  compute::Automaton automaton(rules);
+  const auto after = [&](std::string_view text) {
+    compute::Automaton::State state = automaton.start();
+    for (const char byte : text) state = automaton.next(state, byte);
+    return state;
+  };
+  EXPECT_NE(after("international_"), compute::Automaton::kDead);
+  EXPECT_LT(automaton.bytes(), 50'000);
+  for (int i = 0; i < 1000; ++i)
+    EXPECT_EQ(automaton.may_end(after(fmt::format("international_{}", i))), i % 3 == 0) << i;
+}
+
 TEST(AnswerGrammar, FollowsKimiK3) {
   const std::string value = "7<|close|>response<|sep|><|close|>message<|sep|>";
   EXPECT_TRUE(allows(kKimi, Opening::kTurn, value));
