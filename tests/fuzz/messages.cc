@@ -6,6 +6,7 @@
 
 #include "services/compute/grammar/automaton.h"
 #include "services/gateway/chat/chat_template.h"
+#include "services/gateway/chat/output_parser.h"
 #include "services/gateway/grammar/answer.h"
 #include "shared/text/unicode.h"
 #include "shared/wire/codec.h"

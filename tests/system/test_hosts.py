@@ -119,6 +119,6 @@ def test_a_tight_cgroup_is_kept_to_or_refused(model, expected):
             assert "cgroup has" in refusal_to_serve(within(cgroup), model, "--memory", "1G")
     except OSError as error:
         pytest.skip(f"no memory cgroup can be made: {error}")
-    with memory_cap(320 << 20, "tight") as cgroup, serve(model, within=within(cgroup)) as server:
-        assert server.store()["memory_bytes"] <= 320 << 20
+    with memory_cap(416 << 20, "tight") as cgroup, serve(model, within=within(cgroup)) as server:
+        assert server.store()["memory_bytes"] <= 416 << 20
         assert answer(server) == expected

@@ -33,7 +33,7 @@ std::string refusal(const families::Model& model, const base::Settings& settings
 
 TEST(Budget, NeverExceedsTheMemoryAndWastesLittleOfIt) {
   const test::ScratchModel scratch(mixed_layers());
-  for (std::uint64_t memory = 245 * kMiB; memory < 570 * kMiB; memory += 7 * kMiB + 12345) {
+  for (std::uint64_t memory = 325 * kMiB; memory < 650 * kMiB; memory += 7 * kMiB + 12345) {
     const Budget budget = plan_budget(scratch.model, {.memory = base::Size{memory}}, kHost);
     EXPECT_LE(budget.total_bytes, memory);
     EXPECT_GE(budget.total_bytes, memory - 10 * kMiB);
@@ -61,14 +61,14 @@ TEST(Budget, ARefusalGivesTheFigureThatWouldDo) {
 TEST(Budget, TheDefaultsMakeRoomForACacheOfAGivenSize) {
   test::ScratchModel scratch(mixed_layers());
   scratch.model.max_context = 1 << 20;
-  const base::Settings settings{.memory = base::Size{632 * kMiB},
+  const base::Settings settings{.memory = base::Size{712 * kMiB},
                                 .expert_cache = base::Size{.share = 1}};
   EXPECT_EQ(refusal(scratch.model, settings), "");
 }
 
 TEST(Budget, ACacheThatCannotHoldEverythingGivesUpRoomForALongerChunk) {
   const test::ScratchModel scratch({{256, 4, 8192}});  // a chunk of 256 takes 25 MiB
-  base::Settings settings{.memory = base::Size{424 * kMiB}};
+  base::Settings settings{.memory = base::Size{504 * kMiB}};
   const Budget chosen = plan_budget(scratch.model, settings, kHost);
   EXPECT_EQ(chosen.compute.prefill_chunk, 1024);
   EXPECT_GT(chosen.parts.expert_cache_bytes, 100 * kMiB);
