@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 struct Header {
   std::array<char, 8> magic = {'L', 'A', 'R', 'D', 'E', 'R', 'S', 'T'};
   std::uint32_t version = 1;
-  StateKind kind{};
+  StateKind kind = StateKind::kHeat;
   std::uint64_t identity = 0;
   std::uint64_t checksum = 0;
 };

@@ -58,7 +58,7 @@ Stacks StackStore::gather(std::vector<Frame>& frames, std::size_t depth) {
   Stacks list = kNoStacks;
   for (auto frame = frames.rbegin(); frame != frames.rend();) {
     Frame merged = *frame;
-    while (++frame != frames.rend() && have_same_top(*frame, merged))
+    for (++frame; frame != frames.rend() && have_same_top(*frame, merged); ++frame)
       merged.below = unite(frame->below, merged.below, depth);
     list = intern(merged, list);
   }

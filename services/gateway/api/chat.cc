@@ -68,8 +68,8 @@ void Chat::add_tool(const Field& tool, std::string_view schema_key, std::string 
     tools.back()["function"]["defer_loading"] = true;
 }
 
-void Chat::add_custom_tool(std::string name, std::string_view description, const Field& given) {
-  functions.push_back(custom_tool_shape(std::move(name), given));
+void Chat::add_custom_tool(std::string name, std::string_view description, const Field& syntax) {
+  functions.push_back(custom_tool_shape(std::move(name), syntax));
   tools.push_back(describe(functions.back(), description));
 }
 

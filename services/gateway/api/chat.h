@@ -18,8 +18,8 @@ struct Chat {
   // For a protocol whose tools have another shape than OpenAI's chat gives them. `name` is the one
   // that the model sees.
   void add_tool(const Field& tool, std::string_view schema_key, std::string name);
-  // A tool whose input is free text, as a function of one string. `format` may describe that.
-  void add_custom_tool(std::string name, std::string_view description, const Field& format);
+  // A tool whose input is free text, as a function of one string. `syntax` may describe that.
+  void add_custom_tool(std::string name, std::string_view description, const Field& syntax);
   void set_thinking(bool on);
   void set_effort(const Field& effort);
   // Where the request has left template variables open, the instance's settings fill them in.

@@ -85,7 +85,7 @@ std::string prompt_entry(const Token& token, const Scores& scores) {
 }  // namespace
 
 void add_text_logprobs(api::Document& document, const Scores& scores) {
-  const auto column = [&](const char* opening, auto cell) {
+  const auto column = [&](const char* opening, const auto& cell) {
     document.text(opening).list(
         scores.tokens.size(),
         [tokens = scores.tokens, cell](std::size_t i) { return cell(tokens[i]); });
