@@ -32,7 +32,7 @@ def server(tiny_model):
         ({"structured_outputs": {"json": SCHEMA}}, OBJECT),
         ({"json_schema": {"type": "string", "format": "cuid", "pattern": "^c[0-9]$"}}, r'\s*"c\d"'),
         ({"grammar": GBNF}, LIST),
-        ({"guided_grammar": GBNF}, LIST),
+        ({"guided_grammar": "# a comment\r" + GBNF}, LIST),
         ({"structured_outputs": {"grammar": GBNF}}, LIST),
         ({"guided_regex": PATTERN}, PATTERN),
         ({"structured_outputs": {"regex": PATTERN}}, PATTERN),

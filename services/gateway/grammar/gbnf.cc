@@ -98,7 +98,7 @@ class Parser : Cursor {
     while (eat(U" ") || eat(U"\t") || eat(U"\r") || eat(U"\n") || sees(U"#") ||
            (is_lark_ && sees(U"//"))) {
       if (sees(U"#") || (is_lark_ && sees(U"//")))
-        at_ = std::min(text_.find('\n', at_), text_.size());
+        at_ = std::min(text_.find_first_of(U"\r\n", at_), text_.size());
     }
   }
 
