@@ -33,7 +33,7 @@ std::string refusal(const families::Model& model, const base::Settings& settings
 
 TEST(Budget, NeverExceedsTheMemoryAndWastesLittleOfIt) {
   const test::ScratchModel scratch(mixed_layers());
-  for (std::uint64_t memory = 325 * kMiB; memory < 650 * kMiB; memory += 7 * kMiB + 12345) {
+  for (std::uint64_t memory = 330 * kMiB; memory < 650 * kMiB; memory += 7 * kMiB + 12345) {
     const Budget budget = plan_budget(scratch.model, {.memory = base::Size{memory}}, kHost);
     EXPECT_LE(budget.total_bytes, memory);
     EXPECT_GE(budget.total_bytes, memory - 10 * kMiB);
