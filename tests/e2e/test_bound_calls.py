@@ -179,6 +179,13 @@ def test_a_forced_call_is_refused_for_its_schema_only_if_strict(play):
         play("qwen-xml", "digits", odd, strict=True)
 
 
+@pytest.mark.parametrize(("name", "script"), [("qwen-xml", "digits"), ("hermes", "a line break")])
+def test_a_strict_tool_that_could_never_be_called_is_refused(name, script, play):
+    never = SAVE | {"properties": STRINGS | {"text": {"type": "string", "enum": [1]}}}
+    with pytest.raises(AssertionError, match="400.*save.*no value for the required.*text"):
+        play(name, script, never, strict=True)
+
+
 @pytest.mark.parametrize("name", ["qwen-xml", "glm"])
 def test_an_unclosed_value_does_not_swallow_the_next_call(name, play):
     expected = [("save", {"path": f"b{i}", "text": f"u{i}"}) for i in (2, 3)]

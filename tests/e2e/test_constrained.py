@@ -198,6 +198,19 @@ def test_a_union_of_objects_that_start_alike(server):
         ({"$ref": "#"}, "leads back to itself"),
         ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "allows no value"),
         ({"type": "string", "minLength": 3, "maxLength": 2}, "allows no value"),
+        (
+            {
+                "properties": {
+                    "age": {"type": "integer"},
+                    "home": {
+                        "properties": {"zip": {"type": "integer", "minimum": 5, "maximum": 4}},
+                        "required": ["zip"],
+                    },
+                },
+                "required": ["age", "home"],
+            },
+            "allows no value for the required property 'home.zip'",
+        ),
         ({"$ref": "https://example.org/s.json"}, "points to no part"),
         ({"type": "text"}, "a type that JSON lacks"),
         ({"type": "array", "items": 5}, "in place of a schema"),

@@ -47,6 +47,16 @@ Goal FormFinder::member_goal(const Form& form, std::string_view name, Reading re
   return goal;
 }
 
+std::map<std::string_view, Goal> FormFinder::required_members(const Goal& goal) {
+  Form form{chat::kObject};
+  std::map<std::string_view, Goal> required;
+  if (!std::ranges::all_of(goal, [&](Literal one) { return assume(form, one); })) return required;
+  for (const auto& [name, member] : form.members) {
+    if (member.is_required) required[name] = member_goal(form, name, Reading::kWide);
+  }
+  return required;
+}
+
 bool FormFinder::is_possible(const Goal& goal, chat::JsonTypes types) {
   work_.spend(8 + goal.size());
   if (goal.empty() || goal[0] == kFalse) return goal.empty();

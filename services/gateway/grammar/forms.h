@@ -44,6 +44,8 @@ class FormFinder {
   std::vector<Json> values(const Form& form, const Goal& goal, Reading reading);
   // What holds for the member of that name, if there is one.
   Goal member_goal(const Form& form, std::string_view name, Reading reading);
+  // The members that `goal` demands of an object, whichever alternatives it takes.
+  std::map<std::string_view, Goal> required_members(const Goal& goal);
   // False only if no value of these types meets `goal`.
   bool is_possible(const Goal& goal, chat::JsonTypes types = chat::kAnyType);
 

@@ -72,9 +72,27 @@ RuleId ValueRules::finish(RuleId root) {
     put_off_.pop_back();
     b_.add_option(*rules_.at(job), make(job));
   }
-  if (b_.is_nothing(root) && finder_.given_up())
-    terms_.refuse(*finder_.given_up(), "cannot be enforced where it must not hold");
-  return root;
+  if (!b_.is_nothing(root)) return root;
+  if (const auto given_up = finder_.given_up())
+    terms_.refuse(*given_up, "cannot be enforced where it must not hold");
+  const std::string property = impossible_property();
+  if (property.empty()) base::fail<SchemaError>("allows no value");
+  base::fail<SchemaError>("allows no value for the required property '{}'", property);
+}
+
+// The innermost required property that can have no value, such as "address.zip", or else "".
+std::string ValueRules::impossible_property() {
+  std::string path;
+  Goal goal = root_;
+  for (std::size_t depth = 0; depth < kDeepestValue; ++depth) {
+    const auto required = finder_.required_members(goal);
+    const auto impossible = std::ranges::find_if(
+        required, [&](const auto& member) { return b_.is_nothing(value(member.second)); });
+    if (impossible == required.end()) break;
+    path += fmt::format("{}{}", depth == 0 ? "" : ".", impossible->first);
+    goal = impossible->second;
+  }
+  return path;
 }
 
 RuleId ValueRules::make(const Job& job) {

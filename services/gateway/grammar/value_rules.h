@@ -32,7 +32,7 @@ class ValueRules {
   RuleId value(const Goal& goal, chat::JsonTypes types = chat::kAnyType);
   RuleId members(const Form& form, const MemberSyntax& syntax);
   Strings strings(const Form& form);
-  // Makes the rules that were put off, and gives `root` back.
+  // Makes the rules that were put off, and gives `root` back. Throws if that is nothing.
   RuleId finish(RuleId root);
 
  private:
@@ -41,6 +41,7 @@ class ValueRules {
   struct Others;
 
   RuleId make(const Job& job);
+  std::string impossible_property();
   RuleId constant(const Json& value);
   RuleId quoted(const Dfa& texts, std::uint32_t most);
   RuleId string(const Form& form);
