@@ -126,15 +126,14 @@ void CallParser::take(char byte) {
     case State::kObject: return take_object(byte);
     case State::kJson:
       if (nesting_.depth == 0 && is_space(byte)) return;
-      if (nesting_.depth == 0 && byte != '{') return stray();
+      if (nesting_.depth == 0 && byte != '{') return stray_from(byte);
       nesting_.take(byte);
       add_arguments({&byte, 1});
       if (nesting_.depth == 0) format_.call_close.empty() ? end_call() : enter(State::kTags);
       return;
     case State::kTags:
       if (is_space(byte)) return;
-      unclaimed_ += byte;
-      return stray();
+      return stray_from(byte);
     case State::kValue: return take_value(byte);
     case State::kDone: return append(*pieces_, Kind::kText, {&byte, 1});
   }
@@ -230,6 +229,12 @@ void CallParser::end_value() {
 void CallParser::stray() {
   append(*pieces_, Kind::kText, std::exchange(unclaimed_, {}));
   enter(State::kDone);
+}
+
+// Within a call, whose bytes `unclaimed_` does not keep.
+void CallParser::stray_from(char byte) {
+  unclaimed_ += byte;
+  stray();
 }
 
 void CallParser::add_arguments(std::string_view json) {

@@ -71,6 +71,7 @@ class CallParser {
   void add_to_value(char byte);
   void end_value();
   void stray();
+  void stray_from(char byte);
   void add_arguments(std::string_view json);
 
   const OutputFormat& format_;
