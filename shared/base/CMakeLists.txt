@@ -1,3 +1,14 @@
 larder_library(base
   USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE spdlog::spdlog yaml-cpp CLI11::CLI11 PkgConfig::crypto PkgConfig::xxhash PkgConfig::systemd)
+
+# It runs with every build, since a commit changes no source file.
+add_custom_target(larder_version
+  COMMAND ${CMAKE_COMMAND} -Droot=${PROJECT_SOURCE_DIR} -Dversion=${PROJECT_VERSION}
+          -Doutput=${CMAKE_CURRENT_BINARY_DIR}/version.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/version.cmake
+  BYPRODUCTS version.inc
+  COMMENT "Checking the commit"
+  VERBATIM)
+add_dependencies(larder_base larder_version)
+set_source_files_properties(version.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
