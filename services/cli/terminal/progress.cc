@@ -1,9 +1,11 @@
 #include "services/cli/terminal/progress.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <utility>
 
@@ -15,13 +17,89 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto kRateWindow = 20s;
+constexpr auto kLeastSampleGap = 50ms;
+constexpr std::size_t kLeastBarCells = 5;
+constexpr std::size_t kMostBarCells = 30;
+
 // A line that wrapped could not be redrawn.
-int usable_columns() {
+std::size_t usable_columns() {
   winsize size{};
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
 }
 
+std::string format_time_left(double exact_seconds) {
+  constexpr double kMostSeconds = 99 * 3600;
+  if (exact_seconds > kMostSeconds) return "over 99 h";
+  const auto seconds = static_cast<unsigned>(std::ceil(exact_seconds));
+  if (seconds < 60) return fmt::format("{} s", seconds);
+  if (seconds < 3600) return fmt::format("{} min {} s", seconds / 60, seconds % 60);
+  return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+}
+
+std::string format_figures(Progress::Unit unit, std::uint64_t done, std::uint64_t total,
+                           std::optional<double> rate) {
+  const bool bytes = unit == Progress::Unit::kBytes;
+  std::string amount =
+      bytes ? fmt::format("{} of {}", base::format_bytes(done), base::format_bytes(total))
+            : fmt::format("{} of {} tokens", done, total);
+  if (!rate || done >= total) return amount;
+  return fmt::format("{}, {}/s, {} left", amount,
+                     bytes ? base::format_bytes(static_cast<std::uint64_t>(*rate))
+                           : fmt::format("{:.1f} tok", *rate),
+                     format_time_left(static_cast<double>(total - done) / *rate));
+}
+
+// At most `bytes` of UTF-8 `text`, in whole characters.
+void shorten(std::string& text, std::size_t bytes) {
+  if (text.size() <= bytes) return;
+  while (bytes > 0 && (text[bytes] & 0xc0) == 0x80) --bytes;
+  text.resize(bytes);
+}
+
 }  // namespace
+
+void RateMeter::note(Time now, std::uint64_t done) {
+  if (!samples_.empty() && done < samples_.back().done) samples_.clear();  // it began again
+  if (!samples_.empty() &&
+      (done == samples_.back().done || now - samples_.back().time < kLeastSampleGap)) {
+    return;
+  }
+  samples_.push_back({now, done});
+  while (samples_.size() > 2 && now - samples_[1].time >= kRateWindow) samples_.pop_front();
+}
+
+std::optional<double> RateMeter::rate(Time now) const {
+  if (samples_.size() < 2) return std::nullopt;
+  const Sample& first = samples_.front();
+  const Sample& last = samples_.back();
+  const auto usual_step = (last.time - first.time) / std::ssize(samples_);
+  const std::chrono::duration<double> span = std::max(last.time, now - 2 * usual_step) - first.time;
+  return static_cast<double>(last.done - first.done) / span.count();
+}
+
+std::string progress_line(std::string label, Progress::Unit unit, std::uint64_t done,
+                          std::uint64_t total, std::optional<double> rate,
+                          std::optional<std::size_t> columns) {
+  const std::string start = fmt::format("{:3}% ", done * 100 / total);
+  const std::string end = fmt::format(" ({})", format_figures(unit, done, total, rate));
+  if (!columns) return start + label + end;
+
+  // The bar is sized for the longest figures, so that it keeps its width as they change.
+  const std::size_t longest_end =
+      std::max(end.size(),
+               std::string_view(" (100.0 GiB of 100.0 GiB, 10.0 MiB/s, 10 min 10 s left)").size());
+  const std::size_t taken = start.size() + label.size() + longest_end + 3;
+  std::string bar;
+  if (*columns >= taken + kLeastBarCells) {
+    const std::size_t cells = std::min(*columns - taken, kMostBarCells);
+    bar = fmt::format("[{:<{}}] ", std::string(std::min(done, total) * cells / total, '='), cells);
+  }
+  shorten(label, *columns - std::min(*columns, start.size() + end.size()));
+  std::string line = start + bar + label + end;
+  shorten(line, *columns);
+  return line;
+}
 
 Progress::Progress(std::string label, Unit unit)
     : label_(std::move(label)),
@@ -30,20 +108,20 @@ Progress::Progress(std::string label, Unit unit)
       interval_(terminal_ ? 200ms : 5s) {}
 
 void Progress::show(std::uint64_t done, std::uint64_t total) {
+  if (total == 0) return;
   const auto now = std::chrono::steady_clock::now();
-  if (now - last_shown_ < interval_ || total == 0) return;
+  meter_.note(now, done);
+  if (now - last_shown_ < interval_) return;
   last_shown_ = now;
-  const std::string amount =
-      unit_ == Unit::kBytes
-          ? fmt::format("{} of {}", base::format_bytes(done), base::format_bytes(total))
-          : fmt::format("{} of {} tokens", done, total);
-  const std::string line = fmt::format("{:3}% {} ({})", done * 100 / total, label_, amount);
+  const std::string line =
+      progress_line(printable(label_), unit_, done, total, meter_.rate(now),
+                    terminal_ ? std::optional(usable_columns()) : std::nullopt);
   if (!terminal_) {
     print_note(line);
     return;
   }
   // The cursor goes back, so that a service's log line overwrites this one.
-  std::fprintf(stderr, "%.*s\033[K\r", usable_columns(), printable(line).c_str());
+  std::fprintf(stderr, "%s\033[K\r", line.c_str());
   drawn_ = true;
 }
 

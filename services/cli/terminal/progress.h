@@ -1,12 +1,36 @@
-// The progress of one long job, on standard error. A terminal gets one line, which is redrawn and
-// at last erased; a log gets a line now and then. A quick job shows nothing. One thread uses it.
+// The progress of one long job, with its rate and the time left, on standard error. A terminal gets
+// one line, which is redrawn and at last erased; a log gets a line now and then. A quick job shows
+// nothing. One thread uses it.
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <optional>
 #include <string>
 
 namespace larder::cli {
+
+// A job's rate over about its last 20 seconds. What was done at the first note does not count.
+class RateMeter {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  void note(Time now, std::uint64_t done);
+
+  // Units a second. It holds between a job's steps, however long they are, and falls once the next
+  // is overdue. Empty until the job has advanced.
+  std::optional<double> rate(Time now) const;
+
+ private:
+  struct Sample {
+    Time time;
+    std::uint64_t done = 0;
+  };
+
+  std::deque<Sample> samples_;  // ascending in both fields
+};
 
 class Progress {
  public:
@@ -25,8 +49,15 @@ class Progress {
   Unit unit_;
   bool terminal_;
   bool drawn_ = false;
+  RateMeter meter_;
   std::chrono::milliseconds interval_;
   std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
 };
+
+// " 25% LABEL (1.0 GiB of 4.0 GiB, 50.0 MiB/s, 1 min 1 s left)". With `columns`, it is no wider:
+// the label gives way to the figures, and spare room goes to a bar.
+std::string progress_line(std::string label, Progress::Unit unit, std::uint64_t done,
+                          std::uint64_t total, std::optional<double> rate,
+                          std::optional<std::size_t> columns);
 
 }  // namespace larder::cli
