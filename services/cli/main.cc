@@ -27,6 +27,7 @@ constexpr auto kVerbs = std::to_array<Verb>({
     {"swap", "Replace a running instance's compute service, keeping its cache and answers",
      swap_compute},
     {"drop-cache", "Free the shared memory that a stopped instance has kept", drop_cache},
+    {"hold", "Keep a model's files open for the services of a systemd instance", hold},
     {"pull", "Download a model into the Hugging Face cache, and print its path", pull},
     {"plan", "Say how a model would fit and how fast it would run, before any download", plan},
     {"doctor", "Check this machine, and a model, for what would slow or stop Larder", doctor},

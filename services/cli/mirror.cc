@@ -11,7 +11,7 @@
 #include "shared/base/error.h"
 #include "shared/base/parse.h"
 #include "shared/base/settings_flags.h"
-#include "shared/store/state_file.h"
+#include "shared/store/inheritance.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::cli {
@@ -30,21 +30,18 @@ class OwnersRights {
 
 // Of the instance's cache if that holds this model, or else as it was saved. Zeros without either.
 std::vector<float> find_heat(const families::Model& model, const base::Settings& settings) {
+  const std::uint64_t identity = families::read_identity(model);
   const OwnersRights rights(settings.instance);
   const base::Instance instance(settings.instance);
   auto segment = store::Segment::attach(instance, store::SegmentKind::kWeights);
   if (segment && !store::WeightSegment::mismatch(*segment, model)) {
     const store::WeightSegment weights(std::move(*segment), model);
-    return {weights.heat().begin(), weights.heat().end()};
+    if (weights.header().identity == identity)
+      return {weights.heat().begin(), weights.heat().end()};
   }
-  std::vector<float> heat(store::ExpertTable(model.plan).first_of_layer(model.own_layers()));
-  if (settings.state_dir.empty() ||
-      !store::read_state_file(store::heat_path(settings.state_dir, model.fingerprint),
-                              store::StateKind::kHeat, model.fingerprint,
-                              std::as_writable_bytes(std::span(heat)))) {
-    std::ranges::fill(heat, 0);
-  }
-  return heat;
+  if (settings.state_dir.empty()) return {0};
+  store::claim_inheritance(settings.state_dir, model, identity);
+  return store::read_heat(settings.state_dir, model, identity);
 }
 
 bool is_offered(std::string_view name) {

@@ -30,8 +30,8 @@ constexpr std::chrono::seconds kLoadingPollPatience(1);
 // Throws before anything is changed. Returns why a kept cache must go, if it must: left to the
 // loader, compute might attach to it first.
 std::optional<std::string> check_model(const base::Instance& instance,
-                                       const base::Settings& settings) {
-  const families::Model model = families::describe(settings);
+                                       const base::Settings& settings,
+                                       const families::Model& model) {
   for (const std::string& folder : settings.mirrors) mirror::check(folder, model);
   if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
   if (!settings.trace.empty()) {
@@ -42,7 +42,11 @@ std::optional<std::string> check_model(const base::Instance& instance,
   if (auto kept = store::Segment::attach(instance, store::SegmentKind::kWeights)) {
     host.available_bytes = std::min(host.ram_bytes, host.available_bytes + kept->bytes().size());
     reason = store::WeightSegment::mismatch(*kept, model);
-    if (!reason) reason = store::WeightSegment(std::move(*kept), model).objection(settings);
+    if (!reason) {
+      const store::WeightSegment weights(std::move(*kept), model);
+      reason = weights.objection(settings);
+      if (!reason) reason = weights.find_other_file(model);
+    }
     if (!reason) return std::nullopt;
   }
   store::plan_budget(model, settings, host);
@@ -69,16 +73,18 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
   }
 }
 
-void announce(Supervisor& supervisor, const base::Settings& settings,
+void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settings,
               const base::Listener& listener) {
   if (settings.share) {
     while (!supervisor.all_ready()) supervisor.step(kForever);
+    claim.keep_segments();
     base::log_info("serving the share {} on {} port {}", base::print_share(*settings.share),
                    settings.host, settings.port);
     return print_result(listener.url().substr(std::string_view("http://").size()) + "\n");
   }
   const InstanceStatus status =
       wait_until_ready(supervisor, {listener.url(), settings.first_api_key()});
+  claim.keep_segments();
   base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
   print_result(listener.url() + "\n");
 }
@@ -88,7 +94,10 @@ void announce(Supervisor& supervisor, const base::Settings& settings,
   const base::Instance instance(settings.instance);
   Claim claim(instance);
   settings.model = resolve_model(settings.model);
-  const std::optional<std::string> objection = check_model(instance, settings);
+  std::optional<std::string> objection;
+  checkpoint::Holder holder(settings, [&](const checkpoint::Checkpoint& checkpoint) {
+    objection = check_model(instance, settings, families::describe(checkpoint, settings));
+  });
   ::malloc_trim(0);  // a large model's catalog would take up the supervisor's whole allowance
   const base::Listener listener = base::listen_on(settings.host, settings.port);
   settings.port = listener.port;
@@ -99,8 +108,8 @@ void announce(Supervisor& supervisor, const base::Settings& settings,
   }
   if (!keep_cache) claim.free_segments_at_the_end();
 
-  Supervisor supervisor(instance, settings, listener.socket.get());
-  announce(supervisor, settings, listener);
+  Supervisor supervisor(claim, holder, settings, listener.socket.get());
+  announce(supervisor, claim, settings, listener);
   try {
     while (true) supervisor.step(kForever);
   } catch (const Stopped&) {

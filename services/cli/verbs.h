@@ -14,6 +14,7 @@ void launch(base::Command command, base::Arguments arguments);
 void status(base::Command command, base::Arguments arguments);
 void swap_compute(base::Command command, base::Arguments arguments);
 void drop_cache(base::Command command, base::Arguments arguments);
+void hold(base::Command command, base::Arguments arguments);
 void pull(base::Command command, base::Arguments arguments);
 void plan(base::Command command, base::Arguments arguments);
 void doctor(base::Command command, base::Arguments arguments);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shared/base/log.h"
+#include "shared/store/inheritance.h"
 
 namespace larder::compute {
 namespace {
@@ -34,7 +35,7 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
       trace_(trace),
       send_(std::move(send)),
       listen_(std::move(listen)),
-      pages_(instance, model, store.grant()),
+      pages_(instance, model, store.grant(), store.weights().header().identity),
       forward_(model, cpu, store, trace, gpus, settings),
       sampler_(cpu.kernels, model.vocabulary),
       scheduler_(pages_, store.grant(),
@@ -52,8 +53,12 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
   if (BlockLayers* layers = forward_.block_layers())
     speculator_.add(block_head_.emplace(*layers, cpu.kernels, [this] { check_in(); }));
   subjects_.reserve(store.grant().parallel);
-  if (!settings.state_dir.empty())
-    archive_.emplace(pages_, settings.state_dir, settings.state_bytes);
+  if (!settings.state_dir.empty()) {
+    archive_.emplace(
+        pages_, settings.state_dir, settings.state_bytes,
+        store::inherited_state_identity(settings.state_dir, model, store.grant().kv_type,
+                                        store.weights().header().identity));
+  }
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};
   chunk_.step = {.use = store::Use::kStream, .check_in = [this] { check_in(chunk_); }};
 }

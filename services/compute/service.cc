@@ -14,6 +14,7 @@
 #include "services/compute/swap/swap_server.h"
 #include "services/compute/swap/terms.h"
 #include "shared/base/log.h"
+#include "shared/checkpoint/holder.h"
 
 namespace larder::compute {
 namespace {
@@ -163,7 +164,7 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   instance.create_folder();
   instance.count_start("compute");
   if (!predecessor) become_chosen_program(instance);
-  const families::Model model = families::describe(settings);
+  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
   if (predecessor) check_swap_terms(swap_terms(model), predecessor->terms());
   Cpu cpu = start_cpu(settings, lifeline);
   wire::check_worker_key(settings);

@@ -13,14 +13,39 @@ namespace {
 
 // For `larder status`, which believes the address only while the lock is held.
 base::FileLock publish_address(const base::Instance& instance, const base::Listener& listener) {
-  instance.create_folder();
-  instance.count_start("gateway");
   base::FileLock lock = base::FileLock::wait_for(instance.lock_path("gateway"));
   if (!(std::ofstream(instance.url_path()) << listener.url() << std::flush)) {
     base::fail_errno("cannot write {} (XDG_RUNTIME_DIR moves it)", instance.url_path().string());
   }
   return lock;
 }
+
+// Publishes it again if the supervisor has had to make the instance's folder anew.
+class Address {
+ public:
+  Address(http::Loop& loop, const base::Instance& instance, const base::Listener& listener)
+      : instance_(instance),
+        listener_(listener),
+        lock_(publish_address(instance, listener)),
+        timer_(loop) {
+    tend();
+  }
+
+ private:
+  void tend() try {
+    timer_.set(base::Lifeline::kTick, [this] { tend(); });
+    if (!lock_.is_at(instance_.lock_path("gateway")) &&
+        std::filesystem::exists(instance_.holder_socket_path()))
+      lock_ = publish_address(instance_, listener_);
+  } catch (const std::exception& error) {
+    base::log_debug("{}", error.what());
+  }
+
+  const base::Instance& instance_;
+  const base::Listener& listener_;
+  base::FileLock lock_;
+  http::Timer timer_;
+};
 
 // Ticks the lifeline. After SIGTERM it ends the process, once a balancer has had time to notice and
 // no request is open, or when the time is up.
@@ -66,7 +91,10 @@ void serve(const base::Settings& settings, base::Lifeline& lifeline) {
   http::Loop loop;
   Gateway gateway(loop, listener, settings, generation::load_model(settings),
                   {.requests = settings.parallel + settings.queue});
-  const base::FileLock lock = publish_address(base::Instance(settings.instance), listener);
+  const base::Instance instance(settings.instance);
+  instance.create_folder();
+  instance.count_start("gateway");
+  Address address(loop, instance, listener);
   ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does
   base::log_debug("listening on {} port {}", listener.address, listener.port);
   Keeper keeper(loop, gateway, lifeline, std::chrono::seconds(settings.drain_s));

@@ -31,6 +31,9 @@ store::WeightSegment adopt_or_create(const base::Instance& instance, const famil
     if (!reason) {
       store::WeightSegment weights(std::move(*segment), model);
       reason = weights.objection(settings);
+      // Beside a running compute service, a file is checked when it is first read.
+      if (!reason && !weights.segment().attached_elsewhere())
+        reason = weights.find_other_file(model);
       if (!reason) {
         base::log_info("adopted the weight segment");
         return weights;

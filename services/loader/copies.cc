@@ -20,18 +20,20 @@ std::string title(const Copies::Drive& drive) {
 
 // A copy that has not changed is not compared again, since by now the original may be gone. One
 // that has may be wrong anywhere, unless `larder mirror` wrote it.
-void compare(const mirror::Copy& copy, Copies::Verdicts& verdicts, const families::Model& model) {
+void compare(const mirror::Copy& copy, const checkpoint::File& original, Copies::Verdicts& verdicts,
+             const families::Model& model) {
   const bool is_known = verdicts.contains(copy.file.path);
   if (!is_known || verdicts[copy.file.path].file != copy.file) {
     std::string difference;
     try {
-      mirror::compare_samples(copy, model);
-      if (is_known && !copy.is_part) mirror::compare_all(copy, model, [](std::uint64_t) {});
+      mirror::compare_samples(copy, original, model);
+      if (is_known && !copy.is_part) mirror::compare_all(copy, original, [](std::uint64_t) {});
     } catch (const mirror::Differs& error) {
       if (copy.is_part) throw;  // its index may be mended
       difference = error.what();
     }
     verdicts[copy.file.path] = {copy.file, difference};
+    verdicts[copy.file.path].file.held.reset();  // or a deleted copy would keep its room
   }
   if (const std::string& difference = verdicts[copy.file.path].difference; !difference.empty())
     throw base::Error(difference);
@@ -39,12 +41,8 @@ void compare(const mirror::Copy& copy, Copies::Verdicts& verdicts, const familie
 
 }  // namespace
 
-Copies::Copies(std::span<const checkpoint::File> files, bool direct) : direct_(direct), drives_(1) {
-  for (std::uint32_t i = 0; i < files.size(); ++i) {
-    mirror::Copy whole{i, files[i]};
-    whole.extents.add({0, files[i].bytes});
-    originals_.push_back(std::make_shared<OpenCopy>(std::move(whole), 0, true, direct));
-  }
+Copies::Copies(std::span<const checkpoint::File> files, bool direct)
+    : direct_(direct), originals_(files, direct), drives_(1) {
   drives_[0].is_on = true;
   drives_[0].copies.resize(files.size());
 }
@@ -52,11 +50,11 @@ Copies::Copies(std::span<const checkpoint::File> files, bool direct) : direct_(d
 void Copies::add_mirrors(std::span<const std::string> mirrors, const families::Model& model) {
   model_ = &model;
   for (const std::string& mirror : mirrors) {
-    for (Copy& original : originals_) {
-      if (mirror::lies_in(original->place.file, mirror))
-        original = std::make_shared<OpenCopy>(original->place, drives_.size(), true, direct_);
+    const std::size_t files = originals_.copies().size();
+    for (std::uint32_t i = 0; i < files; ++i) {
+      if (mirror::lies_in(model.plan.files[i], mirror)) originals_.move_to_drive(i, drives_.size());
     }
-    drives_.push_back({.mirror = mirror, .copies = std::vector<Copy>(originals_.size())});
+    drives_.push_back({.mirror = mirror, .copies = std::vector<Copy>(files)});
   }
   tend();
   const auto end = Clock::now() + kFirstTrialPatience;
@@ -68,7 +66,7 @@ void Copies::add_mirrors(std::span<const std::string> mirrors, const families::M
 
 const Copies::Copy& Copies::choose(std::uint32_t file, mirror::Extent extent,
                                    Clock::time_point now) const {
-  const Copy* best = &originals_[file];
+  const Copy* best = &originals_.copies()[file];
   const auto seconds = [&](const Copy& copy) {
     const Drive& drive = drives_[copy->drive];
     return drive.is_on ? drive.pace.seconds_for(extent.bytes(), now) : HUGE_VAL;
@@ -80,18 +78,10 @@ const Copies::Copy& Copies::choose(std::uint32_t file, mirror::Extent extent,
   return *best;
 }
 
-bool Copies::fail(const OpenCopy& copy, mirror::Extent extent, int error_number) {
+void Copies::fail(const OpenCopy& copy, int error_number) {
   Drive& drive = drives_[copy.drive];
   if (drive.is_on && drives_.size() > 1)
     drop(drive, store::read_error(copy.place.file, error_number));
-  if (!copy.is_original || !choose(copy.place.of, extent, Clock::now())->is_original) return true;
-  try {  // the right file may have been put in its place
-    auto fresh = std::make_shared<OpenCopy>(copy.place, copy.drive, true, direct_);
-    if (!fresh->find_change()) originals_[copy.place.of] = std::move(fresh);
-  } catch (const base::Error& error) {
-    base::log_debug("{}", error.what());
-  }
-  return false;
 }
 
 void Copies::drop(Drive& drive, const std::string& reason) {
@@ -103,6 +93,7 @@ void Copies::drop(Drive& drive, const std::string& reason) {
 }
 
 void Copies::tend() {
+  originals_.tend();
   for (std::size_t index = 0; index < drives_.size(); ++index) {
     Drive& drive = drives_[index];
     if (drive.is_on) continue;
@@ -116,16 +107,16 @@ void Copies::tend() {
 
 void Copies::start_trial(std::size_t index) {
   Drive& drive = drives_[index];
-  auto trial = [index, mirror = drive.mirror, &verdicts = drive.verdicts, originals = originals_,
+  auto trial = [index, mirror = drive.mirror, &verdicts = drive.verdicts,
+                originals = std::vector(originals_.copies().begin(), originals_.copies().end()),
                 model = model_, direct = direct_] {
     std::vector<Copy> opened;
     for (const Copy& original : originals) {
-      if (original->drive == index)
-        opened.push_back(std::make_shared<OpenCopy>(original->place, index, true, direct));
+      if (original->drive == index) original->try_reading();
     }
     for (mirror::Copy& copy :
          mirror.empty() ? std::vector<mirror::Copy>() : mirror::find_copies(mirror, *model)) {
-      compare(copy, verdicts, *model);
+      compare(copy, originals[copy.of]->place.file, verdicts, *model);
       opened.push_back(std::make_shared<OpenCopy>(std::move(copy), index, false, direct));
     }
     for (const Copy& copy : opened) copy->try_reading();
@@ -136,9 +127,7 @@ void Copies::start_trial(std::size_t index) {
 
 void Copies::end_trial(Drive& drive) try {
   const std::vector<Copy> opened = drive.trial.get();
-  for (const Copy& copy : opened) {
-    (copy->is_original ? originals_ : drive.copies)[copy->place.of] = copy;
-  }
+  for (const Copy& copy : opened) drive.copies[copy->place.of] = copy;
   drive.is_on = true;
   drive.reason.clear();
   base::log_info("reading from {}", title(drive));

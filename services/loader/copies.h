@@ -10,14 +10,14 @@
 #include <string>
 #include <vector>
 
-#include "services/loader/open_copy.h"
+#include "services/loader/originals.h"
 #include "shared/policy/pace.h"
 
 namespace larder::loader {
 
 class Copies {
  public:
-  using Copy = std::shared_ptr<const OpenCopy>;
+  using Copy = Originals::Copy;
 
   // Of the latest comparison of each copy, as it was then.
   struct Verdict {
@@ -43,17 +43,18 @@ class Copies {
   void add_mirrors(std::span<const std::string> mirrors, const families::Model& model);
 
   std::span<const Drive> drives() const { return drives_; }
-  std::span<const Copy> originals() const { return originals_; }
+  Originals& originals() { return originals_; }
+  const Originals& originals() const { return originals_; }
   policy::Pace& pace_of(const OpenCopy& copy) { return drives_[copy.drive].pace; }
 
   // The one that would deliver these bytes first.
   const Copy& choose(std::uint32_t file, mirror::Extent extent,
                      policy::Clock::time_point now) const;
 
-  // After a failed read. Returns whether another copy will now be chosen.
-  bool fail(const OpenCopy& copy, mirror::Extent extent, int error_number);
+  // After a failed read. Where there are mirrors, its drive is dropped.
+  void fail(const OpenCopy& copy, int error_number);
 
-  // Starts the trials that are due, and takes their results.
+  // Starts the trials and checks that are due, and takes their results.
   void tend();
 
   // Of the drives that are on, together. Empty until one has been measured.
@@ -66,7 +67,7 @@ class Copies {
 
   bool direct_;
   const families::Model* model_ = nullptr;
-  std::vector<Copy> originals_;
+  Originals originals_;
   std::vector<Drive> drives_;
 };
 

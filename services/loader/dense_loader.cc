@@ -13,22 +13,11 @@ namespace {
 using kernels::kPanelRows;
 using store::kDiskBlockBytes;
 
-constexpr std::uint64_t kBatchBytes = 2 * base::kMiB;
-
-families::StoredMatrix batch_from(const families::DenseWeight& weight, std::uint64_t first_row) {
-  const families::StoredMatrix& stored = weight.stored;
-  if (weight.is_rebuilt()) return stored;
-  const std::uint64_t panels =
-      kBatchBytes / (kPanelRows * kernels::row_bytes(stored.type, stored.columns));
-  return stored.slice_rows(first_row, std::min(std::max<std::uint64_t>(1, panels) * kPanelRows,
-                                               stored.rows - first_row));
-}
-
 // A later batch may reach into one more row of scales than the first.
 std::uint64_t buffer_bytes(const families::LoadPlan& plan) {
   std::uint64_t bytes = 0;
   for (const auto& weight : plan.dense) {
-    const families::StoredMatrix first = batch_from(weight, 0);
+    const families::StoredMatrix first = families::dense_batch(weight, 0);
     bytes = std::max(bytes, store::widened_bytes(first.range.bytes) +
                                 store::widened_bytes(2 * first.scales.bytes));
   }
@@ -44,11 +33,13 @@ std::uint64_t stored_dense_bytes(const families::LoadPlan& plan) {
 }
 
 DenseLoader::DenseLoader(const store::WeightSegment& weights, Drives& drives,
-                         const kernels::Kernels& kernels, std::size_t threads)
+                         const kernels::Kernels& kernels, std::size_t threads,
+                         families::Digests* digests)
     : weights_(weights),
       drives_(drives),
       kernels_(kernels),
       threads_(threads),
+      digests_(digests),
       buffer_bytes_(buffer_bytes(weights.plan())),
       staging_(drives.make_staging(in_flight_.size() * buffer_bytes_)) {}
 
@@ -69,12 +60,13 @@ bool DenseLoader::advance() {
 
 void DenseLoader::start(std::size_t index) {
   const families::DenseWeight& weight = weights_.plan().dense[next_weight_];
-  const families::StoredMatrix stored = batch_from(weight, next_row_);
+  const families::StoredMatrix stored = families::dense_batch(weight, next_row_);
   in_flight_[index] = {next_weight_, next_row_, stored, stored.scales.bytes > 0 ? 2 : 1};
-  drives_.read(stored.range, buffer(index), 2 * index);
+  constexpr auto kFrom = Drives::From::kOriginal;
+  drives_.read(stored.range, buffer(index), 2 * index, kFrom);
   if (stored.scales.bytes > 0)
     drives_.read(stored.scales, buffer(index) + store::widened_bytes(stored.range.bytes),
-                 2 * index + 1);
+                 2 * index + 1, kFrom);
   next_row_ = (next_row_ + stored.rows) % weight.stored.rows;
   if (next_row_ == 0) ++next_weight_;
 }
@@ -87,6 +79,11 @@ void DenseLoader::place(const Batch& batch, const std::byte* buffer) {
       buffer + store::widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
   const kernels::Matrix whole = weight.placed(weights_.at(weights_.layout().dense[batch.weight]));
   bytes_loaded_ += stored.range.bytes;
+  for (const auto& [range, bytes] :
+       {std::pair(stored.range, rows.data), {stored.scales, rows.scales}}) {
+    if (digests_ != nullptr && range.bytes > 0)
+      digests_->add_dense(weight, range, {reinterpret_cast<const char*>(bytes), range.bytes});
+  }
   if (weight.is_rebuilt()) {
     const std::vector<float> values = weight.rebuild(rows);
     return convert({reinterpret_cast<const std::byte*>(values.data()), kernels::WeightType::kF32,

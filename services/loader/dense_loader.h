@@ -1,5 +1,6 @@
 // Brings the dense weights into the segment, through a small staging area, in the type that the
-// load plan gives each and in its best layout.
+// load plan gives each and in its best layout. They come from the model's own files, since a mirror
+// is known by its experts.
 #pragma once
 
 #include <array>
@@ -17,10 +18,10 @@ std::uint64_t stored_dense_bytes(const families::LoadPlan& plan);
 
 class DenseLoader {
  public:
-  // `threads` share the work of quantizing.
+  // `threads` share the work of quantizing. `digests` is given every byte that is read.
   DenseLoader(const store::WeightSegment& weights, Drives& drives,
               const kernels::Kernels& kernels = kernels::select_kernels(""),
-              std::size_t threads = 1);
+              std::size_t threads = 1, families::Digests* digests = nullptr);
 
   // Places what has arrived and asks for more. False once all is in place. Throws, naming the
   // file, if a read fails.
@@ -29,7 +30,6 @@ class DenseLoader {
   std::uint64_t bytes_loaded() const { return bytes_loaded_; }
 
  private:
-  // Whole panels of one weight, or its last rows; all of one that is rebuilt.
   struct Batch {
     families::WeightId weight = 0;
     std::uint64_t first_row = 0;
@@ -47,6 +47,7 @@ class DenseLoader {
   Drives& drives_;
   const kernels::Kernels& kernels_;
   std::size_t threads_;
+  families::Digests* digests_;
   std::uint64_t buffer_bytes_;
   families::WeightId next_weight_ = 0;
   std::uint64_t next_row_ = 0;

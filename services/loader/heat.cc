@@ -6,6 +6,7 @@
 
 #include "shared/base/error.h"
 #include "shared/base/log.h"
+#include "shared/store/inheritance.h"
 #include "shared/store/state_file.h"
 
 namespace larder::loader {
@@ -45,14 +46,8 @@ HeatFile::HeatFile(const store::WeightSegment& weights, const families::Model& m
                    const std::filesystem::path& state_dir)
     : weights_(weights),
       heat_(weights.heat().first(weights.experts().first_of_layer(model.own_layers()))),
-      path_(store::heat_path(state_dir, model.fingerprint)) {
-  // A bad folder stops a first start, but not a restart beside open streams.
-  if (!weights.header().dense_ready) store::create_state_folder(state_dir);
-  std::vector<float> saved(heat_.size());
-  if (!store::read_state_file(path_, StateKind::kHeat, weights.header().fingerprint,
-                              std::as_writable_bytes(std::span(saved)))) {
-    std::ranges::fill(saved, 0);
-  }
+      path_(store::heat_path(state_dir, weights.header().identity)) {
+  const std::vector<float> saved = store::read_heat(state_dir, model, weights.header().identity);
   if (by_rising_heat(weights).empty()) std::ranges::copy(saved, heat_.begin());
   saver_ = std::jthread([this, saved](const std::stop_token& stop) { keep_saving(stop, saved); });
 }
@@ -69,7 +64,7 @@ void HeatFile::keep_saving(const std::stop_token& stop, std::vector<float> saved
     if (heat == saved) continue;
     try {
       store::create_state_folder(path_.parent_path());
-      store::write_state_file(path_, StateKind::kHeat, weights_.header().fingerprint,
+      store::write_state_file(path_, StateKind::kHeat, weights_.header().identity,
                               std::as_bytes(std::span(heat)));
       saved = std::move(heat);
     } catch (const base::Error& error) {

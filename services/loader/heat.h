@@ -21,7 +21,7 @@ std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights)
 
 // Gives a segment with no heat the saved table. Then it saves the table whenever it has changed:
 // twice a minute, in the background, and when it is destroyed. A draft head's experts are left
-// out, so that one table serves with and without them.
+// out, so that one table serves with and without them. The dense weights must be ready.
 class HeatFile {
  public:
   HeatFile(const store::WeightSegment& weights, const families::Model& model,

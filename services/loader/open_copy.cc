@@ -8,6 +8,7 @@
 
 #include "shared/base/error.h"
 #include "shared/base/host.h"
+#include "shared/checkpoint/input_file.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::loader {
@@ -28,39 +29,46 @@ int read_block(int descriptor, std::uint64_t offset) {
 
 }  // namespace
 
-// O_NONBLOCK is only in case the path now names a pipe, and either F_SETFL clears it.
+// Either F_SETFL clears O_NONBLOCK.
 OpenCopy::OpenCopy(mirror::Copy copy, std::size_t on_drive, bool original, bool try_direct)
-    : place(std::move(copy)),
-      drive(on_drive),
-      is_original(original),
-      descriptor(::open(place.file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (!descriptor) base::fail_errno("cannot open {}", place.file.path.string());
+    : place(std::move(copy)), drive(on_drive), is_original(original) {
+  place.file.held = checkpoint::open_file(place.file).held;
   // Read-ahead would fetch the neighbouring experts.
-  ::posix_fadvise(descriptor.get(), 0, 0, POSIX_FADV_RANDOM);
+  ::posix_fadvise(descriptor(), 0, 0, POSIX_FADV_RANDOM);
   // A file system may take the flag, and then refuse reads that are not aligned to larger blocks.
-  direct = try_direct && ::fcntl(descriptor.get(), F_SETFL, O_DIRECT) == 0 &&
-           read_block(descriptor.get(), kDiskBlockBytes) != EINVAL;
-  if (!direct) ::fcntl(descriptor.get(), F_SETFL, 0);
+  direct = try_direct && ::fcntl(descriptor(), F_SETFL, O_DIRECT) == 0 &&
+           read_block(descriptor(), kDiskBlockBytes) != EINVAL;
+  if (!direct) ::fcntl(descriptor(), F_SETFL, 0);
   const std::uint64_t request =
-      base::queue_number(descriptor.get(), "max_sectors_kb").value_or(kMostPieceBytes) * base::kKiB;
+      base::queue_number(descriptor(), "max_sectors_kb").value_or(kMostPieceBytes) * base::kKiB;
   piece_bytes = std::clamp(request - request % kDiskBlockBytes, kLeastPieceBytes, kMostPieceBytes);
 }
 
 std::optional<int> OpenCopy::find_change() const {
   struct stat status{};
-  if (::fstat(descriptor.get(), &status) != 0) return errno;
+  if (::fstat(descriptor(), &status) != 0) return errno;
   if (status.st_nlink == 0 && !is_original) return ENOENT;
-  const std::int64_t modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
-  if (std::cmp_less(status.st_size, place.file.bytes)) return 0;
-  if (std::cmp_greater(status.st_size, place.file.bytes) || modified_ns != place.file.modified_ns)
+  const checkpoint::File& file = place.file;
+  if (std::cmp_less(status.st_size, file.bytes)) return 0;
+  // A mirror's version is left out, or a chmod would have all of it compared again.
+  if (std::cmp_greater(status.st_size, file.bytes) ||
+      checkpoint::modified_ns_of(status) != file.modified_ns ||
+      (is_original && file.version != 0 && checkpoint::version_of(status) != file.version)) {
     return ESTALE;
+  }
   return std::nullopt;
 }
 
 void OpenCopy::try_reading() const {
-  const int failure = read_block(descriptor.get(), place.extents.list().front().begin);
-  if (const auto error = failure != 0 ? failure : find_change())
-    store::fail_to_read(place.file, *error);
+  const std::uint64_t first = place.extents.list().front().begin;
+  read_through({first, first + 1});
+  if (const auto change = find_change()) store::fail_to_read(place.file, *change);
+}
+
+void OpenCopy::read_through(mirror::Extent extent) const {
+  for (std::uint64_t at = extent.begin; at < extent.end; at += kDiskBlockBytes) {
+    if (const int failure = read_block(descriptor(), at)) store::fail_to_read(place.file, failure);
+  }
 }
 
 }  // namespace larder::loader

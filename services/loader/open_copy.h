@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <optional>
 
-#include "shared/base/descriptor.h"
 #include "shared/mirror/copies.h"
 
 namespace larder::loader {
@@ -18,13 +17,15 @@ struct OpenCopy {
   // a read covers the read.
   std::optional<int> find_change() const;
 
-  // Waits for the drive. Throws unless the file is unchanged and gives a block.
+  // These wait for the drive, and throw unless it gives a block of an unchanged file, or all these.
   void try_reading() const;
+  void read_through(mirror::Extent extent) const;
 
-  mirror::Copy place;
+  int descriptor() const { return place.file.held->get(); }
+
+  mirror::Copy place;  // its file is open for this copy alone
   std::size_t drive;
   bool is_original;  // which may go on serving after it is deleted
-  base::Descriptor descriptor;
   bool direct = false;
   std::uint64_t piece_bytes = 0;  // of one request to its drive
 };

@@ -7,15 +7,22 @@
 #include <cmath>
 
 #include <chrono>
+#include <fstream>
+#include <future>
 #include <thread>
 
 #include "services/loader/adoption.h"
 #include "services/loader/dense_loader.h"
 #include "services/loader/expert_cache.h"
+#include "services/loader/fault.h"
 #include "services/loader/heat.h"
 #include "shared/base/error.h"
 #include "shared/base/file_lock.h"
 #include "shared/base/log.h"
+#include "shared/checkpoint/holder.h"
+#include "shared/checkpoint/input_file.h"
+#include "shared/store/inheritance.h"
+#include "shared/store/state_file.h"
 #include "shared/wire/socket.h"
 
 namespace larder::loader {
@@ -30,6 +37,8 @@ class Service {
  public:
   Service(const base::Settings& settings, const families::Model& model, base::Lifeline& lifeline)
       : lifeline_(lifeline),
+        model_(model),
+        state_dir_(settings.state_dir),
         instance_(settings.instance),
         kernels_(kernels::select_kernels(settings.isa)),
         wants_all_(model.is_share),
@@ -39,17 +48,21 @@ class Service {
         drives_(weights_.files(), make_reader(settings.io),
                 settings.io != base::IoMethod::kBuffered, weights_.bytes_read()),
         server_(instance_.endpoint("loader")) {
+    Originals& originals = drives_.copies().originals();
+    originals.verify_with([this](std::uint32_t index, const checkpoint::File& file) {
+      return weights_.verify(model_, index, file);
+    });
     drives_.copies().add_mirrors(settings.mirrors, model);
-    if (!std::ranges::all_of(drives_.copies().originals(), &OpenCopy::direct)) {
+    if (!std::ranges::all_of(originals.copies(), &OpenCopy::direct)) {
       io_ = "buffered";
       base::log_warning("reading through the page cache, without O_DIRECT, which is slower");
     }
-    if (!settings.state_dir.empty()) heat_file_.emplace(weights_, model, settings.state_dir);
   }
 
   void run() {
     const std::jthread grower([this](const std::stop_token& stop) { grow_arena(stop); });
     if (!weights_.header().dense_ready) load_dense();
+    if (!state_dir_.empty()) heat_file_.emplace(weights_, model_, state_dir_);
     ExpertCache cache(weights_, drives_, kernels_);
     if (wants_all_) cache.fill();
     ++weights_.header().loader_epoch;
@@ -81,6 +94,8 @@ class Service {
   static base::FileLock take_lock(const base::Instance& instance) {
     instance.create_folder();
     instance.count_start("loader");
+    for (store::ClientId client = 0; client < store::kMaxClients; ++client)
+      std::ofstream(store::client_lock_path(instance, client), std::ios::app).flush();
     return base::FileLock::wait_for(instance.lock_path("loader"));
   }
 
@@ -98,13 +113,31 @@ class Service {
   }
 
   void load_dense() {
-    DenseLoader dense(weights_, drives_, kernels_, threads_);
+    // A bad folder stops a first start, but not a restart beside open streams.
+    if (!state_dir_.empty()) store::create_state_folder(state_dir_);
+    std::future<families::Digests> samples = std::async(std::launch::async, [this] {
+      families::Digests digests(model_);
+      for (std::uint32_t i = 0; i < model_.plan.files.size(); ++i) {
+        digests.read_samples(i, model_.plan.files[i]);
+        lifeline_.tick();
+      }
+      return digests;
+    });
+    families::Digests digests(model_);
+    DenseLoader dense(weights_, drives_, kernels_, threads_, &digests);
     while (dense.advance()) {
       if (dense.bytes_loaded() > dense_bytes_loaded_) lifeline_.tick();
       dense_bytes_loaded_ = dense.bytes_loaded();
       receive(nullptr);
       server_.wait(kTick, drives_.descriptor());
     }
+    weights_.record(digests += samples.get());
+    for (const checkpoint::File& file : weights_.files()) {  // those with no dense weight too
+      const checkpoint::File now = checkpoint::inspect_file(file);
+      if (now.bytes != file.bytes || now.modified_ns != file.modified_ns)
+        store::fail_to_read(file, ESTALE);
+    }
+    if (!state_dir_.empty()) store::claim_inheritance(state_dir_, model_, digests.identity());
     weights_.header().dense_ready = true;
   }
 
@@ -121,6 +154,7 @@ class Service {
   void receive(ExpertCache* cache) {
     while (const auto received = server_.try_receive()) {
       if (const auto* query = std::get_if<wire::StatusQuery>(&received->message)) {
+        drives_.copies().originals().look_for_changes();
         server_.send(received->peer, status(cache, *query));
       } else if (cache != nullptr) {
         cache->receive(received->message);
@@ -132,7 +166,8 @@ class Service {
     store::Directory directory = weights_.directory();
     for (store::ClientId client = 0; client < store::kMaxClients; ++client) {
       if (!directory.has_claims(client)) continue;
-      if (const auto lock = base::FileLock::try_take(store::client_lock_path(instance_, client))) {
+      if (const auto lock =
+              base::FileLock::try_take_existing(store::client_lock_path(instance_, client))) {
         directory.drop_claims(client);
       }
     }
@@ -157,7 +192,7 @@ class Service {
                           static_cast<std::uint64_t>(drive.pace.bytes_per_second().value_or(0))});
     };
     const Copies& copies = drives_.copies();
-    for (const Copies::Copy& original : copies.originals())
+    for (const Copies::Copy& original : copies.originals().copies())
       add(original->place.file.path, copies.drives()[original->drive]);
     for (const Copies::Drive& drive : copies.drives().subspan(1)) add(drive.mirror, drive);
     return statuses;
@@ -189,11 +224,14 @@ class Service {
     for (std::size_t layer = 0; query.with_layers && layer < weights_.plan().layers.size(); ++layer)
       status.layers.push_back(layer_status(layer));
     status.drives = drive_statuses();
+    status.fault = find_fault(weights_, drives_.copies());
     for (const auto& counter : weights_.bytes_read()) status.bytes_read += counter;
     return status;
   }
 
   base::Lifeline& lifeline_;
+  const families::Model& model_;
+  std::filesystem::path state_dir_;
   base::Instance instance_;
   const kernels::Kernels& kernels_;
   bool wants_all_;  // of its experts in RAM, before any is asked for
@@ -210,7 +248,7 @@ class Service {
 }  // namespace
 
 void serve(const base::Settings& settings, base::Lifeline& lifeline) {
-  const families::Model model = families::describe(settings);
+  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
   if (!model.skipped.empty()) base::log_info("skipping {}", model.skipped);
   Service(settings, model, lifeline).run();
 }

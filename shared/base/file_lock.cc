@@ -14,6 +14,17 @@ std::optional<FileLock> FileLock::try_take(const std::filesystem::path& path) {
   return take(path, LOCK_EX | LOCK_NB);
 }
 
+std::optional<FileLock> FileLock::try_take_existing(const std::filesystem::path& path) {
+  return take(path, LOCK_EX | LOCK_NB, false);
+}
+
+bool FileLock::is_at(const std::filesystem::path& path) const {
+  struct stat own{}, found{};
+  if (::stat(path.c_str(), &found) != 0) return errno != ENOENT && errno != ENOTDIR;
+  return ::fstat(file_.get(), &own) != 0 ||
+         (own.st_dev == found.st_dev && own.st_ino == found.st_ino);
+}
+
 bool FileLock::is_held(const std::filesystem::path& path) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file && errno == ENOENT) return false;
@@ -22,9 +33,12 @@ bool FileLock::is_held(const std::filesystem::path& path) {
   return true;
 }
 
-std::optional<FileLock> FileLock::take(const std::filesystem::path& path, int operation) {
+std::optional<FileLock> FileLock::take(const std::filesystem::path& path, int operation,
+                                       bool creates) {
   while (true) {
-    Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    Descriptor file(
+        ::open(path.c_str(), O_RDWR | O_CLOEXEC | (creates ? O_CREAT : 0), S_IRUSR | S_IWUSR));
+    if (!file && !creates && errno == ENOENT) return std::nullopt;
     if (!file) fail_errno("cannot open {}", path.string());
     if (TEMP_FAILURE_RETRY(::flock(file.get(), operation)) != 0) {
       if (errno == EWOULDBLOCK) return std::nullopt;

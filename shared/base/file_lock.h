@@ -15,14 +15,21 @@ class FileLock {
   static FileLock wait_for(const std::filesystem::path& path);
   static std::optional<FileLock> try_take(const std::filesystem::path& path);
 
+  // Empty too if there is no such file, since its holder may have one that was removed.
+  static std::optional<FileLock> try_take_existing(const std::filesystem::path& path);
+
   // By anyone, this process included. It makes no file, but a try_take at that instant fails.
   static bool is_held(const std::filesystem::path& path);
+
+  // False once its file has been removed, or hidden by a mount. It then excludes nobody.
+  bool is_at(const std::filesystem::path& path) const;
 
   int descriptor() const { return file_.get(); }
 
  private:
   explicit FileLock(Descriptor file) : file_(std::move(file)) {}
-  static std::optional<FileLock> take(const std::filesystem::path& path, int operation);
+  static std::optional<FileLock> take(const std::filesystem::path& path, int operation,
+                                      bool creates = true);
 
   Descriptor file_;
 };

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <fstream>
+#include <set>
 
 #include "shared/base/error.h"
 #include "shared/base/file_lock.h"
@@ -13,8 +14,12 @@
 namespace larder::base {
 namespace {
 
+constexpr const char* kSparePlace = "/tmp";
+constexpr const char* kSystemPlace = "/run/larder";
+constexpr const char* kMovedLock = "moved.lock";
+
 std::filesystem::path system_folder(const std::string& name) {
-  return std::filesystem::path("/run/larder") / name;
+  return std::filesystem::path(kSystemPlace) / name;
 }
 
 // A name of dots alone is not a folder of its own there.
@@ -24,12 +29,31 @@ std::optional<struct stat> inspect_system_folder(const std::string& name) {
   return status;
 }
 
+std::filesystem::path runtime_folder() {
+  const char* runtime = std::getenv("XDG_RUNTIME_DIR");
+  return runtime != nullptr && *runtime == '/' ? runtime : kSparePlace;
+}
+
+std::string folder_name(const std::string& name) {
+  return fmt::format("larder-{}-{}", ::geteuid(), name);
+}
+
+std::filesystem::path spare_folder(const std::string& name) {
+  return std::filesystem::path(kSparePlace) / folder_name(name);
+}
+
+bool has_moved(const std::string& name) {
+  struct stat status{};
+  return ::lstat(spare_folder(name).c_str(), &status) == 0 && status.st_uid == ::geteuid() &&
+         FileLock::is_held(spare_folder(name) / kMovedLock);
+}
+
 }  // namespace
 
-Instance::Instance(std::string name) : name_(std::move(name)) {
-  const char* runtime = std::getenv("XDG_RUNTIME_DIR");
-  folder_ = runtime != nullptr && *runtime == '/' ? runtime : "/tmp";
-  folder_ = (folder_ / fmt::format("larder-{}-{}", ::geteuid(), name_)).lexically_normal();
+Instance::Instance(std::string name)
+    : name_(std::move(name)),
+      folder_(has_moved(name_) ? spare_folder(name_)
+                               : (runtime_folder() / folder_name(name_)).lexically_normal()) {
   const auto status = inspect_system_folder(name_);
   if (status && status->st_uid == ::geteuid()) folder_ = system_folder(name_);
 }
@@ -49,6 +73,28 @@ Instance Instance::as_owner(std::string name) {
 std::optional<std::uint32_t> Instance::system_owner(const std::string& name) {
   const auto status = inspect_system_folder(name);
   return status ? std::optional(status->st_uid) : std::nullopt;
+}
+
+std::vector<std::string> Instance::find_running() {
+  namespace fs = std::filesystem;
+  std::set<std::string> names;
+  const auto add = [&](const fs::path& place, const std::string& prefix) {
+    std::error_code error;
+    for (fs::directory_iterator entry(place, error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
+      const std::string file = entry->path().filename();
+      if (!file.starts_with(prefix)) continue;
+      const Instance instance(file.substr(prefix.size()));
+      // Another user's system service cannot be looked into, and has its folder only while it runs.
+      if (place == kSystemPlace ||
+          (::access(instance.folder().c_str(), X_OK) == 0 && instance.any_service_runs()))
+        names.insert(instance.name());
+    }
+  };
+  add(runtime_folder(), folder_name(""));
+  add(kSparePlace, folder_name(""));
+  add(kSystemPlace, "");
+  return {names.begin(), names.end()};
 }
 
 bool Instance::is_system_service() const { return folder_ == system_folder(name_); }
@@ -89,6 +135,15 @@ void Instance::create_folder() const {
       (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     fail("{} must be a folder that only this user can open; remove it", folder_.string());
   }
+}
+
+std::optional<FileLock> Instance::remake_folder() {
+  const std::filesystem::path place = folder_.parent_path();
+  ::mkdir(place.c_str(), S_IRWXU);
+  if (::access(place.c_str(), W_OK | X_OK) != 0) folder_ = spare_folder(name_);
+  create_folder();
+  if (folder_ != spare_folder(name_)) return std::nullopt;
+  return FileLock::try_take(folder_ / kMovedLock);
 }
 
 std::string Instance::endpoint(std::string_view service) const {

@@ -6,6 +6,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "shared/base/file_lock.h"
 
 namespace larder::base {
 
@@ -20,6 +23,9 @@ class Instance {
   // The user as whom systemd runs it, if it does.
   static std::optional<std::uint32_t> system_owner(const std::string& name);
 
+  // The names of those that this user could reach, sorted.
+  static std::vector<std::string> find_running();
+
   const std::string& name() const { return name_; }
   const std::filesystem::path& folder() const { return folder_; }
 
@@ -27,6 +33,10 @@ class Instance {
 
   // Makes the folder if it is missing. Throws if it is another user's, or open to others.
   void create_folder() const;
+
+  // After the folder has gone, as at a logout. If the place for it cannot be made again, it moves
+  // to /tmp, where every Instance of this name finds it for as long as the result is held.
+  std::optional<FileLock> remake_folder();
 
   // "loader", "compute" or "gateway" holds it while it serves.
   std::filesystem::path lock_path(std::string_view service) const;
@@ -38,6 +48,7 @@ class Instance {
   void forget_starts() const;
 
   std::filesystem::path url_path() const { return folder_ / "gateway.url"; }
+  std::filesystem::path holder_socket_path() const { return folder_ / "holder.sock"; }
   std::filesystem::path swap_socket_path() const { return folder_ / "swap.sock"; }
   // A link to the program that the last swap brought in.
   std::filesystem::path compute_program_path() const { return folder_ / "compute.program"; }

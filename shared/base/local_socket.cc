@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cassert>
+#include <cstring>
 
 #include "shared/base/error.h"
 
@@ -12,6 +14,10 @@ namespace {
 
 constexpr int kType = SOCK_SEQPACKET | SOCK_CLOEXEC;
 constexpr std::size_t kMaxTextBytes = 8192;  // a path and a sentence
+
+struct Control {
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(LocalSocket::kMaxDescriptors * sizeof(int))> bytes{};
+};
 
 Descriptor open_socket() {
   Descriptor socket(::socket(AF_UNIX, kType, 0));
@@ -71,14 +77,46 @@ LocalSocket LocalSocket::accept() const {
   return LocalSocket(std::move(socket));
 }
 
-bool LocalSocket::send(std::string_view text) const {
-  return TEMP_FAILURE_RETRY(::send(descriptor(), text.data(), text.size(), MSG_NOSIGNAL)) >= 0;
+bool LocalSocket::send(std::string_view text, std::span<const int> descriptors) const {
+  assert(descriptors.size() <= kMaxDescriptors);
+  iovec part{const_cast<char*>(text.data()), text.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  Control control;
+  if (!descriptors.empty()) {
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    *header = {.cmsg_len = CMSG_LEN(descriptors.size_bytes()),
+               .cmsg_level = SOL_SOCKET,
+               .cmsg_type = SCM_RIGHTS};
+    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+  }
+  return TEMP_FAILURE_RETRY(::sendmsg(descriptor(), &message, MSG_NOSIGNAL)) >= 0;
 }
 
 std::string LocalSocket::receive() const {
+  std::vector<Descriptor> unwanted;
+  return receive(unwanted);
+}
+
+std::string LocalSocket::receive(std::vector<Descriptor>& descriptors) const {
   std::string text(kMaxTextBytes, '\0');
-  const long bytes = TEMP_FAILURE_RETRY(::recv(descriptor(), text.data(), text.size(), 0));
-  text.resize(bytes < 0 ? 0 : bytes);
+  iovec part{text.data(), text.size()};
+  Control control;
+  msghdr message{.msg_iov = &part,
+                 .msg_iovlen = 1,
+                 .msg_control = control.bytes.data(),
+                 .msg_controllen = control.bytes.size()};
+  const long bytes = TEMP_FAILURE_RETRY(::recvmsg(descriptor(), &message, MSG_CMSG_CLOEXEC));
+  if (bytes < 0) return {};
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    std::vector<int> numbers((header->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+    std::memcpy(numbers.data(), CMSG_DATA(header), numbers.size() * sizeof(int));
+    for (const int number : numbers) descriptors.emplace_back(number);
+  }
+  if ((message.msg_flags & MSG_CTRUNC) != 0) fail("cannot take more files; raise `ulimit -n`");
+  text.resize(bytes);
   return text;
 }
 

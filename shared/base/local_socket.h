@@ -7,9 +7,11 @@
 #include <chrono>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "shared/base/descriptor.h"
 
@@ -20,6 +22,8 @@ sockaddr_un socket_address(const std::filesystem::path& path);
 
 class LocalSocket {
  public:
+  static constexpr std::size_t kMaxDescriptors = 250;  // with one text; Linux allows 253
+
   explicit LocalSocket(Descriptor socket) : socket_(std::move(socket)) {}
 
   // Replaces whatever is at the path.
@@ -36,10 +40,11 @@ class LocalSocket {
   LocalSocket accept() const;
 
   // False if the other end has gone. `text` is not empty.
-  bool send(std::string_view text) const;
+  bool send(std::string_view text, std::span<const int> descriptors = {}) const;
 
   // Empty if the other end has gone.
   std::string receive() const;
+  std::string receive(std::vector<Descriptor>& descriptors) const;
 
  private:
   Descriptor socket_;

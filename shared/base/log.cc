@@ -1,13 +1,17 @@
 #include "shared/base/log.h"
 
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/pattern_formatter.h>
+#include <spdlog/sinks/base_sink.h>
 #include <spdlog/spdlog.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <string>
+
+#include "shared/base/log_writer.h"
 
 namespace larder::base {
 namespace {
@@ -43,13 +47,42 @@ class JournalFormat final : public spdlog::formatter {
   std::unique_ptr<formatter> clone() const override { return std::make_unique<JournalFormat>(); }
 };
 
+std::unique_ptr<spdlog::formatter> make_format() {
+  if (writing_to_journal()) return std::make_unique<JournalFormat>();
+  return std::make_unique<spdlog::pattern_formatter>("%H:%M:%S.%e %n %l: %v");
+}
+
+std::string line_of(spdlog::formatter& format, const spdlog::details::log_msg& message) {
+  spdlog::memory_buf_t line;
+  format.format(message, line);
+  return {line.data(), line.size()};
+}
+
+class Sink final : public spdlog::sinks::base_sink<std::mutex> {
+ public:
+  explicit Sink(std::string_view process)
+      : base_sink(make_format()),
+        writer_(STDERR_FILENO, [name = std::string(process),
+                                format = std::shared_ptr(make_format())](std::uint64_t count) {
+          const std::string text = fmt::format("dropped {} lines while nobody read the log", count);
+          return line_of(*format, {name, spdlog::level::warn, text});
+        }) {}
+
+ private:
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    writer_.write(line_of(*formatter_, message));
+  }
+  void flush_() override {}
+
+  LogWriter writer_;
+};
+
 }  // namespace
 
 void start_logging(std::string_view process, LogLevel level) {
-  auto logger = std::make_shared<spdlog::logger>(std::string(process),
-                                                 std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger->set_pattern("%H:%M:%S.%e %n %l: %v");
-  if (writing_to_journal()) logger->set_formatter(std::make_unique<JournalFormat>());
+  if (spdlog::default_logger_raw()->name() == process) return spdlog::set_level(to_spdlog(level));
+  auto logger =
+      std::make_shared<spdlog::logger>(std::string(process), std::make_shared<Sink>(process));
   logger->set_level(to_spdlog(level));
   spdlog::set_default_logger(std::move(logger));
 }

@@ -1,11 +1,12 @@
 #include "shared/base/read_file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <array>
 
-#include "shared/base/descriptor.h"
 #include "shared/base/error.h"
+#include "shared/base/log.h"
 
 namespace larder::base {
 
@@ -26,6 +27,26 @@ std::string read_descriptor(int descriptor, const std::string& name, std::uint64
     }
   }
   return text;
+}
+
+void read_at(const Descriptor& file, const std::filesystem::path& path, std::uint64_t offset,
+             std::span<char> into) {
+  while (!into.empty()) {
+    const ssize_t got = TEMP_FAILURE_RETRY(::pread(file.get(), into.data(), into.size(), offset));
+    if (got < 0) fail_errno("cannot read {}", path.string());
+    if (got == 0) fail("{}: the file shrank while it was being read", path.string());
+    into = into.subspan(got);
+    offset += got;
+  }
+}
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) fail_errno("cannot read the descriptor limit");
+  limit.rlim_cur = limit.rlim_max;
+  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) {
+    log_warning("cannot raise the descriptor limit to {}", limit.rlim_max);
+  }
 }
 
 }  // namespace larder::base

@@ -1,26 +1,12 @@
 #include "shared/base/service.h"
 
-#include <sys/resource.h>
-
 #include <csignal>
 
 #include "shared/base/error.h"
+#include "shared/base/read_file.h"
 #include "shared/base/settings_flags.h"
 
 namespace larder::base {
-namespace {
-
-// The usual soft limit of 1,024 is too few for a model's shards or a gateway's connections.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) fail_errno("cannot read the descriptor limit");
-  limit.rlim_cur = limit.rlim_max;
-  if (::setrlimit(RLIMIT_NOFILE, &limit) != 0) {
-    log_warning("cannot raise the descriptor limit to {}", limit.rlim_max);
-  }
-}
-
-}  // namespace
 
 int run_service(std::string_view name, int argc, char** argv,
                 const std::function<void(const Settings&, Lifeline&)>& serve) {

@@ -87,6 +87,7 @@ void add_shard(Checkpoint& checkpoint, const InputFile& input, ShardHeader heade
                                  .add(fingerprint(input, header, shard_count))
                                  .value();
   }
+  if (checkpoint.files.empty()) checkpoint.header_bytes = header.bytes;
   checkpoint.files.push_back(input.file());
   for (auto& [name, tensor] : header.tensors) {
     tensor.range.file = static_cast<std::uint32_t>(checkpoint.files.size() - 1);

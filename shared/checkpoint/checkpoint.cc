@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "shared/base/error.h"
+#include "shared/base/read_file.h"
 #include "shared/checkpoint/colibri.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/gguf.h"
@@ -15,9 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // A vision projector or an importance matrix often lies beside the model.
-fs::path only_gguf_in(const fs::path& folder) {
+fs::path only_gguf_in(const fs::path& folder, const Held& held) {
   std::optional<fs::path> model;
-  for (const fs::path& path : list_files(folder, ".gguf")) {
+  for (const fs::path& path : list_files(folder, ".gguf", held)) {
     const std::string stem = unsharded_stem(path);
     if (stem.find("mmproj") != stem.npos || stem.starts_with("imatrix")) continue;
     if (model && unsharded_stem(*model) != stem) {
@@ -50,13 +51,11 @@ std::string name_of(const Checkpoint& checkpoint) {
 }
 
 Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary, const Sources& sources) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) base::fail("cannot open {}: {}", path.string(), error.message());
-  if (fs::is_directory(status)) {
-    if (is_side_folder(with_name(path))) return open_side_folder(with_name(path), sources);
-    return holds_safetensors(path) ? open_safetensors(path, sources)
-                                   : open_gguf(only_gguf_in(path), vocabulary, sources);
+  const Held& held = sources.held;
+  if (is_folder(path, held)) {
+    if (is_side_folder(with_name(path), held)) return open_side_folder(with_name(path), sources);
+    return holds_safetensors(path, held) ? open_safetensors(path, sources)
+                                         : open_gguf(only_gguf_in(path, held), vocabulary, sources);
   }
   if (path.extension() == ".safetensors" || path.extension() == ".json") {
     base::fail("{} is one part of a Hugging Face model; name its folder", path.string());
@@ -67,6 +66,7 @@ Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary, const
 }  // namespace
 
 Checkpoint open(const fs::path& path, Vocabulary vocabulary, const Sources& sources) {
+  base::raise_descriptor_limit();
   Checkpoint checkpoint = open_either_format(path, vocabulary, sources);
   checkpoint.name = name_of(checkpoint);
   return checkpoint;
@@ -78,7 +78,7 @@ fs::path metadata_path(const Checkpoint& checkpoint) {
 
 std::string read_range(const Checkpoint& checkpoint, const FileRange& range) {
   const File& known = checkpoint.files.at(range.file);
-  const InputFile input(known.path, checkpoint.sources.fetch);
+  const InputFile input(known.path, checkpoint.sources.held, checkpoint.sources.fetch);
   if (input.bytes() != known.bytes || input.file().modified_ns != known.modified_ns)
     input.fail("it has changed since it was opened");
   return input.read(range.offset, range.bytes);

@@ -1,5 +1,5 @@
 // One catalog of tensors and metadata, whatever the file format. Opening reads headers and checks
-// them against the files' sizes; it keeps no descriptor and never writes.
+// them against the files' sizes, and never writes. A Checkpoint keeps its files open.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "kernels/weight_type.h"
+#include "shared/base/descriptor.h"
 #include "shared/base/json.h"
 
 namespace larder::checkpoint {
@@ -19,11 +20,18 @@ namespace larder::checkpoint {
 enum class Format { kGguf, kSafetensors };
 
 struct File {
-  bool operator==(const File&) const = default;
+  bool operator==(const File& other) const {
+    return path == other.path && bytes == other.bytes && modified_ns == other.modified_ns &&
+           version == other.version;
+  }
 
   std::filesystem::path path;
   std::uint64_t bytes = 0;
   std::int64_t modified_ns = 0;
+  // Of its inode and change time, so it differs even after a write whose time was put back. A
+  // rename or a new link changes it too. Zero if unknown.
+  std::uint64_t version = 0;
+  std::shared_ptr<const base::Descriptor> held;  // the file itself, whatever is at its path now
 };
 
 struct FileRange {
@@ -43,9 +51,13 @@ struct Tensor {
 using Fetch = std::function<std::string(const std::filesystem::path& path, std::uint64_t offset,
                                         std::uint64_t bytes)>;
 
+class Holding;
+using Held = std::shared_ptr<Holding>;
+
 struct Sources {
   std::vector<std::string> mirrors;  // where a shard may lie that the model's own folder lacks
   Fetch fetch;                       // if set, for every shard; the fingerprint then means nothing
+  Held held;                         // if set, the files as the instance found them
 };
 
 struct Checkpoint {
@@ -57,7 +69,9 @@ struct Checkpoint {
   std::map<std::string, Tensor, std::less<>> tensors;
   // config.json, or GGUF's key-value pairs as one flat object.
   std::shared_ptr<const base::Json> metadata;
-  // Of the headers and fixed samples of every shard; never of paths or times.
+  std::uint64_t header_bytes = 0;  // of the first shard
+  // Of the config, the headers and a few samples of every shard; never of paths or times. It is
+  // quick, and a fine-tune may have its base's: see shared/families/identity.h.
   std::uint64_t fingerprint = 0;
 };
 

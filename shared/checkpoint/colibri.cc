@@ -39,15 +39,15 @@ void apply_stamps(const InputFile& input, const Json& metadata, ShardHeader& hea
   }
 }
 
-bool is_side_folder(const fs::path& folder) {
+bool is_side_folder(const fs::path& folder, const Held& held) {
   return (folder.filename() == kExpertsFolder || folder.filename() == kDenseFolder) &&
-         !is_present(folder / "config.json");
+         !is_present(folder / "config.json", held);
 }
 
-std::vector<fs::path> side_shards(const fs::path& folder) {
+std::vector<fs::path> side_shards(const fs::path& folder, const Held& held) {
   if (folder.filename() == kDenseFolder) return {folder / "dense.safetensors"};
   const fs::path path = folder / "index.json";
-  const Json index = read_json_object(path);
+  const Json index = read_json_object(path, held);
   const Keys keys(index, path);
   if (keys.flag("complete") != true) keys.refuse("complete", "the conversion must be finished");
   std::vector<fs::path> paths;

@@ -16,8 +16,9 @@ inline constexpr std::string_view kWideNibbles = "colibri.qwen38.experts-int4g64
 void apply_stamps(const InputFile& input, const base::Json& metadata, ShardHeader& header);
 
 // A folder within a model's, whose tensors stand in for some of the model's.
-bool is_side_folder(const std::filesystem::path& folder);
-std::vector<std::filesystem::path> side_shards(const std::filesystem::path& folder);
+bool is_side_folder(const std::filesystem::path& folder, const Held& held);
+std::vector<std::filesystem::path> side_shards(const std::filesystem::path& folder,
+                                               const Held& held);
 void drop_replaced(Checkpoint& checkpoint, const ShardHeader& side_shard);
 
 }  // namespace larder::checkpoint

@@ -40,19 +40,16 @@ std::optional<ShardName> parse_shard_name(const fs::path& path) {
 
 }  // namespace
 
-std::vector<fs::path> list_files(const fs::path& folder, std::string_view extension) {
+std::vector<fs::path> list_files(const fs::path& folder, std::string_view extension,
+                                 const Held& held) {
   const std::string wanted(extension);
   std::vector<fs::path> paths;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
-    if (::strcasecmp(path.extension().c_str(), wanted.c_str()) == 0 &&
-        !path.filename().string().starts_with('.')) {
-      paths.push_back(path);
+  for (const std::string& name : list_folder(folder, held)) {
+    if (::strcasecmp(fs::path(name).extension().c_str(), wanted.c_str()) == 0 &&
+        !name.starts_with('.')) {
+      paths.push_back(folder / name);
     }
   }
-  if (error) base::fail("cannot list {}: {}", folder.string(), error.message());
   std::ranges::sort(paths);
   return paths;
 }
@@ -63,15 +60,17 @@ fs::path mirror_folder(const fs::path& mirror) {
   return whole.has_filename() && !fs::is_regular_file(whole, error) ? whole : whole.parent_path();
 }
 
-fs::path find_shard(const fs::path& path, Mirrors mirrors) {
-  if (is_present(path)) return path;
-  for (const std::string& mirror : mirrors) {
-    if (fs::path other = mirror_folder(mirror) / path.filename(); is_present(other)) return other;
-  }
-  return path;
+fs::path find_shard(const fs::path& path, const Sources& sources) {
+  return recall(sources.held, "shard", path, [&] {
+    if (is_present(path)) return path;
+    for (const std::string& mirror : sources.mirrors) {
+      if (fs::path other = mirror_folder(mirror) / path.filename(); is_present(other)) return other;
+    }
+    return path;
+  });
 }
 
-std::vector<fs::path> all_shards(const fs::path& path, Mirrors mirrors) {
+std::vector<fs::path> all_shards(const fs::path& path, const Sources& sources) {
   const std::optional<ShardName> shard = parse_shard_name(path);
   if (!shard) return {path};
   const std::uint64_t count = std::stoul(shard->count);
@@ -80,8 +79,8 @@ std::vector<fs::path> all_shards(const fs::path& path, Mirrors mirrors) {
     const std::string name =
         fmt::format("{}-{:0{}}{}{}{}", shard->name, number, shard->number.size(), kOf, shard->count,
                     path.extension().string());
-    paths.push_back(find_shard(path.parent_path() / name, mirrors));
-    if (!is_present(paths.back())) {
+    paths.push_back(find_shard(path.parent_path() / name, sources));
+    if (!is_present(paths.back(), sources.held)) {
       base::fail("{}: shard {} of {} is missing", paths.back().string(), number, count);
     }
   }

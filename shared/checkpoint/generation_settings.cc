@@ -43,8 +43,9 @@ GenerationSettings from_gguf(const Checkpoint& checkpoint) {
 
 GenerationSettings from_folder(const Checkpoint& checkpoint) {
   GenerationSettings settings;
-  if (const auto path = checkpoint.path / "generation_config.json"; is_present(path)) {
-    const base::Json object = read_json_object(path);
+  const Held& held = checkpoint.sources.held;
+  if (const auto path = checkpoint.path / "generation_config.json"; is_present(path, held)) {
+    const base::Json object = read_json_object(path, held);
     const Keys keys(object, path);
     settings = read_sampling(keys, "temperature", "repetition_penalty");
     add_eos_ids(settings, keys, "eos_token_id");

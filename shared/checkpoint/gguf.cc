@@ -209,10 +209,10 @@ void check_place_in_split(const Keys& keys, std::size_t index, std::size_t count
 
 Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary,
                      const Sources& sources) {
-  const std::vector<std::filesystem::path> shards = all_shards(path, sources.mirrors);
+  const std::vector<std::filesystem::path> shards = all_shards(path, sources);
   Checkpoint checkpoint{.format = Format::kGguf, .path = shards.front(), .sources = sources};
   for (std::size_t index = 0; index < shards.size(); ++index) {
-    const InputFile input(shards[index], sources.fetch);
+    const InputFile input(shards[index], sources.held, sources.fetch);
     auto [metadata, header] = read_header(input, index == 0 ? vocabulary : Vocabulary::kSkip);
     check_place_in_split(Keys(metadata, shards[index]), index, shards.size());
     add_shard(checkpoint, input, std::move(header), shards.size());

@@ -73,13 +73,13 @@ ShardHeader read_header(const InputFile& input) {
 
 void add_shards(Checkpoint& checkpoint, const std::vector<fs::path>& paths) {
   for (const fs::path& path : paths) {
-    const InputFile input(path, checkpoint.sources.fetch);
+    const InputFile input(path, checkpoint.sources.held, checkpoint.sources.fetch);
     add_shard(checkpoint, input, read_header(input), paths.size());
   }
 }
 
 std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::object_t& weight_map,
-                                     Mirrors mirrors) {
+                                     const Sources& sources) {
   std::set<std::string> names;
   for (const auto& [tensor, file] : weight_map) {
     if (!is_printable_name(file)) {
@@ -93,8 +93,8 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::obj
     if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
       base::fail("{}: {} is outside the folder", index_path.string(), printable(name));
     }
-    paths.push_back(find_shard(index_path.parent_path() / relative, mirrors));
-    if (!is_present(paths.back())) {
+    paths.push_back(find_shard(index_path.parent_path() / relative, sources));
+    if (!is_present(paths.back(), sources.held)) {
       base::fail("{}: this shard is missing; {} names it", paths.back().string(), kIndexFile);
     }
   }
@@ -103,11 +103,11 @@ std::vector<fs::path> indexed_shards(const fs::path& index_path, const Json::obj
 
 void add_indexed_shards(Checkpoint& checkpoint) {
   const fs::path index_path = checkpoint.path / kIndexFile;
-  const Json index = read_json_object(index_path);
+  const Json index = read_json_object(index_path, checkpoint.sources.held);
   const Keys keys(index, index_path);
   if (!keys.object("weight_map")) keys.refuse("weight_map", "must list the tensors");
   const auto& weight_map = index["weight_map"].get_ref<const Json::object_t&>();
-  add_shards(checkpoint, indexed_shards(index_path, weight_map, checkpoint.sources.mirrors));
+  add_shards(checkpoint, indexed_shards(index_path, weight_map, checkpoint.sources));
   for (const auto& [tensor, file] : weight_map) {
     if (!checkpoint.tensors.contains(tensor)) {
       base::fail("{}: tensor {} is missing, though {} puts it here",
@@ -118,19 +118,18 @@ void add_indexed_shards(Checkpoint& checkpoint) {
 }
 
 // Releases often hold a second copy under other tensor names, or an adapter.
-std::vector<fs::path> unindexed_shards(const fs::path& folder) {
+std::vector<fs::path> unindexed_shards(const fs::path& folder, const Held& held) {
   const auto named = [](std::string_view start) {
     return [start](const fs::path& path) { return path.filename().string().starts_with(start); };
   };
-  std::vector<fs::path> paths = list_files(folder, ".safetensors");
+  std::vector<fs::path> paths = list_files(folder, ".safetensors", held);
   std::erase_if(paths, named("consolidated"));
   std::erase_if(paths, named("adapter"));
   // colibri's converters leave a side folder's file here at first, and an empty one for each shard
   // of which they keep nothing.
   std::erase_if(paths, named("dense-int4g64"));
   std::erase_if(paths, [&](const fs::path& path) {
-    std::error_code error;
-    return named("out-")(path) && fs::file_size(path, error) == 0;
+    return named("out-")(path) && is_empty_file(path, held);
   });
   if (std::ranges::any_of(paths, named("model"))) std::erase_if(paths, std::not_fn(named("model")));
   return paths;
@@ -138,21 +137,22 @@ std::vector<fs::path> unindexed_shards(const fs::path& folder) {
 
 }  // namespace
 
-bool holds_safetensors(const fs::path& folder) {
-  return is_present(folder / kIndexFile) || !unindexed_shards(folder).empty();
+bool holds_safetensors(const fs::path& folder, const Held& held) {
+  return is_present(folder / kIndexFile, held) || !unindexed_shards(folder, held).empty();
 }
 
 Checkpoint open_safetensors(const fs::path& folder, const Sources& sources) {
   Checkpoint checkpoint{.format = Format::kSafetensors, .path = folder, .sources = sources};
-  checkpoint.metadata = std::make_shared<const Json>(read_json_object(metadata_path(checkpoint)));
+  checkpoint.metadata =
+      std::make_shared<const Json>(read_json_object(metadata_path(checkpoint), sources.held));
   checkpoint.fingerprint = base::Hash().add(base::dump_json(*checkpoint.metadata)).value();
-  if (is_present(folder / kSingleFile)) {
+  if (is_present(folder / kSingleFile, sources.held)) {
     add_shards(checkpoint, {folder / kSingleFile});
-  } else if (is_present(folder / kIndexFile)) {
+  } else if (is_present(folder / kIndexFile, sources.held)) {
     add_indexed_shards(checkpoint);
   } else {
-    std::vector<fs::path> paths = unindexed_shards(folder);
-    for (const fs::path& shard : all_shards(paths.at(0), sources.mirrors)) {
+    std::vector<fs::path> paths = unindexed_shards(folder, sources.held);
+    for (const fs::path& shard : all_shards(paths.at(0), sources)) {
       if (std::ranges::count(paths, shard) == 0) paths.push_back(shard);
     }
     std::ranges::sort(paths, {}, [](const fs::path& path) { return path.filename(); });
@@ -162,12 +162,12 @@ Checkpoint open_safetensors(const fs::path& folder, const Sources& sources) {
 }
 
 Checkpoint open_side_folder(const fs::path& folder, const Sources& sources) {
-  if (!holds_safetensors(folder.parent_path()))
+  if (!holds_safetensors(folder.parent_path(), sources.held))
     base::fail("{} must lie in the folder of the model that it was made from", folder.string());
   Checkpoint checkpoint = open_safetensors(folder.parent_path(), sources);
-  const std::vector<fs::path> paths = side_shards(folder);
+  const std::vector<fs::path> paths = side_shards(folder, sources.held);
   for (const fs::path& path : paths) {
-    const InputFile input(path, checkpoint.sources.fetch);
+    const InputFile input(path, checkpoint.sources.held, checkpoint.sources.fetch);
     ShardHeader header = read_header(input);
     drop_replaced(checkpoint, header);
     add_shard(checkpoint, input, std::move(header), paths.size());

@@ -8,7 +8,7 @@
 namespace larder::checkpoint {
 
 // Whether there are weights, or an index of them.
-bool holds_safetensors(const std::filesystem::path& folder);
+bool holds_safetensors(const std::filesystem::path& folder, const Held& held);
 
 // Reads model.safetensors if it is there, as transformers does; else the shards that the index
 // names; else the shards that are there.

@@ -3,14 +3,17 @@
 #include <nlohmann/json.hpp>
 
 #include "shared/base/error.h"
-#include "shared/base/read_file.h"
+#include "shared/checkpoint/input_file.h"
 
 namespace larder::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t kMaxTemplateBytes = base::kMiB;
+// A broken link counts as no file.
+bool exists(const fs::path& file, const Held& held) {
+  return recall(held, "exists", file, [&] { return fs::exists(file) ? "yes" : "no"; }) == "yes";
+}
 
 std::optional<std::string> string_at(const base::Json& object, const char* key,
                                      const fs::path& file) {
@@ -20,10 +23,10 @@ std::optional<std::string> string_at(const base::Json& object, const char* key,
   return found->get<std::string>();
 }
 
-TemplateSources read_settings(const fs::path& file) {
+TemplateSources read_settings(const fs::path& file, const Held& held) {
   TemplateSources sources{file};
-  if (!fs::exists(file)) return sources;
-  const base::Json settings = base::read_json(file);
+  if (!exists(file, held)) return sources;
+  const base::Json settings = read_json_object(file, held);
   const auto named = settings.find("chat_template");
   if (named == settings.end() || !named->is_array()) {
     sources.normal = string_at(settings, "chat_template", file);
@@ -42,20 +45,21 @@ TemplateSources read_settings(const fs::path& file) {
 
 TemplateSources read_texts(const Checkpoint& checkpoint) {
   const fs::path& path = checkpoint.path;
+  const Held& held = checkpoint.sources.held;
   if (checkpoint.format == Format::kGguf) {
     return {path, string_at(*checkpoint.metadata, "tokenizer.chat_template", path),
             string_at(*checkpoint.metadata, "tokenizer.chat_template.tool_use", path)};
   }
-  if (const fs::path file = path / "chat_template.jinja"; fs::exists(file)) {
-    TemplateSources sources{file, base::read_file(file, kMaxTemplateBytes)};
+  if (const fs::path file = path / "chat_template.jinja"; exists(file, held)) {
+    TemplateSources sources{file, read_text(file, kMaxTemplateBytes, held)};
     if (const fs::path tools = path / "additional_chat_templates/tool_use.jinja";
-        fs::exists(tools)) {
-      sources.tool_use = base::read_file(tools, kMaxTemplateBytes);
+        exists(tools, held)) {
+      sources.tool_use = read_text(tools, kMaxTemplateBytes, held);
     }
     return sources;
   }
-  TemplateSources sources = read_settings(path / "tokenizer_config.json");
-  if (!sources.normal) sources = read_settings(path / "chat_template.json");
+  TemplateSources sources = read_settings(path / "tokenizer_config.json", held);
+  if (!sources.normal) sources = read_settings(path / "chat_template.json", held);
   return sources;
 }
 

@@ -9,6 +9,8 @@
 
 namespace larder::checkpoint {
 
+inline constexpr std::uint64_t kMaxTemplateBytes = 1 << 20;
+
 struct TemplateSources {
   std::filesystem::path file;
   std::optional<std::string> normal;

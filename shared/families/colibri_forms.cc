@@ -143,9 +143,10 @@ StoredMatrix take_merged(const Taking& taking, const TensorEntry& scales) {
   return matrix;
 }
 
-std::optional<base::Json> read_if_present(const std::filesystem::path& path) {
-  if (!checkpoint::is_present(path)) return std::nullopt;
-  return checkpoint::read_json_object(path);
+std::optional<base::Json> read_if_present(const checkpoint::Checkpoint& model,
+                                          std::string_view name) {
+  if (!checkpoint::is_present(model.path / name, model.sources.held)) return std::nullopt;
+  return checkpoint::read_json_object(model.path / name, model.sources.held);
 }
 
 }  // namespace
@@ -154,13 +155,13 @@ void read_container(const checkpoint::Checkpoint& checkpoint, Quantization& into
   into.is_container = std::ranges::any_of(
       checkpoint.tensors, [](const TensorEntry& entry) { return entry.first.ends_with(".qs"); });
   if (!into.is_container) return;
-  if (const auto settings = read_if_present(checkpoint.path / kMergedSettings)) {
+  if (const auto settings = read_if_present(checkpoint, kMergedSettings)) {
     const checkpoint::Keys keys(*settings, checkpoint.path / kMergedSettings);
     into.merged = {keys.count("expert_gs").value_or(0), keys.count("expert_down_gs").value_or(0)};
   }
   // GLM's converter leaves one of these, so that it can resume.
   for (const char* name : {".out-params.json", ".out-progress.json"}) {
-    const auto record = read_if_present(checkpoint.path / name);
+    const auto record = read_if_present(checkpoint, name);
     if (!record) continue;
     const checkpoint::Keys keys(*record, checkpoint.path / name);
     into.recorded_group = keys.object("params").value_or(keys).count("group_size").value_or(0);

@@ -1,6 +1,8 @@
 #include "shared/families/load_plan.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "kernels/reference/decode.h"
 #include "kernels/reference/math.h"
@@ -11,9 +13,10 @@ namespace larder::families {
 namespace {
 
 void add(base::Hash& hash, const StoredMatrix& matrix) {
-  hash.add(matrix.type).add(matrix.rows).add(matrix.columns);
-  hash.add(matrix.range.file).add(matrix.range.offset).add(matrix.range.bytes);
-  hash.add(matrix.layout).add(matrix.scales.file).add(matrix.scales.offset);
+  const std::array<std::uint64_t, 7> words{
+      hash_format(matrix), matrix.range.file,    matrix.range.offset, matrix.range.bytes,
+      matrix.scales.file,  matrix.scales.offset, matrix.scales.bytes};
+  hash.add_bytes(std::as_bytes(std::span(words)));
 }
 
 }  // namespace
@@ -89,10 +92,25 @@ std::uint32_t most_experts(const LoadPlan& plan) {
   return most;
 }
 
+std::uint64_t hash_format(const StoredMatrix& matrix) {
+  const kernels::ScaleGrid& grid = matrix.grid;
+  const std::array words{static_cast<std::uint32_t>(matrix.type),
+                         matrix.rows,
+                         matrix.columns,
+                         static_cast<std::uint32_t>(matrix.layout),
+                         static_cast<std::uint32_t>(grid.type),
+                         grid.block_rows,
+                         grid.block_columns,
+                         grid.first_row,
+                         std::bit_cast<std::uint32_t>(grid.factor)};
+  return base::Hash().add_bytes(std::as_bytes(std::span(words))).value();
+}
+
 std::uint64_t hash(const LoadPlan& plan) {
   base::Hash result;
-  result.add(plan.rope_scaling).add(plan.dense.size());
-  for (const DenseWeight& weight : plan.dense) add(result.add(weight.type), weight.stored);
+  result.add(plan.rope_scaling).add(plan.settings_hash).add(plan.dense.size());
+  for (const DenseWeight& weight : plan.dense)
+    add(result.add(weight.type).add(weight.transposed).add(weight.adjustment), weight.stored);
   for (const ExpertLayer& layer : plan.layers) {
     result.add(layer.picks).add(layer.experts.size());
     for (const Expert& expert : layer.experts) {

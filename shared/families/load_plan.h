@@ -96,12 +96,16 @@ struct LoadPlan {
   std::vector<ExpertLayer> layers;  // one for each of the model's layers
   std::string rope_scaling;         // the setting, which changes every cached key
   std::vector<RowTable> tables;
+  std::uint64_t settings_hash = 0;  // of the small tensors that the description itself has read
 };
 
 // In any one layer.
 std::uint32_t most_experts(const LoadPlan& plan);
 
-// Of every type, shape and range; not of paths or times.
+// Of how a matrix's bytes are to be read, wherever they lie.
+std::uint64_t hash_format(const StoredMatrix& matrix);
+
+// Of all that decides what the segment holds, but for the files' bytes, paths and times.
 std::uint64_t hash(const LoadPlan& plan);
 
 }  // namespace larder::families

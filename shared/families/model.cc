@@ -22,7 +22,9 @@ void quantize_dense(LoadPlan& plan, std::string_view type_name) {
 Model read_layers(const checkpoint::Checkpoint& checkpoint, const Config& config,
                   const Family& family) {
   Weights weights(checkpoint, config, family);
-  return family.describe(config, weights);
+  Model model = family.describe(config, weights);
+  model.plan.settings_hash = weights.settings_hash(model.own_layers());
+  return model;
 }
 
 // A draft head that cannot be used is no reason to refuse the model.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
-#include "shared/base/hash.h"
 #include "shared/base/settings_table.h"
 
 namespace larder::families {
@@ -41,16 +40,6 @@ Model cut_to_share(const Model& whole, const base::Share& share) {
   if (most_experts(model.plan) == 0)
     base::fail("the share {} has none of this model's routed experts", base::print_share(share));
   return model;
-}
-
-std::uint64_t share_identity(std::uint64_t fingerprint, const base::Share& share) {
-  return base::Hash()
-      .add(kernels::kNumericsVersion)
-      .add(fingerprint)
-      .add(share.first)
-      .add(share.last)
-      .add(share.parts)
-      .value();
 }
 
 }  // namespace larder::families

@@ -18,7 +18,4 @@ HeldExperts held_experts(const Model& whole, std::size_t layer, const base::Shar
 // Those experts, numbered from 0 in each layer, and their biases. The layers keep their numbers.
 Model cut_to_share(const Model& whole, const base::Share& share);
 
-// What a worker and its user must agree on.
-std::uint64_t share_identity(std::uint64_t fingerprint, const base::Share& share);
-
 }  // namespace larder::families

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "kernels/reference/decode.h"
+#include "shared/base/hash.h"
 #include "shared/families/draft_head.h"
 #include "shared/families/family.h"
 
@@ -124,7 +125,7 @@ std::vector<float> Weights::read_floats(TensorId id, std::uint32_t width, float 
   const StoredMatrix stored = take(id, {width});
   if (stored.scales.bytes > 0) refuse(checkpoint_, require(id), "must have type F32, F16 or BF16");
   std::vector<float> values(width);
-  const std::string bytes = read_range(checkpoint_, stored.range);
+  const std::string bytes = read_setting(id, stored.range);
   kernels::decode_row(stored.view(std::as_bytes(std::span(bytes)).data(), nullptr), 0, values);
   for (const float value : values) {
     if (!std::isfinite(value) || value < least) {
@@ -145,7 +146,7 @@ std::vector<std::uint64_t> Weights::read_integers(TensorId id, std::uint64_t cou
   if ((type != "I64" && type != "I32") || held != count || entry.second.range.bytes != count * each)
     refuse(checkpoint_, entry, fmt::format("must hold {} numbers of type I64 or I32", count));
   taken_.insert(&entry);
-  const std::string bytes = read_range(checkpoint_, entry.second.range);
+  const std::string bytes = read_setting(id, entry.second.range);
   std::vector<std::uint64_t> values(count);
   for (std::size_t i = 0; i < count; ++i) {
     std::memcpy(&values[i], &bytes[i * each], each);
@@ -153,6 +154,20 @@ std::vector<std::uint64_t> Weights::read_integers(TensorId id, std::uint64_t cou
       refuse(checkpoint_, entry, fmt::format("may hold only numbers from {} to {}", least, most));
   }
   return values;
+}
+
+std::string Weights::read_setting(TensorId id, const checkpoint::FileRange& range) {
+  std::string bytes = read_range(checkpoint_, range);
+  settings_[{id.layer, name_of(id)}] = base::Hash().add(bytes).value();
+  return bytes;
+}
+
+std::uint64_t Weights::settings_hash(std::size_t layers) const {
+  base::Hash hash;
+  for (const auto& [place, value] : settings_) {
+    if (place.first < layers) hash.add(value);
+  }
+  return hash.value();
 }
 
 void Weights::refuse_tensor(TensorId id, std::string_view why) const {

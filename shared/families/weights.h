@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,9 @@ class Weights {
   std::vector<std::uint64_t> read_integers(TensorId id, std::uint64_t count, std::uint64_t least,
                                            std::uint64_t most);
 
+  // Of all that those two have read, in the layers below this one.
+  std::uint64_t settings_hash(std::size_t layers) const;
+
   [[noreturn]] void refuse_tensor(TensorId id, std::string_view why) const;
 
   // For one that a file may hold though the model does not use it.
@@ -58,6 +62,7 @@ class Weights {
   // The spelling that the checkpoint has, or else the released one.
   std::string name_of(TensorId id) const;
   const TensorEntry& require(TensorId id) const { return storage_.require(name_of(id)); }
+  std::string read_setting(TensorId id, const checkpoint::FileRange& range);
 
   const checkpoint::Checkpoint& checkpoint_;
   const Family& family_;
@@ -65,6 +70,7 @@ class Weights {
   std::uint32_t first_renamed_layer_ = UINT32_MAX;  // to the family's draft_layer
   Storage storage_;
   TakenTensors taken_;
+  std::map<std::pair<std::uint32_t, std::string>, std::uint64_t> settings_;  // by layer and name
 };
 
 }  // namespace larder::families

@@ -5,6 +5,7 @@
 #include "shared/base/units.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/families/identity.h"
 #include "shared/mirror/partial.h"
 
 namespace larder::mirror {
@@ -15,26 +16,58 @@ using checkpoint::InputFile;
 
 constexpr std::uint64_t kSampleBytes = 16 * base::kKiB;
 constexpr std::uint64_t kSamples = 1024;  // over the whole model
+constexpr std::uint64_t kBytesAtOnce = 4 * base::kMiB;
 
-void compare(const Copy& copy, const families::Model& model, const Extents& wanted,
+void compare(const Copy& copy, const checkpoint::File& original, const Extents& wanted,
              const std::function<void(std::uint64_t)>& on_bytes) {
-  const InputFile one(copy.file.path), other(model.plan.files[copy.of].path);
-  if (other.file() != model.plan.files[copy.of]) other.fail("it has changed since it was opened");
+  const InputFile one(copy.file), other(original);
+  if (other.bytes() != original.bytes || other.file().modified_ns != original.modified_ns)
+    other.fail("it has changed since it was opened");
+  std::vector<checkpoint::FileRange> ranges;
+  std::vector<std::string> theirs;
+  std::uint64_t bytes = 0;
+  const auto compare_ranges = [&] {
+    theirs.resize(ranges.size());
+    other.read_each(ranges, [&](std::size_t i, std::string_view read) { theirs[i] = read; });
+    one.read_each(ranges, [&](std::size_t i, std::string_view ours) {
+      if (ours == theirs[i]) return;
+      base::fail<Differs>(
+          "{}: it differs from {}, at byte {}; copy it again", copy.file.path.string(),
+          original.path.string(),
+          ranges[i].offset + (std::ranges::mismatch(ours, theirs[i]).in1 - ours.begin()));
+    });
+    on_bytes(std::exchange(bytes, 0));
+    ranges.clear();
+    theirs.clear();
+  };
   for (const Extent& extent : wanted.list()) {
     for (std::uint64_t at = extent.begin; at < extent.end; at += base::kMiB) {
-      const std::uint64_t bytes = std::min(base::kMiB, extent.end - at);
-      const std::string ours = one.read(at, bytes), theirs = other.read(at, bytes);
-      if (ours != theirs) {
-        base::fail<Differs>("{}: it differs from {}, at byte {}; copy it again",
-                            copy.file.path.string(), other.file().path.string(),
-                            at + (std::ranges::mismatch(ours, theirs).in1 - ours.begin()));
-      }
-      on_bytes(bytes);
+      ranges.push_back({copy.of, at, std::min(base::kMiB, extent.end - at)});
+      bytes += ranges.back().bytes;
+      if (bytes >= kBytesAtOnce) compare_ranges();
     }
   }
+  compare_ranges();
 }
 
-Extents choose_samples(const Copy& copy, const families::LoadPlan& plan) {
+Extents streamed_in(const families::LoadPlan& plan, std::uint32_t file) {
+  Extents streamed;
+  const auto add = [&](const std::vector<families::StoredMatrix>& matrices) {
+    for (const families::StoredMatrix& matrix : matrices) {
+      for (const checkpoint::FileRange& range : {matrix.range, matrix.scales}) {
+        if (range.file == file) streamed.add({range.offset, range.offset + range.bytes});
+      }
+    }
+  };
+  for (const families::ExpertLayer& layer : plan.layers) {
+    for (const families::Expert& expert : layer.experts) add(expert.parts);
+  }
+  for (const families::RowTable& table : plan.tables) add(table.shards);
+  return streamed;
+}
+
+Extents choose_samples(const Copy& copy, const families::Model& model) {
+  const families::LoadPlan& plan = model.plan;
   std::uint64_t all_bytes = 0;
   for (const checkpoint::File& file : plan.files) all_bytes += file.bytes;
   const std::uint64_t stride = std::max(kSampleBytes, all_bytes / kSamples);
@@ -56,7 +89,10 @@ Extents choose_samples(const Copy& copy, const families::LoadPlan& plan) {
     const checkpoint::FileRange& range = weight.stored.range;
     if (range.file == copy.of) add_end(range.offset + range.bytes);
   }
-  return samples;
+  for (const families::Sample& sample : families::samples_in(model, copy.of))
+    samples.add({sample.range.offset, sample.range.offset + sample.range.bytes});
+  samples = samples.within(copy.extents);
+  return copy.is_part ? samples.within(streamed_in(plan, copy.of)) : samples;
 }
 
 }  // namespace
@@ -86,7 +122,8 @@ std::vector<Copy> find_copies(const fs::path& mirror, const families::Model& mod
     }
   }
   // After the files' times, so that a change to either shows in a later time.
-  const std::optional<Index> index = names_the_copy ? std::nullopt : read_index(folder, model);
+  const std::optional<Index> index =
+      names_the_copy ? std::nullopt : read_index(folder, model, Whose::kAnyOnes);
   for (Copy& copy : copies) {
     if (copy.file.bytes != files[copy.of].bytes) {
       base::fail("{}: it differs from {}, having {} bytes and not {}; copy it again",
@@ -103,18 +140,19 @@ std::vector<Copy> find_copies(const fs::path& mirror, const families::Model& mod
   return copies;
 }
 
-void compare_samples(const Copy& copy, const families::Model& model) {
-  compare(copy, model, choose_samples(copy, model.plan), [](std::uint64_t) {});
+void compare_samples(const Copy& copy, const checkpoint::File& original,
+                     const families::Model& model) {
+  compare(copy, original, choose_samples(copy, model), [](std::uint64_t) {});
 }
 
-void compare_all(const Copy& copy, const families::Model& model,
+void compare_all(const Copy& copy, const checkpoint::File& original,
                  const std::function<void(std::uint64_t)>& on_bytes) {
-  compare(copy, model, copy.extents, on_bytes);
+  compare(copy, original, copy.extents, on_bytes);
 }
 
 std::vector<Copy> check(const fs::path& mirror, const families::Model& model) {
   std::vector<Copy> copies = find_copies(mirror, model);
-  for (const Copy& copy : copies) compare_samples(copy, model);
+  for (const Copy& copy : copies) compare_samples(copy, model.plan.files[copy.of], model);
   return copies;
 }
 

@@ -30,11 +30,14 @@ bool lies_in(const checkpoint::File& file, const std::filesystem::path& mirror);
 // Whole files under the names of the model's, or else the parts that `larder mirror` wrote.
 std::vector<Copy> find_copies(const std::filesystem::path& mirror, const families::Model& model);
 
-// Samples: of every dense weight, and evenly over all bytes. They cover a small model wholly.
-void compare_samples(const Copy& copy, const families::Model& model);
+// Samples: of each matrix of every expert and table, of every dense weight, and evenly over all
+// bytes. They cover a small model wholly. A partial mirror is judged by its experts and tables
+// alone, which are all that is read of any mirror. `original` is the plan's file as it now is.
+void compare_samples(const Copy& copy, const checkpoint::File& original,
+                     const families::Model& model);
 
 // `on_bytes` hears of each piece that is done.
-void compare_all(const Copy& copy, const families::Model& model,
+void compare_all(const Copy& copy, const checkpoint::File& original,
                  const std::function<void(std::uint64_t)>& on_bytes);
 
 // Both find_copies() and compare_samples().

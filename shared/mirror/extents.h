@@ -24,6 +24,7 @@ class Extents {
   std::uint64_t bytes() const;
 
   Extents without(const Extents& other) const;
+  Extents within(const Extents& other) const { return without(without(other)); }
 
  private:
   std::map<std::uint64_t, std::uint64_t> ends_;  // by their beginnings

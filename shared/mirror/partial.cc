@@ -17,6 +17,18 @@ std::string fingerprint_of(const families::Model& model) {
   return fmt::format("{:016x}", model.fingerprint);
 }
 
+// Whether each part that the index lists has the name and size that this model's would.
+bool has_parts_for(const fs::path& folder, const families::Model& model, const base::Json& files) {
+  if (files.size() != model.plan.files.size()) return false;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    std::error_code error;
+    if (!files[i].empty() &&
+        fs::file_size(part_path(folder, model, i), error) != model.plan.files[i].bytes)
+      return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 fs::path part_path(const fs::path& folder, const families::Model& model, std::size_t file) {
@@ -24,7 +36,8 @@ fs::path part_path(const fs::path& folder, const families::Model& model, std::si
          fmt::format("{}-{}.part", file + 1, model.plan.files[file].path.filename().string());
 }
 
-std::optional<Index> read_index(const fs::path& folder, const families::Model& model) try {
+std::optional<Index> read_index(const fs::path& folder, const families::Model& model,
+                                Whose whose) try {
   const fs::path path = folder / kIndexFile;
   if (!checkpoint::is_present(path)) return std::nullopt;
   const base::Json document = checkpoint::read_json_object(path);
@@ -32,7 +45,8 @@ std::optional<Index> read_index(const fs::path& folder, const families::Model& m
     base::fail("{} has version {}, and this program reads {}", path.string(),
                document.at("version").dump(), kVersion);
   }
-  if (document.at("fingerprint") != fingerprint_of(model))
+  if (document.at("fingerprint") != fingerprint_of(model) &&
+      (whose == Whose::kThisOnes || !has_parts_for(folder, model, document.at("files"))))
     base::fail("{} is a mirror of another checkpoint", folder.string());
   Index index(model.plan.files.size());
   for (std::size_t file = 0; file < index.size(); ++file) {

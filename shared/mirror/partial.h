@@ -21,8 +21,12 @@ using Index = std::vector<Extents>;  // for each of the model's files
 std::filesystem::path part_path(const std::filesystem::path& folder, const families::Model& model,
                                 std::size_t file);
 
-// Empty if there is none. Throws if it is damaged, or another checkpoint's.
-std::optional<Index> read_index(const std::filesystem::path& folder, const families::Model& model);
+// A mirror may be read for any checkpoint that has its experts, but is written only for its own.
+enum class Whose { kAnyOnes, kThisOnes };
+
+// Empty if there is none. Throws if it is damaged, or does not suit the checkpoint.
+std::optional<Index> read_index(const std::filesystem::path& folder, const families::Model& model,
+                                Whose whose);
 
 // The old one or the new one is there whenever this ends.
 void write_index(const std::filesystem::path& folder, const families::Model& model,

@@ -18,6 +18,7 @@
 
 #include "shared/base/error.h"
 #include "shared/base/hash.h"
+#include "shared/base/write_file.h"
 
 namespace larder::store {
 namespace {
@@ -41,9 +42,23 @@ shmid_ds inspect(int id) {
   return status;
 }
 
+std::filesystem::path number_path(const base::Instance& instance, SegmentKind kind) {
+  return instance.folder() / (kind == SegmentKind::kWeights ? "weights.id" : "sequences.id");
+}
+
+ipc::xsi_shared_memory open_segment(const base::Instance& instance, SegmentKind kind) {
+  shmid_ds status{};
+  if (int id = 0;
+      std::ifstream(number_path(instance, kind)) >> id && ::shmctl(id, IPC_STAT, &status) == 0) {
+    instance.create_folder();  // refuses one that another user has planted
+    return {ipc::open_only, id};
+  }
+  return {ipc::open_only, ipc::xsi_key(key_of(instance, kind))};
+}
+
 std::optional<ipc::xsi_shared_memory> find(const base::Instance& instance, SegmentKind kind) {
   try {
-    ipc::xsi_shared_memory memory(ipc::open_only, ipc::xsi_key(key_of(instance, kind)));
+    ipc::xsi_shared_memory memory = open_segment(instance, kind);
     const ipc_perm owner = inspect(memory.get_shmid()).shm_perm;
     if (owner.cuid != ::geteuid() || (owner.mode & 0777) != kOwnerOnly) {
       base::fail("the shared-memory key of instance {} is taken by user {}; choose another name",
@@ -138,9 +153,20 @@ std::optional<Segment> Segment::attach(const base::Instance& instance, SegmentKi
 
 void Segment::remove(const base::Instance& instance, SegmentKind kind) {
   if (const auto memory = find(instance, kind)) ipc::xsi_shared_memory::remove(memory->get_shmid());
+  ::unlink(number_path(instance, kind).c_str());
 }
 
 bool Segment::attached_elsewhere() const { return inspect(mapping_->id).shm_nattch > 1; }
+
+void Segment::publish(const base::Instance& instance, SegmentKind kind) const {
+  base::replace_file(number_path(instance, kind), std::to_string(mapping_->id),
+                     base::Readers::kOwner);
+}
+
+void forget_published_segments(const base::Instance& instance) {
+  for (const SegmentKind kind : {SegmentKind::kWeights, SegmentKind::kSequences})
+    std::filesystem::remove(number_path(instance, kind));
+}
 
 void Segment::populate(std::uint64_t offset, std::uint64_t bytes) const {
   for (std::uint64_t page = offset / kHugePageBytes; page * kHugePageBytes < offset + bytes;

@@ -42,6 +42,10 @@ class Segment {
   std::span<std::byte> bytes() const { return bytes_; }
   bool attached_elsewhere() const;
 
+  // Writes its number into the instance's folder. While this process has it mapped, others then
+  // find it even if its key has gone, as when logind removes a user's segments at logout.
+  void publish(const base::Instance& instance, SegmentKind kind) const;
+
   // Takes the memory now, as huge pages where the kernel has them, changing no byte. Any thread
   // may call it, and a range that was populated before costs nothing.
   void populate(std::uint64_t offset, std::uint64_t bytes) const;
@@ -62,6 +66,9 @@ class Segment {
 
 // Frees the instance's segments, as soon as no process has them mapped.
 void remove_segments(const base::Instance& instance);
+
+// Before a start: a number that was published earlier may by now be another's.
+void forget_published_segments(const base::Instance& instance);
 
 struct IdleSegment {
   int id = 0;

@@ -20,15 +20,16 @@ kernels::CacheType cache_type(base::KvType kv_type) {
 
 }  // namespace
 
-// RoPE is covered by the fingerprint, and by the plan's hash where it is overridden.
-std::uint64_t state_identity(const families::Model& model, base::KvType kv_type) {
+// RoPE is covered by the checkpoint's identity, and by the plan's hash where it is overridden.
+std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
+                             std::uint64_t checkpoint_identity, std::uint64_t plan_hash) {
   const SequenceLayout layout(model, kv_type);
   base::Hash hash;
   for (const SlotPlace& slot : layout.slots) hash.add(slot.offset);
   return hash.add(layout.page_bytes)
       .add(layout.state_bytes)
-      .add(model.fingerprint)
-      .add(families::hash(model.plan))
+      .add(checkpoint_identity)
+      .add(plan_hash)
       .add(kernels::kNumericsVersion)
       .add(kv_type)
       .value();

@@ -53,7 +53,8 @@ struct StateEntry {
 };
 
 // Of everything beside the tokens that decides a page's bits.
-std::uint64_t state_identity(const families::Model& model, base::KvType kv_type);
+std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
+                             std::uint64_t checkpoint_identity, std::uint64_t plan_hash);
 
 // Enough for a window's keys, wherever in a page it starts.
 std::uint64_t ring_pages(std::uint32_t window);

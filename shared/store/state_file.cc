@@ -68,8 +68,8 @@ void read_checked(const base::Descriptor& file, const Header& expected,
 
 }  // namespace
 
-fs::path heat_path(const fs::path& state_dir, std::uint64_t fingerprint) {
-  return state_dir / fmt::format("{:016x}.heat", fingerprint);
+fs::path heat_path(const fs::path& state_dir, std::uint64_t identity) {
+  return state_dir / fmt::format("{:016x}.heat", identity);
 }
 
 void create_state_folder(const fs::path& folder) {

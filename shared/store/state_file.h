@@ -19,13 +19,14 @@ enum class StateKind : std::uint32_t {
   kPage = 2,
   kSnapshot = 3,
   kConversion = 4,
-  kOwner = 5
+  kOwner = 5,
+  kHeir = 6
 };
 
 inline constexpr const char* kUnfinishedExtension = ".unfinished";
 
 // It has a float for each expert of the model's own layers.
-std::filesystem::path heat_path(const std::filesystem::path& state_dir, std::uint64_t fingerprint);
+std::filesystem::path heat_path(const std::filesystem::path& state_dir, std::uint64_t identity);
 
 // Makes it, and any missing parents, for this user alone. Throws unless it can be written.
 void create_state_folder(const std::filesystem::path& folder);

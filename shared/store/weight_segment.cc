@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
+#include "shared/checkpoint/input_file.h"
 
 namespace larder::store {
 namespace {
@@ -39,6 +40,7 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
   file_stamps = take(plan.files.size() * sizeof(FileStamp), kCacheLineBytes);
   file_counters =
       take((plan.files.size() + base::kMaxMirrors) * sizeof(std::uint64_t), kCacheLineBytes);
+  expert_digests = take(experts.size() * sizeof(std::uint64_t), kCacheLineBytes);
   heat = take(experts.size() * sizeof(float), kCacheLineBytes);
   directory = take(experts.size() * sizeof(DirectoryEntry), kCacheLineBytes);
   for (std::size_t i = 0; i < plan.tables.size() * RowExchange::kPerTable; ++i) {
@@ -68,7 +70,12 @@ WeightSegment WeightSegment::create(const base::Instance& instance, const famili
   std::ranges::copy(budget.slots, header.slots.begin());
   WeightSegment weights(std::move(segment), model);
   FileStamp* stamp = weights.stamps();
-  for (const checkpoint::File& file : model.plan.files) *stamp++ = {file.bytes, file.modified_ns};
+  for (const checkpoint::File& file : model.plan.files) {
+    stamp->bytes = file.bytes;
+    stamp->modified_ns = stamp->first_modified_ns = file.modified_ns;
+    stamp->version = file.version;
+    ++stamp;
+  }
   header.layout_version = kLayoutVersion;
   return weights;
 }
@@ -95,7 +102,9 @@ WeightSegment::WeightSegment(Segment segment, const families::Model& model)
 std::optional<std::string> WeightSegment::objection(const base::Settings& settings) const {
   for (std::size_t i = 0; i < plan_->files.size(); ++i) {
     const checkpoint::File& file = plan_->files[i];
-    if (file.bytes != stamps()[i].bytes || file.modified_ns != stamps()[i].modified_ns) {
+    const FileStamp& stamp = stamps()[i];
+    if (file.bytes != stamp.bytes ||
+        (file.modified_ns != stamp.modified_ns && file.modified_ns != stamp.first_modified_ns)) {
       return fmt::format("{} has changed", file.path.string());
     }
   }
@@ -104,11 +113,48 @@ std::optional<std::string> WeightSegment::objection(const base::Settings& settin
   return fmt::format("it was made with another {}", *setting);
 }
 
+std::optional<std::string> WeightSegment::find_other_file(const families::Model& model) const try {
+  for (std::uint32_t i = 0; i < plan_->files.size(); ++i) {
+    if (!verify(model, i, checkpoint::open_file(plan_->files[i])))
+      return "it holds another checkpoint";
+  }
+  return std::nullopt;
+} catch (const base::Error& error) {
+  return error.what();
+}
+
+bool WeightSegment::verify(const families::Model& model, std::uint32_t index,
+                           const checkpoint::File& file) const {
+  FileStamp& stamp = stamps()[index];
+  if (file.bytes != stamp.bytes) return false;
+  const bool has_its_time = file.modified_ns == stamp.modified_ns;
+  if (has_its_time && file.version == stamp.version) return true;
+  // Before there is a digest, the time alone can tell a rename from a write.
+  if (header().dense_ready ? families::read_file_digest(model, index, file) != stamp.digest
+                           : !has_its_time) {
+    return false;
+  }
+  stamp.modified_ns = file.modified_ns;
+  stamp.version = file.version;
+  return true;
+}
+
+void WeightSegment::record(const families::Digests& digests) const {
+  header().identity = digests.identity();
+  for (std::size_t i = 0; i < plan_->files.size(); ++i) stamps()[i].digest = digests.files()[i];
+  std::ranges::copy(digests.experts(), expert_digests().begin());
+}
+
+std::span<std::uint64_t> WeightSegment::expert_digests() const {
+  return {reinterpret_cast<std::uint64_t*>(at(layout_.expert_digests)), experts_.size()};
+}
+
 std::vector<checkpoint::File> WeightSegment::files() const {
   std::vector<checkpoint::File> files = plan_->files;
   for (std::size_t i = 0; i < files.size(); ++i) {
     files[i].bytes = stamps()[i].bytes;
     files[i].modified_ns = stamps()[i].modified_ns;
+    files[i].version = stamps()[i].version;
   }
   return files;
 }

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "kernels/matrix.h"
+#include "shared/families/identity.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
 #include "shared/store/directory.h"
@@ -26,15 +27,18 @@
 namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
-inline constexpr std::uint64_t kLayoutVersion = 8;
+inline constexpr std::uint64_t kLayoutVersion = 9;
 
 std::string read_error(const checkpoint::File& file, int error_number);
 [[noreturn]] void fail_to_read(const checkpoint::File& file, int error_number);
 
-// As the file was when the segment was made.
 struct FileStamp {
   std::uint64_t bytes;
-  std::int64_t modified_ns;
+  std::int64_t first_modified_ns;  // when the segment was made
+  // As the file last was while it was known to hold these weights.
+  std::atomic<std::int64_t> modified_ns;
+  std::atomic<std::uint64_t> version;
+  std::uint64_t digest;  // once the dense weights are ready
 };
 
 struct ClientArea {
@@ -53,6 +57,7 @@ struct WeightHeader {
   ComputeGrant grant;
   std::array<std::uint32_t, kMaxSizeClasses> slots;
 
+  std::uint64_t identity;  // the checkpoint's, once the dense weights are ready
   std::atomic<bool> dense_ready;
   std::atomic<bool> arena_grown;  // all its memory has been taken
   std::atomic<std::uint32_t> loader_epoch;
@@ -73,6 +78,7 @@ struct WeightLayout {
 
   std::uint64_t file_stamps = 0;
   std::uint64_t file_counters = 0;
+  std::uint64_t expert_digests = 0;
   std::uint64_t heat = 0;
   std::uint64_t directory = 0;
   std::vector<std::uint64_t> row_exchanges;  // a table's, then the next one's
@@ -97,8 +103,22 @@ class WeightSegment {
   // Why a new segment would be better, although this one can go on serving. Empty if it suits.
   std::optional<std::string> objection(const base::Settings& settings) const;
 
+  // The same question for files that have their sizes and times, and may yet be others. It reads
+  // the dense weights of each that is not known to be the same.
+  std::optional<std::string> find_other_file(const families::Model& model) const;
+
   // The plan's files, with the sizes and times that go with the weights here.
   std::vector<checkpoint::File> files() const;
+
+  // Whether this open file, as it is now, can stand for one of the plan's. If so, that is recorded.
+  // Unless it is known to be the same, this reads its dense weights and samples. Throws if it
+  // cannot.
+  bool verify(const families::Model& model, std::uint32_t index,
+              const checkpoint::File& file) const;
+
+  // Before `dense_ready` is set.
+  void record(const families::Digests& digests) const;
+  std::span<std::uint64_t> expert_digests() const;
 
   const Segment& segment() const { return segment_; }
   const families::LoadPlan& plan() const { return *plan_; }

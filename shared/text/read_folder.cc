@@ -244,21 +244,23 @@ void within(std::string_view file, const auto& read) {
 
 }  // namespace
 
-Definition read_folder(const std::filesystem::path& folder) {
-  const bool has_json = checkpoint::is_present(folder / "tokenizer.json");
-  if (!has_json && !checkpoint::is_present(folder / "tiktoken.model")) {
+Definition read_folder(const checkpoint::Checkpoint& model) {
+  const std::filesystem::path& folder = model.path;
+  const checkpoint::Held& held = model.sources.held;
+  const bool has_json = checkpoint::is_present(folder / "tokenizer.json", held);
+  if (!has_json && !checkpoint::is_present(folder / "tiktoken.model", held)) {
     fail("there is no tokenizer.json or tiktoken.model (tokenizer.model is not supported)");
   }
   const char* name = has_json ? "tokenizer.json" : "tiktoken.model";
-  const checkpoint::InputFile input(folder / name);
+  const checkpoint::InputFile input(folder / name, held);
   if (input.bytes() > kMaxFileBytes) input.fail("larger than {} bytes", kMaxFileBytes);
   Definition definition;
   within(name, [&] {
     (has_json ? read_tokenizer_json : read_tiktoken)(input.read(0, input.bytes()), definition);
   });
   for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    if (!checkpoint::is_present(folder / file)) continue;
-    const Json settings = checkpoint::read_json_object(folder / file);
+    if (!checkpoint::is_present(folder / file, held)) continue;
+    const Json settings = checkpoint::read_json_object(folder / file, held);
     within(file, [&] { read_settings(settings, definition); });
   }
   return definition;

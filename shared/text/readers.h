@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "shared/base/json.h"
+#include "shared/checkpoint/checkpoint.h"
 #include "shared/text/definition.h"
 
 namespace larder::text {
@@ -23,7 +24,7 @@ std::string_view find_gguf_preset(const Definition& definition);
 void read_tiktoken(std::string_view text, Definition& definition);
 
 // From tokenizer.json or tiktoken.model, tokenizer_config.json and special_tokens_map.json.
-Definition read_folder(const std::filesystem::path& folder);
+Definition read_folder(const checkpoint::Checkpoint& model);
 
 // Parses tokenizer.json. The tokens and merges go straight into `vocabulary`, since as a tree they
 // would take ten times the memory; the rest is returned.

@@ -68,7 +68,7 @@ Tokenizer load(const checkpoint::Checkpoint& checkpoint) {
   try {
     return Tokenizer(checkpoint.format == checkpoint::Format::kGguf
                          ? read_gguf(*checkpoint.metadata)
-                         : read_folder(checkpoint.path));
+                         : read_folder(checkpoint));
   } catch (const base::Error& error) {
     base::fail("cannot load the tokenizer of {}: {}", checkpoint.path.string(), error.what());
   }

@@ -13,7 +13,7 @@
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 9;
+inline constexpr std::uint16_t kVersion = 10;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -313,11 +313,13 @@ struct LoaderStatus {
   std::uint64_t bytes_read = 0;
   std::vector<DriveStatus> drives;
   std::vector<LayerStatus> layers;
+  std::string fault;  // why a request that needs a read would fail now; empty if none would
 
   auto fields() {
-    return std::tie(pid, io, dense_bytes, dense_bytes_loaded, memory_bytes, expert_cache_bytes,
-                    experts_total, expert_slots, experts_resident, experts_to_repack, pins, hits,
-                    misses, guesses_used, guesses_wasted, bytes_read, drives, layers);
+    return std::tie(pid, io, fault, dense_bytes, dense_bytes_loaded, memory_bytes,
+                    expert_cache_bytes, experts_total, expert_slots, experts_resident,
+                    experts_to_repack, pins, hits, misses, guesses_used, guesses_wasted, bytes_read,
+                    drives, layers);
   }
 };
 
@@ -357,7 +359,7 @@ struct Join {
 struct Welcome {
   std::uint64_t serial = 0;
   std::uint64_t numerics = 0;
-  std::uint64_t fingerprint = 0;
+  std::uint64_t identity = 0;    // of the experts that it holds
   std::uint16_t first_part = 0;  // as in base::Share
   std::uint16_t last_part = 0;
   std::uint16_t parts = 0;
@@ -366,7 +368,7 @@ struct Welcome {
   std::uint32_t experts_resident = 0;
 
   auto fields() {
-    return std::tie(serial, numerics, fingerprint, first_part, last_part, parts, most_rows, experts,
+    return std::tie(serial, numerics, identity, first_part, last_part, parts, most_rows, experts,
                     experts_resident);
   }
 };

@@ -109,15 +109,17 @@ def serve(
     program: Path = LARDER,
     verb: str = "serve",
     within: Sequence[str] = (),
+    log: int | None = None,
 ) -> Iterator[Server]:
     """A ready `larder serve`, on a free port and under a name of its own.
 
-    `within` is a command that becomes it, such as `ip netns exec NAME`.
+    `within` is a command that becomes it, such as `ip netns exec NAME`. `log` is a descriptor to
+    be its standard error.
     """
     instance = instance or private_instance()
     command = [*within, program, verb, model, "--port", "0", "--instance", instance, *flags]
     with subprocess.Popen(
-        command, env={**os.environ, **(env or {})}, stdout=subprocess.PIPE, text=True
+        command, env={**os.environ, **(env or {})}, stdout=subprocess.PIPE, stderr=log, text=True
     ) as process:
         try:
             assert process.stdout

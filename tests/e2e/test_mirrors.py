@@ -8,6 +8,7 @@ import signal
 import subprocess
 
 import pytest
+from gguf import GGUFReader
 
 from tests.e2e.continuity import held, replace
 from tests.e2e.scaling import answer, in_mid_stream, undisturbed_stream
@@ -244,17 +245,26 @@ def test_a_fine_tune_put_over_both_copies_is_not_mixed_in(model, copy, expected,
         )
 
 
-def test_a_copy_that_was_written_to_is_compared_throughout(tmp_path):
+def flip(path, at):
+    with path.open("r+b") as file:
+        old = os.pread(file.fileno(), 1, at)
+        os.pwrite(file.fileno(), bytes([old[0] ^ 1]), at)
+
+
+def test_every_expert_of_a_large_copy_is_sampled_and_after_a_write_compared(tmp_path):
     model, copy = tmp_path / "m.gguf", tmp_path / "other/name.gguf"
     copy.parent.mkdir()
     write_bench_model(model, 1)
     shutil.copy(model, copy)
+    experts = next(each for each in GGUFReader(model).tensors if "down_exps" in each.name)
+    middle = int(experts.data_offset + experts.n_bytes // experts.shape[-1] * 15 // 2)
+    flip(copy, middle)
+    assert f"at byte {middle}" in refusal("serve", model, "--mirror", copy)
+    flip(copy, middle)
     at = model.stat().st_size - 1_000_000
     body = {"prompt": [5], "max_tokens": 1}
     with serve(model, *SMALL, "--mirror", copy, "--context", "64") as server:
-        with copy.open("r+b") as file:
-            old = os.pread(file.fileno(), 1, at)
-            os.pwrite(file.fileno(), bytes([old[0] ^ 1]), at)
+        flip(copy, at)
         wait_until(
             lambda: server.call("/v1/completions", body) and str(at) in drives(server)[1]["reason"],
             "the copy to be refused",

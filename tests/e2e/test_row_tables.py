@@ -44,14 +44,14 @@ def test_a_new_loader_finds_the_request_that_the_last_one_left(oracle):
 def test_a_row_that_cannot_be_read_fails_its_request_and_no_later_one(oracle, tmp_path):
     folder = shutil.copytree(oracle("qwen4_exp"), tmp_path / "model")
     file = folder / "model.safetensors"
-    stamp = file.stat()
+    right = file.read_bytes()
     with serve(folder) as server:
         expected = warm(server)
-        os.utime(file, (0, 0))
+        file.write_bytes(right[::-1])
         with server.open("/v1/completions", {"prompt": prompt(0, 30), "max_tokens": 1}) as reply:
             assert reply.status == 500
             assert "model.safetensors: it has changed" in json.load(reply)["error"]["message"]
-        os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+        file.write_bytes(right)
         assert warm(server) == expected
 
 

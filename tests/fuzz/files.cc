@@ -76,7 +76,7 @@ void tokenizer(std::string_view input) {
   const std::string_view definition = take_part(input);
   folder.write(definition.starts_with('{') ? "tokenizer.json" : "tiktoken.model", definition);
   folder.write("tokenizer_config.json", take_part(input));
-  use(text::Tokenizer(text::read_folder(folder.path)), input);
+  use(text::Tokenizer(text::read_folder({.path = folder.path})), input);
 }
 
 void state(std::string_view input) {
@@ -85,7 +85,8 @@ void state(std::string_view input) {
     families::Model model;
     model.plan.files = {{.bytes = 1000}, {.bytes = 50}};
     folder.write("mirror.json", input);
-    const mirror::Index index = mirror::read_index(folder.path, model).value();
+    const mirror::Index index =
+        mirror::read_index(folder.path, model, mirror::Whose::kAnyOnes).value();
     for (const mirror::Extents& extents : index)
       require(extents.bytes() <= 1000, "a mirror holds no more than its file");
     return;

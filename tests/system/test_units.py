@@ -186,3 +186,24 @@ def test_a_stop_lets_an_open_request_end(installed, undisturbed):
         machine.run(f"kill -CONT {compute}")
         assert answer.result() == undisturbed(64)
     wait_until(lambda: machine.segments() == set(), "the segments to go")
+
+
+def test_the_instance_keeps_its_model_until_the_target_restarts(installed, undisturbed):
+    machine, service = installed, Service()
+    with machine.path("/etc/larder/default.yaml").open("a") as settings:
+        settings.write("expert-cache: min\n")
+    machine.run("cp -a /srv/tiny /srv/spare; larder-setup --memory 1G /srv/tiny")
+    service.wait_until_ready()
+    machine.run("rm -r /srv/tiny; systemctl restart larder-loader larder-compute larder-gateway")
+    service.wait_until_ready()
+    assert service.answer(16) == undisturbed(16)
+
+    machine.run("mv /srv/spare /srv/tiny; systemctl restart larder.target")
+    service.wait_until_ready()
+    machine.run("systemctl kill --kill-who=main --signal=KILL larder-cache")
+    machine.run("systemctl restart larder-gateway")
+    service.wait_until_ready()
+    assert service.answer(16) == undisturbed(16)
+    machine.run("echo >>/srv/tiny/tokenizer.json; systemctl restart larder-gateway || true")
+    log = "journalctl --sync; journalctl --unit=larder-gateway"
+    wait_until(lambda: "no longer the model" in machine.run(log), "the refusal")

@@ -95,7 +95,7 @@ std::vector<mirror::Copy> examine_mirror(const std::string& folder, const famili
   for (const mirror::Copy& copy : copies) bytes += copy.extents.bytes();
   Progress progress(folder, Progress::Unit::kBytes);
   for (const mirror::Copy& copy : verify ? copies : std::vector<mirror::Copy>()) {
-    mirror::compare_all(copy, model, [&](std::uint64_t more) {
+    mirror::compare_all(copy, model.plan.files[copy.of], [&](std::uint64_t more) {
       progress.show(done += more, bytes);
       check_stop_signals();
     });

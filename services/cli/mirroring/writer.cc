@@ -26,14 +26,15 @@ class Writer {
   // What was lost or damaged since the last run counts as missing.
   Writer(const fs::path& folder, const families::Model& model)
       : folder_(folder), model_(model), held_(model.plan.files.size()) {
-    const std::optional<mirror::Index> index = mirror::read_index(folder, model);
+    const std::optional<mirror::Index> index =
+        mirror::read_index(folder, model, mirror::Whose::kThisOnes);
     had_index_ = index.has_value();
     if (index) held_ = *index;
     for (std::uint32_t file = 0; file < held_.size(); ++file) {
       if (held_[file].bytes() == 0) continue;
       try {
         mirror::compare_samples({file, checkpoint::InputFile(part(file)).file(), held_[file]},
-                                model);
+                                model.plan.files[file], model);
       } catch (const base::Error&) {
         held_[file] = {};
       }
@@ -42,7 +43,7 @@ class Writer {
 
   void free_all_but(const mirror::Index& wanted) {
     for (std::size_t file = 0; file < held_.size(); ++file)
-      held_[file] = held_[file].without(held_[file].without(wanted[file]));
+      held_[file] = held_[file].within(wanted[file]);
     if (had_index_) mirror::write_index(folder_, model_, held_);
     for (std::size_t file = 0; file < held_.size(); ++file) {
       held_[file].bytes() == 0 ? static_cast<void>(fs::remove(part(file))) : punch_holes(file);
@@ -96,7 +97,7 @@ class Writer {
   }
 
   void copy_file(std::size_t file, const mirror::Extents& missing) {
-    const checkpoint::InputFile input(model_.plan.files[file].path);
+    const checkpoint::InputFile input(model_.plan.files[file]);
     if (input.file() != model_.plan.files[file]) input.fail("it has changed since it was opened");
     const base::Descriptor output = open_part(file);
     try {

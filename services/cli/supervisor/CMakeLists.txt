@@ -1,1 +1,1 @@
-larder_library(cli_supervisor USES larder_cli_terminal PRIVATE larder_store)
+larder_library(cli_supervisor USES larder_cli_terminal larder_store)

@@ -1,5 +1,10 @@
 #include "services/cli/supervisor/claim.h"
 
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+
 #include <chrono>
 #include <thread>
 
@@ -41,15 +46,44 @@ base::FileLock take_lock(const base::Instance& instance) {
   return std::move(*lock);
 }
 
+// systemd-tmpfiles ages nothing in a folder that is locked.
+base::Descriptor lock_folder(const base::Instance& instance) {
+  base::Descriptor folder(::open(instance.folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  ::flock(folder.get(), LOCK_SH | LOCK_NB);
+  return folder;
+}
+
 }  // namespace
 
-Claim::Claim(const base::Instance& instance) : instance_(instance), lock_(take_lock(instance)) {
+Claim::Claim(const base::Instance& instance)
+    : instance_(instance), lock_(take_lock(instance)), folder_lock_(lock_folder(instance)) {
+  store::forget_published_segments(instance_);
   fs::remove(instance_.compute_program_path());
   instance_.forget_starts();
 }
 
+bool Claim::stands() const { return lock_.is_at(instance_.folder() / kLockFile); }
+
+void Claim::renew() {
+  moved_.reset();
+  moved_ = instance_.remake_folder();
+  std::optional<base::FileLock> lock = base::FileLock::try_take(instance_.folder() / kLockFile);
+  if (!lock) base::fail("another instance has taken the name '{}'", instance_.name());
+  lock_ = std::move(*lock);
+  folder_lock_ = lock_folder(instance_);
+  for (const auto& [kind, segment] : segments_) segment.publish(instance_, kind);
+}
+
+void Claim::keep_segments() {
+  for (const auto kind : {store::SegmentKind::kWeights, store::SegmentKind::kSequences}) {
+    if (auto segment = store::Segment::attach(instance_, kind))
+      segments_.insert_or_assign(kind, std::move(*segment)).first->second.publish(instance_, kind);
+  }
+}
+
 Claim::~Claim() {
   try {
+    if (!stands()) renew();
     if (frees_segments_) store::remove_segments(instance_);
     // The next loader will not see this lock, so the reads into a kept cache must drain now.
     const auto end = std::chrono::steady_clock::now() + kTimeToEnd;
@@ -70,7 +104,18 @@ Claim::~Claim() {
 
 void require_running(const base::Instance& instance) {
   if (!instance.any_service_runs()) {
-    base::fail("instance '{}' is not running; start it with `larder serve MODEL`", instance.name());
+    std::vector<std::string> others = base::Instance::find_running();
+    std::erase_if(others, [&](const std::string& name) {  // `run` and `chat` have private ones
+      return name == instance.name() || name.starts_with("private-");
+    });
+    if (others.empty())
+      base::fail("instance '{}' is not running; start it with `larder serve MODEL`",
+                 instance.name());
+    base::fail(
+        "instance '{}' is not running, but '{}' {}; add --instance {}, or start it with `larder "
+        "serve MODEL`",
+        instance.name(), fmt::join(others, "', '"), others.size() == 1 ? "is" : "are",
+        others.size() == 1 ? others[0] : "NAME");
   }
   instance.create_folder();  // refuses one that another user has planted
 }

@@ -2,10 +2,13 @@
 // gateway is. A Claim owns the lock that keeps a second supervisor out.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 
 #include "shared/base/file_lock.h"
 #include "shared/base/instance.h"
+#include "shared/store/segment.h"
 
 namespace larder::cli {
 
@@ -18,12 +21,27 @@ class Claim {
   Claim& operator=(const Claim&) = delete;
   ~Claim();
 
+  const base::Instance& instance() const { return instance_; }
+
+  // False once the instance's folder has gone, and its sockets and locks with it.
+  bool stands() const;
+
+  // Makes the folder again, perhaps elsewhere. Throws if another has claimed the instance
+  // meanwhile.
+  void renew();
+
+  // Maps the segments that there are, so that they outlast the removal of their keys.
+  void keep_segments();
+
   // Otherwise they are left as they are.
   void free_segments_at_the_end() { frees_segments_ = true; }
 
  private:
   base::Instance instance_;
   base::FileLock lock_;
+  base::Descriptor folder_lock_;
+  std::optional<base::FileLock> moved_;
+  std::map<store::SegmentKind, store::Segment> segments_;
   bool frees_segments_ = false;
 };
 

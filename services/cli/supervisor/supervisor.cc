@@ -1,5 +1,7 @@
 #include "services/cli/supervisor/supervisor.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/signalfd.h>
 
 #include <algorithm>
@@ -21,6 +23,9 @@ constexpr std::chrono::seconds kTimeToSave{30};
 // frozen is not taken for three hung services.
 constexpr milliseconds kWatchEvery{250};
 
+// For whoever removes the folder to finish.
+constexpr milliseconds kTimeToRemove{100};
+
 base::Descriptor watch_deaths() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -31,12 +36,23 @@ base::Descriptor watch_deaths() {
   return deaths;
 }
 
+base::Descriptor open_fence(const base::Instance& instance) {
+  const std::filesystem::path path = instance.lock_path("loader");
+  base::Descriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  if (!file) base::fail_errno("cannot open {}", path.string());
+  return file;
+}
+
 }  // namespace
 
-Supervisor::Supervisor(const base::Instance& instance, const base::Settings& settings, int listener)
-    : watchdog_(settings.watchdog_s),
+Supervisor::Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
+                       int listener)
+    : claim_(claim),
+      holder_(holder),
+      fence_(open_fence(claim.instance())),
+      watchdog_(settings.watchdog_s),
       gateway_goes_first_(!settings.share),
-      notifications_(instance),
+      notifications_(claim.instance()),
       deaths_(watch_deaths()) {
   for (const char* program :
        settings.share ? std::vector{"larder-loader", "larder-worker"}
@@ -44,8 +60,7 @@ Supervisor::Supervisor(const base::Instance& instance, const base::Settings& set
     Launch& launch = services_.emplace_back().launch;
     launch = {.program = sibling_program(program),
               .arguments = base::settings_arguments(settings),
-              .variables = {{"NOTIFY_SOCKET", notifications_.path()},
-                            {"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
+              .variables = {{"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
     // Compute records whose the saved conversations are.
     if (program == std::string_view("larder-gateway") ||
         (program == std::string_view("larder-compute") && !settings.state_dir.empty()))
@@ -54,6 +69,7 @@ Supervisor::Supervisor(const base::Instance& instance, const base::Settings& set
     if (!settings.state_dir.empty()) launch.grace = kTimeToSave;
   }
   services_.back().launch.listener = listener;
+  holder_.listen(claim.instance());
 }
 
 Supervisor::~Supervisor() {
@@ -82,7 +98,9 @@ milliseconds Supervisor::start_services(milliseconds timeout) {
       continue;
     const auto delay = std::chrono::ceil<milliseconds>(service.start_at - Clock::now());
     if (delay <= milliseconds(0)) {
-      service.child.emplace(service.launch);
+      Launch launch = service.launch;
+      launch.variables.emplace_back("NOTIFY_SOCKET", notifications_.path());
+      service.child.emplace(launch);
       service.silence = {};
     } else {
       timeout = std::min(timeout, delay);
@@ -91,9 +109,38 @@ milliseconds Supervisor::start_services(milliseconds timeout) {
   return timeout;
 }
 
+// The loader and compute know each other by locks that have gone, so both start again, with the
+// cache and the open answers. The gateway keeps its connections, unless the folder has moved.
+void Supervisor::remake_folder() {
+  const base::Instance& instance = claim_.instance();
+  const std::filesystem::path lost = instance.folder();
+  const auto stop = [](Service& service) {
+    if (service.child) service.child->kill();
+    service.child.reset();
+    service.ready_since.reset();
+  };
+  stop(*std::next(services_.begin()));
+  stop(services_.front());
+  while (::flock(fence_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    pause_for(milliseconds(10));  // until the loader's reads have drained
+  pause_for(kTimeToRemove);
+  claim_.renew();
+  base::log_warning("{} was removed; going on in {}", lost.string(), instance.folder().string());
+  if (instance.folder() != lost) std::ranges::for_each(services_, stop);
+  fence_ = open_fence(instance);
+  notifications_ = NotifySocket(instance);
+  holder_.listen(instance);
+  std::error_code is_there;
+  if (!swapped_program_.empty())
+    std::filesystem::create_symlink(swapped_program_, instance.compute_program_path(), is_there);
+}
+
 void Supervisor::step(milliseconds timeout) {
+  if (!claim_.stands()) remake_folder();
   timeout = start_services(timeout == kForever ? kWatchEvery : std::min(timeout, kWatchEvery));
-  wait_readable({notifications_.descriptor(), deaths_.get()}, timeout);
+  wait_readable({notifications_.descriptor(), deaths_.get(), holder_.descriptor()}, timeout);
+  holder_.answer();
+  if (!claim_.stands()) return;  // a service that died of it is not to blame
   const Clock::time_point now = Clock::now();
   const auto passed =
       std::min<Clock::duration>(now - std::exchange(last_step_, now), 2 * kWatchEvery);
@@ -134,6 +181,9 @@ void Supervisor::take_notices() {
         service.was_ever_ready = true;
       } else if (notice.line.starts_with(kMainPid)) {
         service.child->follow(std::stoi(notice.line.substr(kMainPid.size())));
+        std::error_code has_ended;
+        swapped_program_ = std::filesystem::read_symlink(
+            fmt::format("/proc/{}/exe", service.child->pid()), has_ended);
       }
     }
   }

@@ -1,5 +1,6 @@
 // Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
-// stops them. Its process must have only one thread, since it forks and blocks SIGCHLD.
+// stops them. It also hands them the model's files, and makes the instance's folder again if that
+// goes. It forks and blocks SIGCHLD, so its process may have no other thread than the log's.
 #pragma once
 
 #include <chrono>
@@ -7,17 +8,20 @@
 #include <optional>
 
 #include "services/cli/supervisor/child.h"
+#include "services/cli/supervisor/claim.h"
 #include "services/cli/supervisor/notify_socket.h"
 #include "services/cli/supervisor/restart_policy.h"
 #include "shared/base/instance.h"
 #include "shared/base/settings.h"
+#include "shared/checkpoint/holder.h"
 
 namespace larder::cli {
 
 class Supervisor {
  public:
-  // `listener` must stay open.
-  Supervisor(const base::Instance& instance, const base::Settings& settings, int listener);
+  // `claim`, `holder` and `listener` must outlive it.
+  Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
+             int listener);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
@@ -47,8 +51,13 @@ class Supervisor {
 
   std::chrono::milliseconds start_services(std::chrono::milliseconds timeout);
   void take_notices();
+  void remake_folder();
   static void handle_death(Service& service, const std::string& ending);
 
+  Claim& claim_;
+  checkpoint::Holder& holder_;
+  base::Descriptor fence_;  // the loader's lock file
+  std::filesystem::path swapped_program_;
   std::chrono::seconds watchdog_;
   bool gateway_goes_first_;
   bool is_draining_ = false;

@@ -21,7 +21,7 @@ RemoteTier::RemoteTier(const families::Model& model, Workspace& workspace,
   for (const std::string& address : settings.workers) {
     wire::Job& job = links_
                          .emplace_back(address, wire::key_for(wire::host_of(address), settings),
-                                       model, workspace.plan.rows)
+                                       model, workspace.store.weights(), workspace.plan.rows)
                          .job();
     job.experts.reserve(most_experts(model.plan));
     job.counts.reserve(most_experts(model.plan));

@@ -3,6 +3,7 @@
 #include "shared/base/error.h"
 #include "shared/base/log.h"
 #include "shared/base/settings_table.h"
+#include "shared/store/share_identity.h"
 
 namespace larder::compute {
 namespace {
@@ -21,8 +22,10 @@ base::Share share_of(const wire::Welcome& welcome) {
 }  // namespace
 
 WorkerLink::WorkerLink(const std::string& address, const std::optional<wire::Key>& key,
-                       const families::Model& model, std::uint32_t most_rows)
+                       const families::Model& model, const store::WeightSegment& weights,
+                       std::uint32_t most_rows)
     : model_(model),
+      weights_(weights),
       most_rows_(most_rows),
       socket_(address, key),
       status_{.address = address, .reason = kJoining} {}
@@ -59,13 +62,19 @@ std::optional<wire::Results> WorkerLink::receive(milliseconds timeout) try {
   return std::nullopt;
 }
 
-std::optional<std::string> WorkerLink::objection(const wire::Welcome& welcome) const {
+std::optional<std::string> WorkerLink::objection(const wire::Welcome& welcome) {
   if (welcome.numerics != kernels::kNumericsVersion) {
     return fmt::format("it has numerics version {}, and this program {}", welcome.numerics,
                        kernels::kNumericsVersion);
   }
-  if (welcome.fingerprint != model_.fingerprint) return "it holds another checkpoint";
-  if (!share_of(welcome).is_valid()) return "its share makes no sense";
+  const base::Share share = share_of(welcome);
+  if (!share.is_valid()) return "its share makes no sense";
+  if (!identity_ || base::print_share(share) != base::print_share(share_)) {
+    if (status_.is_on) return "it now has another share";
+    share_ = share;
+    identity_ = store::share_identity(model_, weights_, share);
+  }
+  if (welcome.identity != identity_) return "it holds another checkpoint's experts";
   if (welcome.most_rows < most_rows_) return fmt::format("it needs --prefill-chunk {}", most_rows_);
   return std::nullopt;
 }
@@ -76,7 +85,6 @@ void WorkerLink::meet(const wire::Welcome& welcome) {
   if (reason) {
     turn_off(*reason);
   } else if (!status_.is_on) {
-    share_ = share_of(welcome);
     status_.is_on = true;
     status_.reason.clear();
     status_.share = base::print_share(share_);
@@ -101,7 +109,7 @@ void WorkerLink::turn_off(const std::string& reason) {
 
 void WorkerLink::send_job() {
   job().serial = ++serial_;
-  job().identity = families::share_identity(model_.fingerprint, share_);
+  job().identity = identity_.value();
   if (!socket_.send(job_)) turn_off("the connection is lost");
 }
 

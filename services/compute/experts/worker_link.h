@@ -15,7 +15,8 @@ namespace larder::compute {
 class WorkerLink {
  public:
   WorkerLink(const std::string& address, const std::optional<wire::Key>& key,
-             const families::Model& model, std::uint32_t most_rows);
+             const families::Model& model, const store::WeightSegment& weights,
+             std::uint32_t most_rows);
 
   // Between jobs, a few times a second.
   void tend();
@@ -42,14 +43,16 @@ class WorkerLink {
  private:
   std::optional<wire::Results> receive(std::chrono::milliseconds timeout);
   void meet(const wire::Welcome& welcome);
-  std::optional<std::string> objection(const wire::Welcome& welcome) const;
+  std::optional<std::string> objection(const wire::Welcome& welcome);
   void turn_off(const std::string& reason);
 
   const families::Model& model_;
+  const store::WeightSegment& weights_;
   std::uint32_t most_rows_;
   wire::Client socket_;
   wire::WorkerStatus status_;
   base::Share share_;
+  std::optional<std::uint64_t> identity_;  // of this model's experts in that share
   std::uint64_t serial_ = 0;
   wire::Message job_ = wire::Job{};
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "services/compute/sequences/folder_owner.h"
@@ -13,11 +14,13 @@ namespace larder::compute {
 
 using kernels::kPageKeys;
 
-Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes)
+Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes,
+                 std::optional<std::uint64_t> inherited)
     : pool_(pool),
       path_(state_dir / "conversations"),
       owner_(read_folder_owner(state_dir)),
       max_bytes_(max_bytes),
+      inherited_(inherited),
       incoming_(pool.page_bytes()),
       saver_([this](const std::stop_token& stop) { keep_saving(stop); }) {}
 
@@ -43,14 +46,20 @@ std::vector<PageName> Archive::names_of(const base::Digest& salt, Tokens tokens)
   return names;
 }
 
-bool Archive::is_saved(const PageName& name) const {
-  return ::access((path_ / name.file_name()).c_str(), F_OK) == 0;
+std::optional<PageName> Archive::saved_as(const PageName& name) const {
+  for (const auto& identity : {std::optional(name.identity), inherited_}) {
+    if (!identity) continue;
+    const PageName saved{*identity, name.chain};
+    if (::access((path_ / saved.file_name()).c_str(), F_OK) == 0) return saved;
+  }
+  return std::nullopt;
 }
 
 bool Archive::read(const PageName& name, store::StateKind kind, std::span<std::byte> into) const {
-  if (!is_saved(name)) return false;
-  const std::filesystem::path file = path_ / name.file_name();
-  if (store::read_state_file(file, kind, name.hash(), into)) return true;
+  const std::optional<PageName> saved = saved_as(name);
+  if (!saved) return false;
+  const std::filesystem::path file = path_ / saved->file_name();
+  if (store::read_state_file(file, kind, saved->hash(), into)) return true;
   ::unlink(file.c_str());  // so that a good one is saved in its place
   return false;
 }
@@ -98,7 +107,9 @@ void Archive::keep_saving(const std::stop_token& stop) {
     lock.unlock();
     try {
       store::create_state_folder(path_);
-      if (!folder) folder.emplace(path_, pool_.identity(), max_bytes_);
+      if (!folder)
+        folder.emplace(path_, std::array{pool_.identity(), inherited_.value_or(pool_.identity())},
+                       max_bytes_);
       write(*folder, conversation, stop);
     } catch (const std::exception& error) {
       base::log_warning("a conversation was not saved: {}", error.what());

@@ -9,6 +9,7 @@
 #include <deque>
 #include <filesystem>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -22,7 +23,9 @@ class Archive {
   // Past this many waiting to be saved, the oldest is dropped.
   static constexpr std::size_t kMaxWaiting = 64;
 
-  Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes);
+  // Files of the `inherited` identity are read too. A conversation that goes on is saved anew.
+  Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes,
+          std::optional<std::uint64_t> inherited = {});
 
   void save(Conversation conversation);
 
@@ -43,7 +46,8 @@ class Archive {
 
  private:
   std::vector<PageName> names_of(const base::Digest& salt, Tokens tokens) const;
-  bool is_saved(const PageName& name) const;
+  std::optional<PageName> saved_as(const PageName& name) const;
+  bool is_saved(const PageName& name) const { return saved_as(name).has_value(); }
   bool read(const PageName& name, store::StateKind kind, std::span<std::byte> into) const;
   void keep_saving(const std::stop_token& stop);
   void write(PageFolder& folder, const Conversation& conversation, const std::stop_token& stop);
@@ -52,6 +56,7 @@ class Archive {
   std::filesystem::path path_;
   base::Digest owner_;  // the salt that counts as none in this folder
   std::uint64_t max_bytes_;
+  std::optional<std::uint64_t> inherited_;
   std::vector<std::byte> incoming_;
 
   std::mutex mutex_;

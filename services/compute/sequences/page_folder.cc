@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cinttypes>
 #include <cstdio>
@@ -43,7 +44,8 @@ std::uint64_t PageName::hash() const {
   return base::Hash().add(identity).add(chain[0]).add(chain[1]).value();
 }
 
-PageFolder::PageFolder(fs::path path, std::uint64_t identity, std::uint64_t max_bytes)
+PageFolder::PageFolder(fs::path path, std::span<const std::uint64_t> identities,
+                       std::uint64_t max_bytes)
     : path_(std::move(path)), max_bytes_(max_bytes) {
   std::size_t of_others = 0;
   for (const fs::path& file : fs::directory_iterator(path_)) {
@@ -54,7 +56,7 @@ PageFolder::PageFolder(fs::path path, std::uint64_t identity, std::uint64_t max_
     } else if (name && ::lstat(file.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
       note(*name, {status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec,
                    base::round_up(status.st_size, kBlockBytes)});
-      of_others += name->identity == identity ? 0 : 1;
+      of_others += std::ranges::count(identities, name->identity) > 0 ? 0 : 1;
     } else {
       base::log_warning("skipping {}: it is not a saved page", file.string());
     }

@@ -40,8 +40,9 @@ class PageFolder {
   // Bounds the index's memory: four million tokens.
   static constexpr std::size_t kMaxFiles = 250'000;
 
-  // Lists the folder, and logs what in it is not of this identity.
-  PageFolder(std::filesystem::path path, std::uint64_t identity, std::uint64_t max_bytes);
+  // Lists the folder, and logs what in it is not of these identities.
+  PageFolder(std::filesystem::path path, std::span<const std::uint64_t> identities,
+             std::uint64_t max_bytes);
 
   // False if there is no such file.
   bool touch(const PageName& name, std::int64_t time_ns);

@@ -54,9 +54,10 @@ Tokens tokens_of(const PageEntry& entry) { return {entry.tokens.data(), entry.co
 }  // namespace
 
 PagePool::PagePool(const base::Instance& instance, const families::Model& model,
-                   const store::ComputeGrant& grant)
+                   const store::ComputeGrant& grant, std::uint64_t checkpoint_identity)
     : layout_(model, grant.kv_type),
-      identity_(store::state_identity(model, grant.kv_type)),
+      identity_(store::state_identity(model, grant.kv_type, checkpoint_identity,
+                                      families::hash(model.plan))),
       segment_(adopt_or_create(instance, layout_, identity_, grant)),
       states_(segment_, layout_, grant),
       entries_(reinterpret_cast<PageEntry*>(&header_of(segment_) + 1), grant.sequence_pages),

@@ -55,7 +55,7 @@ class PagePool {
  public:
   // Adopts the instance's segment if it was made for the same state, and else replaces it.
   PagePool(const base::Instance& instance, const families::Model& model,
-           const store::ComputeGrant& grant);
+           const store::ComputeGrant& grant, std::uint64_t checkpoint_identity = 0);
 
   std::uint64_t identity() const { return identity_; }
   std::size_t page_bytes() const { return layout_.page_bytes; }

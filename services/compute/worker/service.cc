@@ -7,17 +7,18 @@
 #include "shared/base/error.h"
 #include "shared/base/log.h"
 #include "shared/base/settings_table.h"
-#include "shared/families/share.h"
+#include "shared/checkpoint/holder.h"
+#include "shared/store/share_identity.h"
 
 namespace larder::compute {
 namespace {
 
-wire::Welcome welcome(const wire::Join& join, const base::Share& share,
+wire::Welcome welcome(const wire::Join& join, const base::Share& share, std::uint64_t identity,
                       const store::Client& store) {
   const store::WeightSegment& weights = store.weights();
   wire::Welcome welcome{join.serial,
                         kernels::kNumericsVersion,
-                        weights.header().fingerprint,
+                        identity,
                         share.first,
                         share.last,
                         share.parts,
@@ -46,13 +47,13 @@ void serve_share(const base::Settings& settings, base::Lifeline& lifeline) {
   const std::optional<wire::Key> key = wire::key_for(listener.address, settings);
   const base::Instance instance(settings.instance);
   instance.create_folder();
-  const families::Model model = families::describe(settings);
+  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
   Cpu cpu = start_cpu(settings, lifeline);
   store::Client store(instance, model);
   const auto lock = base::FileLock::wait_for(instance.lock_path("compute"));
   JobRunner runner(model, cpu, store, [&lifeline] { lifeline.tick(); });
   wire::Server server(listener, key, runner.most_job_bytes());
-  const std::uint64_t identity = families::share_identity(model.fingerprint, share);
+  const std::uint64_t identity = store::share_identity(model, store.weights(), share);
   ::malloc_trim(0);
   base::log_info("the share {}, with {} kernels on {} threads", base::print_share(share),
                  cpu.kernels.name, cpu.threads.size());
@@ -63,7 +64,7 @@ void serve_share(const base::Settings& settings, base::Lifeline& lifeline) {
     if (!received) {
       server.wait(base::Lifeline::kTick);
     } else if (const auto* join = std::get_if<wire::Join>(&received->message)) {
-      server.send(received->peer, welcome(*join, share, store));
+      server.send(received->peer, welcome(*join, share, identity, store));
     } else if (const auto* job = std::get_if<wire::Job>(&received->message)) {
       server.send(received->peer, answer(*job, identity, runner));
     }

@@ -9,9 +9,10 @@
 #include "services/gateway/generation/request_error.h"
 #include "services/gateway/generation/sampling_defaults.h"
 #include "shared/base/log.h"
-#include "shared/base/read_file.h"
 #include "shared/base/units.h"
 #include "shared/checkpoint/generation_settings.h"
+#include "shared/checkpoint/holder.h"
+#include "shared/checkpoint/input_file.h"
 #include "shared/checkpoint/template_sources.h"
 
 namespace larder::gateway::generation {
@@ -71,8 +72,7 @@ wire::Vocabulary grammar_vocabulary(const Model& model) {
 }
 
 Model load_model(const base::Settings& given) {
-  const auto checkpoint =
-      checkpoint::open(given.model, checkpoint::Vocabulary::kRead, {given.mirrors});
+  const auto checkpoint = checkpoint::open_held(given, checkpoint::Vocabulary::kRead);
   const auto settings = checkpoint::read_generation_settings(checkpoint);
   Model model{.name = given.alias.empty() ? checkpoint.name : given.alias,
               .tokenizer = text::Tokenizer(checkpoint),
@@ -89,7 +89,8 @@ Model load_model(const base::Settings& given) {
   model.infill = find_infill_tokens(model.tokenizer);
 
   if (!given.chat_template.empty()) {
-    model.template_source = base::read_file(given.chat_template, kMaxTextBytes);
+    model.template_source =
+        checkpoint::read_text(given.chat_template, kMaxTextBytes, checkpoint.sources.held);
     model.chat_template = compile_template(given.chat_template, model.template_source);
     return model;
   }

@@ -221,7 +221,7 @@ class Memories {
     if (rows_.size() != layers_.size() || !std::ranges::is_sorted(layers_))
       config_.refuse(kMemoryLayers, "must ascend, and match engram_num_embeddings");
     prime_ = config_.count(kLeastHeadRows, 16000000) - 1;
-    folded_ = text::fold_tokens(text::read_folder(decoder_.weights.source().path));
+    folded_ = text::fold_tokens(text::read_folder(decoder_.weights.source()));
     classes_ = folded_.empty() ? 0 : std::ranges::max(folded_) + 1;
     if (classes_ != config_.count(kFoldedTokens, 99092))
       config_.refuse(kFoldedTokens, "the tokenizer's tokens fold into " + std::to_string(classes_));

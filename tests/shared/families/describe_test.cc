@@ -276,6 +276,11 @@ TEST(LoadPlan, HashFollowsRangesAndNotPaths) {
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[0].type = WeightType::kQ8_0; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.dense[1].stored.range.file; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.layers[0].picks; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].adjustment = Adjustment::kPlusOne; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].transposed = true; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].stored.grid.block_rows = 128; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.layers[0].experts[1].parts[kUp].grid.factor = 2; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.settings_hash; }));
   EXPECT_TRUE(
       changes_hash([](LoadPlan& p) { ++p.layers[0].experts[3].parts[kDown].range.offset; }));
 }

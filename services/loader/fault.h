@@ -1,0 +1,15 @@
+// Whether requests would fail for want of a read.
+#pragma once
+
+#include <string>
+
+#include "services/loader/copies.h"
+#include "shared/store/weight_segment.h"
+
+namespace larder::loader {
+
+// Why, if a file cannot be read and holds weights that are in no cache and on no mirror. Else
+// empty.
+std::string find_fault(const store::WeightSegment& weights, const Copies& copies);
+
+}  // namespace larder::loader

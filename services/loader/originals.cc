@@ -1,0 +1,114 @@
+#include "services/loader/originals.h"
+
+#include "shared/base/error.h"
+#include "shared/base/log.h"
+#include "shared/checkpoint/input_file.h"
+#include "shared/store/weight_segment.h"
+
+namespace larder::loader {
+namespace {
+
+using checkpoint::File;
+using policy::Clock;
+
+constexpr std::chrono::seconds kCheckEvery{1};
+constexpr std::size_t kMostOthers = 64;
+
+}  // namespace
+
+Originals::Originals(std::span<const File> files, bool direct)
+    : direct_(direct),
+      verify_([known = std::vector(files.begin(), files.end())](std::uint32_t i, const File& file) {
+        return file.bytes == known[i].bytes && file.modified_ns == known[i].modified_ns;
+      }) {
+  for (std::uint32_t i = 0; i < files.size(); ++i) {
+    mirror::Copy whole{i, files[i]};
+    whole.extents.add({0, files[i].bytes});
+    copies_.push_back(std::make_shared<OpenCopy>(std::move(whole), 0, true, direct));
+  }
+}
+
+void Originals::move_to_drive(std::uint32_t file, std::size_t drive) {
+  copies_[file] = std::make_shared<OpenCopy>(copies_[file]->place, drive, true, direct_);
+}
+
+void Originals::note_failure(const OpenCopy& copy, mirror::Extent extent, int error_number) {
+  if (&copy != copies_[copy.place.of].get()) return;  // it has been replaced meanwhile
+  Trouble& trouble = troubles_[copy.place.of];
+  trouble.error_number = error_number;
+  trouble.extent = extent;
+  trouble.is_due = true;
+}
+
+void Originals::look_for_changes() {
+  for (const Copy& copy : copies_) {
+    if (troubles_.contains(copy->place.of)) continue;
+    if (const auto change = copy->find_change()) note_failure(*copy, {0, 1}, *change);
+  }
+}
+
+// A change that follows the look at a file is found by the next read, and is checked in its turn.
+Originals::Copy Originals::check(const OpenCopy& copy, mirror::Extent extent, bool direct,
+                                 const Verify& verify, Others& others) {
+  if (others.size() > kMostOthers) others.clear();
+  for (const File& candidate : {copy.place.file, File{copy.place.file.path}}) {
+    try {
+      mirror::Copy place = copy.place;
+      place.file = checkpoint::open_file(candidate);
+      if (others.contains(place.file.version)) continue;
+      if (!verify(place.of, place.file)) {
+        others.insert(place.file.version);
+        continue;
+      }
+      auto fresh = std::make_shared<OpenCopy>(std::move(place), copy.drive, true, direct);
+      fresh->read_through(extent);
+      return fresh;
+    } catch (const base::Error& error) {
+      base::log_debug("{}", error.what());
+    }
+  }
+  return nullptr;
+}
+
+void Originals::tend() {
+  for (auto entry = troubles_.begin(); entry != troubles_.end();) {
+    Trouble& trouble = entry->second;
+    Copy& copy = copies_[entry->first];
+    if (trouble.check.valid() &&
+        trouble.check.wait_for(Clock::duration()) == std::future_status::ready) {
+      if (Copy fresh = trouble.check.get()) {
+        base::log_info("checked {}: it has the same weights", copy->place.file.path.string());
+        copy = std::move(fresh);
+        entry = troubles_.erase(entry);
+        continue;
+      }
+      trouble.error_number = copy->find_change().value_or(trouble.error_number);
+      if (!std::exchange(trouble.is_confirmed, true))
+        base::log_error("{}", store::read_error(copy->place.file, trouble.error_number));
+      trouble.next_check = Clock::now() + kCheckEvery;
+    }
+    if (!trouble.check.valid() && (trouble.is_due || Clock::now() >= trouble.next_check)) {
+      trouble.is_due = false;
+      trouble.check = std::async(
+          std::launch::async,
+          [copy, extent = trouble.extent, direct = direct_, verify = verify_,
+           &others = trouble.others] { return check(*copy, extent, direct, verify, others); });
+    }
+    ++entry;
+  }
+}
+
+bool Originals::awaits_check(std::uint32_t file) const {
+  const auto found = troubles_.find(file);
+  return found != troubles_.end() && (found->second.is_due || found->second.check.valid());
+}
+
+std::optional<int> Originals::fault(std::uint32_t file) const {
+  const auto found = troubles_.find(file);
+  if (found == troubles_.end()) return std::nullopt;
+  const Trouble& trouble = found->second;
+  if (trouble.error_number == ESTALE && !trouble.is_confirmed) return std::nullopt;
+  return trouble.error_number;
+}
+
+}  // namespace larder::loader
