@@ -7,6 +7,7 @@
 #include "shared/checkpoint/colibri.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/gguf.h"
+#include "shared/checkpoint/gguf_roles.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/checkpoint/safetensors.h"
 
@@ -15,23 +16,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A vision projector or an importance matrix often lies beside the model.
+// A download of one quantization may have it in a subfolder.
 fs::path only_gguf_in(const fs::path& folder, const Held& held) {
-  std::optional<fs::path> model;
-  for (const fs::path& path : list_files(folder, ".gguf", held)) {
-    const std::string stem = unsharded_stem(path);
-    if (stem.find("mmproj") != stem.npos || stem.starts_with("imatrix")) continue;
-    if (model && unsharded_stem(*model) != stem) {
-      base::fail("{} holds several models, such as {} and {}; name one file", folder.string(),
-                 model->filename().string(), path.filename().string());
+  const auto choose = [&]() -> std::string {
+    for (const int depth : {0, 1}) {
+      std::vector<GgufEntry> models = find_ggufs(list_sizes(folder, depth));
+      std::erase_if(models, [](const GgufEntry& entry) { return entry.role != GgufRole::kModel; });
+      if (models.size() == 1) return models.front().path;
+      if (models.size() > 1) {
+        base::fail("{} holds several models; name one file:{}", folder.string(),
+                   list_ggufs(models));
+      }
     }
-    model = path;
-  }
-  if (!model) {
-    base::fail("{} holds no model.safetensors, safetensors shards or GGUF file{}", folder.string(),
-               list_files(folder, ".bin").empty() ? "" : "; PyTorch's .bin is not supported");
-  }
-  return *model;
+    base::fail("{} {}", folder.string(), explain_no_model(list_sizes(folder, 0)));
+  };
+  return folder / recall(held, "model", folder, choose);
 }
 
 // "." and "models/granite/" have names too.

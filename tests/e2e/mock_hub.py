@@ -32,6 +32,10 @@ class Request:
     first_byte: int
     end_byte: int | None
 
+    @property
+    def name(self) -> str:
+        return self.path.removeprefix(f"/{REPO}/resolve/").partition("/")[2]
+
 
 @dataclass
 class Hub:
@@ -62,8 +66,18 @@ class Hub:
         """Where each download of a large file began."""
         return [request.first_byte for request in self.requests if request.to_storage]
 
+    def bytes_asked(self) -> int:
+        """Of the large files."""
+        return sum(
+            (each.end_byte or len(self.files[each.name])) - each.first_byte
+            for each in self.requests
+            if each.to_storage
+        )
+
 
 class Server(ThreadingHTTPServer):
+    request_queue_size = 64  # a connection that finds it full waits for a second
+
     def __init__(self, hub: Hub) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.hub = hub
@@ -121,7 +135,6 @@ class Handler(BaseHTTPRequestHandler):
             int(last) + 1 if last else None,
         )
         hub.requests.append(request)
-        name = request.path.removeprefix(f"/{REPO}/resolve/").partition("/")[2]
         if hub.token and not request.to_storage and request.authorization != f"Bearer {hub.token}":
             self.reply(401)
         elif hub.rate_limits:
@@ -130,8 +143,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200, json.dumps({"sha": hub.commit}).encode())
         elif request.path == f"/api/models/{REPO}/tree/{hub.commit}":
             self.list_files(int(parse_qs(url.query).get("cursor", ["0"])[0]))
-        elif name in hub.files:
-            self.send_file(name, request)
+        elif request.name in hub.files:
+            self.send_file(request.name, request)
         else:
             self.reply(404)
 

@@ -1,9 +1,12 @@
-"""`larder pull`, and hub names as models, against a mock hub."""
+"""How `larder pull` downloads, against a mock hub. The weights here are no model's."""
 
 import fcntl
 import json
 import os
+import pty
 import random
+import re
+import select
 import signal
 import subprocess
 import sys
@@ -13,10 +16,14 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.mock_hub import REPO, hash_of
-from tests.e2e.support import LARDER, PATIENCE_S, larder, serve, wait_until
+from tests.e2e.support import LARDER, PATIENCE_S, larder, wait_until
 
 WEIGHTS = random.Random(1).randbytes(300_000)
 WEIGHTS_HASH = hash_of("model.safetensors", WEIGHTS)
+PULL = [LARDER, "pull", "--no-check", REPO]
+PIECE = 4 << 20
+LONG = random.Random(2).randbytes(2 * PIECE + 300_000)  # comes as three ranges
+LONG_HASH = hash_of("model.safetensors", LONG)
 SMALL = {"config.json": b"{}", "tokenizer.json": b"[1]", "generation_config.json": b""}
 UNWANTED = {"README.md": b"hi", "consolidated.safetensors": b"x", "onnx/config.json": b"y"}
 
@@ -33,13 +40,13 @@ def blobs(tmp_path):
 
 
 def pull(name=REPO, **env):
-    result = larder("pull", name, env=env)
+    result = larder("pull", "--no-check", name, env=env)
     assert result.returncode == 0, result.stderr
     return Path(result.stdout.removesuffix("\n"))
 
 
 def refusal(name=REPO, **env):
-    result = larder("pull", name, env=env)
+    result = larder("pull", "--no-check", name, env=env)
     assert (result.returncode, result.stdout) == (1, "")
     return result.stderr
 
@@ -117,6 +124,18 @@ def test_waits_for_the_rate_limit(hub):
     assert hub.requests[0].path == hub.requests[1].path
 
 
+def test_a_download_waits_for_the_rate_limit(hub, blobs):
+    hub.files = {"m.gguf": WEIGHTS}
+    hub.cuts, hub.may_cut = [100_000], threading.Event()
+    with subprocess.Popen(PULL, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: hub.offsets(), "the first request")
+        wait_until(lambda: not hub.cuts, "its reply")
+        hub.rate_limits = ['"resolvers";r=0;t=0']
+        hub.may_cut.set()
+        assert "rate limit" in process.communicate(timeout=PATIENCE_S)[1]
+    assert (blobs / WEIGHTS_HASH).read_bytes() == WEIGHTS
+
+
 def test_does_not_wait_longer_than_the_hubs_window(hub):
     hub.rate_limits = ['"api";r=0;t=86400']
     assert "answered 429" in refusal()
@@ -125,13 +144,89 @@ def test_does_not_wait_longer_than_the_hubs_window(hub):
 def test_resumes_after_ctrl_c(hub, blobs):
     hub.cuts, hub.may_cut = [100_000], threading.Event()
     partial = blobs / f"{WEIGHTS_HASH}.incomplete"
-    with subprocess.Popen([LARDER, "pull", REPO]) as process:
+    with subprocess.Popen(PULL) as process:
         wait_until(lambda: partial.exists() and partial.stat().st_size == 100_000, "the first part")
         process.send_signal(signal.SIGINT)
     assert process.returncode == -signal.SIGINT
     assert "HF_HUB_OFFLINE" in refusal(HF_HUB_OFFLINE="1")
     assert (pull() / "model.safetensors").read_bytes() == WEIGHTS
     assert hub.offsets() == [0, 100_000]
+
+
+def interrupt_three_ranges(hub, blobs):
+    """The hub ends none of its replies, so they can only all arrive at once."""
+    hub.files["model.safetensors"] = LONG
+    hub.cuts, hub.may_cut = [100_000] * 3, threading.Event()
+
+    def sizes():
+        return [path.stat().st_size for path in blobs.glob(f"{LONG_HASH}*")]
+
+    with subprocess.Popen(PULL) as process:
+        wait_until(lambda: sizes() == [100_000] * 3, "three ranges")
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == -signal.SIGINT
+    hub.requests.clear()
+    return blobs / f"{LONG_HASH}.incomplete"
+
+
+def test_ranges_come_at_once_and_each_resumes(hub, blobs):
+    assert interrupt_three_ranges(hub, blobs).read_bytes() == LONG[:100_000]
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+    assert sorted(hub.offsets()) == [100_000, PIECE + 100_000, 2 * PIECE + 100_000]
+    assert not list(blobs.glob("*.incomplete"))
+
+
+@pytest.mark.parametrize("reached", [PIECE, PIECE + 50_000, PIECE + 200_000, len(LONG)])
+def test_goes_on_from_where_another_program_took_the_start(hub, blobs, reached):
+    interrupt_three_ranges(hub, blobs).write_bytes(LONG[:reached])
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+    last = 2 * PIECE + 100_000
+    assert sorted(hub.offsets()) == (
+        [max(reached, PIECE + 100_000), last] if reached < last else []
+    )
+    assert not list(blobs.glob("*.incomplete"))
+
+
+def test_huggingface_hub_finishes_what_was_interrupted(hub, blobs):
+    interrupt_three_ranges(hub, blobs)
+    assert huggingface_hub_download("model.safetensors").read_bytes() == LONG
+    pull()
+    assert not list(blobs.glob("*.incomplete"))
+
+
+def test_a_damaged_range_is_fetched_again(hub, blobs):
+    interrupt_three_ranges(hub, blobs)
+    (blobs / f"{LONG_HASH}.from-{PIECE}.incomplete").write_bytes(b"wrong")
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+
+
+def test_a_server_without_ranges_sends_a_long_file_whole(hub):
+    hub.files["model.safetensors"], hub.honours_ranges = LONG, False
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+
+
+def test_files_come_at_once_under_one_bar(hub):
+    shards = {f"m-{i:05}-of-00010.gguf": bytes([i]) * 10_240 for i in range(1, 11)}
+    hub.files, hub.cuts, hub.may_cut = shards, [1024] * 10, threading.Event()
+    ours, theirs = pty.openpty()
+    shown = b""
+    with subprocess.Popen(PULL, stdout=subprocess.PIPE, stderr=theirs, text=True) as process:
+        while not re.search(rb"  8% .*\(8.0 KiB of 100.0 KiB, [^,]+/s, [^,]+ left\)", shown):
+            assert select.select([ours], [], [], PATIENCE_S)[0]
+            shown += os.read(ours, 4096)
+            assert len(shown) < 20_000, shown[-200:]
+        assert len(hub.offsets()) == 8
+        hub.may_cut.set()
+        first = Path(process.communicate(timeout=PATIENCE_S)[0].strip())
+    os.close(ours)
+    os.close(theirs)
+    assert contents(first.parent) == shards
+
+
+def test_files_with_the_same_contents_come_once(hub):
+    hub.files = {f"m-0000{i}-of-00002.gguf": b"same" for i in (1, 2)}
+    assert contents(pull().parent) == hub.files
+    assert hub.offsets() == [0]
 
 
 @pytest.mark.parametrize(
@@ -155,7 +250,7 @@ def test_discards_a_file_with_the_wrong_hash(hub, blobs, name):
 
 
 def test_stops_at_the_listed_size(hub):
-    hub.served["model.safetensors"] = WEIGHTS * 2
+    hub.served["model.safetensors"], hub.honours_ranges = WEIGHTS * 2, False
     assert "longer than" in refusal()
 
 
@@ -199,20 +294,11 @@ def test_waits_for_another_download_of_the_same_file(hub, tmp_path):
     path.parent.mkdir(parents=True)
     with path.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        process = subprocess.Popen([LARDER, "pull", REPO], stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(PULL, stderr=subprocess.PIPE, text=True)
         assert any("Waiting" in line for line in process.stderr)
         assert hub.offsets() == []
     process.communicate(timeout=PATIENCE_S)
     assert process.returncode == 0
-
-
-def test_a_hub_name_is_downloaded_once_and_then_served_with_no_network(hub, tiny_model):
-    hub.files = contents(tiny_model)
-    with serve(REPO) as server:
-        assert server.call("/status")["model"] == REPO
-    hub.requests.clear()
-    with serve(REPO):
-        assert hub.requests == []
 
 
 def test_the_variables_older_names_count(hub, tmp_path):

@@ -5,7 +5,7 @@
 #include <array>
 #include <cctype>
 #include <exception>
-#include <memory>
+#include <optional>
 
 #include "services/cli/terminal/stop_signals.h"
 #include "shared/base/units.h"
@@ -16,6 +16,7 @@ namespace {
 constexpr std::uint64_t kMaxKeptBodyBytes = 64 * base::kMiB;
 constexpr long kConnectSeconds = 20;
 constexpr long kMaxRedirects = 10;
+constexpr long kMostKeptConnections = 32;
 constexpr long kBufferBytes = 256 * base::kKiB;
 constexpr int kSignalCheckMilliseconds = 20;
 
@@ -27,18 +28,28 @@ struct Release {
 template <typename Handle, auto kRelease>
 using Owned = std::unique_ptr<Handle, Release<Handle, kRelease>>;
 
-class Transfer {
- public:
-  explicit Transfer(const HttpRequest& request) : request_(request) {
-    if (!multi_ || !easy_) base::fail("cannot start libcurl");
-  }
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() { ::curl_multi_remove_handle(multi_.get(), easy_.get()); }
+void check(CURLMcode code) {
+  if (code != CURLM_OK) base::fail("libcurl: {}", ::curl_multi_strerror(code));
+}
 
-  HttpReply run() {
+}  // namespace
+
+class HttpTransfer::Impl {
+ public:
+  Impl(CURLM* multi, HttpRequest request) : multi_(multi), request_(std::move(request)) {
+    if (!easy_) base::fail("cannot start libcurl");
     configure();
-    const CURLcode result = drive();
+    check(::curl_multi_add_handle(multi_, easy_.get()));
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() { ::curl_multi_remove_handle(multi_, easy_.get()); }
+
+  void end(CURLcode result) { result_ = result; }
+  bool done() const { return result_.has_value(); }
+
+  HttpReply result() {
+    const CURLcode result = result_.value();
     if (failure_) std::rethrow_exception(failure_);
     if (result != CURLE_OK) {
       base::fail<NetworkError>("{}: {}", request_.url,
@@ -76,8 +87,9 @@ class Transfer {
     set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request_.max_silence.count()));
     set(CURLOPT_BUFFERSIZE, kBufferBytes);
     set(CURLOPT_ERRORBUFFER, error_.data());
-    set(CURLOPT_WRITEFUNCTION, &Transfer::receive);
+    set(CURLOPT_WRITEFUNCTION, &Impl::receive);
     set(CURLOPT_WRITEDATA, this);
+    set(CURLOPT_PRIVATE, this);
     if (!request_.use_proxy) set(CURLOPT_PROXY, "");
     // Unlike CURLOPT_RESUME_FROM, this accepts a server that sends the whole file instead.
     const std::string last = request_.end_byte > 0 ? std::to_string(request_.end_byte - 1) : "";
@@ -95,21 +107,6 @@ class Transfer {
     }
   }
 
-  CURLcode drive() {
-    CURLMcode state = ::curl_multi_add_handle(multi_.get(), easy_.get());
-    while (state == CURLM_OK) {
-      check_stop_signals();
-      int count = 0;
-      state = ::curl_multi_perform(multi_.get(), &count);
-      if (state != CURLM_OK) break;
-      if (const CURLMsg* done = ::curl_multi_info_read(multi_.get(), &count)) {
-        return done->data.result;
-      }
-      state = ::curl_multi_poll(multi_.get(), nullptr, 0, kSignalCheckMilliseconds, nullptr);
-    }
-    base::fail("{}: {}", request_.url, ::curl_multi_strerror(state));
-  }
-
   void take(std::string_view piece) {
     ::curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
     if (request_.on_body && reply_.ok()) {
@@ -121,7 +118,7 @@ class Transfer {
 
   static std::size_t receive(char* data, std::size_t /*one*/, std::size_t bytes,
                              void* context) noexcept {
-    auto& self = *static_cast<Transfer*>(context);
+    auto& self = *static_cast<Impl*>(context);
     try {
       self.take({data, bytes});
       return bytes;
@@ -131,18 +128,53 @@ class Transfer {
     }
   }
 
-  const HttpRequest& request_;
+  CURLM* multi_;
+  HttpRequest request_;
+  std::optional<CURLcode> result_;
   HttpReply reply_;
   std::exception_ptr failure_;  // carried past libcurl's frames
   std::array<char, CURL_ERROR_SIZE> error_{};
   Owned<curl_slist, ::curl_slist_free_all> headers_;
   Owned<CURL, ::curl_easy_cleanup> easy_{::curl_easy_init()};
-  Owned<CURLM, ::curl_multi_cleanup> multi_{::curl_multi_init()};
 };
 
-}  // namespace
+HttpTransfer::HttpTransfer(HttpSession& session, HttpRequest request)
+    : impl_(std::make_unique<Impl>(session.multi_, std::move(request))) {}
 
-HttpReply fetch(const HttpRequest& request) { return Transfer(request).run(); }
+HttpTransfer::~HttpTransfer() = default;
+
+bool HttpTransfer::done() const { return impl_->done(); }
+
+HttpReply HttpTransfer::result() { return impl_->result(); }
+
+HttpSession::HttpSession() : multi_(::curl_multi_init()) {
+  if (multi_ == nullptr) base::fail("cannot start libcurl");
+  // Streams of one HTTP/2 connection would share its window, and whatever limits its rate.
+  ::curl_multi_setopt(multi_, CURLMOPT_PIPELINING, long{CURLPIPE_NOTHING});
+  ::curl_multi_setopt(multi_, CURLMOPT_MAXCONNECTS, kMostKeptConnections);
+}
+
+HttpSession::~HttpSession() { ::curl_multi_cleanup(multi_); }
+
+void HttpSession::run(bool wait) {
+  if (wait) check(::curl_multi_poll(multi_, nullptr, 0, kSignalCheckMilliseconds, nullptr));
+  check_stop_signals();
+  int count = 0;
+  check(::curl_multi_perform(multi_, &count));
+  while (const CURLMsg* ended = ::curl_multi_info_read(multi_, &count)) {
+    char* owner = nullptr;
+    ::curl_easy_getinfo(ended->easy_handle, CURLINFO_PRIVATE, &owner);
+    reinterpret_cast<HttpTransfer::Impl*>(owner)->end(ended->data.result);
+  }
+}
+
+HttpReply HttpSession::fetch(const HttpRequest& request) {
+  HttpTransfer transfer(*this, request);
+  while (!transfer.done()) run(true);
+  return transfer.result();
+}
+
+HttpReply fetch(const HttpRequest& request) { return HttpSession().fetch(request); }
 
 std::string escape_path(std::string_view path) {
   std::string escaped;
@@ -155,6 +187,15 @@ std::string escape_path(std::string_view path) {
     }
   }
   return escaped;
+}
+
+std::string unescape(std::string_view text) {
+  if (text.empty()) return "";  // to libcurl, a length of zero means a C string
+  int length = 0;
+  const Owned<char, ::curl_free> plain(
+      ::curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &length));
+  if (!plain) base::fail("libcurl cannot decode a URL");
+  return {plain.get(), static_cast<std::size_t>(length)};
 }
 
 std::string without_trailing_slashes(std::string_view url) {

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -37,11 +38,54 @@ struct HttpReply {
   bool ok() const { return status >= 200 && status < 300; }
 };
 
-// Follows redirects. Throws a NetworkError, Stopped, or what on_body throws.
+// Runs several transfers at once on the calling thread, each on a connection of its own, and keeps
+// the connections for later ones. It must outlive its transfers.
+class HttpSession {
+ public:
+  HttpSession();
+  HttpSession(const HttpSession&) = delete;
+  HttpSession& operator=(const HttpSession&) = delete;
+  ~HttpSession();
+
+  // Passes on what has arrived. With `wait`, it first waits a moment for something to. Throws
+  // Stopped.
+  void run(bool wait);
+
+  // Runs one request to its end. Throws Stopped, or what HttpTransfer::result does.
+  HttpReply fetch(const HttpRequest& request);
+
+ private:
+  friend class HttpTransfer;
+  void* multi_;  // libcurl's CURLM
+};
+
+// A request that advances whenever its session runs, and follows redirects. Destroying it cancels
+// it.
+class HttpTransfer {
+ public:
+  HttpTransfer(HttpSession& session, HttpRequest request);
+  HttpTransfer(const HttpTransfer&) = delete;
+  HttpTransfer& operator=(const HttpTransfer&) = delete;
+  ~HttpTransfer();
+
+  bool done() const;
+  // Once, when it is done. Throws a NetworkError, or what on_body threw.
+  HttpReply result();
+
+  class Impl;
+
+ private:
+  std::unique_ptr<Impl> impl_;
+};
+
+// HttpSession::fetch, on a new connection.
 HttpReply fetch(const HttpRequest& request);
 
 // For a URL's path. Slashes stay.
 std::string escape_path(std::string_view path);
+
+// Undoes %XX.
+std::string unescape(std::string_view text);
 
 std::string without_trailing_slashes(std::string_view url);
 

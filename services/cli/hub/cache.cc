@@ -7,8 +7,6 @@
 #include <vector>
 
 #include "services/cli/hub/file_choice.h"
-#include "services/cli/terminal/output.h"
-#include "services/cli/terminal/stop_signals.h"
 #include "shared/base/read_file.h"
 #include "shared/base/spelling.h"
 
@@ -17,16 +15,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::chrono::milliseconds kLockRetry(100);
+// A link whose blob is gone is left out.
+checkpoint::FileSizes files_in(const fs::path& snapshot) {
+  checkpoint::FileSizes files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot)) {
+    if (entry.is_regular_file())
+      files[entry.path().lexically_relative(snapshot)] = entry.file_size();
+  }
+  return files;
+}
 
 std::optional<fs::path> find_in_snapshot(const HubName& name, const fs::path& snapshot) {
-  std::set<std::string> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot)) {
-    if (entry.is_regular_file()) files.insert(entry.path().lexically_relative(snapshot).string());
-  }
   try {
     const auto locate = [&](const std::string& file) { return snapshot / file; };
-    const std::string entry = choose_files(name, files, locate).entry;
+    const std::string entry = choose_files(name, files_in(snapshot), locate).entry;
     return entry.empty() ? snapshot : snapshot / entry;
   } catch (const NoSuchModel&) {
     return std::nullopt;
@@ -44,6 +46,12 @@ RepoCache::RepoCache(fs::path cache, HubName name)
     : name_(std::move(name)), folder_(std::move(cache)) {
   std::string flat = name_.repo;
   folder_ /= "models--" + flat.replace(flat.find('/'), 1, "--");
+  std::error_code error;
+  if (fs::exists(folder_, error)) return;
+  const std::string wanted = base::lower_case(folder_.filename().string());
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_.parent_path(), error)) {
+    if (base::lower_case(entry.path().filename().string()) == wanted) folder_ = entry.path();
+  }
 }
 
 fs::path RepoCache::snapshot(const std::string& commit) const {
@@ -67,24 +75,35 @@ std::optional<fs::path> RepoCache::find_model() const {
   return std::nullopt;
 }
 
-base::FileLock RepoCache::lock_blob(const std::string& hash) const {
-  const fs::path locks = folder_.parent_path() / ".locks" / folder_.filename();
-  fs::create_directories(locks);
-  for (bool first = true;; first = false) {
-    if (auto lock = base::FileLock::try_take(locks / (hash + ".lock"))) return std::move(*lock);
-    if (first) print_note(fmt::format("Waiting for another download of {}", name_.repo));
-    pause_for(kLockRetry);
+std::string RepoCache::list_models() const {
+  checkpoint::FileSizes files;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots", error)) {
+    if (entry.is_directory()) files.merge(files_in(entry));
   }
+  const std::vector<checkpoint::GgufEntry> entries = checkpoint::find_ggufs(files);
+  if (entries.empty()) return "";
+  return fmt::format("\nThe cache has these, as {}:TAG{}", name_.repo, list_tags(entries, files));
 }
 
-fs::path RepoCache::link(const std::string& commit, const std::string& file,
-                         const std::string& hash) const {
-  fs::path path = snapshot(commit) / file;
+bool RepoCache::has(const Blob& blob) const {
+  std::error_code error;
+  return fs::file_size(blobs() / blob.hash, error) == blob.bytes;
+}
+
+std::optional<base::FileLock> RepoCache::try_lock_blob(const std::string& hash) const {
+  const fs::path locks = folder_.parent_path() / ".locks" / folder_.filename();
+  fs::create_directories(locks);
+  return base::FileLock::try_take(locks / (hash + ".lock"));
+}
+
+void RepoCache::link(const std::string& commit, const std::string& file,
+                     const std::string& hash) const {
+  const fs::path path = snapshot(commit) / file;
   fs::create_directories(path.parent_path());
   const fs::path scratch = scratch_name(folder_);
   fs::create_symlink((blobs() / hash).lexically_relative(path.parent_path()), scratch);
   fs::rename(scratch, path);
-  return path;
 }
 
 void RepoCache::set_main(const std::string& commit) const {

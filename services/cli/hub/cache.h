@@ -1,5 +1,5 @@
 // One repository in the cache that huggingface_hub keeps:
-//   models--ORG--REPO/blobs/HASH               contents; HASH.incomplete while they arrive
+//   models--ORG--REPO/blobs/HASH               contents, once they are whole and right
 //   models--ORG--REPO/snapshots/COMMIT/PATH    a relative link to a blob
 //   models--ORG--REPO/refs/main                the commit last fetched
 //   .locks/models--ORG--REPO/HASH.lock         flocked by whoever writes that blob
@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "services/cli/hub/documents.h"
 #include "services/cli/hub/hub_name.h"
 #include "shared/base/file_lock.h"
 
@@ -16,21 +17,25 @@ namespace larder::cli {
 
 class RepoCache {
  public:
-  // Touches nothing on disk.
+  // Writes nothing. The hub ignores letter case, so a folder that differs only in that is used.
   RepoCache(std::filesystem::path cache, HubName name);
 
   // The model's path in a snapshot that has all its files: main's, or else the newest.
   std::optional<std::filesystem::path> find_model() const;
 
+  // To end a message with: the GGUF models that it does have, if any, and their tags.
+  std::string list_models() const;
+
   std::filesystem::path blobs() const { return folder_ / "blobs"; }
   std::filesystem::path snapshot(const std::string& commit) const;
 
-  // Waits for any other writer. Throws Stopped.
-  base::FileLock lock_blob(const std::string& hash) const;
+  bool has(const Blob& blob) const;
 
-  // Makes `file` in the snapshot a link to the blob, and returns it.
-  std::filesystem::path link(const std::string& commit, const std::string& file,
-                             const std::string& hash) const;
+  // Empty while another process writes that blob.
+  std::optional<base::FileLock> try_lock_blob(const std::string& hash) const;
+
+  // Makes `file` in the snapshot a link to the blob.
+  void link(const std::string& commit, const std::string& file, const std::string& hash) const;
 
   void set_main(const std::string& commit) const;
 

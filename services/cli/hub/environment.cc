@@ -73,4 +73,14 @@ bool hub_is_offline() {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
+std::vector<fs::path> ollama_folders() {
+  std::vector<fs::path> folders;
+  if (const auto folder = path_variable("OLLAMA_MODELS")) folders.push_back(*folder);
+  if (variable("HOME")) folders.push_back(fs::absolute(home() / ".ollama/models"));
+  // Of Ollama's own installer, and of distributions' packages.
+  folders.insert(folders.end(),
+                 {"/usr/share/ollama/.ollama/models", "/var/lib/ollama/models", "/var/lib/ollama"});
+  return folders;
+}
+
 }  // namespace larder::cli

@@ -2,121 +2,193 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
-#include <cstdio>
-#include <map>
+#include <cctype>
 
 #include "services/cli/hub/documents.h"
 #include "shared/base/spelling.h"
+#include "shared/checkpoint/file_names.h"
 
 namespace larder::cli {
 namespace {
 
-constexpr std::string_view kDefaultQuantization = "Q4_K_M";
-constexpr std::string_view kGgufSuffix = ".gguf";
-constexpr std::string_view kSplitSuffix = "-00001-of-00002";
+namespace fs = std::filesystem;
+using checkpoint::FileSizes;
+using checkpoint::GgufEntry;
+using Entries = std::vector<GgufEntry>;
+
 constexpr const char* kSingleFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr std::array kOptionalFiles = {"generation_config.json", "tokenizer_config.json",
                                        "special_tokens_map.json", "chat_template.jinja",
                                        "chat_template.json"};
+constexpr std::size_t kMostTags = 100;
 
-// Each GGUF model's path without its suffixes, and its number of shards; 0 if it is not split.
-using GgufModels = std::map<std::string, unsigned>;
+bool is_model(const GgufEntry& entry) { return entry.role == checkpoint::GgufRole::kModel; }
 
-GgufModels find_gguf_models(const std::set<std::string>& files) {
-  GgufModels models;
-  for (const std::string& file : files) {
-    // An mmproj file is a vision tower, named after the quantization as the model is.
-    if (!file.ends_with(kGgufSuffix) ||
-        base::lower_case(file).find("mmproj") != std::string::npos) {
-      continue;
-    }
-    std::string stem = file.substr(0, file.size() - kGgufSuffix.size());
-    unsigned shards = 0;
-    if (stem.size() > kSplitSuffix.size()) {
-      const std::size_t start = stem.size() - kSplitSuffix.size();
-      if (std::sscanf(stem.c_str() + start, "-%*5[0-9]-of-%5u", &shards) == 1) stem.resize(start);
-    }
-    models[stem] = shards;
-  }
-  return models;
+Entries keep(Entries entries, const std::function<bool(const GgufEntry&)>& wanted) {
+  std::erase_if(entries, std::not_fn(wanted));
+  return entries;
 }
 
-// The models whose names end in the word `quantization`, or else those that hold it anywhere.
-GgufModels with_quantization(const GgufModels& models, std::string_view quantization) {
-  const auto words = [](std::string_view text) {
-    std::string framed = fmt::format("-{}-", base::lower_case(text));
-    for (char& letter : framed) letter = letter == '.' || letter == '/' ? '-' : letter;
-    return framed;
-  };
-  const std::string wanted = words(quantization);
-  GgufModels at_end;
-  GgufModels inside;
-  for (const auto& model : models) {
-    const std::string name = words(model.first);
-    if (name.ends_with(wanted)) at_end.insert(model);
-    if (name.find(wanted) != std::string::npos) inside.insert(model);
+// With one dash between words, and none around them.
+std::string dashed(std::string_view text) {
+  std::string words;
+  for (const unsigned char letter : text) {
+    if (std::isalnum(letter) != 0 || letter == '_') {
+      words += static_cast<char>(letter);
+    } else if (!words.empty() && !words.ends_with('-')) {
+      words += '-';
+    }
   }
-  // Of X-Q4_K_M and X-UD-Q4_K_M, the tag Q4_K_M can only mean the first.
-  const GgufModels all = at_end;
-  std::erase_if(at_end, [&](const auto& model) {
-    return all.size() > 1 && words(model.first).ends_with("-ud" + wanted);
+  if (words.ends_with('-')) words.pop_back();
+  return words;
+}
+
+std::string framed(std::string_view text) { return "-" + base::lower_case(dashed(text)) + "-"; }
+
+// The path without a shard's number and the extension, if it is a GGUF file's.
+std::string stem_of(const fs::path& path) {
+  const bool is_gguf = base::lower_case(path.extension().string()) == ".gguf";
+  return is_gguf ? path.parent_path() / checkpoint::unsharded_stem(path) : path;
+}
+
+// The file that has just this name, of whatever role; or else the models whose names end in the
+// words of `tag`; or else those that hold them anywhere.
+Entries with_tag(const Entries& entries, const std::string& tag) {
+  const std::string wanted = framed(stem_of(tag));
+  Entries named = keep(entries, [&](const auto& entry) { return framed(entry.stem) == wanted; });
+  if (!named.empty()) return named;
+
+  const Entries inside = keep(entries, [&](const GgufEntry& entry) {
+    return is_model(entry) && framed(entry.stem).find(wanted) != std::string::npos;
   });
+  Entries at_end =
+      keep(inside, [&](const auto& each) { return framed(each.stem).ends_with(wanted); });
+  // Of X-Q4_K_M and X-UD-Q4_K_M, the tag Q4_K_M can only mean the first.
+  Entries plain =
+      keep(at_end, [&](const auto& each) { return !framed(each.stem).ends_with("-ud" + wanted); });
+  if (!plain.empty()) return plain;
   return at_end.empty() ? inside : at_end;
 }
 
-std::string list_names(const GgufModels& models) {
-  std::vector<std::string_view> names;
-  for (const auto& model : models) names.emplace_back(model.first);
-  return fmt::format("{}", fmt::join(names, ", "));
+// Its weight type if that is enough, or else the shortest end of its name that is.
+std::string tag_of(const GgufEntry& entry, const Entries& entries) {
+  const auto chooses = [&](const std::string& tag) {
+    const Entries chosen = with_tag(entries, tag);
+    return chosen.size() == 1 && chosen.front().stem == entry.stem;
+  };
+  std::string type = checkpoint::quantization_in(entry.stem);
+  if (!type.empty() && chooses(type)) return type;
+  std::string name = dashed(entry.stem);
+  for (std::size_t dash = name.rfind('-'); dash != std::string::npos;
+       dash = name.rfind('-', dash - 1)) {
+    if (chooses(name.substr(dash + 1))) return name.substr(dash + 1);
+  }
+  return name;
 }
 
-FileChoice choose_gguf(const HubName& name, const std::set<std::string>& files) {
-  const GgufModels models = find_gguf_models(files);
-  if (models.empty()) {
-    base::fail<NoSuchModel>("{} has no {}GGUF file", name.repo,
-                            name.quantization.empty() ? "model.safetensors and no " : "");
+// Some publishers cut a large file into X.gguf.part1of3 and so on, which are not GGUF shards.
+std::string note_on_parts(const FileSizes& files) {
+  std::vector<std::string> tags;
+  for (const auto& [file, bytes] : files) {
+    const std::size_t at = file.find(".gguf.part1of");
+    if (at == std::string::npos || tags.size() == kMostTags) continue;
+    tags.push_back(checkpoint::quantization_in(file.substr(0, at)));
+    if (tags.back().empty()) tags.back() = file.substr(0, at);
   }
-  const std::string_view wanted =
-      name.quantization.empty() ? kDefaultQuantization : name.quantization;
-  const GgufModels matches =
-      name.quantization.empty() && models.size() == 1 ? models : with_quantization(models, wanted);
-  if (matches.size() != 1) {
-    base::fail<NoSuchModel>("{} has {} {} model; after the colon, put the end of one of: {}",
-                            name.repo, matches.empty() ? "no" : "more than one", wanted,
-                            list_names(matches.empty() ? models : matches));
+  if (tags.empty()) return "";
+  return fmt::format(
+      "\nThese are cut into .partNofM files; get those with `hf download`, and join them with "
+      "`cat`: {}",
+      fmt::join(tags, ", "));
+}
+
+FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
+  const Entries all = checkpoint::find_ggufs(files);
+  const bool names_file = !name.path.empty() && !name.path.ends_with('/');
+  const Entries entries = keep(all, [&](const GgufEntry& entry) {
+    return names_file ? entry.stem == stem_of(name.path) : entry.stem.starts_with(name.path);
+  });
+  const std::string tag(name.quantization.empty() ? kDefaultQuantization : name.quantization);
+  Entries matches = names_file ? entries : keep(entries, is_model);
+  if (!names_file && (matches.size() != 1 || !name.quantization.empty()))
+    matches = with_tag(entries, tag);
+  if (matches.size() == 1) return choose_shards(name.repo, matches.front(), files);
+
+  if (std::ranges::none_of(all, is_model)) {
+    if (files.contains(kSingleFile) || files.contains(kIndexFile)) {
+      base::fail<NoSuchModel>("{0} has no GGUF model{1}; name it as {0} for its safetensors",
+                              name.repo, name.path.empty() ? "" : " at " + name.path);
+    }
+    base::fail<NoSuchModel>("{} {}{}", name.repo, checkpoint::explain_no_model(files),
+                            note_on_parts(files));
   }
-  const auto& [stem, shards] = *matches.begin();
+  const std::string problem =
+      entries.empty() ? "no GGUF model at " + name.path
+                      : fmt::format("{} {} model", matches.empty() ? "no" : "more than one", tag);
+  Entries listed = matches.empty() ? all : matches;
+  std::ranges::stable_sort(
+      listed, {}, [](const GgufEntry& entry) { return std::pair(!is_model(entry), entry.bytes); });
+  base::fail<NoSuchModel>("{0} has {1}; name one of these as {0}:TAG{2}{3}", name.repo, problem,
+                          list_tags(listed, files), note_on_parts(files));
+}
+
+}  // namespace
+
+bool holds_weights(const std::string& file) {
+  const std::string name = base::lower_case(file);
+  return name.ends_with(".gguf") || name.ends_with(".safetensors");
+}
+
+std::string list_tags(std::span<const GgufEntry> entries, const FileSizes& files) {
+  const Entries all = checkpoint::find_ggufs(files);
+  std::vector<std::string> tags(entries.size());
+  for (std::size_t i = 0; i < std::min(entries.size(), kMostTags); ++i) {
+    if (is_model(entries[i])) tags[i] = tag_of(entries[i], all);
+  }
+  return checkpoint::list_ggufs(entries, tags);
+}
+
+FileChoice choose_shards(const std::string& repo, const GgufEntry& entry, const FileSizes& files) {
+  // Empty, or as in "-00002-of-00003".
+  const std::string extension = fs::path(entry.path).extension();
+  const std::string numbers = entry.path.substr(
+      entry.stem.size(), entry.path.size() - entry.stem.size() - extension.size());
+  if (numbers.empty()) return {{entry.path}, entry.path};
+  const std::size_t of = numbers.find("-of-");
+  const std::uint64_t count = std::stoul(numbers.substr(of + 4));
   FileChoice choice;
-  if (shards == 0) choice.files.push_back(stem + std::string(kGgufSuffix));
-  for (unsigned shard = 1; shard <= shards; ++shard) {
-    choice.files.push_back(fmt::format("{}-{:05}-of-{:05}{}", stem, shard, shards, kGgufSuffix));
+  for (std::uint64_t shard = 1; shard <= count; ++shard) {
+    choice.files.push_back(
+        fmt::format("{}-{:0{}}{}{}", entry.stem, shard, of - 1, numbers.substr(of), extension));
+    if (!files.contains(choice.files.back()))
+      base::fail<NoSuchModel>("{} has no {}", repo, choice.files.back());
   }
   choice.entry = choice.files.front();
   return choice;
 }
 
-}  // namespace
-
-FileChoice choose_files(const HubName& name, const std::set<std::string>& files,
-                        const std::function<std::filesystem::path(const std::string&)>& locate) {
+FileChoice choose_files(const HubName& name, const FileSizes& files,
+                        const std::function<fs::path(const std::string&)>& locate) {
+  if (!name.quantization.empty() || !name.path.empty() ||
+      (!files.contains(kSingleFile) && !files.contains(kIndexFile))) {
+    return choose_gguf(name, files);
+  }
   FileChoice choice;
-  if (name.quantization.empty() && (files.contains(kSingleFile) || files.contains(kIndexFile))) {
-    for (const char* file : kOptionalFiles) {
-      if (files.contains(file)) choice.files.emplace_back(file);
-    }
-    const bool tiktoken = files.contains("tiktoken.model") && !files.contains("tokenizer.json");
-    choice.files.insert(choice.files.end(),
-                        {"config.json", tiktoken ? "tiktoken.model" : "tokenizer.json"});
-    if (files.contains(kSingleFile)) {
-      choice.files.emplace_back(kSingleFile);
-    } else {
-      const std::set<std::string> shards = read_shard_names(locate(kIndexFile));
-      choice.files.insert(choice.files.end(), shards.begin(), shards.end());
-    }
+  for (const char* file : kOptionalFiles) {
+    if (files.contains(file)) choice.files.emplace_back(file);
+  }
+  const bool tiktoken = files.contains("tiktoken.model") && !files.contains("tokenizer.json");
+  choice.files.insert(choice.files.end(),
+                      {"config.json", tiktoken ? "tiktoken.model" : "tokenizer.json"});
+  if (files.contains(kSingleFile)) {
+    choice.files.emplace_back(kSingleFile);
   } else {
-    choice = choose_gguf(name, files);
+    const std::set<std::string> shards = read_shard_names(locate(kIndexFile));
+    choice.files.emplace_back(kIndexFile);
+    choice.files.insert(choice.files.end(), shards.begin(), shards.end());
   }
   for (const std::string& file : choice.files) {
     if (!files.contains(file)) base::fail<NoSuchModel>("{} has no {}", name.repo, file);

@@ -4,12 +4,13 @@
 
 #include <filesystem>
 #include <functional>
-#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "services/cli/hub/hub_name.h"
 #include "shared/base/error.h"
+#include "shared/checkpoint/gguf_roles.h"
 
 namespace larder::cli {
 
@@ -25,7 +26,19 @@ struct FileChoice {
 };
 
 // `locate` gives a local copy of one of `files`. Throws NoSuchModel.
-FileChoice choose_files(const HubName& name, const std::set<std::string>& files,
+FileChoice choose_files(const HubName& name, const checkpoint::FileSizes& files,
                         const std::function<std::filesystem::path(const std::string&)>& locate);
+
+// Throws NoSuchModel if a shard is missing.
+FileChoice choose_shards(const std::string& repo, const checkpoint::GgufEntry& entry,
+                         const checkpoint::FileSizes& files);
+
+// For a message: a new line for each of `entries`, with the tag that chooses it among `files`.
+std::string list_tags(std::span<const checkpoint::GgufEntry> entries,
+                      const checkpoint::FileSizes& files);
+
+bool holds_weights(const std::string& file);
+
+inline constexpr std::string_view kDefaultQuantization = "Q4_K_M";
 
 }  // namespace larder::cli

@@ -3,103 +3,166 @@
 #include <algorithm>
 
 #include "services/cli/hub/cache.h"
+#include "services/cli/hub/download.h"
 #include "services/cli/hub/environment.h"
-#include "services/cli/hub/file_choice.h"
-#include "services/cli/hub/partial_blob.h"
-#include "services/cli/hub/remote_repo.h"
+#include "services/cli/hub/ollama.h"
+#include "services/cli/hub/skeleton.h"
 #include "services/cli/terminal/output.h"
-#include "shared/base/units.h"
+#include "shared/base/spelling.h"
 
 namespace larder::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::uint64_t size_or_zero(const fs::path& path) {
-  std::error_code error;
-  const std::uint64_t bytes = fs::file_size(path, error);
-  return error ? 0 : bytes;
+// The repository cannot be reached, so its name may have been meant as something else.
+class NoRepo : public base::Error {
+ public:
+  using Error::Error;
+};
+
+std::optional<HubName> parse_name_on_main(const std::string& model) {
+  std::optional<HubName> name = parse_hub_name(model);
+  if (name && name->revision != "main") {
+    base::fail(
+        "that URL is of the revision '{:.80}', and Larder follows only main. Name {}, or "
+        "serve the folder that `hf download --revision` prints",
+        name->revision, name->repo);
+  }
+  return name;
 }
 
-const Blob& blob_of(const RemoteRepo& remote, const std::string& file) {
-  const Blob& blob = remote.listing().at(file);
-  if (blob.hash.empty()) {
-    base::fail("the hub gives no valid hash for {}; a gated model needs HF_TOKEN", file);
-  }
+std::optional<fs::path> find_in_ollama(const std::string& model) {
+  const std::optional<OllamaName> name = parse_ollama_name(model);
+  std::optional<fs::path> blob = name ? find_ollama_model(*name) : std::nullopt;
+  if (blob) print_note(fmt::format("Using Ollama's copy of {}", name->text()));
   return blob;
 }
 
-bool is_cached(const RepoCache& cache, const Blob& blob) {
-  const fs::path path = cache.blobs() / blob.hash;
-  return fs::exists(path) && fs::file_size(path) == blob.bytes;
+// Under the names that `ollama pull` would have been given for it.
+std::optional<fs::path> find_in_ollama(const HubName& name) try {
+  if (name.path.ends_with('/')) return std::nullopt;
+  const std::string start = "hf.co/" + name.repo;
+  if (!name.path.empty()) return find_in_ollama(start + ":" + name.path);
+  if (!name.quantization.empty()) return find_in_ollama(start + ":" + name.quantization);
+  if (auto blob = find_in_ollama(start)) return blob;
+  return find_in_ollama(fmt::format("{}:{}", start, kDefaultQuantization));
+} catch (const base::Error& error) {
+  print_note(error.what());  // the hub has it too
+  return std::nullopt;
 }
 
-std::uint64_t missing_bytes(const RepoCache& cache, const Blob& blob) {
-  if (is_cached(cache, blob)) return 0;
-  return blob.bytes - std::min(blob.bytes, size_or_zero(PartialBlob::path_of(cache.blobs(), blob)));
+void check_headers(Skeleton& skeleton) try {
+  print_note(fmt::format("Reading the headers of {}", skeleton.remote().name()));
+  skeleton.open();
+} catch (const NoRanges&) {
+  print_note("The server sends only whole files, so the model cannot be checked first");
+} catch (const Unservable& error) {
+  base::fail("{}\nNo weights were downloaded. `larder pull --no-check` gets them all the same.",
+             error.what());
 }
 
-void require_space(fs::path folder, std::uint64_t bytes) {
-  while (!fs::exists(folder)) folder = folder.parent_path();
-  const std::uint64_t available = fs::space(folder).available;
-  if (bytes > available) {
-    base::fail("the download needs {} but {} has {} free; HF_HOME can name another disk",
-               base::format_bytes(bytes), folder.string(), base::format_bytes(available));
-  }
-}
-
-fs::path pull_file(const RemoteRepo& remote, const RepoCache& cache, const std::string& file) {
-  const Blob& blob = blob_of(remote, file);
-  const base::FileLock lock = cache.lock_blob(blob.hash);
-  if (!is_cached(cache, blob)) {
-    fs::create_directories(cache.blobs());
-    remote.download(file, cache.blobs());
-  }
-  return cache.link(remote.commit(), file, blob.hash);
-}
-
-}  // namespace
-
-fs::path pull_model(const HubName& name) {
+fs::path pull_from_hub(const HubName& name, Check check) {
   const RepoCache cache(hub_cache_folder(), name);
   if (hub_is_offline()) {
     if (const auto model = cache.find_model()) return *model;
-    base::fail("{} is not in {}, and HF_HUB_OFFLINE is set", name.repo,
-               hub_cache_folder().string());
+    base::fail<NoRepo>("{}{}{} is not in {}, and HF_HUB_OFFLINE is set{}", name.repo,
+                       name.quantization.empty() ? "" : ":", name.quantization,
+                       hub_cache_folder().string(), cache.list_models());
   }
+  std::optional<Skeleton> skeleton;
+  try {
+    skeleton.emplace(name);
+  } catch (const base::Error& error) {
+    base::fail<NoRepo>("{}{}", error.what(), cache.list_models());
+  }
+  RemoteRepo& remote = skeleton->remote();
+  const FileChoice choice = skeleton->choose();
+  bool lacks_weights = false;
+  for (const std::string& file : choice.files) {
+    const Blob& blob = remote.listing().at(file);
+    if (blob.hash.empty())
+      base::fail("the hub gives no valid hash for {}; a gated model needs HF_TOKEN", file);
+    lacks_weights |= holds_weights(file) && !cache.has(blob);
+  }
+  if (check == Check::kHeaders && lacks_weights) check_headers(*skeleton);
 
-  const RemoteRepo remote(name.repo);
-  std::set<std::string> files;
-  for (const auto& entry : remote.listing()) files.insert(entry.first);
-  const auto pull = [&](const std::string& file) { return pull_file(remote, cache, file); };
-  const FileChoice choice = choose_files(name, files, pull);
-
-  std::uint64_t bytes = 0;
-  for (const std::string& file : choice.files) bytes += missing_bytes(cache, blob_of(remote, file));
-  require_space(cache.blobs(), bytes);
-  if (bytes > 0)
-    print_note(fmt::format("Downloading {} ({})", name.repo, base::format_bytes(bytes)));
-  for (const std::string& file : choice.files) pull(file);
-
+  std::vector<WantedFile> wanted;
+  wanted.reserve(choice.files.size());
+  for (const std::string& file : choice.files) wanted.push_back({file, skeleton->copy_of(file)});
+  download(remote, cache, wanted);
+  for (const std::string& file : choice.files)
+    cache.link(remote.commit(), file, remote.listing().at(file).hash);
   cache.set_main(remote.commit());
   const fs::path snapshot = cache.snapshot(remote.commit());
   return choice.entry.empty() ? snapshot : snapshot / choice.entry;
 }
 
+// A hub name's tag is a weight type, so a name with another may be from Ollama's library.
+std::string advice_for(const std::string& model, const HubName& name) {
+  const std::optional<OllamaName> other = parse_ollama_name(model);
+  if (!other || name.has_host || model.find(':') == std::string::npos ||
+      !checkpoint::quantization_in(other->tag).empty()) {
+    return "";
+  }
+  return "\nIf the name is Ollama's: " + advise_on_ollama(*other);
+}
+
+}  // namespace
+
+fs::path pull_model(const std::string& model, Check check) {
+  const std::optional<HubName> name = parse_name_on_main(model);
+  if (!name) {
+    if (const auto blob = find_in_ollama(model)) return *blob;
+    const std::optional<OllamaName> other = parse_ollama_name(model);
+    base::fail<base::UsageError>("'{}' is not org/repo, org/repo:Q4_K_M or a model page's URL{}",
+                                 model, other ? ". " + advise_on_ollama(*other) : "");
+  }
+  // A plain org/repo is a request for the hub's files, in the cache.
+  if (name->has_host) {
+    if (const auto blob = find_in_ollama(*name)) return *blob;
+  }
+  try {
+    return pull_from_hub(*name, check);
+  } catch (const NoRepo& error) {
+    if (const auto blob = name->has_host ? std::nullopt : find_in_ollama(model)) return *blob;
+    base::fail("{}{}", error.what(), advice_for(model, *name));
+  }
+}
+
 std::optional<fs::path> find_local_model(const std::string& model) {
   // Links stay: in the hub's cache they carry the names by which shards find each other.
-  if (fs::exists(model)) return fs::absolute(model);
-  const std::optional<HubName> name = parse_hub_name(model);
-  if (!name || model.ends_with(".gguf")) base::fail("{}: no such file or folder", model);
-  return RepoCache(hub_cache_folder(), *name).find_model();
+  if (std::error_code error; fs::exists(model, error) || error == std::errc::permission_denied)
+    return fs::absolute(model);
+  const std::optional<HubName> name = parse_name_on_main(model);
+  const bool names_file = base::lower_case(model).ends_with(".gguf") &&
+                          model.find(':') == std::string::npos && !(name && name->has_host);
+  if (names_file) base::fail("{}: no such file or folder", model);
+  if (name) {
+    if (auto cached = RepoCache(hub_cache_folder(), *name).find_model()) return cached;
+    if (auto blob = find_in_ollama(*name)) return blob;
+    return name->has_host ? std::nullopt : find_in_ollama(model);
+  }
+  if (auto blob = find_in_ollama(model)) return blob;
+  if (const auto other = parse_ollama_name(model)) {
+    base::fail("{}: no such file or folder, and Ollama has not downloaded it. {}", model,
+               advise_on_ollama(*other));
+  }
+  base::fail("{}: {}", model,
+             model.find("://") == std::string::npos
+                 ? "no such file or folder"
+                 : "that is not the URL of a model on huggingface.co");
 }
 
 fs::path resolve_model(const std::string& model) {
   if (const auto local = find_local_model(model)) return *local;
+  const HubName name = parse_hub_name(model).value();
   try {
-    return pull_model(parse_hub_name(model).value());
-  } catch (const base::Error& error) {
-    base::fail("{} is no file or folder here, and as a hub name: {}", model, error.what());
+    return pull_from_hub(name, Check::kHeaders);
+  } catch (const NoRepo& error) {
+    if (name.has_host) throw;
+    base::fail("{} is no file or folder here, and as a hub name: {}{}", model, error.what(),
+               advice_for(model, name));
   }
 }
 

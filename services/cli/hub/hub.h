@@ -9,15 +9,18 @@
 
 namespace larder::cli {
 
-// Brings the cache up to the hub's `main`, and returns the model's path in it. Under
-// HF_HUB_OFFLINE it only looks in the cache.
-std::filesystem::path pull_model(const HubName& name);
+// Whether a model must be one that Larder can serve, by its headers, for its weights to be fetched.
+enum class Check { kHeaders, kNone };
 
-// The same as below, but empty where that would use the network.
+// Brings the cache up to the hub's `main`, and returns the model's path in it. Under
+// HF_HUB_OFFLINE it only looks in the cache. A name that Ollama has gives its blob instead.
+std::filesystem::path pull_model(const std::string& model, Check check);
+
+// The same as below, but empty where that would use the network. `model` is then a hub name.
 std::optional<std::filesystem::path> find_local_model(const std::string& model);
 
-// An absolute path: of `model` itself if it exists, else of its cached copy, else of a new one.
-// Only the last uses the network.
+// An absolute path: of `model` itself if it exists, else of its copy in the hub's cache or in
+// Ollama's, else of a new one. Only the last uses the network.
 std::filesystem::path resolve_model(const std::string& model);
 
 }  // namespace larder::cli

@@ -1,4 +1,4 @@
-// A model's name on the hub, as a user writes it.
+// A model's name on the hub, as a user writes or pastes it.
 #pragma once
 
 #include <optional>
@@ -7,13 +7,18 @@
 
 namespace larder::cli {
 
-// "org/repo", or "org/repo:Q4_K_M" for one quantization in a repository of GGUF files.
 struct HubName {
-  std::string repo;
-  std::string quantization;
+  std::string repo;          // "org/repo"
+  std::string quantization;  // the tag, for one GGUF model of several
+  // From a URL: one GGUF file, or a folder with its last slash. It is only ever compared with the
+  // paths in a listing.
+  std::string path;
+  std::string revision = "main";
+  bool has_host = false;  // so it cannot be meant as a local path
 };
 
-// Empty if the hub would not allow such a name.
+// org/repo[:TAG], the same after hf.co/ or huggingface.co/, or the URL of one of the repository's
+// pages or files. Empty if the hub would not allow such a name.
 std::optional<HubName> parse_hub_name(std::string_view text);
 
 }  // namespace larder::cli

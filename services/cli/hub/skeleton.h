@@ -2,34 +2,57 @@
 // ones of the right size in place of its weights; whatever is read of those comes from the hub.
 #pragma once
 
+#include <exception>
+#include <filesystem>
+#include <set>
+#include <string>
+
+#include "services/cli/hub/file_choice.h"
 #include "services/cli/hub/hub_name.h"
-#include "services/cli/hub/remote_repo.h"
+#include "services/cli/hub/remote_reader.h"
 #include "shared/checkpoint/checkpoint.h"
 
 namespace larder::cli {
 
+// The headers show that Larder could not serve the model.
+class Unservable : public base::Error {
+ public:
+  using Error::Error;
+};
+
 class Skeleton {
  public:
+  // Lists the repository.
   explicit Skeleton(const HubName& name);
   Skeleton(const Skeleton&) = delete;
   Skeleton& operator=(const Skeleton&) = delete;
   ~Skeleton();
 
-  // It refers to this object.
+  RemoteRepo& remote() { return remote_; }
+
+  // Throws NoSuchModel.
+  FileChoice choose();
+
+  // The chosen model, once it has passed the checks that serving would make: of its family, its
+  // tensors and its tokenizer. It refers to this object. Throws Unservable, which names the
+  // repository's other models that do pass, or NoRanges.
   checkpoint::Checkpoint open();
 
+  // Empty unless the file is a small one that has been fetched.
+  std::filesystem::path copy_of(const std::string& file) const;
+
  private:
-  std::filesystem::path place(const std::string& file) const;
-  std::string read(const std::string& file, std::uint64_t offset, std::uint64_t bytes);
+  std::filesystem::path place(const std::string& file);
+  checkpoint::Checkpoint read_headers(const FileChoice& choice, checkpoint::Vocabulary vocabulary);
+  std::string suggest_others(const FileChoice& refused);
 
   HubName name_;
   RemoteRepo remote_;
+  RemoteReader reader_{remote_};
   std::filesystem::path folder_;
-
-  // The latest reply. A header is read in small steps.
-  std::string window_file_;
-  std::uint64_t window_offset_ = 0;
-  std::string window_;
+  std::set<std::string> placed_;
+  // A failure to fetch, which the readers of headers would take for a fault of the model.
+  std::exception_ptr failure_;
 };
 
 }  // namespace larder::cli
