@@ -41,8 +41,8 @@ std::string to_json(const Findings& findings) {
 }
 
 bool is_offered(std::string_view name) {
-  constexpr std::string_view kOffered[] = {"model",  "mirror",  "instance",
-                                           "memory", "context", "isa"};
+  constexpr std::string_view kOffered[] = {"model",   "mirror", "instance", "memory",
+                                           "context", "isa",    "gpu"};
   return std::ranges::count(kOffered, name) > 0;
 }
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -91,3 +92,72 @@ def test_a_local_download_and_its_mirror_are_verified(tiny_model, tmp_path):
     assert problems(doctor(model, "--mirror", copy, "--verify")).keys() == {"hashes", "mirror"}
     (model / "tokenizer.json").unlink()
     assert "tokenizer" in problems(doctor(model))["model"]["text"]
+
+
+NVIDIA, AMD, INTEL, ASPEED = "0x10de", "0x1002", "0x8086", "0x1a03"
+VGA, CONTROLLER_3D, AUDIO, ACCELERATOR = "0x030000", "0x030200", "0x040300", "0x120000"
+
+
+@pytest.fixture
+def gpus_among(tiny_model, tmp_path):
+    """What doctor says of GPUs, on a PCI bus of the given (address, vendor, class, driver)."""
+    within = ["unshare", "--map-root-user", "--mount"]
+    if Path("/proc/driver/nvidia").exists():
+        pytest.skip("a real GPU would be found too")
+    if not Path("/sys/bus/pci/devices").exists() or subprocess.run([*within, "true"]).returncode:
+        pytest.skip("it needs a PCI bus and a mount namespace")
+
+    def run(devices, *arguments):
+        bus = Path(tempfile.mkdtemp(dir=tmp_path))
+        for address, vendor, kind, driver in devices:
+            (bus / address).mkdir()
+            (bus / address / "vendor").write_text(vendor + "\n")
+            (bus / address / "class").write_text(kind + "\n")
+            if driver:
+                (bus / address / "driver").symlink_to(f"../../../bus/pci/drivers/{driver}")
+        script = 'mount --bind "$0" /sys/bus/pci/devices; exec "$@"'
+        command = [*within, "sh", "-ec", script, bus, LARDER, "doctor", tiny_model, "--json"]
+        found = findings(subprocess.run([*command, *arguments], capture_output=True, text=True))
+        return [each for each in found if each["topic"] == "GPU"]
+
+    return run
+
+
+def test_an_nvidia_gpu_that_cannot_be_used_has_its_cause_and_remedy(gpus_among):
+    has_cuda = "LARDER_HAS_CUDA=1" in (LARDER.parents[1] / "compile_commands.json").read_text()
+    found = gpus_among(
+        [
+            ("0000:01:00.0", NVIDIA, VGA, None),
+            ("0000:01:00.1", NVIDIA, AUDIO, "snd_hda_intel"),
+            ("0000:02:00.0", NVIDIA, VGA, "nouveau"),
+            ("0000:03:00.0", NVIDIA, CONTROLLER_3D, "nvidia"),
+            ("0000:04:00.0", AMD, VGA, "amdgpu"),
+        ]
+    )
+    assert [each["level"] for each in found] == ["warning", "warning", "ok", "warning"]
+    bare, held, _, driven = found
+    assert "0000:01:00.0 has no driver" in bare["text"]
+    assert "0000:02:00.0 is held by the driver nouveau" in held["text"]
+    assert ("without the CUDA Toolkit" in driven["text"]) != has_cuda
+    assert ("LARDER_CUDA=ON" in driven["remedy"]) != has_cuda
+
+
+def test_another_makers_gpu_warns_until_gpus_are_turned_off(gpus_among):
+    devices = [
+        ("0000:00:02.0", INTEL, VGA, "i915"),
+        ("0000:03:00.0", INTEL, VGA, "xe"),
+        ("0000:05:00.0", AMD, ACCELERATOR, "amdgpu"),
+    ]
+    found = gpus_among(devices)
+    assert [(each["level"], each["text"].split(" is not used")[0]) for each in found] == [
+        ("ok", "Intel's at 0000:00:02.0"),
+        ("warning", "Intel's at 0000:03:00.0"),
+        ("warning", "AMD's at 0000:05:00.0"),
+    ]
+    flags = found[-1]["remedy"].split(": ")[-1].split()
+    assert [each["level"] for each in gpus_among(devices, *flags)] == ["ok"]
+
+
+def test_a_console_and_a_neural_unit_are_no_gpus(gpus_among):
+    devices = [("0000:02:00.0", ASPEED, VGA, "ast"), ("0000:00:0b.0", INTEL, ACCELERATOR, None)]
+    assert [each["text"] for each in gpus_among(devices)] == ["none"]

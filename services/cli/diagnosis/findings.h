@@ -27,6 +27,9 @@ using Findings = std::vector<Finding>;
 
 void examine_machine(const base::Settings& settings, Findings& findings);
 
+// A part of examine_machine. It adds at least one finding.
+void examine_gpus(const base::Settings& settings, Findings& findings);
+
 // Under a file, or under a folder in which a file may be written.
 void examine_drive(const std::filesystem::path& path, Findings& findings);
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <linux/io_uring.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -8,7 +9,6 @@
 #include <system_error>
 
 #include "kernels/self_check.h"
-#include "services/cli/benchmark/gpus.h"
 #include "services/cli/diagnosis/findings.h"
 #include "shared/base/descriptor.h"
 #include "shared/base/error.h"
@@ -118,20 +118,6 @@ Finding swap() {
           "sudo systemctl set-property larder.slice MemorySwapMax=0, or sudo swapoff -a"};
 }
 
-void add_gpus(const base::Host& host, Findings& findings) {
-  const GpuCensus census = find_gpus();
-  for (const GpuCensus::Gpu& gpu : census.gpus)
-    findings.push_back({"GPU", fmt::format("{}: {} · {} free", gpu.number, gpu.name,
-                                           format_bytes(gpu.free_bytes))});
-  if (census.gpus.size() < host.gpus && !census.trouble.empty()) {
-    findings.push_back(
-        {"GPU", census.trouble, kWarning, "its memory and arithmetic go unused",
-         "nvidia-modprobe -u -c 0; or build with the toolkit: cmake -DLARDER_CUDA=ON"});
-  } else if (census.gpus.empty()) {
-    findings.push_back({"GPU", "none"});
-  }
-}
-
 void add_segments(Findings& findings) {
   const std::vector<store::IdleSegment> idle = store::find_idle_segments();
   if (idle.empty()) findings.push_back({"segments", "none is left over"});
@@ -151,7 +137,7 @@ void examine_machine(const base::Settings& settings, Findings& findings) {
   findings.insert(findings.end(),
                   {instruction_sets(settings), io_uring(), huge_pages(), shared_memory(wanted),
                    locked_memory(), memory(host, wanted), swap()});
-  add_gpus(host, findings);
+  examine_gpus(settings, findings);
   add_segments(findings);
 }
 
