@@ -1,6 +1,7 @@
 #include "services/gateway/gateway.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <array>
 #include <future>

@@ -1,6 +1,7 @@
 #include "services/gateway/status.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include "services/gateway/api/document.h"

@@ -1,6 +1,7 @@
 #include "services/gateway/text_routes.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <utility>
 

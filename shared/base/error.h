@@ -2,7 +2,7 @@
 // was being done, the offending value and, where there is one, the remedy.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cerrno>
 #include <stdexcept>

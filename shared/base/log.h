@@ -1,7 +1,7 @@
 // Log lines on standard error. Any thread may log. Prompts and keys are never logged.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 #include <utility>

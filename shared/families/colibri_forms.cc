@@ -1,5 +1,6 @@
 // The int4 and int8 of colibri's containers. Most name no format, so sizes must tell.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,7 @@
 #include "shared/families/config.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,7 @@
 #include "shared/families/storage.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <functional>
 #include <numeric>

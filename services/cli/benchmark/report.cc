@@ -1,6 +1,7 @@
 #include "services/cli/benchmark/report.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

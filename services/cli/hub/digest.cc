@@ -1,6 +1,7 @@
 #include "services/cli/hub/digest.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include <fstream>

@@ -1,6 +1,7 @@
 #include "services/cli/hub/file_choice.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

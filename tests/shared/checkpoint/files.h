@@ -1,7 +1,7 @@
 // Checkpoint files built byte by byte, so that a test can get any field wrong.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cstdint>

@@ -1,6 +1,7 @@
 #include "services/gateway/api/openai/calls.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <utility>
 

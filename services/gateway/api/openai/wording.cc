@@ -1,6 +1,7 @@
 #include "services/gateway/api/openai/wording.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <ctime>
 #include <utility>

@@ -1,5 +1,6 @@
 // The grammar and the parser together, in every format.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
 #include <nlohmann/json.hpp>
