@@ -10,6 +10,7 @@
 #include "shared/checkpoint/gguf_roles.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/checkpoint/safetensors.h"
+#include "shared/checkpoint/sidecars.h"
 
 namespace larder::checkpoint {
 namespace {
@@ -67,6 +68,7 @@ Checkpoint open_either_format(const fs::path& path, Vocabulary vocabulary, const
 Checkpoint open(const fs::path& path, Vocabulary vocabulary, const Sources& sources) {
   base::raise_descriptor_limit();
   Checkpoint checkpoint = open_either_format(path, vocabulary, sources);
+  refuse_sidecar(checkpoint);
   checkpoint.name = name_of(checkpoint);
   return checkpoint;
 }
