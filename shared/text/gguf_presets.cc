@@ -1,6 +1,7 @@
 // A GGUF names its pre-tokenizer and does not describe it. These are the models' own patterns.
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "shared/text/pre_tokenizer.h"
 #include "shared/text/readers.h"
@@ -70,39 +71,73 @@ constexpr std::string_view kDeepSeekAsian =
 constexpr std::string_view kHanAndKana =
     R"([\x{4E00}-\x{9FA5}\x{3040}-\x{309F}\x{30A0}-\x{30FF}]+)";
 
+constexpr std::string_view kSeedCoder =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}\r\n]+|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+constexpr std::string_view kViking =
+    R"( ?[^(\s|.,!?\x{2026}\x{3002}\x{FF0C}\x{3001}\x{964}\x{6D4}\x{60C})]+)";
+
 struct Preset {
-  std::array<std::string_view, 3> names;
+  std::string_view names;                    // with spaces between them
   std::array<std::string_view, 6> patterns;  // each splits the pieces of the one before
   bool nfc = false;
   bool ignore_merges = false;
   bool bos = false;
+  bool is_written = true;  // `larder convert` may choose its first name
 };
 
 constexpr auto kPresets = std::to_array<Preset>({
-    {.names = {"gpt-2"}, .patterns = {kGpt2Pattern}},
-    {.names = {"olmo"}, .patterns = {kGpt2Pattern}, .nfc = true},
-    {.names = {"refact", "smollm", "starcoder"}, .patterns = {R"(\p{N})", kGpt2Pattern}},
-    {.names = {"llama-bpe", "llama3", "llama-v3"},
+    {.names = "gpt-2 phi-2 mpt jais trillion gigachat a.x-4.0 mellum exaone4 granite-docling "
+              "modern-bert roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de "
+              "jina-v2-code",
+     .patterns = {kGpt2Pattern}},
+    {.names = "olmo", .patterns = {kGpt2Pattern}, .nfc = true},
+    {.names = "refact smollm starcoder command-r codeshell exaone minerva-7b mellum2",
+     .patterns = {R"(\p{N})", kGpt2Pattern}},
+    {.names = "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano",
      .patterns = {kLlama3},
      .ignore_merges = true,
      .bos = true},
-    {.names = {"dbrx", "smaug-bpe"}, .patterns = {kLlama3}},
-    {.names = {"glm4", "glm5", "chatglm-bpe"}, .patterns = {kLlama3}, .ignore_merges = true},
-    {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2}, .nfc = true},
-    {.names = {"qwen35"}, .patterns = {kQwen35}, .nfc = true},
-    {.names = {"tekken"}, .patterns = {kTekken}, .ignore_merges = true, .bos = true},
-    {.names = {"gpt-4o", "llama4", "inkling"}, .patterns = {kGpt4o}, .ignore_merges = true},
-    {.names = {"kimi-k2"}, .patterns = {kKimi}, .ignore_merges = true},
-    {.names = {"deepseek-coder"},
+    {.names = "dbrx smaug-bpe", .patterns = {kLlama3}},
+    {.names = "glm4 glm5 chatglm-bpe", .patterns = {kLlama3}, .ignore_merges = true},
+    {.names = "minicpm5",
+     .patterns = {R"(\p{N}{1,3})", kLlama3},
+     .ignore_merges = true,
+     .is_written = false},
+    {.names = "qwen2 deepseek-r1-qwen", .patterns = {kQwen2}, .nfc = true},
+    {.names = "stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2 bailingmoe "
+              "bailingmoe2 llada-moe",
+     .patterns = {kQwen2},
+     .is_written = false},
+    {.names = "qwen35", .patterns = {kQwen35}, .nfc = true},
+    {.names = "tekken pixtral nemotron-3.5-embed",
+     .patterns = {kTekken},
+     .ignore_merges = true,
+     .bos = true},
+    {.names = "gpt-4o llama4 inkling inkling2 granite-embed-multi-97m",
+     .patterns = {kGpt4o},
+     .ignore_merges = true},
+    {.names = "minimax-m2 kanana2 talkie", .patterns = {kGpt4o}, .is_written = false},
+    {.names = "kimi-k2", .patterns = {kKimi}, .ignore_merges = true},
+    {.names = "deepseek-coder",
      .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekAsian, R"(\p{N})"}},
-    {.names = {"deepseek-llm"},
+    {.names = "deepseek-llm",
      .patterns = {R"([\r\n])", kDeepSeekCasedLetters, kDeepSeekPunctuation, R"(\s+$)",
                   kDeepSeekAsian, R"(\p{N}+)"}},
-    {.names = {"deepseek-v3", "joyai-llm"},
+    {.names = "deepseek-v3 joyai-llm hunyuan-dense hy_v4",
      .patterns = {R"(\p{N}{1,3})", kHanAndKana, kDeepSeekV3}},
-    {.names = {"default"},
+    {.names = "seed-coder", .patterns = {kSeedCoder}},
+    {.names = "bloom poro-chat gpt3-finnish", .patterns = {kViking}},
+    {.names = "viking", .patterns = {kViking, R"(\p{N})"}},
+    {.names = "default",
      .patterns = {R"([\p{P}\$\+<=>\^~\|]+)", kGpt2Pattern, R"(\p{N}+)", "[0-9][0-9][0-9]"}},
 });
+
+bool has_name(const Preset& preset, std::string_view name) {
+  return std::ranges::any_of(std::views::split(preset.names, ' '),
+                             [name](const auto& own) { return std::ranges::equal(own, name); });
+}
 
 // One pattern has many spellings, so they are compared by what they do to a text that tells them
 // apart.
@@ -124,10 +159,9 @@ std::vector<std::string> probe(const Definition& definition) {
 }  // namespace
 
 bool apply_gguf_preset(std::string_view name, Definition& definition) {
-  const auto* preset = std::find_if(kPresets.begin(), kPresets.end(), [name](const Preset& known) {
-    return std::find(known.names.begin(), known.names.end(), name) != known.names.end();
-  });
-  if (name.empty() || preset == kPresets.end()) {
+  const auto* preset =
+      std::ranges::find_if(kPresets, [name](const Preset& known) { return has_name(known, name); });
+  if (preset == kPresets.end()) {
     base::fail("the pre-tokenizer \"{:.80}\" (tokenizer.ggml.pre) is not supported", name);
   }
   if (preset->nfc) definition.normalizer.emplace_back(Nfc{});
@@ -144,12 +178,14 @@ std::string_view find_gguf_preset(const Definition& definition) {
   std::string_view best;
   int best_agreement = -1;
   for (const Preset& preset : kPresets) {
+    if (!preset.is_written) continue;
+    const std::string_view name = preset.names.substr(0, preset.names.find(' '));
     Definition candidate;
-    apply_gguf_preset(preset.names[0], candidate);
+    apply_gguf_preset(name, candidate);
     const int agreement = (preset.nfc != definition.normalizer.empty() ? 1 : 0) +
                           (preset.ignore_merges == definition.vocabulary.ignore_merges ? 2 : 0);
     if (agreement <= best_agreement || probe(candidate) != wanted) continue;
-    best = preset.names[0];
+    best = name;
     best_agreement = agreement;
   }
   return best;

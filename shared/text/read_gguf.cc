@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
@@ -48,6 +49,17 @@ class Keys : public checkpoint::Keys {
     return NamedToken{static_cast<TokenId>(id), tokens[id].get<std::string>()};
   }
 
+  // Ollama's list. What is not a token's id is passed over, as Ollama passes it over.
+  std::vector<TokenId> listed_ends() const {
+    std::vector<TokenId> ids;
+    if (!is_list("eos_token_ids")) return ids;
+    for (const Json& id : list("eos_token_ids")) {
+      if (id.is_number_integer() && id.get<std::uint64_t>() < list("tokens").size())
+        ids.push_back(id.get<TokenId>());
+    }
+    return ids;
+  }
+
  private:
   static constexpr const char* kPrefix = "tokenizer.ggml.";
 
@@ -58,6 +70,14 @@ class Keys : public checkpoint::Keys {
 
   const Json* metadata_;
 };
+
+// Converters fill a vocabulary up to the embedding's rows with "[PAD0]" and so on. Ollama's, and
+// llama.cpp's early ones, mark these as added tokens, which a user's text could then spell.
+bool is_padding(std::string_view token) {
+  constexpr std::string_view kStart = "[PAD";
+  return token.starts_with(kStart) && token.ends_with(']') && token.size() > kStart.size() + 1 &&
+         token.find_first_not_of("0123456789", kStart.size()) == token.size() - 1;
+}
 
 void read_tokens(const Keys& keys, Definition& definition) {
   const Json& listed = keys.strings("tokens");
@@ -73,12 +93,30 @@ void read_tokens(const Keys& keys, Definition& definition) {
   for (std::size_t id = 0; id < tokens.size(); ++id) {
     const auto type = static_cast<TokenType>(types[id].get<int>());
     const bool special = type == TokenType::kControl || type == TokenType::kUnknown;
-    if (special || type == TokenType::kUserDefined) {
-      definition.added.push_back({static_cast<TokenId>(id), tokens[id], special});
-    } else if (type == TokenType::kUnused) {
+    const bool added = type == TokenType::kUserDefined;
+    if (type == TokenType::kUnused || (added && is_padding(tokens[id]))) {
       tokens[id].clear();
+    } else if (special || added) {
+      definition.added.push_back({static_cast<TokenId>(id), tokens[id], special});
     }
   }
+}
+
+// Ollama writes "default" for a pre-tokenizer that it does not recognise, and then goes by the
+// model. The first Llama 3 files have no name at all.
+std::string pre_tokenizer_name(const Json& metadata, const Keys& keys,
+                               const std::vector<std::string>& tokens) {
+  constexpr auto kByArchitecture = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"gptoss", "gpt-4o"}, {"qwen3moe", "qwen2"}, {"qwen35moe", "qwen35"}});
+  constexpr std::size_t kLlama3TurnEnd = 128009;
+  const std::optional<std::string> given = keys.text("pre");
+  if (given.value_or("default") != "default") return *given;
+  const auto architecture = checkpoint::Keys(metadata, "metadata").text("general.architecture");
+  for (const auto& [known, name] : kByArchitecture) {
+    if (architecture == known) return std::string(name);
+  }
+  if (tokens.size() > kLlama3TurnEnd && tokens[kLlama3TurnEnd] == "<|eot_id|>") return "llama-bpe";
+  return keys.required("pre", given);
 }
 
 void read_byte_level(const Keys& keys, Definition& definition) {
@@ -124,7 +162,8 @@ Definition read_gguf(const Json& metadata) {
   read_tokens(keys, definition);
   bool wants_bos = true;
   if (model == "gpt2") {
-    wants_bos = apply_gguf_preset(keys.required("pre", keys.text("pre")), definition);
+    wants_bos = apply_gguf_preset(pre_tokenizer_name(metadata, keys, definition.vocabulary.tokens),
+                                  definition);
     read_byte_level(keys, definition);
   } else {
     read_sentencepiece(keys, definition);
@@ -135,6 +174,7 @@ Definition read_gguf(const Json& metadata) {
     definition.before_text = {named.bos->id};
   if (named.eos && keys.flag("add_eos_token").value_or(false))
     definition.after_text = {named.eos->id};
+  definition.declared_ends = keys.listed_ends();
   for (const std::string_view role : {"eot", "eom"}) {
     if (const auto token = keys.token(role)) definition.declared_ends.push_back(token->id);
   }

@@ -74,6 +74,26 @@ NAMED_SHAPES = {
     "deepseek-coder": (byte_level(*map(split, DEEPSEEK_CODER), pre.Digits(True)), set()),
     "deepseek-v3": (byte_level(*map(split, DEEPSEEK_V3)), set()),
 }
+WORD = " ?[^(\\s|.,!?…。，、।۔،)]+"
+SEED = (*QWEN2[:3], r" ?[^\s\p{L}\p{N}\r\n]+", BLANKS)
+BAILING = (*QWEN2[:4], r"\s*[\r\n]|\s+(?!\S)|\s+")
+MINICPM = (*LLAMA3[:2], r"\p{N}+", *LLAMA3[3:])
+# More of llama.cpp's names, with the patterns and the flags that it gives them.
+MORE_NAMES = {
+    "phi-2 mpt jais trillion gigachat a.x-4.0 mellum exaone4": NAMED_SHAPES["gpt-2"],
+    "command-r codeshell exaone minerva-7b mellum2": NAMED_SHAPES["smollm"],
+    "falcon3 falcon-h1 midm-2.0 lfm2": NAMED_SHAPES["llama-bpe"],
+    "pixtral": NAMED_SHAPES["tekken"],
+    "inkling inkling2": NAMED_SHAPES["gpt-4o"],
+    "hunyuan-dense hy_v4": NAMED_SHAPES["deepseek-v3"],
+    "stablelm2 megrez kormo hunyuan solar-open grok-2": (byte_level(split(*QWEN2)), set()),
+    "bailingmoe bailingmoe2 llada-moe": (byte_level(split(*BAILING)), set()),
+    "minimax-m2 kanana2 talkie": (byte_level(split(*GPT_OSS)), set()),
+    "minicpm5": (byte_level(split(r"\p{N}{1,3}"), split(*MINICPM)), {"whole"}),
+    "seed-coder": (byte_level(split(*SEED)), set()),
+    "bloom poro-chat": (byte_level(split(WORD)), set()),
+    "viking": (byte_level(split(WORD), pre.Digits(True)), set()),
+}
 OTHER_SHAPES = {
     "deepseek-llm": (byte_level(*map(split, DEEPSEEK_LLM), pre.Digits(False)), set()),
     "prefix-space": (byte_level(pre.Split(".", "isolated"), regex=True, space=True), {"nfc"}),
@@ -152,11 +172,11 @@ def save(tokenizer, folder):
     return folder
 
 
-def save_gguf(tokenizer, name, path):
+def save_gguf(tokenizer, name, path, architecture="llama"):
     types = [gguf.TokenType.NORMAL] * tokenizer.get_vocab_size()
     for i, token in tokenizer.get_added_tokens_decoder().items():
         types[i] = gguf.TokenType.CONTROL if token.special else gguf.TokenType.USER_DEFINED
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(name)
     writer.add_token_list([tokenizer.id_to_token(i) for i in range(len(types))])
@@ -176,6 +196,23 @@ def test_byte_level_from_both_formats(name, tmp_path):
     assert differences(DRIVER, save(tokenizer, tmp_path), tokenizer, TEXTS)[:3] == []
     as_gguf = save_gguf(tokenizer, name, tmp_path / "vocab.gguf")
     assert differences(DRIVER, as_gguf, tokenizer, TEXTS[:1000])[:3] == []
+
+
+@pytest.mark.parametrize("names", MORE_NAMES)
+def test_more_names_in_gguf(names, tmp_path):
+    tokenizer = byte_level_tokenizer(*MORE_NAMES[names], PLAIN_ADDED)
+    for name in names.split():
+        as_gguf = save_gguf(tokenizer, name, tmp_path / "vocab.gguf")
+        assert differences(DRIVER, as_gguf, tokenizer, TEXTS[:200])[:3] == [], name
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name"), [("gptoss", "gpt-4o"), ("qwen3moe", "qwen2"), ("qwen35moe", "qwen35")]
+)
+def test_ollamas_default_stands_for_the_models_own(architecture, name, tmp_path):
+    tokenizer = byte_level_tokenizer(*NAMED_SHAPES[name], PLAIN_ADDED)
+    as_gguf = save_gguf(tokenizer, "default", tmp_path / "vocab.gguf", architecture)
+    assert differences(DRIVER, as_gguf, tokenizer, TEXTS[:200])[:3] == []
 
 
 @pytest.mark.parametrize("name", OTHER_SHAPES)

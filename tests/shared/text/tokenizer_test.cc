@@ -168,6 +168,35 @@ TEST(Encode, AddsWhatTheModelAsksFor) {
   EXPECT_THAT(encode(both, "a"), ElementsAre('a'));
 }
 
+// The bytes, a token that no merge makes, and padding that is marked as added.
+Json padded_vocabulary(std::size_t size) {
+  std::vector<std::string> tokens;
+  for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_bytes(std::string(1, byte)));
+  tokens.emplace_back("xy");
+  std::vector<int> types(tokens.size(), 1);
+  while (tokens.size() < size) tokens.push_back("[PAD" + std::to_string(tokens.size()) + "]");
+  types.resize(size, 4);
+  return {{"tokens", tokens}, {"token_type", types}, {"merges", Json::array()}};
+}
+
+TEST(Encode, NoTextSpellsAPaddingToken) {
+  const Tokenizer tokenizer = from_gguf("gpt2", padded_vocabulary(300).dump());
+  EXPECT_THAT(encode(tokenizer, "[PAD299]"), ElementsAre('[', 'P', 'A', 'D', '2', '9', '9', ']'));
+}
+
+TEST(Encode, AnEarlyLlama3FileIsKnownByItsVocabulary) {
+  Json keys = padded_vocabulary(128010);
+  keys["tokens"][128009] = "<|eot_id|>";
+  keys["pre"] = nullptr;
+  EXPECT_THAT(encode(from_gguf("gpt2", keys.dump()), "xy", AddSpecial::kYes),
+              ElementsAre(kBos, 256));
+}
+
+TEST(Encode, OllamasListOfEndsCounts) {
+  EXPECT_THAT(from_gguf("gpt2", R"({"eos_token_ids": [7, -1, 99999]})").end_of_generation(),
+              ElementsAre(7, kImEnd));
+}
+
 TEST(Encode, RefusesTextThatIsNotUtf8) {
   for (const char* text :
        {"a\xFF", "a\xE2\x82", "a\xC0\x80", "a\xED\xA0\x80", "a\xF4\x90\x80\x80"}) {
