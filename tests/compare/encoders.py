@@ -17,6 +17,7 @@ import re
 import runpy
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ Json = dict[str, Any]
 
 # Like the formats' control tokens, but no template has them.
 PLANTED = ["<|planted|>", "<｜planted｜>"]
+NOW = int(time.mktime((2026, 1, 1, 12, 0, 0, 0, 0, -1)))  # the same date in every time zone
 CONTROL = re.compile("<\\|[a-z_]+\\|>|<｜[^｜<>]+｜>|｜DSML｜".encode())
 WORDS = ["Hi", "Zürich", "你好", "🙂", " ", "\n", "\t", "\u3000", '"q"', "a&b", "\\", "{x}", "<b>"]
 WORDS += ["</think>", "007", "null", "\x01", *PLANTED]
@@ -165,7 +167,7 @@ def encode(family: str, encoder: Json, asked: Json) -> str:
 
 
 def render(driver: Path, family: str, jobs: Sequence[Json]) -> list[Json]:
-    common = {"template": BUILT_IN[family], "special_tokens": {}, "now": 0}
+    common = {"template": BUILT_IN[family], "special_tokens": {}, "now": NOW}
     lines = "".join(json.dumps(common | asked) + "\n" for asked in jobs)
     output = subprocess.run([driver], input=lines.encode(), stdout=subprocess.PIPE, check=True)
     return [json.loads(line) for line in output.stdout.splitlines()]
