@@ -21,15 +21,10 @@ std::uint32_t head_width(const Decoder& decoder, const Key& key, std::uint32_t h
 }
 
 // GGUF has no setting for biases: they apply where they are present.
-Linear projection(Decoder& decoder, Role weight, Role bias, std::uint32_t rows,
-                  std::uint32_t columns) {
+bool has_bias(const Decoder& decoder, bool is_present) {
   const Config& config = decoder.config;
-  Linear linear = decoder.linear(weight, rows, columns);
-  if (config.flag(kAttentionBias)
-          .value_or(config.is_gguf() ? decoder.has(bias) : decoder.defaults.attention_bias)) {
-    linear.bias = decoder.numbers(bias, {rows});
-  }
-  return linear;
+  return config.flag(kAttentionBias)
+      .value_or(config.is_gguf() ? is_present : decoder.defaults.attention_bias);
 }
 
 }  // namespace
@@ -41,12 +36,16 @@ Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated) 
               .value_width = shape.value_width,
               .scale = inverse_root(shape.key_width),
               .gated = gated};
-  const std::uint32_t hidden = decoder.hidden();
-  a.query = projection(decoder, kQuery, kQueryBias,
-                       a.heads * (a.key_width + (gated ? a.value_width : 0)), hidden);
-  a.key = projection(decoder, kKey, kKeyBias, a.kv_heads * a.key_width, hidden);
-  a.value = projection(decoder, kValue, kValueBias, a.kv_heads * a.value_width, hidden);
-  a.output = projection(decoder, kOutput, kOutputBias, hidden, a.heads * a.value_width);
+  const QkvTensors inputs(decoder, {a.heads * (a.key_width + (gated ? a.value_width : 0)),
+                                    a.kv_heads * a.key_width, a.kv_heads * a.value_width});
+  for (std::size_t which = 0; Linear * input : {&a.query, &a.key, &a.value}) {
+    *input = inputs.linear(which);
+    if (has_bias(decoder, inputs.has_bias(which))) input->bias = inputs.bias(which);
+    ++which;
+  }
+  a.output = decoder.linear(kOutput, decoder.hidden(), a.heads * a.value_width);
+  if (has_bias(decoder, decoder.has(kOutputBias)))
+    a.output.bias = decoder.numbers(kOutputBias, {decoder.hidden()});
   return a;
 }
 

@@ -2,6 +2,7 @@
 // that the decoder is building.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <utility>
@@ -69,6 +70,26 @@ bool has_optional(const Decoder& decoder, std::string_view flag, Part part);
 std::pair<StoredMatrix, StoredMatrix> take_pair(Decoder& decoder, Part first,
                                                 std::uint32_t first_rows, Part second,
                                                 std::uint32_t second_rows, std::uint32_t columns);
+// A mixer's query, key and value projections, which a GGUF may fuse into one tensor.
+class QkvTensors {
+ public:
+  static constexpr std::array kWeights{Role::kQuery, Role::kKey, Role::kValue};
+  static constexpr std::array kBiases{Role::kQueryBias, Role::kKeyBias, Role::kValueBias};
+
+  QkvTensors(Decoder& decoder, const std::array<std::uint32_t, 3>& rows)
+      : decoder_(decoder), rows_(rows) {}
+
+  // `which` counts in that order.
+  Linear linear(std::size_t which) const;
+  bool has_bias(std::size_t which) const;
+  WeightId bias(std::size_t which) const;
+
+ private:
+  std::uint32_t rows_before(std::size_t which) const;
+
+  Decoder& decoder_;
+  std::array<std::uint32_t, 3> rows_;
+};
 // For a factor that GGUF's converter has multiplied into `product`.
 WeightId add_ones(Decoder& decoder, Part product, const Shape& shape);
 
@@ -124,6 +145,9 @@ std::vector<bool> indexed_layers(const Decoder& decoder);
 // delta_nets.cc
 
 DeltaNet delta_net(Decoder& decoder);
+// Those that have it. `others` are the names of the other kinds.
+std::vector<bool> delta_layers(const Decoder& decoder,
+                               std::initializer_list<std::string_view> others);
 // Kimi's, with a decay for each channel.
 DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
                            std::optional<float> default_least_log_decay = {});
@@ -151,6 +175,8 @@ struct Mixture {
 };
 
 std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_leading);
+// Of a routed expert in this layer.
+std::uint32_t expert_width(const Decoder& decoder, std::uint32_t class_default);
 kernels::Gating limited_gating(const Decoder& decoder);
 
 Network dense_network(Decoder& decoder, std::uint32_t width);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 namespace larder::families {
@@ -11,10 +12,25 @@ namespace {
 
 using checkpoint::Keys;
 
+// GGUF may give these for each layer, with a zero where a layer lacks the block.
+constexpr std::array kLayerCounts{key::kHeads.gguf, key::kKvHeads.gguf, key::kPicks.gguf,
+                                  key::kFeedForwardWidth.gguf, key::kExpertWidth.gguf};
+
 std::string read_architecture(const checkpoint::Checkpoint& checkpoint, bool is_gguf) {
   const Keys keys(*checkpoint.metadata, metadata_path(checkpoint));
   const std::string_view key = is_gguf ? "general.architecture" : "model_type";
   return keys.required(key, keys.text(key));
+}
+
+// The count that all the layers with the block share.
+std::optional<std::uint32_t> shared_count(const Keys& keys, const Key& key) {
+  std::vector<std::uint32_t> counts = keys.indices(key.gguf);
+  std::erase(counts, 0U);
+  if (counts.empty()) return std::nullopt;
+  const auto [least, most] = std::ranges::minmax(counts);
+  if (least != most) keys.refuse(key.gguf, "this family's layers must all have the same");
+  if (most > key.most) keys.refuse(key.gguf, fmt::format("the limit is {}", key.most));
+  return most;
 }
 
 template <typename Number>
@@ -97,6 +113,8 @@ std::string_view Config::spell(const Key& key) const {
 }
 
 std::optional<std::uint32_t> Config::count(const Key& key) const {
+  if (is_gguf_ && keys_.is_list(key.gguf) && std::ranges::count(kLayerCounts, key.gguf) > 0)
+    return shared_count(keys_, key);
   const auto value = keys_.count(spell(key), is_gguf_ ? 0 : 1, key.most);
   return value == 0U ? std::nullopt : value;
 }

@@ -14,7 +14,8 @@ namespace {
 using enum Role;
 
 constexpr Key kTiedHead{"tie_word_embeddings", ""};
-constexpr Key kUnpadded{"unpadded_vocab_size", ""};
+constexpr Key kUnpadded{"unpadded_vocab_size", "unpadded_vocab_size"};
+constexpr Key kCausal{"is_causal", "attention.causal"};
 
 // Settings that would change the result, and that no block carries out.
 void refuse_unsupported(const Config& config, std::string_view supported) {
@@ -22,6 +23,8 @@ void refuse_unsupported(const Config& config, std::string_view supported) {
   if (activation && (activation == "swish" ? "silu" : *activation) != supported) {
     config.keys().refuse("hidden_act", fmt::format("only {} is supported", supported));
   }
+  if (config.flag(kCausal) == false)
+    config.refuse(kCausal, "a model that attends to later tokens cannot generate text");
   if (config.keys().flag("mlp_bias") == true) {
     config.keys().refuse("mlp_bias", "feed-forward biases are not supported");
   }

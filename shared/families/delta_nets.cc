@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "shared/families/blocks.h"
 
 namespace larder::families {
@@ -13,6 +15,7 @@ constexpr Key kHeads{"linear_num_heads", key::kHeads.gguf, 1024, "num_heads"};
 constexpr Key kWidth{"linear_head_dim", "kda.head_dim", 1024, "head_dim"};
 constexpr Key kTaps{key::kTaps.json, key::kTaps.gguf, key::kTaps.most, "short_conv_kernel_size"};
 constexpr Key kLeastLogDecay{"linear_lower_bound", "kda.gate_lower_bound"};
+constexpr Key kTiled{"", "ssm.v_head_reordered"};  // Ollama's
 
 void check_value_width(const Config& config, const Key& key, const DeltaNet& d) {
   if (d.value_width == 0 || d.value_width % 16 != 0)
@@ -29,6 +32,13 @@ WeightId take_rates(Decoder& decoder, std::uint32_t heads) {
   return decoder.add({.id = decoder.id(kDecayRate), .stored = stored, .adjustment = adjustment});
 }
 
+std::vector<bool> layers_without_kv_heads(const Decoder& decoder) {
+  std::vector<bool> without(decoder.layer_count());
+  for (std::uint32_t layer = 0; layer < without.size(); ++layer)
+    without[layer] = decoder.config.of_layer(key::kKvHeads, layer, key::kKvHeads.most) == 0;
+  return without;
+}
+
 }  // namespace
 
 DeltaNet delta_net(Decoder& decoder) {
@@ -36,7 +46,7 @@ DeltaNet delta_net(Decoder& decoder) {
   DeltaNet d{.key_heads = config.count(key::kDeltaKeyHeads, 16),
              .value_heads = config.count(key::kDeltaValueHeads, 32),
              .key_width = config.count(key::kDeltaKeyWidth, 128),
-             .tiled = config.is_gguf()};
+             .tiled = config.flag(kTiled).value_or(config.is_gguf())};
   const Key& width_key = config.is_gguf() ? key::kDeltaValueChannels : kDeltaValueWidth;
   d.value_width = config.count(width_key, 128) / (config.is_gguf() ? d.value_heads : 1);
   check_value_width(config, width_key, d);
@@ -62,6 +72,24 @@ DeltaNet delta_net(Decoder& decoder) {
   return d;
 }
 
+std::vector<bool> delta_layers(const Decoder& decoder,
+                               std::initializer_list<std::string_view> others) {
+  const Config& config = decoder.config;
+  const std::uint32_t layers = decoder.layer_count();
+  if (auto listed = config.layer_flags(key::kRecurrentLayers, layers, "linear_attention", others))
+    return *listed;
+  // Ollama's files tell them by their heads.
+  if (config.keys().is_list(key::kKvHeads.gguf)) {
+    std::vector<bool> recurrent = layers_without_kv_heads(decoder);
+    if (std::ranges::count(recurrent, true) > 0) return recurrent;
+  }
+  const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
+  std::vector<bool> recurrent(layers);
+  for (std::uint32_t layer = 0; layer < layers; ++layer)
+    recurrent[layer] = (layer + 1) % interval != 0;
+  return recurrent;
+}
+
 DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
                            std::optional<float> default_least_log_decay) {
   const std::optional<Config> inner = decoder.config.within("linear_attn_config");
@@ -74,10 +102,10 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
   const std::uint32_t channels = heads * width, hidden = decoder.hidden();
   DeltaNet d{heads, heads, width, width};
   check_value_width(config, kWidth, d);
-  for (const auto& [role, site] :
-       {std::pair{kQuery, Site::kQueries}, {kKey, Site::kKeys}, {kValue, Site::kValues}}) {
-    d.inputs.push_back({decoder.linear(role, channels, hidden),
-                        decoder.convolution(site, channels, count(kTaps, 4))});
+  const QkvTensors inputs(decoder, {channels, channels, channels});
+  for (const Site site : {Site::kQueries, Site::kKeys, Site::kValues}) {
+    d.inputs.push_back(
+        {inputs.linear(d.inputs.size()), decoder.convolution(site, channels, count(kTaps, 4))});
   }
   if (config.keys()
           .flag("use_full_rank_gate")
@@ -108,13 +136,9 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
 std::optional<std::vector<bool>> channel_delta_layers(
     const Decoder& decoder, std::initializer_list<std::string_view> others) {
   const Config& config = decoder.config;
-  const std::uint32_t layers = decoder.layer_count();
-  if (!config.is_gguf())
-    return config.layer_flags(key::kRecurrentLayers, layers, "linear_attention", others);
-  std::vector<bool> recurrent(layers);
-  for (std::uint32_t layer = 0; layer < layers; ++layer)
-    recurrent[layer] = config.of_layer(key::kKvHeads, layer, key::kKvHeads.most) == 0;
-  return recurrent;
+  if (config.is_gguf()) return layers_without_kv_heads(decoder);
+  return config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
+                            others);
 }
 
 }  // namespace larder::families

@@ -17,8 +17,7 @@ struct Family {
   std::string_view name;               // config.json's model_type
   std::string_view alias;              // another that means the same
   std::string_view gguf_architecture;  // empty where GGUF has no form for it
-  std::string_view gguf_alias;
-  bool converts = true;  // `larder convert` can write that form
+  bool converts = true;                // `larder convert` can write that form
   // Tells apart the families that share a GGUF architecture.
   bool (*claims_gguf)(const Config&) = nullptr;
   bool gguf_pairs_channels = false;  // GGUF's converter permutes the q and k rows for adjacent RoPE

@@ -12,7 +12,8 @@ using key::kRotatedWidth;
 
 constexpr Key kPlainWidth{"qk_nope_head_dim", "", 1024};
 
-// Older GGUF files describe the heads as they are once expanded, under the usual keys.
+// Older GGUF files describe the heads as they are once expanded, under the usual keys. Ollama's
+// glm4moelite does too, and has the latent's widths under the keys for the expanded ones.
 void read_latent_widths(const Config& config, const LatentDefaults& defaults, LatentAttention& a) {
   a.latent_width = config.count(key::kLatent, 512);
   a.rotated_width = defaults.rotates
@@ -27,7 +28,8 @@ void read_latent_widths(const Config& config, const LatentDefaults& defaults, La
                                : config.count(key::kQueryLatent, defaults.query_latent_width);
     return;
   }
-  const bool absorbed = config.count(key::kExpandedKeyWidth).has_value();
+  const bool absorbed =
+      config.count(key::kExpandedKeyWidth).has_value() && config.architecture() != "glm4moelite";
   const Key& whole = absorbed ? key::kExpandedKeyWidth : key::kKeyWidth;
   if (config.count(whole, 0) <= a.rotated_width)
     config.refuse(whole, "must be more than the rotated width");

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "shared/families/blocks.h"
 
 namespace larder::families {
@@ -64,12 +66,13 @@ Scoring read_scoring(const Decoder& decoder, Scoring usual) {
     }
     return usual;
   }
-  const std::uint32_t function =
-      config.count(key::kScoring).value_or(decoder.has(kSelectionBias) ? 2 : 1);
+  const std::optional<std::uint32_t> given = config.count(key::kScoring);
   if (usual == Scoring::kRootOfSoftplus) {
-    if (function != 4) config.refuse(key::kScoring, "this family has 4, the root of softplus");
+    if (given.value_or(4) != 4)
+      config.refuse(key::kScoring, "this family has 4, the root of softplus");
     return usual;
   }
+  const std::uint32_t function = given.value_or(decoder.has(kSelectionBias) ? 2 : 1);
   if (function > 2) config.refuse(key::kScoring, "only softmax and sigmoid are supported");
   return function == 2 ? Scoring::kSigmoid : Scoring::kSoftmax;
 }
@@ -85,6 +88,15 @@ std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_lea
   std::vector<bool> dense(std::min(leading, decoder.layer_count()), true);
   dense.resize(decoder.layer_count());
   return dense;
+}
+
+// Ollama's files have no key for it. An absurd extent is clamped, and then fails as a shape.
+std::uint32_t expert_width(const Decoder& decoder, std::uint32_t class_default) {
+  const Config& config = decoder.config;
+  if (!config.is_gguf() || config.count(key::kExpertWidth) || !decoder.has(kStackedDown))
+    return config.count(key::kExpertWidth, class_default);
+  const Shape& shape = decoder.weights.tensor(decoder.id(kStackedDown)).shape;
+  return std::clamp<std::uint64_t>(shape.empty() ? 1 : shape.back(), 1, key::kExpertWidth.most);
 }
 
 kernels::Gating limited_gating(const Decoder& decoder) {

@@ -77,6 +77,9 @@ RopeSettings from_json(const Keys& config, const RopeDefaults& defaults, std::ui
                        std::uint32_t context) {
   std::optional<Keys> keys = config.object("rope_scaling");
   if (!keys) keys = config.object("rope_parameters");
+  for (const std::string_view kind : {"full_attention", "sliding_attention"}) {
+    if (keys && keys->has(kind)) keys->refuse(kind, "this family has one RoPE for all its layers");
+  }
   RopeSettings rope{
       .width = rotated_width(keys && keys->has("partial_rotary_factor") ? *keys : config, defaults,
                              head_width),
@@ -93,14 +96,19 @@ RopeSettings from_json(const Keys& config, const RopeDefaults& defaults, std::ui
 
 RopeSettings from_gguf(const Keys& keys, const RopeDefaults& defaults, std::uint32_t head_width,
                        std::uint32_t context) {
-  RopeSettings rope{
-      .width = keys.count("rope.dimension_count", 2, head_width).value_or(head_width),
-      .theta = keys.number("rope.freq_base", kLeastTheta, kMostTheta).value_or(10000),
-      .original_context = keys.count("rope.scaling.original_context_length", 1).value_or(context)};
+  RopeSettings rope{.width = keys.count("rope.dimension_count", 2, head_width).value_or(head_width),
+                    .theta = keys.number("rope.freq_base", kLeastTheta, kMostTheta).value_or(10000),
+                    .original_context = context};
   if (rope.width % 2 != 0) keys.refuse("rope.dimension_count", "RoPE needs an even width");
 
-  const std::string type = keys.text("rope.scaling.type").value_or("linear");
-  if (type == "none") return rope;
+  const std::optional<std::uint32_t> original = keys.count("rope.scaling.original_context_length");
+  if (original > 0U) rope.original_context = *original;
+
+  // Ollama gives gpt-oss a factor and no type, and writes an empty type for no scaling.
+  const bool is_yarn_by_default = !defaults.scaling.empty() && keys.has("rope.scaling.factor");
+  const std::string type =
+      keys.text("rope.scaling.type").value_or(is_yarn_by_default ? "yarn" : "linear");
+  if (type == "none" || type.empty()) return rope;
   if (type != "linear" && type != "yarn")
     keys.refuse("rope.scaling.type", "only none, linear and yarn are supported");
   rope.factor =
@@ -112,6 +120,8 @@ RopeSettings from_gguf(const Keys& keys, const RopeDefaults& defaults, std::uint
     keys.refuse("rope.scaling.yarn_ext_factor", "this variant of YaRN is not supported");
   }
   rope.scaling = kYarn;
+  // It also writes zero for a length that it did not find.
+  if (original == 0U) rope.original_context = std::max(1.0, context / rope.factor);
   rope.high_turns = nonzero_or(keys, "rope.scaling.yarn_beta_fast", defaults.gguf_high_turns);
   rope.low_turns = nonzero_or(keys, "rope.scaling.yarn_beta_slow", rope.low_turns);
   rope.truncate = keys.flag("rope.scaling.yarn_truncate").value_or(defaults.gguf_truncates);

@@ -25,6 +25,9 @@ constexpr TensorName kNames[] = {
     {kQueryNorm, "model.layers.{L}.self_attn.q_norm.weight", "blk.{L}.attn_q_norm.weight"},
     {kKeyNorm, "model.layers.{L}.self_attn.k_norm.weight", "blk.{L}.attn_k_norm.weight"},
     {kSinks, "model.layers.{L}.self_attn.sinks", "blk.{L}.attn_sinks.weight"},
+    // All the mixer's inputs in one tensor: the query's rows, the key's, and the value's.
+    {{kQuery, kMixer}, "", "blk.{L}.attn_qkv.weight"},
+    {{kQueryBias, kMixer}, "", "blk.{L}.attn_qkv.bias"},
 
     {kQueryDown, "model.layers.{L}.self_attn.q_a_proj.weight", "blk.{L}.attn_q_a.weight"},
     {kQueryLatentNorm, "model.layers.{L}.self_attn.q_a_layernorm.weight",
@@ -121,6 +124,13 @@ constexpr TensorName kNames[] = {
     {kStackedDown, "model.layers.{L}.mlp.experts.down_proj", "blk.{L}.ffn_down_exps.weight"},
     {kStackedGateUp, "model.layers.{L}.mlp.experts.gate_up_proj",
      "blk.{L}.ffn_gate_up_exps.weight"},
+
+    // Ollama's spellings.
+    {kOutput, "", "blk.{L}.attn_out.weight"},
+    {kOutputBias, "", "blk.{L}.attn_out.bias"},
+    {kSinks, "", "blk.{L}.attn_sinks"},
+    {kDecayBias, "", "blk.{L}.ssm_dt"},
+    {kSelectionBias, "", "blk.{L}.exp_probs_b"},
 };
 
 }  // namespace

@@ -35,6 +35,8 @@ class Weights {
   bool has(TensorId id) const { return storage_.find(name_of(id)) != nullptr; }
   bool is_split(TensorId id) const { return storage_.is_split(name_of(id)); }
   std::uint64_t outer_extent(TensorId id) const;
+  // Of a tensor that is there.
+  const checkpoint::Tensor& tensor(TensorId id) const { return require(id).second; }
 
   // The result is the first matrix of a stack.
   StoredMatrix take(TensorId id, const Shape& shape);

@@ -93,7 +93,6 @@ Family glm5_next() {
   return {.name = "glm5_next",
           .alias = "glm5_next_text",
           .gguf_architecture = "glm5-next",
-          .gguf_alias = "glm5next",
           .converts = false,
           .tensor_names = kNames,
           .describe = describe};

@@ -24,12 +24,28 @@ constexpr TensorName kNames[] = {
     {Role::kFeedForwardNorm, "", "blk.{L}.post_attention_norm.weight"},
     {Role::kRouter, "model.layers.{L}.mlp.router.weight", ""},
     {Role::kRouterBias, "model.layers.{L}.mlp.router.bias", "blk.{L}.ffn_gate_inp.bias"},
-    {Role::kGateUpBiases, "model.layers.{L}.mlp.experts.gate_up_proj_bias", ""},
+    {Role::kGateUpBiases, "model.layers.{L}.mlp.experts.gate_up_proj_bias",
+     "blk.{L}.ffn_gate_up_exps.bias"},
     {Role::kGateBiases, "", "blk.{L}.ffn_gate_exps.bias"},
     {Role::kUpBiases, "", "blk.{L}.ffn_up_exps.bias"},
     {Role::kDownBiases, "model.layers.{L}.mlp.experts.down_proj_bias",
      "blk.{L}.ffn_down_exps.bias"},
 };
+
+void refuse_unsupported(const Decoder& decoder) {
+  constexpr Key kTheta{"", "rope.freq_base"}, kWindowTheta{"", "rope.freq_base_swa"};
+  const Config& config = decoder.config;
+  if (config.has(kWindowTheta) && config.number(kWindowTheta) != config.number(kTheta))
+    config.refuse(kWindowTheta, "all of this family's layers have the same RoPE");
+  // Before GGUF had a number for MXFP4, Ollama gave it a withdrawn one, and a layout of its own.
+  const TensorId experts = decoder.id(Role::kStackedDown);
+  if (config.architecture() == "gptoss" && decoder.weights.has(experts) &&
+      !decoder.weights.tensor(experts).type) {
+    decoder.weights.refuse_tensor(experts,
+                                  "has a type that is not supported, as in Ollama's first gpt-oss "
+                                  "files; `ollama pull` fetches the current one");
+  }
+}
 
 Network biased_network(Decoder& decoder, const Mixture& mixture) {
   Network network = routed_network(decoder, mixture);
@@ -51,13 +67,16 @@ Network biased_network(Decoder& decoder, const Mixture& mixture) {
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
+  refuse_unsupported(decoder);
   // A softmax over the picked logits equals a renormalised softmax over all of them.
   const Mixture mixture{
       .experts = config.count(key::kExperts, 128),
       .picks = config.count(key::kPicks, 4),
-      .width = config.count(config.is_gguf() ? key::kExpertWidth : key::kFeedForwardWidth, 2880),
+      .width =
+          config.is_gguf() ? expert_width(decoder, 0) : config.count(key::kFeedForwardWidth, 2880),
       .renormalise = true,
-      .interleaved = !config.is_gguf(),
+      // Ollama once kept the release's order of rows, with one tensor for their biases.
+      .interleaved = !config.is_gguf() || decoder.has(Role::kGateUpBiases),
       .by_columns = !config.is_gguf()};
   const auto listed = config.layer_flags(key::kWindowedLayers, decoder.layer_count(),
                                          "sliding_attention", {"full_attention"});

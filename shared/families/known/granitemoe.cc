@@ -23,6 +23,10 @@ constexpr TensorName kNames[] = {
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
+  // llama.cpp's Granite files use this key as the switch for RoPE.
+  constexpr Key kRotates{"", "rope.scaling.finetuned"};
+  if (config.flag(kRotates) == false)
+    config.refuse(kRotates, "Granite without RoPE is not supported");
   // A softmax over the picked logits equals a renormalised softmax over all of them.
   const Mixture mixture{.experts = config.count(key::kExperts, 8),
                         .picks = config.count(key::kPicks, 2),

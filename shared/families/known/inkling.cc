@@ -1,5 +1,6 @@
 // Inkling: a learned bias by distance in place of RoPE, short convolutions on keys, values and
 // every branch, and shared experts that the router weighs along with the picked ones.
+#include <algorithm>
 #include <limits>
 
 #include "shared/families/blocks.h"
@@ -11,23 +12,25 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr Key kTaps{"conv_kernel_size", "", 64, "sconv_kernel_size"};
+constexpr Key kTaps{"conv_kernel_size", "shortconv_kernel", 64, "sconv_kernel_size"};
 constexpr Key kLocalLayers{"local_layer_ids", ""};
-constexpr Key kLocalHeads{"swa_num_attention_heads", "", 1024};
-constexpr Key kLocalKvHeads{"swa_num_key_value_heads", "", 1024};
-constexpr Key kLocalWidth{"swa_head_dim", "", 1024};
-constexpr Key kWindow{"sliding_window_size", "", 1 << 20, "sliding_window"};
-constexpr Key kCurves{"d_rel", "", 1024};
-constexpr Key kExtent{"rel_extent", "", 1 << 20};
-constexpr Key kScalingFloor{"log_scaling_n_floor", ""};
-constexpr Key kScalingRate{"log_scaling_alpha", ""};
-constexpr Key kDenseWidth{"dense_intermediate_size", "", key::kMaxWidth};
-constexpr Key kRouteScale{"route_scale", ""};
-constexpr Key kLogitDivisor{"logits_mup_width_multiplier", ""};
+constexpr Key kLocalHeads{"swa_num_attention_heads", key::kHeads.gguf, 1024};
+constexpr Key kLocalKvHeads{"swa_num_key_value_heads", key::kKvHeads.gguf, 1024};
+constexpr Key kLocalWidth{"swa_head_dim", "attention.key_length_swa", 1024};
+constexpr Key kWindow{"sliding_window_size", key::kWindow.gguf, 1 << 20, "sliding_window"};
+constexpr Key kCurves{"d_rel", "d_rel", 1024};
+constexpr Key kExtent{"rel_extent", "rel_extent", 1 << 20};
+constexpr Key kLocalExtent{"", "rel_extent_swa", 1 << 20};
+constexpr Key kScalingFloor{"log_scaling_n_floor", "log_scaling_n_floor"};
+constexpr Key kScalingRate{"log_scaling_alpha", "log_scaling_alpha"};
+constexpr Key kDenseLayers{"", "dense_block_count"};
+constexpr Key kDenseWidth{"dense_intermediate_size", key::kFeedForwardWidth.gguf, key::kMaxWidth};
+constexpr Key kRouteScale{"route_scale", key::kRoutedScale.gguf};
+constexpr Key kLogitDivisor{"logits_mup_width_multiplier", "logit_scale_denom"};
 
 constexpr TensorName kNames[] = {
     {kEmbedding, "model.embed.weight", ""},
-    {kEmbeddingNorm, "model.embed_norm.weight", ""},
+    {kEmbeddingNorm, "model.embed_norm.weight", "token_embd_norm.weight"},
     {kHead, "model.unembed.weight", ""},
     {kAttentionNorm, "model.layers.{L}.attn_norm.weight", ""},
     {kFeedForwardNorm, "model.layers.{L}.mlp_norm.weight", ""},
@@ -37,17 +40,19 @@ constexpr TensorName kNames[] = {
     {kOutput, "model.layers.{L}.attn.wo_ud.weight", ""},
     {kQueryNorm, "model.layers.{L}.attn.q_norm.weight", ""},
     {kKeyNorm, "model.layers.{L}.attn.k_norm.weight", ""},
-    {kRelativeMixture, "model.layers.{L}.attn.wr_du.weight", ""},
-    {kRelativeCurves, "model.layers.{L}.attn.rel_logits_proj.proj", ""},
-    {{kConvolution, kKeys}, "model.layers.{L}.attn.k_sconv.weight", ""},
-    {{kConvolution, kValues}, "model.layers.{L}.attn.v_sconv.weight", ""},
-    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.weight", ""},
-    {{kConvolution, kFeedForward}, "model.layers.{L}.mlp_sconv.weight", ""},
+    {kRelativeMixture, "model.layers.{L}.attn.wr_du.weight", "blk.{L}.attn_r.weight"},
+    {kRelativeCurves, "model.layers.{L}.attn.rel_logits_proj.proj", "blk.{L}.attn_rel_proj.weight"},
+    {{kConvolution, kKeys}, "model.layers.{L}.attn.k_sconv.weight", "blk.{L}.shortconv_k.weight"},
+    {{kConvolution, kValues}, "model.layers.{L}.attn.v_sconv.weight", "blk.{L}.shortconv_v.weight"},
+    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.weight", "blk.{L}.shortconv_attn.weight"},
+    {{kConvolution, kFeedForward},
+     "model.layers.{L}.mlp_sconv.weight",
+     "blk.{L}.shortconv_mlp.weight"},
     {kDenseGateUp, "model.layers.{L}.mlp.w13_dn.weight", ""},
     {kDenseDown, "model.layers.{L}.mlp.w2_md.weight", ""},
-    {kDenseScale, "model.layers.{L}.mlp.global_scale", ""},
+    {kDenseScale, "model.layers.{L}.mlp.global_scale", "blk.{L}.ffn_gscale.weight"},
     {kSelectionBias, "model.layers.{L}.mlp.gate.bias", ""},
-    {kRouterScale, "model.layers.{L}.mlp.gate.global_scale", ""},
+    {kRouterScale, "model.layers.{L}.mlp.gate.global_scale", "blk.{L}.ffn_gscale.weight"},
     {kStackedGateUp, "model.layers.{L}.mlp.experts.w13_weight", ""},
     {kStackedDown, "model.layers.{L}.mlp.experts.w2_weight", ""},
     {kSharedGateUp, "model.layers.{L}.mlp.shared_experts.shared_w13_weight", ""},
@@ -82,18 +87,30 @@ constexpr ClassDefaults kDefaults{.layers = 66,
                                   .norms_embedding = true,
                                   .junction = junction};
 
-HeadShape head_shape(const Config& config, bool local) {
+// config.json has keys of their own for the windowed layers' heads, and GGUF lists the layers.
+std::uint32_t head_count(const Decoder& decoder, const Key& key, std::uint32_t class_default) {
+  const Config& config = decoder.config;
+  if (!config.is_gguf()) return config.count(key, class_default);
+  const auto heads =
+      static_cast<std::uint32_t>(config.of_layer(key, decoder.layer(), key.most).value_or(0));
+  if (heads == 0) config.refuse(key, "every layer needs heads");
+  return heads;
+}
+
+HeadShape head_shape(const Decoder& decoder, bool local) {
+  const Config& config = decoder.config;
   const Key& kv_key = local ? kLocalKvHeads : key::kKvHeads;
-  const std::uint32_t width = config.count(local ? kLocalWidth : key::kKeyWidth, 128);
-  const HeadShape shape{config.count(local ? kLocalHeads : key::kHeads, 64),
-                        config.count(kv_key, local ? 16 : 8), width, width};
+  const bool has_own_width = local && (!config.is_gguf() || config.has(kLocalWidth));
+  const std::uint32_t width = config.count(has_own_width ? kLocalWidth : key::kKeyWidth, 128);
+  const HeadShape shape{head_count(decoder, local ? kLocalHeads : key::kHeads, 64),
+                        head_count(decoder, kv_key, local ? 16 : 8), width, width};
   if (shape.heads % shape.kv_heads != 0) config.refuse(kv_key, "must divide the query heads");
   return shape;
 }
 
 Attention attention(Decoder& decoder, bool local) {
   const Config& config = decoder.config;
-  Attention a = attention_heads(decoder, head_shape(config, local));
+  Attention a = attention_heads(decoder, head_shape(decoder, local));
   a.scale = 1.0F / a.key_width;
   a.query_norm = decoder.norm(kQueryNorm, a.key_width);
   a.key_norm = decoder.norm(kKeyNorm, a.key_width);
@@ -101,13 +118,15 @@ Attention attention(Decoder& decoder, bool local) {
   a.value_convolution = convolution(decoder, kValues, a.kv_heads * a.value_width);
   if (local) keep_only_window(a, config.count(kWindow, 512));
   const std::uint32_t curves = config.count(kCurves, 16);
-  const std::uint32_t extent = local ? *a.window : config.count(kExtent, 1024);
+  const std::uint32_t extent =
+      local ? config.count(kLocalExtent).value_or(*a.window) : config.count(kExtent, 1024);
   a.relative_bias = {curves, extent,
                      decoder.linear(kRelativeMixture, a.heads * curves, decoder.hidden()),
                      decoder.numbers(kRelativeCurves, {curves, extent})};
   if (const auto floor = config.count(kScalingFloor); floor && !local)
     a.length_scaling = {
-        *floor, static_cast<float>(config.keys().number(kScalingRate.json, 0, 1e3).value_or(0.1))};
+        *floor,
+        static_cast<float>(config.keys().number(config.spell(kScalingRate), 0, 1e3).value_or(0.1))};
   return a;
 }
 
@@ -155,14 +174,30 @@ Network weighted_network(Decoder& decoder, std::uint32_t width) {
   return network;
 }
 
+// Settings that change the result, and that no tensor would betray.
+void refuse_unsupported(const Config& config) {
+  const checkpoint::Keys& keys = config.keys();
+  if (keys.flag("shared_expert_sink") == false)
+    keys.refuse("shared_expert_sink", "the router must weigh the shared experts");
+  if (keys.flag("norm_after_topk") == false)
+    keys.refuse("norm_after_topk", "this family renormalises the picked weights");
+  if (keys.text("gate_activation").value_or("sigmoid") != "sigmoid")
+    keys.refuse("gate_activation", "this family has sigmoid");
+  if (config.is_gguf() && config.count(key::kScoring).value_or(2) != 2)
+    config.refuse(key::kScoring, "this family has 2, sigmoid");
+  if (keys.number("final_logit_softcapping", 0, 1e9).value_or(0) != 0)
+    keys.refuse("final_logit_softcapping", "capping the logits is not supported");
+}
+
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  if (config.keys().flag("shared_expert_sink") == false)
-    config.keys().refuse("shared_expert_sink", "the router must weigh the shared experts");
+  refuse_unsupported(config);
   auto local =
       config.layer_flags(key::kWindowedLayers, decoder.layer_count(), "hybrid_sliding", {"hybrid"});
   if (!local) local = config.listed_layers(kLocalLayers, decoder.layer_count());
-  const std::vector<bool> dense = dense_layers(decoder, 0);
+  std::vector<bool> dense = dense_layers(decoder, 0);
+  std::fill_n(dense.begin(),
+              std::min(config.count(kDenseLayers).value_or(0), decoder.layer_count()), true);
   // A release's intermediate_size is its experts'; in transformers' configs it is the dense
   // layers'.
   const bool released = config.has(kDenseWidth);
@@ -185,8 +220,12 @@ Model describe(const Config& config, Weights& weights) {
 }  // namespace
 
 Family inkling() {
-  return {
-      .name = "inkling", .alias = "inkling_mm_model", .tensor_names = kNames, .describe = describe};
+  return {.name = "inkling",
+          .alias = "inkling_mm_model",
+          .gguf_architecture = "inkling",
+          .converts = false,
+          .tensor_names = kNames,
+          .describe = describe};
 }
 
 }  // namespace larder::families::known

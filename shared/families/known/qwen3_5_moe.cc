@@ -29,15 +29,11 @@ Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 256),
                         .picks = config.count(key::kPicks, 8),
-                        .width = config.count(key::kExpertWidth, 512),
+                        .width = expert_width(decoder, 512),
                         .renormalise = true};
-  const auto listed = config.layer_flags(key::kRecurrentLayers, decoder.layer_count(),
-                                         "linear_attention", {"full_attention"});
-  const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
+  const std::vector<bool> delta = delta_layers(decoder, {"full_attention"});
   while (!decoder.is_done()) {
-    const bool recurrent =
-        !decoder.is_draft_head() &&
-        (listed ? (*listed)[decoder.layer()] : (decoder.layer() + 1) % interval != 0);
+    const bool recurrent = !decoder.is_draft_head() && delta[decoder.layer()];
     Mixer mixer = recurrent ? Mixer(delta_net(decoder)) : Mixer(gated_attention(decoder));
     decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture));
   }

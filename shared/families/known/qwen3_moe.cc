@@ -31,13 +31,19 @@ bool is_dense(const Config& config, const Weights& weights, std::uint32_t layer)
          (layer + 1) % config.keys().count("decoder_sparse_step", 1).value_or(1) != 0;
 }
 
+// GGUF files seldom have the flag, and llama.cpp always renormalises.
+Mixture mixture(const Decoder& decoder) {
+  constexpr Key kOllamaRenormalise{"", "norm_top_k_prob"};
+  const Config& config = decoder.config;
+  const Key& renormalise = config.has(kOllamaRenormalise) ? kOllamaRenormalise : key::kRenormalise;
+  return {.experts = config.count(key::kExperts, 128),
+          .picks = config.count(key::kPicks, 8),
+          .width = expert_width(decoder, 768),
+          .renormalise = config.flag(renormalise).value_or(config.is_gguf())};
+}
+
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  // GGUF files seldom have the flag, and llama.cpp always renormalises.
-  const Mixture mixture{.experts = config.count(key::kExperts, 128),
-                        .picks = config.count(key::kPicks, 8),
-                        .width = config.count(key::kExpertWidth, 768),
-                        .renormalise = config.flag(key::kRenormalise).value_or(config.is_gguf())};
   while (!decoder.is_done()) {
     Attention attention = grouped_attention(decoder);
     attention.query_norm = decoder.norm(Role::kQueryNorm, attention.key_width);
@@ -47,7 +53,7 @@ Model describe(const Config& config, Weights& weights) {
       decoder.add_layer(attention,
                         dense_network(decoder, config.count(key::kFeedForwardWidth, 6144)));
     } else {
-      decoder.add_layer(attention, routed_network(decoder, mixture));
+      decoder.add_layer(attention, routed_network(decoder, mixture(decoder)));
     }
   }
   return decoder.finish();

@@ -211,18 +211,15 @@ Model describe(const Config& config, Weights& weights) {
                         .picks = config.count(key::kPicks, 10),
                         .width = config.count(key::kExpertWidth, 512),
                         .renormalise = config.flag(key::kRenormalise).value_or(true)};
-  const auto listed =
-      config.layer_flags(key::kRecurrentLayers, decoder.layer_count(), "linear_attention",
-                         {"qwen_sparse_attention", "full_attention"});
-  const std::uint32_t interval = config.count(key::kAttentionInterval).value_or(4);
+  const std::vector<bool> delta =
+      delta_layers(decoder, {"qwen_sparse_attention", "full_attention"});
   const auto remembers =
       config.listed_layers(kMemoryLayers, decoder.layer_count(), config.is_gguf() ? 0 : 1);
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
     std::optional<NgramMemory> memory;
     if (remembers && (*remembers)[layer]) memory = ngram_memory(decoder);
-    const bool recurrent = listed ? (*listed)[layer] : (layer + 1) % interval != 0;
-    Mixer mixer = recurrent ? Mixer(gated_delta_net(decoder)) : Mixer(sparse_attention(decoder));
+    Mixer mixer = delta[layer] ? Mixer(gated_delta_net(decoder)) : Mixer(sparse_attention(decoder));
     decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture), std::move(memory));
   }
   return decoder.finish();
