@@ -1,6 +1,6 @@
 #include "services/compute/request.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

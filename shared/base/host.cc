@@ -1,6 +1,6 @@
 #include "shared/base/host.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>

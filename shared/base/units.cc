@@ -1,6 +1,6 @@
 #include "shared/base/units.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace larder::base {
 

@@ -1,6 +1,6 @@
 #include "shared/families/listed_hashes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

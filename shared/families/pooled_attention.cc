@@ -1,6 +1,6 @@
 #include "shared/families/pooled_attention.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include "tests/support/scratch_model.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

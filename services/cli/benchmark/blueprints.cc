@@ -1,6 +1,6 @@
 #include "services/cli/benchmark/blueprints.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

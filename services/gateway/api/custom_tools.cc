@@ -1,6 +1,6 @@
 #include "services/gateway/api/custom_tools.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 

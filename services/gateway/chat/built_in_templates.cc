@@ -1,6 +1,6 @@
 #include "services/gateway/chat/built_in_templates.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "services/gateway/chat/call_syntax.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

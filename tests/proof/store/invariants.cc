@@ -1,6 +1,6 @@
 #include "tests/proof/store/invariants.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstring>
 

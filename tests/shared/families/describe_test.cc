@@ -1,5 +1,5 @@
 // describe() on catalogs made in memory. tests/e2e/test_oracle.py checks the numbers that follow.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>

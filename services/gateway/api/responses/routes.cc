@@ -1,6 +1,6 @@
 #include "services/gateway/api/responses/routes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <deque>

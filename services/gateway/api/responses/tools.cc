@@ -1,6 +1,6 @@
 #include "services/gateway/api/responses/tools.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace larder::gateway::responses {
 namespace {
