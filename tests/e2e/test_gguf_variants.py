@@ -154,6 +154,7 @@ def tensor_for_each_expert(file):
         ("qwen3_5_moe", ollama_qwen3_5),
         ("qwen3_5_moe", value_heads_in_transformers_order),
         ("qwen4_exp", joined_matrices_and_no_ratios),
+        ("gpt_oss", fused_weights_and_experts),
         ("gpt_oss", ollama_gpt_oss),
         ("gpt_oss", ollama_gpt_oss_as_released),
         ("deepseek_v3", unsplit_latent_projection),

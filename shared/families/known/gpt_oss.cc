@@ -32,6 +32,8 @@ constexpr TensorName kNames[] = {
      "blk.{L}.ffn_down_exps.bias"},
 };
 
+bool is_ollamas(const Config& config) { return config.architecture() == "gptoss"; }
+
 void refuse_unsupported(const Decoder& decoder) {
   constexpr Key kTheta{"", "rope.freq_base"}, kWindowTheta{"", "rope.freq_base_swa"};
   const Config& config = decoder.config;
@@ -39,8 +41,7 @@ void refuse_unsupported(const Decoder& decoder) {
     config.refuse(kWindowTheta, "all of this family's layers have the same RoPE");
   // Before GGUF had a number for MXFP4, Ollama gave it a withdrawn one, and a layout of its own.
   const TensorId experts = decoder.id(Role::kStackedDown);
-  if (config.architecture() == "gptoss" && decoder.weights.has(experts) &&
-      !decoder.weights.tensor(experts).type) {
+  if (is_ollamas(config) && decoder.weights.has(experts) && !decoder.weights.tensor(experts).type) {
     decoder.weights.refuse_tensor(experts,
                                   "has a type that is not supported, as in Ollama's first gpt-oss "
                                   "files; `ollama pull` fetches the current one");
@@ -75,8 +76,8 @@ Model describe(const Config& config, Weights& weights) {
       .width =
           config.is_gguf() ? expert_width(decoder, 0) : config.count(key::kFeedForwardWidth, 2880),
       .renormalise = true,
-      // Ollama once kept the release's order of rows, with one tensor for their biases.
-      .interleaved = !config.is_gguf() || decoder.has(Role::kGateUpBiases),
+      // Ollama's fused experts keep the release's order of rows, and other converters' do not.
+      .interleaved = !config.is_gguf() || (is_ollamas(config) && decoder.has(Role::kStackedGateUp)),
       .by_columns = !config.is_gguf()};
   const auto listed = config.layer_flags(key::kWindowedLayers, decoder.layer_count(),
                                          "sliding_attention", {"full_attention"});
