@@ -1,4 +1,5 @@
-# buildah build -t larder .
+# buildah build -t larder --build-arg LARDER_COMMIT="$(git rev-parse --short HEAD)" .
+# LARDER_COMMIT is optional: `larder --version` shows it, since .git is not copied.
 # BASE is Debian 12, or a later system with apt.
 ARG BASE=debian:12-slim
 
@@ -9,6 +10,7 @@ COPY scripts scripts
 RUN bash -c 'source scripts/common.sh && install_build_packages dpkg-dev file'
 COPY . .
 ARG LARDER_CMAKE_OPTIONS
+ARG LARDER_COMMIT
 RUN cp "$(scripts/package)" /larder.deb
 
 FROM ${BASE}

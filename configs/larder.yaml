@@ -1,7 +1,8 @@
 # Larder's settings, at their defaults: larder serve --config configs/larder.yaml MODEL
 # Each is also a flag of the same name, and the flag wins. A key with no value keeps its default.
 
-# A GGUF file (any shard of a split one), a Hugging Face folder, org/repo or org/repo:Q4_K_M.
+# A GGUF file (any shard of a split one), a Hugging Face folder, org/repo, org/repo:Q4_K_M, the
+# URL of a model's page, or the name of a model that Ollama has.
 # A relative path starts from the working directory.
 model:
 
@@ -65,8 +66,8 @@ memory: auto
 # never more than all experts.
 expert-cache: auto
 
-# Tokens that a request may hold, prompt and answer together. A longer prompt is refused, never
-# cut. auto is what the model allows, as far as memory does.
+# Tokens that a request may hold, prompt and answer together, such as 8192 or 32k. A longer prompt
+# is refused, never cut. auto is what the model allows, as far as memory does.
 context: auto
 
 # Requests decoded together, up to 256.

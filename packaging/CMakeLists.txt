@@ -8,6 +8,7 @@ install(FILES ../configs/larder.yaml ../configs/haproxy.cfg ../CHANGELOG.md
 install(DIRECTORY ../docs/ DESTINATION share/doc/larder)
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/staging)
 install(CODE "set(staging \"${CMAKE_CURRENT_BINARY_DIR}/staging\")")
+install(CODE "set(program \"$<TARGET_FILE:larder>\")")
 install(SCRIPT install.cmake)
 
 set(CPACK_GENERATOR DEB)

@@ -1,4 +1,5 @@
-# Installs the files that name the prefix. It runs at install time, with `staging` set.
+# Installs the man page, and the files that name the prefix. It runs at install time, with
+# `staging` and the built `program` set.
 
 cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE)
 string(REGEX REPLACE "/$" "" CMAKE_INSTALL_PREFIX "${CMAKE_INSTALL_PREFIX}")
@@ -37,6 +38,12 @@ if(CMAKE_INSTALL_PREFIX STREQUAL /usr AND EXISTS /etc/debian_version)
 else()
   install_configured(${from}/larder.zsh ${to}/zsh/site-functions/_larder)
 endif()
+
+execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/manual ${program} COMMAND gzip -9n
+                OUTPUT_FILE ${staging}/larder.1.gz COMMAND_ERROR_IS_FATAL ANY)
+file(INSTALL ${staging}/larder.1.gz DESTINATION ${to}/man/man1
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
+file(REMOVE ${staging}/larder.1.gz)
 
 include(${CMAKE_CURRENT_LIST_DIR}/../systemd/install.cmake)
 

@@ -1,30 +1,27 @@
 #include <unistd.h>
 
+#include "services/cli/client/chat_loop.h"
 #include "services/cli/client/conversation.h"
+#include "services/cli/terminal/piped_text.h"
 #include "services/cli/terminal/stop_signals.h"
 #include "services/cli/verbs.h"
-#include "shared/base/read_file.h"
-#include "shared/base/spelling.h"
 
 namespace larder::cli {
-namespace {
-
-std::string piped_prompt() {
-  constexpr std::uint64_t kMaxBytes = 8 * base::kMiB;
-  if (::isatty(STDIN_FILENO) != 0) return {};
-  const std::string text =
-      base::plain_text(base::read_descriptor(STDIN_FILENO, "standard input", kMaxBytes));
-  return base::trim(text).empty() ? "" : text.substr(0, text.find_last_not_of('\n') + 1);
-}
-
-}  // namespace
 
 void run(base::Command command, base::Arguments arguments) {
   const auto options = parse_conversation_options(std::move(command), arguments);
   if (!options) return;
-  const std::string prompt = options->prompt ? *options->prompt : piped_prompt();
-  if (!options->prompt && prompt.empty())
-    base::fail<base::UsageError>("run needs a prompt: -p TEXT, or from a pipe");
+  if (!options->prompt && ::isatty(STDIN_FILENO) != 0) return hold_chat(*options);
+
+  std::string prompt = read_piped_text(options->prompt && !options->names_input ? Piped::kPossible
+                                                                                : Piped::kExpected);
+  if (!options->prompt && prompt.empty()) {
+    base::fail<base::UsageError>("run needs a prompt: after the model, after -p, or from a pipe");
+  }
+  // With the text first, another question about it finds it in the attention cache.
+  if (const std::string question = options->prompt.value_or(""); !question.empty()) {
+    prompt += (prompt.empty() ? "" : "\n\n") + question;
+  }
   defer_stop_signals();
   Conversation(*options).ask(prompt);
 }

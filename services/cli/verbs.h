@@ -1,10 +1,13 @@
-// Each verb is in the file of its name. It adds its options to `command`, which comes with a name
-// and a summary, and it fails by throwing.
+// Each verb is in the file of its name. It adds its options to `command`, which comes with the
+// rest of its help from the table in verbs.cc, and it fails by throwing.
 #pragma once
 
 #include "shared/base/command_line.h"
 
 namespace larder::cli {
+
+// Runs the verb that the first of `arguments` names.
+void dispatch(base::Arguments arguments);
 
 void serve(base::Command command, base::Arguments arguments);
 void worker(base::Command command, base::Arguments arguments);  // in serve.cc

@@ -11,4 +11,11 @@ add_custom_target(larder_version
   COMMENT "Checking the commit"
   VERBATIM)
 add_dependencies(larder_base larder_version)
-set_source_files_properties(version.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
+set(switching ${PROJECT_SOURCE_DIR}/docs/switching.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${switching})
+file(READ ${switching} page)
+file(CONFIGURE OUTPUT switching.inc CONTENT "R\"larder(@page@)larder\"\n" @ONLY)
+
+set_source_files_properties(switching.cc version.cc
+                            PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

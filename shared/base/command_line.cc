@@ -8,68 +8,75 @@
 #include <CLI/Formatter.hpp>
 
 #include "shared/base/error.h"
-#include "shared/base/spelling.h"
+#include "shared/base/flags.h"
+#include "shared/base/help.h"
+#include "shared/base/version.h"
 
 namespace larder::base {
 namespace {
 
-constexpr std::size_t kHelpColumn = 30;
+// CLI11 would split such a word as "[a, b]" if it gathered them itself.
+bool takes_the_rest(const Option& option) { return option.repeats && is_positional(option); }
 
 const CLI::Option* declare(CLI::App& app, const Option& option) {
-  if (option.value_name.empty()) {
-    return app.add_flag(option.names, option.help)->disable_flag_override();
-  }
-  return app.add_option(option.names, CLI::callback_t(), option.help)
+  if (takes_the_rest(option)) return nullptr;
+  if (option.value_name.empty()) return app.add_flag(option.names)->disable_flag_override();
+  return app.add_option(option.names, CLI::callback_t())
       ->type_name(option.value_name)
       ->required(option.required)
       ->multi_option_policy(option.repeats ? CLI::MultiOptionPolicy::TakeAll
                                            : CLI::MultiOptionPolicy::TakeLast);
 }
 
-void refuse_leftovers(const CLI::App& app) {
-  std::vector<std::string> leftovers = app.remaining();
-  std::erase(leftovers, "--");
-  if (leftovers.empty()) return;
-  const std::string& first = leftovers.front();
-  if (!first.starts_with('-')) fail<UsageError>("unexpected argument '{}'", first);
-  std::vector<std::string_view> names;
-  for (const CLI::Option* option : app.get_options()) {
-    names.insert(names.end(), option->get_lnames().begin(), option->get_lnames().end());
+// With the flags first, `--model` fills its positional before a bare word can.
+void parse(CLI::App& app, const SortedArguments& sorted) {
+  std::vector<std::string> backwards(sorted.words.rbegin(), sorted.words.rend());
+  backwards.emplace_back("--");
+  backwards.insert(backwards.end(), sorted.flags.rbegin(), sorted.flags.rend());
+  try {
+    app.parse(std::move(backwards));
+  } catch (const CLI::ParseError& error) {
+    fail<UsageError>("{}; see `{} --help`", error.what(), app.get_name());
   }
-  const std::string flag = first.substr(0, first.find('='));
-  const std::string bare = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
-  fail<UsageError>("unknown flag {}; did you mean --{}?", flag, nearest_name(bare, names));
+}
+
+void take(const Option& option, const CLI::Option& parsed) try {
+  const CLI::results_t& values = parsed.results();
+  option.take(option.repeats ? fmt::format("{}", fmt::join(values, "\n")) : values.back());
+} catch (const UsageError& error) {
+  fail<UsageError>("{}: {}", parsed.get_name(), error.what());
 }
 
 }  // namespace
 
 bool parse_command_line(const Command& command, Arguments arguments) {
-  CLI::App app(command.summary, command.name);
+  const SortedArguments sorted = sort_arguments(command, arguments);
+  if (sorted.asks_for_help) {
+    fmt::print("{}", format_help(help_page(command)));
+    return false;
+  }
+  if (sorted.asks_for_version) {
+    fmt::print("{} {}\n", command.name.substr(0, command.name.find(' ')), version());
+    return false;
+  }
+
+  CLI::App app("", command.name);
   app.allow_extras();
-  app.get_formatter()->column_width(kHelpColumn);
   std::vector<const CLI::Option*> declared;
   declared.reserve(command.options.size());
   for (const Option& option : command.options) declared.push_back(declare(app, option));
+  parse(app, sorted);
 
-  try {
-    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
-  } catch (const CLI::CallForHelp&) {
-    fmt::print("{}", app.help());
-    return false;
-  } catch (const CLI::ParseError& error) {
-    refuse_leftovers(app);  // a misspelt flag explains a missing one
-    throw UsageError(error.what());
+  std::vector<std::string> rest = app.remaining();
+  if (!rest.empty() && rest.front() == "--") rest.erase(rest.begin());
+  if (!rest.empty() && std::ranges::none_of(command.options, takes_the_rest)) {
+    fail<UsageError>("unexpected argument '{}'; see `{} --help`", rest.front(), command.name);
   }
-  refuse_leftovers(app);
-
   for (std::size_t i = 0; i < declared.size(); ++i) {
-    if (declared[i]->count() == 0) continue;
-    try {
-      const Option& option = command.options[i];
-      const CLI::results_t& values = declared[i]->results();
-      option.take(option.repeats ? fmt::format("{}", fmt::join(values, "\n")) : values.back());
-    } catch (const UsageError& error) {
-      fail<UsageError>("{}: {}", declared[i]->get_name(), error.what());
+    if (declared[i] == nullptr) {
+      if (!rest.empty()) command.options[i].take(fmt::format("{}", fmt::join(rest, " ")));
+    } else if (declared[i]->count() > 0) {
+      take(command.options[i], *declared[i]);
     }
   }
   return true;

@@ -19,17 +19,25 @@ struct Option {
   // throw a UsageError.
   std::function<void(const std::string&)> take;
   bool required = false;
-  bool repeats = false;  // `take` gets all its values, a line for each
+  // `take` gets all its values, a line for each. A positional that repeats gets the words that the
+  // other positionals leave, with a space between them.
+  bool repeats = false;
+  std::string group;  // its heading in the help; without one it is among the common options
 };
 
 struct Command {
   std::string name;  // "larder serve"
   std::string summary;
   std::vector<Option> options;
+  std::string examples;               // lines for a shell, and comments that start with "# "
+  std::string notes;                  // a line for each paragraph that ends the help
+  std::vector<std::string> common;    // long flags that lead the help, whatever their groups
+  std::vector<std::string> withheld;  // flags that other commands take, and this one does not
 };
 
-// `arguments` are those after the command's name. Returns false if they asked for help, which has
-// then been printed. Throws a UsageError, which for an unknown flag suggests the nearest.
+// `arguments` are those after the command's name. Returns false if they asked for the help or the
+// version, which has then been printed. Throws a UsageError, which for an unknown flag says what
+// to write instead, if that is known.
 [[nodiscard]] bool parse_command_line(const Command& command, Arguments arguments);
 
 }  // namespace larder::base

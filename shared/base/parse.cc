@@ -41,6 +41,16 @@ std::uint64_t parse_count(std::string_view text, std::uint64_t least, std::uint6
   fail<UsageError>("'{}' is not a whole number from {} to {}", text, least, most);
 }
 
+std::uint64_t parse_tokens(std::string_view text, std::uint64_t least, std::uint64_t most) {
+  std::string digits = lower_case(trim(text));
+  const std::uint64_t unit = digits.ends_with('k') ? kKiB : digits.ends_with('m') ? kMiB : 1;
+  if (unit > 1) digits.pop_back();
+  const auto count = to_number<std::uint64_t>(digits, 0, most / unit);
+  if (count && *count * unit >= least) return *count * unit;
+  fail<UsageError>("'{}' is not a number of tokens from {} to {}, such as 4096 or 4k", text, least,
+                   most);
+}
+
 double parse_real(std::string_view text, double least, double most) {
   if (const auto real = to_number(text, least, most)) return *real;
   fail<UsageError>("'{}' is not a number from {} to {}", text, least, most);

@@ -13,6 +13,9 @@ namespace larder::base {
 
 std::uint64_t parse_count(std::string_view text, std::uint64_t least, std::uint64_t most);
 
+// A count, or one with K for 1,024 or M for 1,048,576, as contexts are quoted: "32k".
+std::uint64_t parse_tokens(std::string_view text, std::uint64_t least, std::uint64_t most);
+
 double parse_real(std::string_view text, double least, double most);
 
 // The index of `text` in `choices`, which are in lower case.

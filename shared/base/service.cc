@@ -15,7 +15,7 @@ int run_service(std::string_view name, int argc, char** argv,
     std::signal(SIGPIPE, SIG_IGN);
     const std::optional<Settings> settings =
         parse_settings({program_invocation_short_name,
-                        "One of Larder's services. `larder serve` and `larder worker` start them."},
+                        "One of Larder's services, which `larder serve` and `larder worker` start"},
                        Arguments(argv, argc).subspan(1));
     if (!settings) return 0;
     if (settings->model.empty()) fail<UsageError>("no model is given");

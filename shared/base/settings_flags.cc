@@ -1,15 +1,47 @@
 #include "shared/base/settings_flags.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
 #include "shared/base/error.h"
+#include "shared/base/help.h"
 #include "shared/base/listener.h"
 #include "shared/base/settings_file.h"
 #include "shared/base/settings_table.h"
+#include "shared/base/spelling.h"
 
 namespace larder::base {
 namespace {
+
+struct Group {
+  std::string_view heading;
+  std::string_view names;  // of settings, with spaces between them
+};
+
+// In the order of the help. A setting that is in none comes last.
+constexpr Group kGroups[] = {
+    {"Memory and speed",
+     "memory expert-cache context parallel threads prefill-chunk kv-type dense-type prefetch "
+     "speculation"},
+    {"Defaults of requests",
+     "max-tokens temperature top-k top-p min-p repetition-penalty presence-penalty "
+     "frequency-penalty seed reasoning-effort chat-template-kwargs"},
+    {"The model", "model alias chat-template rope-scaling"},
+    {"The server",
+     "instance host port api-key isolate-keys allow-hosts allow-origins public-metrics queue drain "
+     "watchdog state-dir state-size"},
+    {"GPUs", "gpu gpu-memory gpu-offload"},
+    {"More drives and machines", "mirror workers worker-key share"},
+};
+
+// The index in kGroups, or its size.
+std::size_t group_of(const Setting* setting) {
+  const auto has_it = [&](const Group& group) {
+    return std::ranges::count(split(group.names, " "), setting->name) > 0;
+  };
+  return std::ranges::find_if(kGroups, has_it) - std::begin(kGroups);
+}
 
 std::string names_of(const Setting& setting) {
   if (setting.name == "model") return "model,--model";
@@ -19,11 +51,14 @@ std::string names_of(const Setting& setting) {
 
 Option flag_for(const Setting& setting, Settings& settings) {
   const std::string fallback = setting.print(Settings());
-  return {.names = names_of(setting),
-          .value_name = std::string(setting.value_name),
-          .help = std::string(setting.help) + (fallback.empty() ? "" : " [" + fallback + "]"),
-          .take = [&setting, &settings](const std::string& text) { setting.parse(settings, text); },
-          .repeats = setting.repeats};
+  const std::size_t group = group_of(&setting);
+  return {
+      .names = names_of(setting),
+      .value_name = std::string(setting.value_name),
+      .help = std::string(setting.help) + (fallback.empty() ? "" : " [" + fallback + "]"),
+      .take = [&setting, &settings](const std::string& text) { setting.parse(settings, text); },
+      .repeats = setting.repeats,
+      .group = std::string(group < std::size(kGroups) ? kGroups[group].heading : kOtherOptions)};
 }
 
 void take_api_key_variable(Settings& settings) {
@@ -43,16 +78,25 @@ std::optional<Settings> parse_settings(Command command, Arguments arguments,
   Settings settings;
   take_api_key_variable(settings);
   // Options are taken in the order of this list, so the file comes before every flag.
-  command.options.push_back({"--config", "FILE", "A YAML file of settings; a flag wins over it",
-                             [&](const std::string& path) {
-                               settings = read_settings_file(path);
-                               take_api_key_variable(settings);
-                             }});
+  command.options.push_back({.names = "--config",
+                             .value_name = "FILE",
+                             .help = "A YAML file of settings; a flag wins over it",
+                             .take =
+                                 [&](const std::string& path) {
+                                   settings = read_settings_file(path);
+                                   take_api_key_variable(settings);
+                                 },
+                             .group = std::string(kOtherOptions)});
+  std::vector<const Setting*> flags;
   for (const Setting& setting : settings_table()) {
     if (offered == nullptr || offered(setting.name)) {
-      command.options.push_back(flag_for(setting, settings));
+      flags.push_back(&setting);
+    } else {
+      command.withheld.push_back(fmt::format("--{}", setting.name));
     }
   }
+  std::ranges::stable_sort(flags, {}, group_of);
+  for (const Setting* setting : flags) command.options.push_back(flag_for(*setting, settings));
   if (!parse_command_line(command, arguments)) return std::nullopt;
   return settings;
 }

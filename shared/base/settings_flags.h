@@ -15,7 +15,8 @@ namespace larder::base {
 inline constexpr const char* kApiKeyVariable = "LARDER_API_KEY";
 
 // Parses `command`'s own options, --config, and a flag for each setting that `offered` accepts (by
-// default, all). A flag wins over the environment, and that over the file. Empty after --help.
+// default, all). A flag wins over the environment, and that over the file. Empty after --help
+// or --version.
 std::optional<Settings> parse_settings(Command command, Arguments arguments,
                                        bool (*offered)(std::string_view name) = nullptr);
 

@@ -13,6 +13,7 @@
 #include "shared/base/json.h"
 #include "shared/base/parse.h"
 #include "shared/base/spelling.h"
+#include "shared/base/switching.h"
 
 namespace larder::base {
 namespace {
@@ -216,12 +217,12 @@ constexpr Setting count_setting(Text name, Text help) {
       [](const Settings& settings) { return std::to_string(settings.*kField); }};
 }
 
-template <auto kField, std::uint32_t kMost>
+template <auto kField, std::uint32_t kMost, auto kParse = parse_count>
 constexpr Setting count_or_auto_setting(Text name, Text help) {
   return {name, "N", help,
           [](Settings& settings, Text text) {
             (settings.*kField).reset();
-            if (!is_word(text, "auto")) settings.*kField = parse_count(text, 1, kMost);
+            if (!is_word(text, "auto")) settings.*kField = kParse(text, 1, kMost);
           },
           [](const Settings& settings) {
             return settings.*kField ? std::to_string(*(settings.*kField)) : "auto";
@@ -292,19 +293,29 @@ double parse_penalty(Text text) { return parse_real(text, -2, 2); }
 std::uint32_t parse_top_k(Text text) {
   return is_word(text, "-1") ? 0 : parse_count(text, 0, INT32_MAX);
 }
-std::uint64_t parse_seed(Text text) { return parse_count(text, 0, INT64_MAX); }
-std::uint32_t parse_length(Text text) { return parse_count(text, 1, INT32_MAX); }
+// For these two, -1 is how llama.cpp writes auto.
+std::optional<std::uint64_t> parse_seed(Text text) {
+  if (is_word(text, "-1")) return std::nullopt;
+  return parse_count(text, 0, INT64_MAX);
+}
+std::optional<std::uint32_t> parse_length(Text text) {
+  if (is_word(text, "-1")) return std::nullopt;
+  return parse_tokens(text, 1, INT32_MAX);
+}
 
 constexpr std::array kTable = {
     text_setting<&Settings::model, parse_path>(
-        "model", "MODEL", "A GGUF file, a Hugging Face folder, org/repo or org/repo:Q4_K_M"),
+        "model", "MODEL",
+        "A GGUF file or a Hugging Face folder; org/repo, org/repo:Q4_K_M or the URL of a model's "
+        "page, which is downloaded on first use; or the name of a model that Ollama has"),
     list_setting<&Settings::mirrors, parse_path, kMaxMirrors, true>(
         "mirror", "A copy of the model, or of part of it, on another drive; may be repeated",
         "PATH"),
     text_setting<&Settings::instance, parse_instance>(
-        "instance", "NAME", "Names the segments and sockets, so that several can run"),
-    text_setting<&Settings::host, parse_host>("host", "ADDRESS", "Where the gateway listens"),
-    count_setting<&Settings::port, 0, UINT16_MAX>("port", "The gateway's port; 0 takes a free one"),
+        "instance", "NAME", "The instance's name, so that several can run side by side"),
+    text_setting<&Settings::host, parse_host>("host", "ADDRESS", "The address to listen on"),
+    count_setting<&Settings::port, 0, UINT16_MAX>("port",
+                                                  "The port to listen on; 0 takes a free one"),
     list_setting<&Settings::api_keys, parse_api_key, kMaxApiKeys, true>(
         "api-key", "Required off loopback; may be repeated; LARDER_API_KEY keeps it out of ps",
         "KEY"),
@@ -345,16 +356,16 @@ constexpr std::array kTable = {
     for_requests(text_setting<&Settings::chat_template_kwargs, parse_json_object>(
         "chat-template-kwargs", "JSON",
         R"(Template variables, such as {"enable_thinking": false})")),
-    size_setting<&Settings::memory, false>("memory",
-                                           "Bound on everything together: 24G, or 50% of RAM"),
+    size_setting<&Settings::memory, false>(
+        "memory", "The most memory to use, for everything together: 24G, or 50% of RAM"),
     size_setting<&Settings::expert_cache, true>(
         "expert-cache", "The expert cache alone: 8G, 25% of all experts, or min"),
-    count_or_auto_setting<&Settings::context, kMaxContext>(
-        "context", "Tokens that a request may hold, prompt and answer together"),
+    count_or_auto_setting<&Settings::context, kMaxContext, parse_tokens>(
+        "context", "Tokens that a request may hold, prompt and answer together: 8192, or 32k"),
     count_setting<&Settings::parallel, 1, 256>("parallel", "Requests decoded together"),
     count_or_auto_setting<&Settings::threads, 1024>("threads", "Compute threads"),
-    count_or_auto_setting<&Settings::prefill_chunk, 16384>("prefill-chunk",
-                                                           "Prompt tokens in one forward pass"),
+    count_or_auto_setting<&Settings::prefill_chunk, 16384, parse_tokens>(
+        "prefill-chunk", "Prompt tokens in one forward pass"),
     choice_setting<&Settings::kv_type, kKvTypes>("kv-type",
                                                  "The attention cache: f16, f32 or q8_0"),
     name_setting<&Settings::dense_type, kDenseTypes>(
@@ -417,7 +428,15 @@ const Setting& find_setting(std::string_view name) {
     if (setting.name == name) return setting;
     names.push_back(setting.name);
   }
-  fail<UsageError>("unknown setting '{}'; did you mean '{}'?", name, nearest_name(name, names));
+  std::string dashed = lower_case(name);
+  std::ranges::replace(dashed, '_', '-');
+  const auto near = near_name(name, names);
+  if (const auto advice = switching_advice("--" + dashed, ""); advice && near != dashed) {
+    fail<UsageError>("unknown setting '{}'\n{}", name, *advice);
+  }
+  if (near) fail<UsageError>("unknown setting '{}'; did you mean '{}'?", name, *near);
+  fail<UsageError>("unknown setting '{}'; the settings are the flags of `larder serve --help`",
+                   name);
 }
 
 }  // namespace larder::base

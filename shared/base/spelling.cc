@@ -1,25 +1,21 @@
 #include "shared/base/spelling.h"
 
 #include <algorithm>
-#include <numeric>
-#include <utility>
-#include <vector>
 
 namespace larder::base {
 namespace {
 
-// Insertions and deletions only, so that an abbreviation is nearer to its word than to a short one.
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t i = 1; i < row.size(); ++i) {
-      const std::size_t edits = letter == to[i - 1] ? diagonal : std::min(row[i], row[i - 1]) + 1;
-      diagonal = std::exchange(row[i], edits);
-    }
-  }
-  return row.back();
+// An edit adds, drops or changes a letter, or exchanges two neighbours.
+bool is_within(std::size_t edits, std::string_view from, std::string_view to) {
+  const std::size_t same = std::ranges::mismatch(from, to).in1 - from.begin();
+  from.remove_prefix(same);
+  to.remove_prefix(same);
+  if (from.empty() || to.empty()) return from.size() + to.size() <= edits;
+  if (edits-- == 0) return false;
+  const bool exchanged = from.size() > 1 && to.size() > 1 && from[0] == to[1] && from[1] == to[0];
+  return is_within(edits, from.substr(1), to) || is_within(edits, from, to.substr(1)) ||
+         is_within(edits, from.substr(1), to.substr(1)) ||
+         (exchanged && is_within(edits, from.substr(2), to.substr(2)));
 }
 
 }  // namespace
@@ -56,11 +52,29 @@ std::string_view trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpaces) + 1);
 }
 
-std::string_view nearest_name(std::string_view typed, std::span<const std::string_view> names) {
-  const std::string lowered = lower_case(typed);
-  return std::ranges::min(names, {}, [&](std::string_view name) {
-    return static_cast<double>(edit_distance(lowered, name)) / (lowered.size() + name.size());
-  });
+std::vector<std::string_view> split(std::string_view text, std::string_view separator) {
+  std::vector<std::string_view> pieces;
+  for (std::size_t end = 0; (end = text.find(separator)) != std::string_view::npos;) {
+    pieces.push_back(text.substr(0, end));
+    text.remove_prefix(end + separator.size());
+  }
+  pieces.push_back(text);
+  return pieces;
+}
+
+std::optional<std::string_view> near_name(std::string_view typed,
+                                          std::span<const std::string_view> names) {
+  std::string word = lower_case(typed);
+  std::ranges::replace(word, '_', '-');
+  const std::size_t most_edits = word.size() >= 7 ? 2 : word.size() >= 3 ? 1 : 0;
+  for (std::size_t edits = 0; edits <= most_edits; ++edits) {
+    for (const std::string_view name : names) {
+      if (is_within(edits, word, name)) return name;
+    }
+  }
+  const auto is_abbreviated = [&](std::string_view name) { return name.starts_with(word); };
+  if (word.size() < 3 || std::ranges::count_if(names, is_abbreviated) != 1) return std::nullopt;
+  return *std::ranges::find_if(names, is_abbreviated);
 }
 
 }  // namespace larder::base

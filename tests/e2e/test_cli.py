@@ -17,7 +17,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.support import BIN, LARDER, PATIENCE_S, larder, private_instance, serve, wait_until
+from tests.e2e.support import (
+    BIN,
+    LARDER,
+    PATIENCE_S,
+    ROOT,
+    larder,
+    private_instance,
+    serve,
+    wait_until,
+)
 
 SERVICES = ("loader", "compute", "gateway")
 NEXT_PROMPT = r"\s+\x1b\[\?2004h> $"  # with bracketed paste on
@@ -70,12 +79,47 @@ def replace_program(path, script):
     path.chmod(0o755)
 
 
-@pytest.mark.parametrize("verb", ["serve", "run", "chat", "status", "pull", "replay"])
-def test_every_verb_has_help(verb):
-    assert f"  {verb} " in larder("--help").stdout
-    result = larder(verb, "--help")
-    assert result.returncode == 0
-    assert f"Usage: larder {verb}" in result.stdout
+def test_every_verb_has_help_with_an_example_whose_flags_exist():
+    overview = larder("--help").stdout
+    assert larder("help").stdout == overview
+    verbs = re.findall(r"^  ([a-z-]+)  ", overview, re.MULTILINE)
+    pages = {verb: larder("help", verb).stdout for verb in verbs}
+    assert pages["serve"] == larder("serve", "-h").stdout
+    assert pages["serve"].index("--memory SIZE") < pages["serve"].index("--mirror PATH")
+    for verb, page in [("VERB", overview), *pages.items()]:
+        assert page.startswith(f"Usage: larder {verb} ")
+        assert max(map(len, page.splitlines())) <= 80, verb
+        examples = re.findall(r"^  (?:[a-z].* )?larder ([a-z-]+)(.*)", page, re.MULTILINE)
+        assert verb == "VERB" or verb in dict(examples)
+        for used, rest in examples:
+            for flag in re.findall(r" (--?[a-z][a-z-]*)", rest):
+                assert re.search(rf"^  (-\w, )?{flag}[ ,]", pages[used], re.MULTILINE), flag
+
+
+def test_the_overview_names_the_default_model_and_the_dashboard():
+    [model] = re.findall(r"^default_model=(.*)", (ROOT / "scripts/run").read_text(), re.MULTILINE)
+    overview = larder("--help").stdout
+    assert f"larder pull {model}\n" in overview
+    assert "dashboard is at http://127.0.0.1:8080" in overview
+
+
+def test_every_program_has_the_same_version():
+    version = larder("--version").stdout.removeprefix("larder ")
+    assert re.fullmatch(r"\d+\.\d+\.\d+ \((commit [0-9a-f]+(-dirty)?|unknown commit)\)\n", version)
+    for name in (*SERVICES, "worker"):
+        shown = subprocess.check_output([BIN / f"larder-{name}", "--version"], text=True)
+        assert shown == f"larder-{name} {version}"
+
+
+def test_drop_cache_says_what_it_freed(tiny_model):
+    with serve(tiny_model, "--keep-cache") as server:
+        pass
+    mistyped = larder("drop-cache", "--instance", server.instance + "x")
+    assert (mistyped.returncode, mistyped.stdout[:21]) == (0, "Found nothing to free")
+    assert server.instance in mistyped.stderr
+    freed = larder("drop-cache", "--instance", server.instance).stdout
+    assert re.fullmatch(r"Freed [\d.]+ [KM]iB that instance 'test-\w+' had kept.\n", freed)
+    assert "nothing" in larder("drop-cache", "--instance", server.instance).stdout
 
 
 @pytest.mark.parametrize(
@@ -83,6 +127,17 @@ def test_every_verb_has_help(verb):
     [
         ([], 2, "no verb"),
         (["sreve"], 2, "did you mean 'serve'"),
+        (["frobnicate"], 2, "'frobnicate'; `larder --help` lists"),
+        (["help", "sreve"], 2, "did you mean 'serve'"),
+        (["stop"], 2, "Ctrl-C where larder serve runs"),
+        (["-m", "m.gguf"], 2, "larder serve FILE"),
+        (["serve", "-hf", "org/repo"], 2, "the model is the first argument"),
+        (["serve", "m", "-c", "4096"], 2, "Larder:    --context\n"),
+        (["serve", "m", "-t", "2"], 2, "Larder:    --threads\n"),
+        (["run", "m", "-ngl", "99"], 2, "Larder:    --gpu-memory\n"),
+        (["run", "m", "--ngen", "9"], 2, "colibri:"),
+        (["run", "Why is that?"], 2, "the first argument is the model"),
+        (["run", "m", "-p", "Why", "not?"], 2, "in quotes"),
         (["serve"], 2, "needs a model"),
         (["serve", "m", "--treads", "2"], 2, "did you mean --threads"),
         (["serve", "m", "--host", "0.0.0.0"], 2, "LARDER_API_KEY"),
@@ -273,6 +328,25 @@ def test_run_reports_a_refused_request(tiny_model):
     assert "32" in result.stderr
 
 
+def test_an_answer_that_is_cut_says_by_what(tiny_model):
+    with serve(tiny_model, "--context", "48", "-n", "3", "--temperature", "0") as server:
+        for flags, cause in [
+            ((), "the instance allows 3 tokens"),
+            (("-n", "5"), "-n allows 5 tokens"),
+            (("-n", "1k"), "the context of 48 tokens is full"),
+        ]:
+            result = larder("run", "--url", server.url, "-p", "Hello", *flags)
+            assert result.returncode == 0
+            assert f"(the answer was cut: {cause}" in result.stderr
+
+
+def test_run_takes_the_question_after_the_model(tiny_model, tmp_path):
+    session = tmp_path / "chat.json"
+    result = larder("run", tiny_model, "Why", "not?", "-n1", "--session", session, stdin="a = 1\n")
+    assert result.returncode == 0, result.stderr
+    assert json.loads(session.read_text())["messages"][0]["content"] == "a = 1\n\nWhy not?"
+
+
 class Terminal:
     def __init__(self, descriptor):
         self.descriptor = descriptor
@@ -339,6 +413,22 @@ def test_chat_on_a_terminal_edits_recalls_and_survives_ctrl_c(tiny_model, runtim
         assert b"restarting" not in terminal.expect(STATISTICS + NEXT_PROMPT)
         terminal.type("\x04")
         assert process.wait(PATIENCE_S) == 0
+
+
+def test_run_without_a_question_is_a_chat_that_outlasts_a_wrong_command(tiny_model, tmp_path):
+    session = tmp_path / "chat.json"
+    with on_terminal("run", tiny_model, "-n", "2", "--session", session) as (terminal, process):
+        terminal.expect("> $")
+        terminal.type("/hlep\r")
+        terminal.expect(r"did you mean /help\?" + NEXT_PROMPT)
+        terminal.type("one\x1b\rtwo\\\r")  # Alt-Enter, and a backslash
+        terminal.expect(r"\. $")
+        terminal.type("three\r")
+        terminal.expect(STATISTICS + NEXT_PROMPT)
+        terminal.type("/bye\r")
+        assert process.wait(PATIENCE_S) == 0
+    asked, _ = json.loads(session.read_text())["messages"]
+    assert asked["content"] == "one\ntwo\nthree"
 
 
 def test_a_model_cannot_drive_the_terminal(tiny_model):

@@ -133,7 +133,7 @@ def test_errors_name_their_cause(server, programs, tmp_path):
 
     here = ["--instance", server.instance]
     assert error("vim", *here) == "2 larder: unknown agent 'vim'; choose claude, codex or aider"
-    assert error(*here) == "2 larder: agent is required"
+    assert error(*here) == "2 larder: agent is required; see `larder launch --help`"
     assert "'absent' is not running" in error("aider", "--instance", "absent")
     assert "needs its API key" in error("aider", *here, LARDER_API_KEY="")
     assert error("aider", *here, PATH=str(tmp_path)).startswith("1 larder: aider is not in PATH")

@@ -31,6 +31,11 @@ SHELLS = {
 }
 CASES = {
     "larder drop": "larder drop-cache",
+    "larder help dro": "larder help drop-cache",
+    "larder lard": "larder lard",
+    "larder launch cla": "larder launch claude",
+    "larder run --max": "larder run --max-tokens",
+    "larder serve --isa avxv": "larder serve --isa avxvnni",
     "larder serve --expert": "larder serve --expert-cache",
     "larder serve --io thr": "larder serve --io threads",
     "larder serve --log-level=warn": "larder serve --log-level=warning",

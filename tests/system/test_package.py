@@ -1,12 +1,14 @@
 """The Debian package's life, on a machine that cannot see the checkout."""
 
+import gzip
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from tests.e2e.mock_hub import REPO, running_hub
-from tests.e2e.support import ROOT
+from tests.e2e.support import ROOT, larder
 from tests.system.machine import finish, require
 from tests.system.service import Service
 
@@ -45,6 +47,29 @@ def test_the_package_names_its_libraries(package):
     for library in ("libcurl4", "libsystemd0", "liburing2", "libzmq5", "ca-certificates"):
         assert library in depends
     assert "-dev" not in depends
+
+
+def test_the_package_has_the_man_page(package):
+    listing = subprocess.check_output(["dpkg-deb", "--contents", package], text=True)
+    assert re.search(r"^-rw-r--r-- .* \./usr/share/man/man1/larder\.1\.gz$", listing, re.MULTILINE)
+
+
+def test_the_man_page_has_all_of_the_help(prefix):
+    require("groff")
+    shown = subprocess.run(
+        ["groff", "-man", "-Tascii", "-ww", "-P-cbou", "-rLL=1000n"],
+        input=gzip.decompress((prefix / "share/man/man1/larder.1.gz").read_bytes()),
+        capture_output=True,
+        check=True,
+    )
+    assert shown.stderr == b""
+    page = " ".join(shown.stdout.decode().split())
+    overview = larder("--help").stdout
+    verbs = re.findall(r"^  ([a-z-]+)  ", overview, re.MULTILINE)
+    assert "replay" in verbs
+    for text in [overview, *(larder(verb, "--help").stdout for verb in verbs)]:
+        for line in text.removeprefix("Usage:").replace("`", "").splitlines():
+            assert " ".join(line.split()) in page
 
 
 def test_install_upgrade_and_purge(machine, package, model, undisturbed):

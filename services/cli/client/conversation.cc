@@ -1,13 +1,14 @@
 #include "services/cli/client/conversation.h"
 
 #include <algorithm>
+#include <utility>
 
-#include "services/cli/client/session_file.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
+#include "shared/base/spelling.h"
 
 namespace larder::cli {
 namespace {
@@ -17,20 +18,42 @@ void end_line(const ChatMessage& answer) {
   if (!answer.content.empty() && !answer.content.ends_with('\n')) print_result("\n");
 }
 
-// A system prompt that is given replaces the saved one.
-ChatRequest resume(const ConversationOptions& options) {
-  ChatRequest request = options.request;
-  if (options.session.empty()) return request;
-  if (std::filesystem::exists(options.session)) {
-    for (ChatMessage& message : read_session(options.session)) {
-      if (message.role != "system" || options.request.messages.empty())
-        request.messages.push_back(std::move(message));
-    }
-    print_note(
-        fmt::format("(resuming {} messages from {})", request.messages.size(), options.session));
+// `context` is zero if it is not known.
+std::string describe_cut(const Timings& timings, std::optional<std::uint32_t> max_tokens,
+                         std::uint64_t context) {
+  if (context > 0 && timings.prompt_tokens + timings.tokens >= context) {
+    return fmt::format("the context of {} tokens is full; --context sets it", context);
   }
-  write_session(options.session, request.messages);  // to find out now whether that can be done
-  return request;
+  if (timings.tokens == max_tokens) return fmt::format("-n allows {} tokens", *max_tokens);
+  return fmt::format("the instance allows {} tokens; -n asks for more", timings.tokens);
+}
+
+// The words after the model are the question. A dash after them is standard input.
+void take_words(ConversationOptions& options, std::string_view words) {
+  const std::size_t all = words.size();
+  if (words == "-" || words.ends_with(" -")) words = base::trim(words.substr(0, all - 1));
+  options.names_input = words.size() < all;
+  if (words.empty()) return;
+  if (options.prompt) {
+    base::fail<base::UsageError>(
+        "unexpected argument '{}'; with -p, put the whole question in quotes", words);
+  }
+  options.prompt = words;
+}
+
+void check_target(const ConversationOptions& options) {
+  const std::string& model = options.settings.model;
+  if (!model.empty() && !options.url.empty()) {
+    base::fail<base::UsageError>("give a model or --url, not both; a question goes after -p");
+  }
+  std::error_code too_long;
+  if (!options.prompt && model.find(' ') != std::string::npos &&
+      !std::filesystem::exists(model, too_long)) {
+    base::fail<base::UsageError>(
+        "the first argument is the model, and there is no file '{}'; a question comes after the "
+        "model, or for a running instance after -p",
+        model);
+  }
 }
 
 // They go with each request, so that they hold in an instance that is already running too.
@@ -57,20 +80,25 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
   using Text = const std::string&;
   command.options = {
       {"-p,--prompt", "TEXT", "What to ask", [&](Text text) { options.prompt = text; }},
+      {.names = "text",
+       .value_name = "TEXT",
+       .help = "What to ask, in place of -p",
+       .take = [&](Text words) { take_words(options, words); },
+       .repeats = true},
       {"--system-prompt", "TEXT", "The system message",
        [&](Text text) { request.messages.push_back({"system", text}); }},
       {"--session", "FILE", "Where the conversation is saved, and resumed from",
        [&](Text text) { options.session = text; }},
-      {"--url", "URL", "Without a model, the gateway to talk to [that of --instance]",
+      {"--url", "URL", "Without a model, the server to talk to [that of --instance]",
        [&](Text text) { options.url = text; }},
   };
-  const auto settings =
-      base::parse_settings(std::move(command), arguments,
-                           [](std::string_view name) { return name != "host" && name != "port"; });
+  auto settings = base::parse_settings(std::move(command), arguments, [](std::string_view name) {
+    return name != "host" && name != "port";
+  });
   if (!settings) return std::nullopt;
-  if (!settings->model.empty() && !options.url.empty()) {
-    base::fail<base::UsageError>("give a model or --url, not both");
-  }
+  if (settings->model == "-") take_words(options, std::exchange(settings->model, ""));
+  options.settings = *settings;
+  check_target(options);
   request.fields = request_fields(*settings);
   const base::Settings plain{.instance = settings->instance, .log_level = settings->log_level};
   if (settings->model.empty() &&
@@ -78,15 +106,29 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
           base::settings_arguments(plain).size() + request.fields.size()) {
     print_note("larder: with no model given, the running instance keeps its own settings");
   }
-  options.settings = *settings;
   return options;
 }
 
 Conversation::Conversation(const ConversationOptions& options)
-    : session_(options.session),
-      has_limit_(options.settings.max_tokens.has_value()),
+    : max_tokens_(options.settings.max_tokens),
       request_(resume(options)),
       gateway_(connect(options)) {}
+
+// A system prompt that is given replaces the saved one.
+ChatRequest Conversation::resume(const ConversationOptions& options) {
+  ChatRequest request = options.request;
+  if (options.session.empty()) return request;
+  if (auto saved = session_.emplace(options.session).read(); !saved.empty()) {
+    for (ChatMessage& message : saved) {
+      if (message.role != "system" || options.request.messages.empty())
+        request.messages.push_back(std::move(message));
+    }
+    print_note(
+        fmt::format("(resuming {} messages from {})", request.messages.size(), options.session));
+  }
+  session_->write(request.messages);  // to find out now whether that can be done
+  return request;
+}
 
 GatewayClient Conversation::connect(const ConversationOptions& options) {
   const base::Settings& settings = options.settings;
@@ -118,7 +160,7 @@ Timings Conversation::print_answer(ChatMessage& answer) const {
 }
 
 void Conversation::save() const {
-  if (!session_.empty()) write_session(session_, request_.messages);
+  if (session_) session_->write(request_.messages);
 }
 
 void Conversation::ask(const std::string& question) {
@@ -140,16 +182,24 @@ void Conversation::ask(const std::string& question) {
   request_.messages.push_back(answer);
   end_line(answer);
   save();
-  if (timings.cut_short && !has_limit_)
-    print_note("(the context is full, or the instance's max-tokens is reached)");
-  const std::optional<wire::LoaderStatus> loader = gateway_.status().loader;
-  print_note(format_statistics(timings, loader ? loader->memory_bytes : 0));
+  const InstanceStatus status = gateway_.status();
+  if (timings.cut_short) {
+    print_note(fmt::format(
+        "(the answer was cut: {})",
+        describe_cut(timings, max_tokens_, status.compute ? status.compute->context : 0)));
+  }
+  print_note(format_statistics(timings, status.loader ? status.loader->memory_bytes : 0));
 }
 
 void Conversation::clear() {
-  std::erase_if(request_.messages,
-                [](const ChatMessage& message) { return message.role != "system"; });
+  const auto is_turn = [](const ChatMessage& message) { return message.role != "system"; };
+  std::string note = "a new conversation";
+  if (session_ && std::ranges::any_of(request_.messages, is_turn)) {
+    note += "; the old one is in " + session_->write_copy(request_.messages).string();
+  }
+  std::erase_if(request_.messages, is_turn);
   save();
+  print_note(fmt::format("({})", note));
 }
 
 std::string format_statistics(const Timings& timings, std::uint64_t memory_bytes) {

@@ -6,6 +6,7 @@
 
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/client/private_instance.h"
+#include "services/cli/client/session_file.h"
 #include "shared/base/command_line.h"
 
 namespace larder::cli {
@@ -15,7 +16,8 @@ struct ConversationOptions {
   std::string url;
   std::string session;  // a file
   std::optional<std::string> prompt;
-  ChatRequest request;  // its messages are the system prompt, if there is one
+  bool names_input = false;  // the last argument was -, which stands for standard input
+  ChatRequest request;       // its messages are the system prompt, if there is one
 };
 
 // Empty after --help.
@@ -31,16 +33,17 @@ class Conversation {
   // the conversation; a question with no answer at all does not.
   void ask(const std::string& question);
 
-  // Keeps only the system message.
+  // Keeps only the system message. A session's turns go to a copy of it.
   void clear();
 
  private:
+  ChatRequest resume(const ConversationOptions& options);
   GatewayClient connect(const ConversationOptions& options);
   Timings print_answer(ChatMessage& answer) const;
   void save() const;
 
-  std::string session_;
-  bool has_limit_;  // on an answer's length
+  std::optional<SessionFile> session_;
+  std::optional<std::uint32_t> max_tokens_;
   ChatRequest request_;
   std::optional<PrivateInstance> private_instance_;
   GatewayClient gateway_;

@@ -113,6 +113,7 @@ void take_chunk(const Json& chunk, const ChatHandlers& handlers, std::optional<T
   }
   if (const Json* found = find(chunk, "timings")) {
     timings.emplace();
+    timings->prompt_tokens = found->value("cache_n", 0UL) + found->value("prompt_n", 0UL);
     read(*found, "predicted_n", timings->tokens);
     read(*found, "predicted_per_second", timings->tokens_per_second);
     read(*found, "expert_hits", timings->hits);

@@ -50,6 +50,7 @@ struct Timings {
   std::uint64_t drafted = 0;
   std::uint64_t accepted = 0;
   bool cut_short = false;  // by max_tokens or the context
+  std::uint64_t prompt_tokens = 0;
 };
 
 // The gateway refused a request or failed it, and may still serve the next.

@@ -1,5 +1,7 @@
 #include "services/cli/client/session_file.h"
 
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "shared/base/json.h"
@@ -8,11 +10,11 @@
 namespace larder::cli {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr int kVersion = 1;
 
-}  // namespace
-
-std::vector<ChatMessage> read_session(const std::filesystem::path& path) try {
+std::vector<ChatMessage> read_session(const fs::path& path) try {
   const base::Json session = base::read_json(path);
   if (session.at("version") != kVersion)
     base::fail("{} has version {}, and this program reads {}", path.string(),
@@ -27,7 +29,7 @@ std::vector<ChatMessage> read_session(const std::filesystem::path& path) try {
   base::fail("{} is not a saved conversation: {}", path.string(), error.what());
 }
 
-void write_session(const std::filesystem::path& path, const std::vector<ChatMessage>& messages) {
+void write_session(const fs::path& path, const std::vector<ChatMessage>& messages) {
   base::Json session = {{"version", kVersion}, {"messages", base::Json::array()}};
   for (const ChatMessage& message : messages) {
     session["messages"].push_back({{"role", message.role}, {"content", message.content}});
@@ -35,6 +37,50 @@ void write_session(const std::filesystem::path& path, const std::vector<ChatMess
       session["messages"].back()["reasoning_content"] = message.reasoning;
   }
   base::replace_file(path, base::dump_json(session, 2) + "\n", base::Readers::kOwner);
+}
+
+fs::path lock_path_of(const fs::path& path) {
+  const fs::path file = fs::weakly_canonical(fs::absolute(path));
+  if (!file.has_filename() || (fs::exists(file) && !fs::is_regular_file(file))) {
+    base::fail("{} is not a plain file, which a session must be", path.string());
+  }
+  if (!fs::is_directory(file.parent_path())) {
+    base::fail("cannot write {}: its folder does not exist", path.string());
+  }
+  return file.parent_path() / fmt::format(".{}.larder-lock", file.filename().string());
+}
+
+}  // namespace
+
+SessionFile::SessionFile(fs::path path)
+    : path_(std::move(path)),
+      lock_path_(lock_path_of(path_)),
+      lock_(base::FileLock::try_take(lock_path_)) {
+  if (!lock_) {
+    base::fail("another chat is using the session {}; leave that one, or name another file",
+               path_.string());
+  }
+}
+
+SessionFile::~SessionFile() { ::unlink(lock_path_.c_str()); }
+
+std::vector<ChatMessage> SessionFile::read() const {
+  if (!fs::exists(path_) || fs::is_empty(path_)) return {};
+  return read_session(path_);
+}
+
+void SessionFile::write(const std::vector<ChatMessage>& messages) const {
+  write_session(path_, messages);
+}
+
+fs::path SessionFile::write_copy(const std::vector<ChatMessage>& messages) const {
+  for (int number = 1;; ++number) {
+    fs::path copy = path_;
+    copy.replace_extension(fmt::format("{}{}", number, path_.extension().string()));
+    if (fs::exists(fs::symlink_status(copy))) continue;
+    write_session(copy, messages);
+    return copy;
+  }
 }
 
 }  // namespace larder::cli

@@ -1,15 +1,35 @@
-// A conversation on disk: {"version": 1, "messages": [...]}, with OpenAI's messages.
+// A conversation on disk: {"version": 1, "messages": [...]}, with OpenAI's messages. The file is
+// whole at any instant, and only its owner may read it. Each Error names it.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "services/cli/client/gateway_client.h"
+#include "shared/base/file_lock.h"
 
 namespace larder::cli {
 
-// Throws an Error that names the file.
-std::vector<ChatMessage> read_session(const std::filesystem::path& path);
-// The file is whole whenever this ends, and only its owner may read it.
-void write_session(const std::filesystem::path& path, const std::vector<ChatMessage>& messages);
+// The sole right to one file, by whichever path it is named.
+class SessionFile {
+ public:
+  // Throws if another process has it.
+  explicit SessionFile(std::filesystem::path path);
+  SessionFile(const SessionFile&) = delete;
+  SessionFile& operator=(const SessionFile&) = delete;
+  ~SessionFile();
+
+  // Empty if the file is missing, or has no bytes.
+  std::vector<ChatMessage> read() const;
+  void write(const std::vector<ChatMessage>& messages) const;
+
+  // For chat.json, to the first of chat.1.json, chat.2.json, ... that is free. Returns that one.
+  std::filesystem::path write_copy(const std::vector<ChatMessage>& messages) const;
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path lock_path_;  // beside the file, which each write replaces
+  std::optional<base::FileLock> lock_;
+};
 
 }  // namespace larder::cli

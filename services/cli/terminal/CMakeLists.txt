@@ -1,1 +1,1 @@
-larder_library(cli_terminal USES larder_base PRIVATE PkgConfig::edit)
+larder_library(cli_terminal USES larder_base PRIVATE PkgConfig::edit PkgConfig::utf8proc)

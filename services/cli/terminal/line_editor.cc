@@ -34,8 +34,6 @@ struct BracketedPaste {
   }
 };
 
-const char* prompt(EditLine* /*editor*/) { return "> "; }
-
 std::optional<wchar_t> next_character() {
   std::mbstate_t state{};
   while (true) {
@@ -62,7 +60,7 @@ LineEditor::LineEditor() : history_(::history_init(), ::history_end), editor_(nu
   ::history(history_.get(), &event, H_SETUNIQUE, 1);
   ::el_set(editor_.get(), EL_HIST, ::history, history_.get());
   ::el_set(editor_.get(), EL_EDITOR, "emacs");
-  ::el_set(editor_.get(), EL_PROMPT, prompt);
+  ::el_set(editor_.get(), EL_PROMPT, show_prompt);
   ::el_set(editor_.get(), EL_SIGNAL, 1);  // for Ctrl-Z and resizing
   ::el_set(editor_.get(), EL_CLIENTDATA, this);
   ::el_set(editor_.get(), EL_GETCFN, read_character);
@@ -93,6 +91,8 @@ std::optional<wchar_t> LineEditor::next_key() {
     }
     if (keys == kPasteStart) {
       read_paste();
+    } else if (keys == L"\033\r" || keys == L"\033\n") {  // Alt-Enter
+      queued_ = {kQuoteNext, L'\n'};
     } else {
       queued_.assign(keys.begin(), keys.end());
     }
@@ -100,6 +100,12 @@ std::optional<wchar_t> LineEditor::next_key() {
   const wchar_t key = queued_.front();
   queued_.pop_front();
   return key;
+}
+
+const char* LineEditor::show_prompt(editline* editor) noexcept {
+  LineEditor* self = nullptr;
+  ::el_get(editor, EL_CLIENTDATA, &self);
+  return self->prompt_;
 }
 
 int LineEditor::read_character(editline* editor, wchar_t* character) noexcept {
@@ -115,15 +121,20 @@ int LineEditor::read_character(editline* editor, wchar_t* character) noexcept {
   }
 }
 
-std::optional<std::string> LineEditor::read_line() {
+std::optional<std::string> LineEditor::read_line(const char* prompt) {
+  prompt_ = prompt;
   const BracketedPaste paste;
   int length = 0;
   const char* typed = ::el_gets(editor_.get(), &length);
+  // In a file, libedit ends one line at the CR of a CRLF and another at its LF.
+  if (ended_in_cr_ && typed != nullptr && *typed == '\n') typed = ::el_gets(editor_.get(), &length);
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   if (typed == nullptr) return std::nullopt;
-  std::string line(base::trim(typed));
+  std::string line = typed;
+  ended_in_cr_ = line.ends_with('\r');
+  if (ended_in_cr_ || line.ends_with('\n')) line.pop_back();
   HistEvent event{};
-  if (!line.empty()) ::history(history_.get(), &event, H_ENTER, line.c_str());
+  if (!base::trim(line).empty()) ::history(history_.get(), &event, H_ENTER, line.c_str());
   return line;
 }
 

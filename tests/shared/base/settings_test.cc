@@ -71,6 +71,19 @@ TEST(Sizes, ArePrintedInTheirUnit) {
   EXPECT_EQ(format_bytes(5 * kGiB + 100 * kMiB), "5.1 GiB");
 }
 
+TEST_F(SettingsTest, TokenCountsTakeABinaryUnit) {
+  const Settings settings = parse({"--context", "32k", "--prefill-chunk= 2K", "-n1m"});
+  EXPECT_EQ(settings.context, 32768);
+  EXPECT_EQ(settings.prefill_chunk, 2048);
+  EXPECT_EQ(settings.max_tokens, 1048576);
+  EXPECT_EQ(read_settings_file(file("context: 128K\n")).context, 131072);
+  EXPECT_THAT(settings_arguments(parse({"-n", "-1", "--seed", "-1"})), IsEmpty());
+  // The last would wrap around to 1,024.
+  for (const char* text : {"k", "0k", "-1k", "1kk", "1g", "1.5k", "18014398509481985k"}) {
+    EXPECT_THROW(parse_tokens(text, 1, INT64_MAX), UsageError) << text;
+  }
+}
+
 TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   const Settings given = parse({"--model=-odd [a,b] 'name'.gguf",
                                 "--instance=a.1",
@@ -183,14 +196,15 @@ TEST_F(SettingsTest, BadFlagsAreRefusedByName) {
       {{"--expert_cache=1G"}, "did you mean --expert-cache?"},
       {{"--mem", "1G"}, "did you mean --memory?"},
       {{"one", "two"}, "unexpected argument 'two'"},
-      {{"--port"}, "--port"},
+      {{"--port"}, "--port needs a value"},
       {{"--port", "65536"}, "--port: '65536' is not a whole number from 0 to 65535"},
       {{"--threads", "0"}, "from 1 to 1024"},
       {{"--threads", "1025"}, "from 1 to 1024"},
       {{"--parallel", "257"}, "from 1 to 256"},
       {{"--prefill-chunk", "16385"}, "from 1 to 16384"},
       {{"--context", "-1"}, "--context"},
-      {{"--context", "4k"}, "--context"},
+      {{"--context", "4kb"}, "such as 4096 or 4k"},
+      {{"--prefill-chunk", "17k"}, "from 1 to 16384"},
       {{"--memory", "min"}, "not a size"},
       {{"--gpu", "cuda:0"}, "not auto, off or device numbers"},
       {{"--gpu", "0,64"}, "from 0 to 63"},
@@ -255,6 +269,10 @@ TEST_F(SettingsTest, TemplateVariablesMayBeAMapping) {
 TEST_F(SettingsTest, ABadFileIsRefusedByLine) {
   const std::pair<std::string, const char*> cases[] = {
       {"port: 1\nthread: 2\n", ".yaml:2: unknown setting 'thread'; did you mean 'threads'?"},
+      {"top_k: 2\n", "did you mean 'top-k'?"},
+      {"ctx-size: 4096\n", "Larder:    --context"},
+      {"num_ctx: 4096\n", "Larder:    --context"},
+      {"colour: red\n", "unknown setting 'colour'; the settings are"},
       {"port: 1\nport: 2\n", ":2: port is set twice"},
       {"memory: lots\n", ":1: memory: 'lots' is not a size"},
       {"chat-template-kwargs: &a {b: *a}\n", "limit"},
