@@ -21,6 +21,7 @@ struct Options {
   std::optional<std::uint64_t> ram_bytes, vram_bytes;
   std::optional<std::uint32_t> cores;
   std::optional<double> memory_speed, disk_speed, core_speed;
+  std::uint32_t prompt_tokens = FirstToken::kUsualPromptTokens;
   bool json = false;
 };
 
@@ -46,6 +47,10 @@ std::vector<base::Option> own_options(Options& options) {
                       options.core_speed),
           rate_option("--memory-speed", "GB/s from its RAM", options.memory_speed),
           rate_option("--disk-speed", "GB/s from its drives together", options.disk_speed),
+          {"--prompt-tokens", "N", "Of the prompt whose first token is foretold [16000]",
+           [&](const std::string& text) {
+             options.prompt_tokens = base::parse_count(text, 1, 1 << 24);
+           }},
           {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
 }
 
@@ -146,7 +151,7 @@ void plan(base::Command command, base::Arguments arguments) {
   if (!disk) disk = local ? drives_rate(model, *settings) : disk_rate_at(hub_cache_folder());
   if (!disk) base::fail("the drive's speed cannot be measured here; give --disk-speed");
 
-  const Forecast forecast = make_forecast(model, *settings, machine);
+  const Forecast forecast = make_forecast(model, *settings, machine, options.prompt_tokens);
   print_result((options.json ? forecast_json : forecast_table)({name, model, machine}, forecast));
   if (!forecast.fits)
     base::fail("it needs --memory {}M; the figures are for that",

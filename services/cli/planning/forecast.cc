@@ -58,10 +58,27 @@ void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecas
       std::min<std::uint64_t>(forecast.experts, room / (forecast.expert_bytes / forecast.experts));
 }
 
+// A longer context takes its memory from the expert cache, so it has a budget of its own.
+FirstToken expect_first_token(const families::Model& model, base::Settings settings,
+                              const Machine& machine, const Forecast& forecast,
+                              std::uint32_t prompt_tokens) {
+  constexpr std::uint32_t kContextStep = 1024;
+  prompt_tokens = std::max(std::min(prompt_tokens, forecast.longest_context - 1), 1U);
+  store::Budget budget = forecast.budget;
+  if (prompt_tokens >= budget.compute.context) {
+    settings.context = std::min<std::uint32_t>(base::round_up(prompt_tokens + 1, kContextStep),
+                                               forecast.longest_context);
+    budget = budget_for(model, settings, machine.host,
+                        std::max(forecast.memory_bytes, forecast.least_bytes));
+  }
+  return {prompt_tokens, budget.compute.context,
+          expect_prefill(model, budget, forecast.vram_share(), machine.limits, prompt_tokens)};
+}
+
 }  // namespace
 
 Forecast make_forecast(const families::Model& model, const base::Settings& settings,
-                       const Machine& machine) {
+                       const Machine& machine, std::uint32_t prompt_tokens) {
   const base::Host& host = machine.host;
   Forecast forecast{.memory_bytes = std::min(store::memory_bound(settings, host), host.ram_bytes),
                     .least_bytes = store::least_memory(model, settings, host)};
@@ -76,8 +93,9 @@ Forecast make_forecast(const families::Model& model, const base::Settings& setti
   count_bytes(model.plan, forecast);
   fill_vram(model.plan, machine.vram_bytes, forecast);
 
-  const double vram_share = static_cast<double>(forecast.experts_in_vram) / forecast.experts;
+  const double vram_share = forecast.vram_share();
   forecast.speeds = expect_speeds(model, forecast.budget, vram_share, machine.limits);
+  forecast.first_token = expect_first_token(model, settings, machine, forecast, prompt_tokens);
   const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits) {
     const Speeds speeds = expect_speeds(model, budget, vram_share, limits);
     forecast.upgrades.push_back({name,

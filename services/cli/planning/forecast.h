@@ -32,6 +32,18 @@ struct Speeds {
   Speed prefill;
 };
 
+// The wait for an answer to a long prompt, of which nothing is cached.
+struct FirstToken {
+  static constexpr std::uint32_t kUsualPromptTokens = 16'000;
+
+  double low_s() const { return prompt_tokens / speed.high(); }
+  double high_s() const { return prompt_tokens / speed.low(); }
+
+  std::uint32_t prompt_tokens = 0;  // fewer than were asked for, if no context holds those
+  std::uint32_t context = 0;        // longer than the budget's, if the prompt needs that
+  Speed speed;
+};
+
 struct Upgrade {
   std::string_view name;
   double decode_gain = 1;  // with real routing
@@ -40,6 +52,8 @@ struct Upgrade {
 
 struct Forecast {
   static constexpr std::uint32_t kPromptTokens = 512;
+
+  double vram_share() const { return static_cast<double>(experts_in_vram) / experts; }
 
   bool fits = false;               // if not, the rest is for the least memory
   std::uint64_t memory_bytes = 0;  // that it may take
@@ -57,10 +71,11 @@ struct Forecast {
   std::uint64_t dense_bytes_in_vram = 0;
 
   Speeds speeds;
+  FirstToken first_token;
   std::vector<Upgrade> upgrades;  // the best first
 };
 
 Forecast make_forecast(const families::Model& model, const base::Settings& settings,
-                       const Machine& machine);
+                       const Machine& machine, std::uint32_t prompt_tokens);
 
 }  // namespace larder::cli

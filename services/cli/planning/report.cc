@@ -27,6 +27,19 @@ Json to_json(const Speed& speed) {
   return {{"low", speed.low()}, {"high", speed.high()}, {"limited_by", speed.cause}};
 }
 
+std::string describe_first_token(const Forecast& forecast) {
+  const FirstToken& first = forecast.first_token;
+  const auto whole = [](double seconds) {
+    return seconds < 10 ? two_figures(seconds) : fmt::format("{:.0f}", seconds);
+  };
+  std::string text = fmt::format("{} to {} s to the first token of a prompt of {}, bound by {}",
+                                 whole(first.low_s()), whole(first.high_s()), first.prompt_tokens,
+                                 first.speed.cause);
+  if (first.context > forecast.budget.compute.context)
+    text += fmt::format(", with --context {}", first.context);
+  return text;
+}
+
 std::uint32_t experts_on_disk(const Forecast& forecast) {
   return forecast.experts -
          std::min(forecast.experts, forecast.experts_in_ram + forecast.experts_in_vram);
@@ -70,6 +83,7 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
     row("decode", "{}", describe(forecast.speeds.decode));
   }
   row("prefill", "{}", describe(forecast.speeds.prefill));
+  row("", "{}", describe_first_token(forecast));
   if (subject.machine.vram_bytes > 0)
     row("", "these are the CPU's speeds, with VRAM counted only as more cache");
   for (std::string_view label = "upgrade"; const Upgrade& upgrade : forecast.upgrades) {
@@ -120,6 +134,12 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
       {"decode", to_json(forecast.speeds.decode)},
       {"decode_with_real_routing", to_json(forecast.speeds.real_decode)},
       {"prefill", to_json(forecast.speeds.prefill)},
+      {"first_token",
+       {{"prompt_tokens", forecast.first_token.prompt_tokens},
+        {"context", forecast.first_token.context},
+        {"low_seconds", forecast.first_token.low_s()},
+        {"high_seconds", forecast.first_token.high_s()},
+        {"limited_by", forecast.first_token.speed.cause}}},
       {"upgrades", upgrades}};
   return base::dump_json(json, 2) + "\n";
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "services/cli/benchmark/demand.h"
 #include "shared/store/expert_table.h"
@@ -75,6 +76,28 @@ Speeds expect_speeds(const families::Model& model, const store::Budget& budget, 
   const Case token{false, 1, Forecast::kPromptTokens};
   const Case chunk{true, std::min(Forecast::kPromptTokens, budget.compute.prefill_chunk), 0};
   return {estimator.speed(token, 1), estimator.speed(token, kRealPower), estimator.speed(chunk, 1)};
+}
+
+Speed expect_prefill(const families::Model& model, const store::Budget& budget, double vram_share,
+                     const Limits& limits, std::uint32_t prompt_tokens) {
+  // Of very many chunks, the middle one of each run stands for the run.
+  constexpr std::uint32_t kMostRuns = 256;
+  const Estimator estimator(model, budget, vram_share, limits);
+  const std::uint32_t chunk = budget.compute.prefill_chunk;
+  const std::uint32_t run =
+      chunk * base::divide_up(prompt_tokens, std::uint64_t{chunk} * kMostRuns);
+  std::map<std::string_view, double> seconds_by_cause;
+  double seconds = 0;
+  for (std::uint32_t depth = 0; depth < prompt_tokens; depth += run) {
+    const std::uint32_t tokens = std::min(run, prompt_tokens - depth);
+    const std::uint32_t rows = std::min(chunk, tokens);
+    const Speed speed = estimator.speed({true, rows, depth + (tokens - rows) / 2}, 1);
+    seconds += tokens / speed.middle;
+    seconds_by_cause[speed.cause] += tokens / speed.middle;
+  }
+  const auto longest = std::ranges::max_element(seconds_by_cause, {},
+                                                [](const auto& cause) { return cause.second; });
+  return {prompt_tokens / seconds, longest->first};
 }
 
 }  // namespace larder::cli

@@ -10,4 +10,9 @@ namespace larder::cli {
 Speeds expect_speeds(const families::Model& model, const store::Budget& budget, double vram_share,
                      const Limits& limits);
 
+// Likewise, over a whole prompt: its attention grows with depth, and each of its chunks reads the
+// uncached experts again.
+Speed expect_prefill(const families::Model& model, const store::Budget& budget, double vram_share,
+                     const Limits& limits, std::uint32_t prompt_tokens);
+
 }  // namespace larder::cli
