@@ -1,3 +1,6 @@
+#include <utility>
+
+#include "services/cli/activity_words.h"
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
@@ -65,16 +68,32 @@ std::string draft_row(const InstanceStatus& status) {
                                    status.accepted * 100 / status.drafted));
 }
 
+std::string describe(const wire::LoaderStatus& loader) {
+  return fmt::format("pid {} · {} · {} read", loader.pid, loader.io,
+                     format_bytes(loader.bytes_read));
+}
+
+std::string activity_rows(const ActivityWords& words) {
+  std::string rows = words.room.empty() ? "" : row("KV cache", words.room);
+  for (std::string_view label = "requests"; const std::string& line : words.requests)
+    rows += row(std::exchange(label, ""), line);
+  return rows;
+}
+
 std::string describe(const InstanceStatus& status, const std::string& url) {
   const auto& loader = status.loader;
-  return row("model", fmt::format("{} · {}", status.model, status.ready ? "ready" : "not ready")) +
-         row("gateway", fmt::format("pid {} · {}", status.gateway_pid, url)) +
-         row("compute", status.compute ? describe(*status.compute) : "down") +
-         row("loader", loader ? fmt::format("pid {} · {} · {} read", loader->pid, loader->io,
-                                            format_bytes(loader->bytes_read))
-                              : "down") +
+  ActivityWords words(status.json);
+  const auto service_row = [&](const char* name, const std::string& state) {
+    return row(name, state + words.history[name]);
+  };
+  return row("model", fmt::format("{} · {}{}", status.model, status.ready ? "ready" : "not ready",
+                                  words.trouble.empty() ? "" : " · " + words.trouble)) +
+         (words.version.empty() ? "" : row("version", words.version)) +
+         service_row("gateway", fmt::format("pid {} · {}", status.gateway_pid, url)) +
+         service_row("compute", status.compute ? describe(*status.compute) : "down") +
+         service_row("loader", loader ? describe(*loader) : "down") +
          (loader ? store_rows(*loader) + dropped_drive_rows(*loader) : "") + draft_row(status) +
-         (status.compute ? tier_rows(*status.compute) : "");
+         (status.compute ? tier_rows(*status.compute) : "") + activity_rows(words);
 }
 
 }  // namespace

@@ -25,6 +25,13 @@ bool has_come_true(const StepRow& draft, const Request& request) {
          std::cmp_equal(draft.token, tokens.back());
 }
 
+PrefillPace::Times split(std::chrono::duration<double> all, const wire::WorkTimes& before,
+                         const wire::WorkTimes& after) {
+  const double attention_s = (after.attention_ns - before.attention_ns) / 1e9;
+  const double waiting_s = (after.waiting_ns - before.waiting_ns) / 1e9;
+  return {attention_s, waiting_s, std::max(all.count() - attention_s - waiting_s, 0.0)};
+}
+
 }  // namespace
 
 Engine::Engine(const base::Instance& instance, const base::Settings& settings,
@@ -42,6 +49,7 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
                  [this](const Sequence& sequence) {
                    if (archive_) archive_->save(pages_.full_pages(sequence));
                  }),
+      pace_(model, store.grant().prefill_chunk),
       prefetch_(settings.prefetch),
       speculator_(settings.speculation, store.grant().draft_rows) {
   speculator_.add(ngrams_);
@@ -144,7 +152,9 @@ void Engine::report_tiers(std::vector<wire::GpuStatus>& gpus,
 
 bool Engine::work() {
   scheduler_.update(chunk_);
+  report_stages();
   const bool answers = !scheduler_.decoders().empty(), prompts = scheduler_.has_prompts();
+  if (!prompts) pace_.forget();
   if (!answers && !prompts) return false;
 
   const Clock::time_point start = Clock::now();
@@ -210,8 +220,13 @@ void Engine::prefill() {
     const bool pays = payoff_.pays() || chunk_.step.rows.size() >= kRowsForSureGuesses;
     chunk_.step.prefetches = prefetches(pays);
     forward_.begin(chunk_.step);
+    pace_.begin(chunk_);
   }
-  if (advance(chunk_) != Course::kUnderWay) chunk_.clear();
+  const Clock::time_point start = Clock::now();
+  const wire::WorkTimes before = times();
+  const Course course = advance(chunk_);
+  if (course != Course::kGivenUp) pace_.add_branch(split(Clock::now() - start, before, times()));
+  if (course != Course::kUnderWay) chunk_.clear();
 }
 
 bool Engine::restore_some() {
@@ -289,6 +304,7 @@ void Engine::check_in(const Batch& batch) {
   const bool is_chunk = &batch == &chunk_;
   if (is_chunk && Clock::now() >= next_progress_) {
     next_progress_ = Clock::now() + kProgressEvery;
+    report_time_left();
     for (const Slice& slice : batch.slices) {
       report_progress(*slice.request, forward_.share_done() * slice.rows);
     }
@@ -296,6 +312,28 @@ void Engine::check_in(const Batch& batch) {
   const auto over =
       std::ranges::count_if(batch.slices, [](const Slice& slice) { return slice.request->over; });
   if (over == std::ssize(batch.slices) || (is_chunk && over > 0)) throw StepAbandoned();
+}
+
+void Engine::report_stages() {
+  using enum wire::Stage;
+  std::size_t place = 0;
+  for (Request& request : scheduler_.requests()) {
+    const bool runs = place++ < scheduler_.running().size();
+    const wire::Stage stage = !runs ? kWaiting : request.is_prompt() ? kPrefill : kDecode;
+    if (std::exchange(request.stage, stage) == stage) continue;
+    const auto committed = static_cast<std::uint32_t>(request.sequence.committed);
+    send(request, wire::Outlook{request.generate.id, stage, committed});
+  }
+}
+
+// Answers that are being decoded take half the time. Nobody knows when they will end.
+void Engine::report_time_left() {
+  const double stretch = scheduler_.decoders().empty() ? 1 : 2;
+  for (const auto& [request, seconds] : pace_.estimate(scheduler_.running(), chunk_)) {
+    const auto committed = static_cast<std::uint32_t>(request->sequence.committed);
+    send(*request, wire::Outlook{request->generate.id, request->stage, committed,
+                                 static_cast<float>(stretch * seconds)});
+  }
 }
 
 void Engine::report_progress(Request& request, double rows_under_way) {
@@ -322,6 +360,9 @@ void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const fl
   token.drafts = is_first ? slice.drafts : 0;
   token.was_drafted = row - slice.first_row < slice.drafts &&
                       std::cmp_equal(token.token, batch.step.rows[row + 1].token);
+  const bool counts_look_ups = &batch == &step_ && is_first;
+  token.hits = counts_look_ups ? store_.decode_hits() - hits_before_ : 0;
+  token.misses = counts_look_ups ? store_.decode_misses() - misses_before_ : 0;
   token.logprob = 0;
   token.top.clear();
   token.distribution.clear();
@@ -336,10 +377,6 @@ void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const fl
   if (!fresh) return;
 
   generate.tokens.push_back(token.token);
-  if (&batch == &step_ && is_first) {
-    request.outcome.hits += store_.decode_hits() - hits_before_;
-    request.outcome.misses += store_.decode_misses() - misses_before_;
-  }
   if (std::ranges::count(generate.stop_tokens, token.token) > 0)
     return finish(request, wire::Finish::kStop);
   if (request.constraint) end_if_complete(request);

@@ -11,6 +11,7 @@
 #include "services/compute/drafts/ngram_drafter.h"
 #include "services/compute/drafts/speculator.h"
 #include "services/compute/forward_pass.h"
+#include "services/compute/prefill_pace.h"
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
 #include "services/compute/sequences/archive.h"
@@ -68,6 +69,8 @@ class Engine {
   void fail_row(const Batch& batch, const NotFinite& error);
   void check_in();
   void check_in(const Batch& batch);
+  void report_stages();
+  void report_time_left();
   void report_progress(Request& request, double rows_under_way);
   void take_logits(const Batch& batch, std::size_t row, std::span<const float> logits);
   void bind(Request& request);
@@ -87,6 +90,7 @@ class Engine {
   Sampler sampler_;
   Matcher matcher_;
   Scheduler scheduler_;
+  PrefillPace pace_;
   base::Switch prefetch_;
   policy::GuessPayoff payoff_;
   NgramDrafter ngrams_;

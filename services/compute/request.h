@@ -23,6 +23,7 @@ struct Request {
     return generate.score_prompt && position > last_scored && position < generate.prompt_length;
   }
   std::size_t uncomputed() const { return generate.tokens.size() - sequence.committed; }
+  bool is_prompt() const { return uncomputed() > 1; }  // or else it needs a decode step
   // Logits are not kept, so the positions that must give some are computed again.
   std::size_t most_reused() const {
     return wants_score_at(last_scored + 1) ? last_scored : generate.tokens.size() - 1;
@@ -44,7 +45,8 @@ struct Request {
   Trail trail;
   std::size_t last_scored = 0;
   wire::Finished outcome;
-  std::vector<PageName> saved_pages;  // found in the archive, and restored a turn at a time
+  std::vector<PageName> saved_pages;          // found in the archive, and restored a turn at a time
+  wire::Stage stage = wire::Stage::kWaiting;  // as the gateway has heard it
   bool searched_archive = false;
   bool announced = false;   // the gateway has heard how much was reused
   bool runs_alone = false;  // a shared step failed, and it may be the cause

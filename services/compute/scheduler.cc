@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace larder::compute {
-namespace {
-
-bool is_prompt(const Request* request) { return request->uncomputed() > 1; }
-
-}  // namespace
 
 void Batch::clear() {
   slices.clear();
@@ -120,7 +115,7 @@ void Scheduler::update(Batch& chunk) {
     running_.push_back(&*request);
   }
   decoders_.clear();
-  std::ranges::remove_copy_if(running_, std::back_inserter(decoders_), is_prompt);
+  std::ranges::remove_copy_if(running_, std::back_inserter(decoders_), &Request::is_prompt);
   if (const auto alone = std::ranges::find_if(decoders_, &Request::runs_alone);
       alone != decoders_.end()) {
     decoders_ = {*alone};
@@ -132,7 +127,7 @@ void Scheduler::clear(Batch& chunk) {
   update(chunk);
 }
 
-bool Scheduler::has_prompts() const { return std::ranges::any_of(running_, is_prompt); }
+bool Scheduler::has_prompts() const { return std::ranges::any_of(running_, &Request::is_prompt); }
 
 void Scheduler::plan_decode(Batch& batch) {
   batch.clear();
@@ -147,7 +142,8 @@ void Scheduler::plan_chunk(Batch& batch) {
   std::vector<Request*> prompts;
   for (Request* request : running_) {
     // Another may since have computed more of its prefix.
-    if (is_prompt(request) && reopen(*request) && is_prompt(request)) prompts.push_back(request);
+    if (request->is_prompt() && reopen(*request) && request->is_prompt())
+      prompts.push_back(request);
   }
   if (const auto alone = std::ranges::find_if(prompts, &Request::runs_alone);
       alone != prompts.end()) {

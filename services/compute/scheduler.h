@@ -50,6 +50,7 @@ class Scheduler {
   void clear(Batch& chunk);
 
   // As of the last update.
+  std::list<Request>& requests() { return requests_; }  // the running ones first
   const std::vector<Request*>& running() const { return running_; }
   const std::vector<Request*>& decoders() const { return decoders_; }  // of the next decode step
   std::size_t waiting() const { return requests_.size() - running_.size(); }

@@ -13,7 +13,9 @@
 #include "services/compute/swap/predecessor.h"
 #include "services/compute/swap/swap_server.h"
 #include "services/compute/swap/terms.h"
+#include "services/compute/weight_summary.h"
 #include "shared/base/log.h"
+#include "shared/base/version.h"
 #include "shared/checkpoint/holder.h"
 
 namespace larder::compute {
@@ -45,6 +47,7 @@ class Service {
                 .parallel = store.grant().parallel,
                 .load = engine_.load()} {
     engine_.report_tiers(status_.gpus, status_.workers);
+    base::log_info("architecture {}; {}", model.family, describe_weight_types(model.plan));
     base::log_info("{} kernels on {} threads; a context of {} tokens", status_.isa, status_.threads,
                    status_.context);
   }
@@ -162,8 +165,10 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   if (settings.share) base::fail<base::UsageError>("with `share`, the program is larder-worker");
   const base::Instance instance(settings.instance);
   instance.create_folder();
-  instance.count_start("compute");
-  if (!predecessor) become_chosen_program(instance);
+  if (!predecessor) {
+    become_chosen_program(instance);
+    instance.count_start("compute");
+  }
   const families::Model model = families::describe(checkpoint::open_held(settings), settings);
   if (predecessor) check_swap_terms(swap_terms(model), predecessor->terms());
   Cpu cpu = start_cpu(settings, lifeline);
@@ -182,7 +187,11 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   Service service(instance, settings, model, cpu, store, trace ? &*trace : nullptr, gpus, lifeline);
   if (!settings.state_dir.empty()) lifeline.defer_stop();
   lifeline.report_ready();
-  if (predecessor) predecessor->report_serving(instance);
+  if (predecessor) {
+    instance.count_swap();
+    base::log_info("swapped in: Larder {}", base::version());
+    predecessor->report_serving(instance);
+  }
   predecessor.reset();
   service.run();
 }

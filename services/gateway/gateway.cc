@@ -13,6 +13,7 @@
 #include "services/gateway/api/openai/routes.h"
 #include "services/gateway/api/responses/routes.h"
 #include "services/gateway/dashboard/files.h"
+#include "services/gateway/health.h"
 #include "services/gateway/model_routes.h"
 #include "services/gateway/prometheus.h"
 #include "services/gateway/status.h"
@@ -20,6 +21,7 @@
 #include "services/gateway/text_routes.h"
 #include "shared/base/instance.h"
 #include "shared/base/log.h"
+#include "shared/base/log_text.h"
 
 namespace larder::gateway {
 namespace {
@@ -28,6 +30,7 @@ using generation::RequestError;
 
 constexpr std::string_view kModelPath = "/v1/models/";
 constexpr std::string_view kResponsePath = "/v1/responses/";
+constexpr std::size_t kMostLoggedErrorBytes = 256;
 
 struct Route {
   std::string_view path;
@@ -81,36 +84,8 @@ std::unique_ptr<http::Reply> error_reply(const http::Request& request, const Req
                                          http::Headers headers = {}) {
   http::Head head = api::error_head(error);
   head.headers.merge(headers);
-  // The message may quote the request.
-  base::log_debug("{}: refused with {}", request.id, error.status);
   return http::whole_reply(
       (is_anthropics(request.path) ? anthropic::error_json : openai::error_json)(error), head);
-}
-
-std::unique_ptr<http::Reply> screen_method(const http::Request& request, const Route& route) {
-  std::vector<std::string_view> methods{"GET", "HEAD"};
-  if (route.prepare != nullptr) methods = {"POST"};
-  if (route.path == kResponsePath) methods.emplace_back("DELETE");
-  if (std::ranges::count(methods, request.method) > 0) return nullptr;
-  const std::string allowed = fmt::format("{}", fmt::join(methods, ", "));
-  // On this status alone Codex turns to POST at once, and does not try again.
-  if (http::lower_case(request.header("upgrade").value_or("")) == "websocket")
-    return error_reply(request, RequestError(426, "WebSockets are not served; use " + allowed));
-  return error_reply(request,
-                     RequestError(405, fmt::format("{} takes only {}", route.path, allowed)),
-                     {{"Allow", allowed}});
-}
-
-template <typename Make>
-std::unique_ptr<http::Reply> reply_or_error(const http::Request& request, const Make& make) {
-  try {
-    return make();
-  } catch (const RequestError& error) {
-    return error_reply(request, error);
-  } catch (const std::exception& error) {
-    base::log_error("{}: {}", request.id, error.what());
-    return error_reply(request, RequestError(500, error.what()));
-  }
 }
 
 api::Start prepare_route(api::Prepare prepare, std::string& text, const generation::Model& model,
@@ -136,16 +111,54 @@ Guard make_guard(const base::Listener& listener, const base::Settings& settings)
 
 }  // namespace
 
+std::unique_ptr<http::Reply> Gateway::turn_away(const http::Request& request,
+                                                const RequestError& error, http::Headers headers) {
+  refusals_.add(request, error);
+  return error_reply(request, error, std::move(headers));
+}
+
+std::unique_ptr<http::Reply> Gateway::screen_method(const http::Request& request,
+                                                    std::string_view path, bool takes_post) {
+  std::vector<std::string_view> methods{"GET", "HEAD"};
+  if (takes_post) methods = {"POST"};
+  if (path == kResponsePath) methods.emplace_back("DELETE");
+  if (std::ranges::count(methods, request.method) > 0) return nullptr;
+  const std::string allowed = fmt::format("{}", fmt::join(methods, ", "));
+  // On this status alone Codex turns to POST at once, and does not try again.
+  if (http::lower_case(request.header("upgrade").value_or("")) == "websocket")
+    return turn_away(request, RequestError(426, "WebSockets are not served; use " + allowed));
+  return turn_away(request, RequestError(405, fmt::format("{} takes only {}", path, allowed)),
+                   {{"Allow", allowed}});
+}
+
+template <typename Make>
+std::unique_ptr<http::Reply> Gateway::reply_or_error(const http::Request& request,
+                                                     const Make& make) {
+  try {
+    return make();
+  } catch (const RequestError& error) {
+    return turn_away(request, error);
+  } catch (const std::exception& error) {
+    base::log_error("{}: {}", request.id, base::loggable(error.what(), kMostLoggedErrorBytes));
+    return turn_away(request, RequestError(500, error.what()));
+  }
+}
+
 // A POST in flight: first with the worker, then whatever reply its route starts.
 class Gateway::PreparedReply : public http::Reply {
  public:
-  PreparedReply(Gateway& gateway, api::Prepare prepare, http::Request& request,
+  PreparedReply(Gateway& gateway, const Route& route, http::Request& request,
                 const http::Task& wake, http::Charge& charge)
       : gateway_(gateway),
-        request_{.id = request.id, .path = request.path},
-        context_{gateway.compute_, gateway.metrics_, wake, charge, request.id} {
+        request_{.id = request.id, .method = request.method, .path = request.path},
+        context_{gateway.compute_,
+                 gateway.metrics_,
+                 gateway.activities_,
+                 wake,
+                 charge,
+                 {request.id, route.path, gateway.guard_.check_key(request)}} {
     const auto step = std::make_shared<std::packaged_task<api::Start()>>(
-        [prepare, tenant = gateway.guard_.check_key(request), body = std::move(request.body),
+        [prepare = route.prepare, tenant = context_.origin.tenant, body = std::move(request.body),
          &gateway]() mutable {
           return prepare_route(prepare, body, gateway.model_, tenant, gateway.responses_);
         });
@@ -165,7 +178,7 @@ class Gateway::PreparedReply : public http::Reply {
   std::optional<http::Part> poll() override {
     if (!reply_) {
       if (start_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return {};
-      reply_ = reply_or_error(request_, [this] { return start_.get()(context_); });
+      reply_ = gateway_.reply_or_error(request_, [this] { return start_.get()(context_); });
       task_.reset();
     }
     return reply_->poll();
@@ -188,9 +201,10 @@ Gateway::Gateway(http::Loop& loop, const base::Listener& listener, const base::S
       guard_(make_guard(listener, settings)),
       public_metrics_(settings.public_metrics),
       model_(std::move(model)),
-      compute_(loop, instance_.endpoint("compute"), limits.compute_absence,
+      refusals_(loop),
+      compute_(loop, instance_.endpoint("compute"), {limits.compute_absence, limits.swap_silence},
                [this] { return grammar_vocabulary(model_); }),
-      loader_(loop, instance_.endpoint("loader")),
+      loader_(loop, instance_.endpoint("loader"), limits.loader_poll),
       server_(loop, listener, *this, limits.http) {}
 
 std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
@@ -205,15 +219,22 @@ std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
                            (public_metrics_ && path == "/metrics");
     if (!is_public) guard_.check_key(request);
     if (!route) throw RequestError(404, fmt::format("no route {:.80}", request.path));
-    return screen_method(request, *route);
+    return screen_method(request, path, route->prepare != nullptr);
   });
+}
+
+// A balancer asks several times a second, so its 503s are not logged.
+std::unique_ptr<http::Reply> Gateway::report_health(const http::Request& request) const {
+  const std::string fault =
+      is_draining_ ? "the server is stopping" : find_fault(compute_, loader_.status());
+  return fault.empty() ? http::whole_reply(R"({"status":"ok"})")
+                       : error_reply(request, RequestError(503, fault));
 }
 
 // For a route that needs no other service, and no body.
 std::unique_ptr<http::Reply> Gateway::answer_at_once(const http::Request& request,
                                                      std::string_view path, http::Charge& charge) {
-  if (path == "/health" && is_draining_) throw RequestError(503, "the server is stopping");
-  if (path == "/health") return report_health(compute_, loader_);
+  if (path == "/health") return report_health(request);
   if (path == "/props") return http::whole_reply(describe_properties(model_, compute_.status()));
   if (path == "/tokenizer_info") return http::whole_reply(describe_tokenizer(model_));
   if (path == kResponsePath) {
@@ -234,19 +255,22 @@ std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::
                                              http::Charge& charge) {
   return reply_or_error(request, [&]() -> std::unique_ptr<http::Reply> {
     const Route route = find_route(request.path).value();
-    if (route.report != nullptr)
-      return report(route.report, {instance_, model_.name, compute_, metrics_, requests_}, loader_,
-                    wake);
+    if (route.report != nullptr) {
+      Observed observed{instance_,   model_.name, compute_,    metrics_,
+                        activities_, requests_,   is_draining_};
+      if (route.report == status_report) observed.caller = guard_.check_key(request);
+      return report(route.report, observed, loader_, wake);
+    }
     if (route.prepare == nullptr) return answer_at_once(request, route.path, charge);
     if (requests_ >= limits_.requests)
       throw RequestError(429, fmt::format("{} requests are in flight already", requests_));
-    return std::make_unique<PreparedReply>(*this, route.prepare, request, wake, charge);
+    return std::make_unique<PreparedReply>(*this, route, request, wake, charge);
   });
 }
 
 std::unique_ptr<http::Reply> Gateway::refuse(const http::Request& request, int status,
                                              const std::string& message) {
-  return error_reply(request, RequestError(status, message));
+  return turn_away(request, RequestError(status, message));
 }
 
 http::Headers Gateway::reply_headers(const http::Request& request) {

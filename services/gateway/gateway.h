@@ -8,12 +8,14 @@
 #include <memory>
 
 #include "services/gateway/api/response_store.h"
+#include "services/gateway/generation/activity.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/generation/model.h"
 #include "services/gateway/guard.h"
 #include "services/gateway/http/server.h"
 #include "services/gateway/link/compute_client.h"
 #include "services/gateway/link/loader_client.h"
+#include "services/gateway/refusal_log.h"
 #include "services/gateway/worker.h"
 #include "shared/base/instance.h"
 #include "shared/base/settings.h"
@@ -24,6 +26,9 @@ struct Limits {
   http::Limits http;
   std::size_t requests = 128;  // POST requests in flight
   std::chrono::milliseconds compute_absence = std::chrono::seconds(60);
+  // Less than the 10 s in which Prometheus expects a reply.
+  std::chrono::milliseconds swap_silence = std::chrono::seconds(5);
+  std::chrono::milliseconds loader_poll = std::chrono::seconds(1);
 };
 
 class Gateway : private http::Handler {
@@ -47,6 +52,15 @@ class Gateway : private http::Handler {
   http::Headers reply_headers(const http::Request& request) override;
   std::unique_ptr<http::Reply> answer_at_once(const http::Request& request, std::string_view path,
                                               http::Charge& charge);
+  std::unique_ptr<http::Reply> report_health(const http::Request& request) const;
+  std::unique_ptr<http::Reply> screen_method(const http::Request& request, std::string_view path,
+                                             bool takes_post);
+  // Each of these logs a refusal.
+  std::unique_ptr<http::Reply> turn_away(const http::Request& request,
+                                         const generation::RequestError& error,
+                                         http::Headers headers = {});
+  template <typename Make>
+  std::unique_ptr<http::Reply> reply_or_error(const http::Request& request, const Make& make);
 
   http::Loop& loop_;
   Limits limits_;
@@ -59,6 +73,8 @@ class Gateway : private http::Handler {
   std::time_t started_ = std::time(nullptr);
   std::size_t requests_ = 0;
   generation::Metrics metrics_;
+  generation::Activities activities_;
+  RefusalLog refusals_;
   link::ComputeClient compute_;
   link::LoaderClient loader_;
   Worker worker_;

@@ -3,10 +3,12 @@
 #include <fstream>
 
 #include "services/gateway/gateway.h"
+#include "services/gateway/generation/model_summary.h"
 #include "shared/base/file_lock.h"
 #include "shared/base/instance.h"
 #include "shared/base/log.h"
 #include "shared/base/service.h"
+#include "shared/base/version.h"
 
 namespace larder::gateway {
 namespace {
@@ -88,8 +90,12 @@ void serve(const base::Settings& settings, base::Lifeline& lifeline) {
   // Left to itself glibc raises this threshold, and then keeps the memory of large bodies.
   ::mallopt(M_MMAP_THRESHOLD, 256 * base::kKiB);
   const base::Listener listener = base::inherit_or_listen_on(settings.host, settings.port);
+  base::log_info("Larder {}", base::version());
+  generation::Model model = generation::load_model(settings);
+  base::log_info("{}", generation::describe_template(model));
+  base::log_info("{}", generation::describe_sampling(model));
   http::Loop loop;
-  Gateway gateway(loop, listener, settings, generation::load_model(settings),
+  Gateway gateway(loop, listener, settings, std::move(model),
                   {.requests = settings.parallel + settings.queue});
   const base::Instance instance(settings.instance);
   instance.create_folder();

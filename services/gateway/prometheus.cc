@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "services/gateway/health.h"
+
 namespace larder::gateway {
 namespace {
 
@@ -137,12 +139,13 @@ http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) 
   page.begin("answers_total", "By how they ended.", "counter");
   for (const auto& [outcome, count] : metrics.outcomes)
     page.sample(fmt::format(R"(answers_total{{outcome="{}"}})", outcome), count);
-  page.begin("restarts_total", "Starts after the first, swaps included.", "counter");
+  page.begin("restarts_total", "Starts after the first. A swap is none.", "counter");
   for (const char* service : {"loader", "compute", "gateway"})
     page.sample(fmt::format(R"(restarts_total{{service="{}"}})", service),
                 observed.instance.restarts(service));
-  page.add("ready", "1 while compute and the loader are both up.",
-           observed.compute.up() && loader ? 1 : 0);
+  page.add("swaps_total", "Of the compute service.", observed.instance.swaps());
+  page.add("ready", "1 while requests can be served.",
+           find_fault(observed.compute, loader).empty() ? 1 : 0);
   page.add("requests_in_flight", "POST requests that the gateway holds.", observed.requests);
   if (observed.compute.up()) {
     const wire::ComputeLoad& load = observed.compute.status()->load;

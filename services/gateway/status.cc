@@ -4,8 +4,10 @@
 #include <fmt/ranges.h>
 #include <unistd.h>
 
+#include "kernels/attention.h"
 #include "services/gateway/api/document.h"
-#include "services/gateway/generation/request_error.h"
+#include "services/gateway/health.h"
+#include "shared/base/version.h"
 
 namespace larder::gateway {
 namespace {
@@ -16,9 +18,36 @@ std::string compute_json(const wire::ComputeStatus& status) {
 }
 
 std::string conversations_json(const wire::ComputeLoad& load) {
+  const auto tokens = [](std::uint64_t pages) { return pages * kernels::kPageKeys; };
   return fmt::format(
-      R"({{"running":{},"waiting":{},"pages_total":{},"pages_in_use":{},"pages_cached":{}}})",
-      load.running, load.waiting, load.pages_total, load.pages_in_use, load.pages_cached);
+      R"({{"running":{},"waiting":{},"pages_total":{},"pages_in_use":{},"pages_cached":{},)"
+      R"("tokens_total":{},"tokens_in_use":{},"tokens_cached":{}}})",
+      load.running, load.waiting, load.pages_total, load.pages_in_use, load.pages_cached,
+      tokens(load.pages_total), tokens(load.pages_in_use), tokens(load.pages_cached));
+}
+
+// Of all the answers that are at this stage, together.
+std::string rate_json(const generation::Activities& activities, wire::Stage stage,
+                      generation::Instant now) {
+  double sum = 0;
+  for (const generation::Activity& activity : activities) {
+    if (activity.stage() == stage) sum += activity.tokens_per_second(now).value_or(0);
+  }
+  return sum > 0 ? fmt::format("{:.3f}", sum) : "null";
+}
+
+// Members of an object.
+std::string activity_json(const Observed& observed) {
+  const generation::Instant now = std::chrono::steady_clock::now();
+  std::vector<std::string> own;
+  for (const generation::Activity& activity : observed.activities) {
+    if (activity.origin().tenant == observed.caller) own.push_back(activity.json(now));
+  }
+  return fmt::format(R"("tokens_per_second":{{"prefill":{},"decode":{}}},"requests":[{}],)"
+                     R"("requests_of_other_keys":{})",
+                     rate_json(observed.activities, wire::Stage::kPrefill, now),
+                     rate_json(observed.activities, wire::Stage::kDecode, now), fmt::join(own, ","),
+                     observed.activities.size() - own.size());
 }
 
 std::string drafts_json(const generation::DraftCounts& drafts) {
@@ -87,14 +116,6 @@ struct StatusReply : http::Reply {
 
 }  // namespace
 
-std::unique_ptr<http::Reply> report_health(const link::ComputeClient& compute,
-                                           const link::LoaderClient& loader) {
-  if (!loader.up()) throw generation::RequestError(503, "the loader is not ready");
-  if (!compute.up() && !compute.swapping())
-    throw generation::RequestError(503, "compute is not ready");
-  return http::whole_reply(R"({"status":"ok"})");
-}
-
 std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
                                     link::LoaderClient& loader, const http::Task& wake) {
   auto reply = std::make_unique<StatusReply>();
@@ -111,22 +132,26 @@ std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
 http::Part status_report(const Observed& observed, const LoaderStatus& loader) {
   const link::ComputeClient& compute = observed.compute;
   const base::Instance& instance = observed.instance;
+  const std::string fault = find_fault(compute, loader);
   return {
       http::Head(),
       fmt::format(
-          R"({{"ready":{},"model":{},"services":{{"loader":{},"compute":{},)"
+          R"({{"ready":{},"reason":{},"draining":{},"version":{},"model":{},)"
+          R"("services":{{"loader":{},"compute":{},)"
           R"("gateway":{{"pid":{},"requests":{}}}}},)"
-          R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"tokens_generated":{},)"
-          R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{}}})",
-          compute.up() && loader, api::quote(observed.model_name),
+          R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"swaps":{},"tokens_generated":{},)"
+          R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{},{}}})",
+          fault.empty(), api::quote(fault), observed.is_draining, api::quote(base::version()),
+          api::quote(observed.model_name),
           loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
           compute.up() ? compute_json(*compute.status()) : "null", ::getpid(), observed.requests,
           instance.restarts("loader"), instance.restarts("compute"), instance.restarts("gateway"),
-          observed.metrics.answer_tokens, drafts_json(observed.metrics.drafts),
+          instance.swaps(), observed.metrics.answer_tokens, drafts_json(observed.metrics.drafts),
           loader ? store_json(*loader) : "null", loader ? drives_json(*loader) : "[]",
           compute.up() ? gpus_json(*compute.status()) : "[]",
           compute.up() ? workers_json(*compute.status()) : "[]",
-          compute.up() ? conversations_json(compute.status()->load) : "null")};
+          compute.up() ? conversations_json(compute.status()->load) : "null",
+          activity_json(observed))};
 }
 
 http::Part experts_report(const Observed& /*observed*/, const LoaderStatus& loader) {

@@ -1,6 +1,7 @@
-// /health, and the routes that report on the services.
+// The routes that report on the services.
 #pragma once
 
+#include "services/gateway/generation/activity.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/http/message.h"
 #include "services/gateway/link/compute_client.h"
@@ -9,21 +10,20 @@
 
 namespace larder::gateway {
 
-// All but the count are borrowed from the gateway.
+// The references are to the gateway's members.
 struct Observed {
   const base::Instance& instance;
   const std::string& model_name;
   link::ComputeClient& compute;
   const generation::Metrics& metrics;
+  const generation::Activities& activities;
   std::size_t requests;
+  bool is_draining;
+  base::Tenant caller{};  // sees its own requests, and only the number of the others
 };
 
 using LoaderStatus = std::optional<wire::LoaderStatus>;
 using Report = http::Part (*)(const Observed&, const LoaderStatus&);
-
-// Throws a RequestError, naming the service, unless both are up or compute is being swapped.
-std::unique_ptr<http::Reply> report_health(const link::ComputeClient& compute,
-                                           const link::LoaderClient& loader);
 
 // Once the loader has answered, and a swap that is under way has ended.
 std::unique_ptr<http::Reply> report(Report make, const Observed& observed,

@@ -4,8 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <iterator>
 #include <set>
 
 #include "shared/base/error.h"
@@ -46,6 +48,19 @@ bool has_moved(const std::string& name) {
   struct stat status{};
   return ::lstat(spare_folder(name).c_str(), &status) == 0 && status.st_uid == ::geteuid() &&
          FileLock::is_held(spare_folder(name) / kMovedLock);
+}
+
+// A service's file grows by one of these bytes each time.
+constexpr char kStartMark = '.';
+constexpr char kSwapMark = 's';
+
+std::filesystem::path starts_path(const Instance& instance, std::string_view service) {
+  return instance.folder() / fmt::format("{}.starts", service);
+}
+
+std::uint64_t count_marks(const std::filesystem::path& path, char mark) {
+  std::ifstream file(path);
+  return std::count(std::istream_iterator<char>(file), {}, mark);
 }
 
 }  // namespace
@@ -108,21 +123,25 @@ bool Instance::any_service_runs() const {
          FileLock::is_held(lock_path("gateway"));
 }
 
-// A service's file grows by a byte at each start.
 void Instance::count_start(std::string_view service) const {
-  std::ofstream(folder_ / fmt::format("{}.starts", service), std::ios::app) << '.';
+  std::ofstream(starts_path(*this, service), std::ios::app) << kStartMark;
+}
+
+void Instance::count_swap() const {
+  std::ofstream(starts_path(*this, "compute"), std::ios::app) << kSwapMark;
 }
 
 std::uint64_t Instance::restarts(std::string_view service) const {
-  std::error_code error;
-  const auto starts =
-      std::filesystem::file_size(folder_ / fmt::format("{}.starts", service), error);
-  return error || starts == 0 ? 0 : starts - 1;
+  return std::max<std::uint64_t>(count_marks(starts_path(*this, service), kStartMark), 1) - 1;
+}
+
+std::uint64_t Instance::swaps() const {
+  return count_marks(starts_path(*this, "compute"), kSwapMark);
 }
 
 void Instance::forget_starts() const {
   for (const char* service : {"loader", "compute", "gateway"})
-    std::filesystem::remove(folder_ / fmt::format("{}.starts", service));
+    std::filesystem::remove(starts_path(*this, service));
 }
 
 void Instance::create_folder() const {

@@ -43,8 +43,11 @@ class Instance {
   bool any_service_runs() const;
 
   // The counts are for people, so a failure to keep them is no error.
+  // A process that takes over in a swap counts that, and no start.
   void count_start(std::string_view service) const;
+  void count_swap() const;
   std::uint64_t restarts(std::string_view service) const;
+  std::uint64_t swaps() const;
   void forget_starts() const;
 
   std::filesystem::path url_path() const { return folder_ / "gateway.url"; }

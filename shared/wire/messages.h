@@ -109,8 +109,8 @@ struct Vocabulary {
   auto fields() { return std::tie(tokens); }
 };
 
-// Gateway to compute. It is answered by Progress and Token messages, then one Finished. To resume
-// after compute's death, send it again with the answer so far appended to `tokens`.
+// Gateway to compute. It is answered by Outlook, Progress and Token messages, then one Finished. To
+// resume after compute's death, send it again with the answer so far appended to `tokens`.
 struct Generate {
   RequestId id = 0;
   std::vector<TokenId> tokens;
@@ -154,6 +154,21 @@ struct Progress {
   auto fields() { return std::tie(id, processed, total, committed); }
 };
 
+// A request waits until it has a place in the batch and pages for its tokens. One that loses its
+// pages waits again, and then has a prefill of what it lost.
+enum class Stage : std::uint8_t { kWaiting, kPrefill, kDecode };
+
+// Sent when a request's stage changes, and between layers to each request in prefill, whether or
+// not it has rows in the chunk.
+struct Outlook {
+  RequestId id = 0;
+  Stage stage = Stage::kWaiting;
+  std::uint32_t committed = 0;
+  std::optional<float> seconds_left;  // of its prefill, once the speed has been measured
+
+  auto fields() { return std::tie(id, stage, committed, seconds_left); }
+};
+
 // In ascending position; a stop token is sent too. Log-probabilities are the model's own, before
 // any sampling setting.
 struct Token {
@@ -166,9 +181,13 @@ struct Token {
   std::uint32_t drafts = 0;         // on a step's first token: how many the step checked
   bool was_drafted = false;
   std::uint32_t rank = 0;  // among all tokens, from 1; it comes with the log-probability
+  // On a decode step's first token: the step's expert look-ups, for all its requests.
+  std::uint32_t hits = 0;
+  std::uint32_t misses = 0;
 
   auto fields() {
-    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted, rank);
+    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted, rank,
+                    hits, misses);
   }
 };
 
@@ -178,11 +197,8 @@ struct Finished {
   RequestId id = 0;
   Finish reason = Finish::kStop;
   std::string error;  // when refused or failed
-  // Expert look-ups in the decode steps that the request took part in.
-  std::uint64_t hits = 0;
-  std::uint64_t misses = 0;
 
-  auto fields() { return std::tie(id, reason, error, hits, misses); }
+  auto fields() { return std::tie(id, reason, error); }
 };
 
 // To either service. Compute answers once it can serve, and again whenever its load changes; the
@@ -402,6 +418,6 @@ struct Results {
 
 using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
                              ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Guess, Vocabulary,
-                             Join, Welcome, Job, Results>;
+                             Join, Welcome, Job, Results, Outlook>;
 
 }  // namespace larder::wire

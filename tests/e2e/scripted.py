@@ -52,9 +52,10 @@ class Scripted:
         self.prompts.append(list(struct.unpack_from(f"<{count}i", message, 15)))
         ids, finish = self.answers.get(timeout=PATIENCE_S)
         for position, token in zip(itertools.count(count), ids):
-            yield frame(TOKEN, "QIifIII?I", request, position, token, -0.5, 0, 0, 0, False, 1)
+            fields = (request, position, token, -0.5, 0, 0, 0, False, 1, 0, 0)
+            yield frame(TOKEN, "QIifIII?III", *fields)
         error = b"the disk is on fire" if finish == FAILED else b""
-        yield frame(FINISHED, f"QBI{len(error)}sQQ", request, finish, len(error), error, 0, 0)
+        yield frame(FINISHED, f"QBI{len(error)}s", request, finish, len(error), error)
 
 
 @contextmanager

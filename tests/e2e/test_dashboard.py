@@ -1,15 +1,17 @@
 """The dashboard, in headless Chromium."""
 
 import os
+import re
 import shutil
 import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.e2e.continuity import held
+from tests.e2e.continuity import held, swap
 from tests.e2e.scripted import scripted
 from tests.e2e.support import PATIENCE_S, serve, wait_until
+from tests.e2e.test_monitoring import ENDLESS, SLOW, TEXT
 from tests.fixtures.tool_templates import TEMPLATES
 
 expect.set_options(timeout=1000 * PATIENCE_S)
@@ -69,6 +71,19 @@ def test_a_chat_changes_the_map_and_can_be_stopped(page, tiny_model):
             expect(page.locator(".note")).to_have_text("Stopped.")
         os.kill(compute, signal.SIGKILL)
         expect(page.locator("#compute span")).to_have_text("1 restart")
+
+
+def test_a_prefill_shows_its_progress_and_a_swap_is_no_restart(page, tiny_model):
+    with serve(tiny_model, *SLOW) as server, server.open(TEXT, ENDLESS):
+        assert swap(server).returncode == 0
+        page.goto(server.url)
+        expect(page.locator("#requests .prefill")).to_have_text(
+            re.compile(r"[\d,]+ of 130,000 tokens · [\d.]+ tok/s · about .* left")
+        )
+        assert float(page.locator("#prefill p").inner_text()) > 0
+        expect(page.locator("#speed p")).to_have_text("–")  # noqa: RUF001
+        expect(page.locator("#room")).to_contain_text("130,000 in use")
+        expect(page.locator("#compute span")).to_have_text("0 restarts, 1 swap")
 
 
 def test_what_a_model_says_is_never_markup(page, tool_model):

@@ -23,7 +23,8 @@ class AnswerReply : public http::Reply {
           choices_.empty() ? context.charge : charges_.emplace_back(context.charge.pool());
       choices_.emplace_back(
           std::move(request), model,
-          generation::Context{context.compute, context.metrics, context.wake, charge, context.id});
+          generation::Context{context.compute, context.metrics, context.activities, context.wake,
+                              charge, context.origin});
     }
   }
 
@@ -106,9 +107,9 @@ Start answer(const generation::Model& model, std::vector<generation::Request> re
   requests.front().reply_bytes += kReplyBytes;
   return [&model, requests = std::move(requests), make_wording = std::move(make_wording),
           word_error](const generation::Context& context) mutable -> std::unique_ptr<http::Reply> {
+    const std::string& id = context.origin.id;
     return std::make_unique<AnswerReply>(model, std::move(requests), context,
-                                         make_wording(context.id.substr(context.id.find('_') + 1)),
-                                         word_error);
+                                         make_wording(id.substr(id.find('_') + 1)), word_error);
   };
 }
 

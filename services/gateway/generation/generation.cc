@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "shared/base/log.h"
+#include "shared/base/log_text.h"
 
 namespace larder::gateway::generation {
 namespace {
@@ -17,6 +18,7 @@ constexpr std::size_t kJoinedTextBytes = 2048;
 constexpr std::size_t kAnswerReserveBytes = 16384;
 // An earlier control token belongs to a header, or ends too little to be worth keeping.
 constexpr std::uint32_t kLeastMessageTokens = 16;
+constexpr std::size_t kMostLoggedErrorBytes = 1024;
 
 // With the allocator's header and rounding.
 std::size_t heap_bytes(std::size_t bytes) { return bytes == 0 ? 0 : bytes + 24; }
@@ -158,11 +160,13 @@ Generation::Generation(Request request, const Model& model, Context context)
                         .score_prompt = score_prompt,
                         .boundaries = std::move(boundaries),
                         .grammar = std::move(request.grammar),
-                        .label = context_.id,
+                        .label = context_.origin.id,
                         .reasoning_budget = std::move(request.reasoning_budget),
                         .min_tokens = min_tokens_,
                         .cache_salt = request.cache_salt},
                        *this);
+  activity_ = context_.activities.emplace(context_.activities.end(), context_.origin,
+                                          end_.prompt_tokens, started_);
 }
 
 Generation::~Generation() {
@@ -170,8 +174,9 @@ Generation::~Generation() {
     context_.compute.cancel(id_);
     if (!ended_) report("cancelled");
   } catch (const std::exception& error) {
-    base::log_error("{}: cannot cancel it: {}", context_.id, error.what());
+    base::log_error("{}: cannot cancel it: {}", context_.origin.id, error.what());
   }
+  if (!ended_) context_.activities.erase(activity_);
 }
 
 std::optional<Event> Generation::next() {
@@ -229,10 +234,17 @@ void Generation::begin_echo(wire::TokenId first, std::string echo) {
   keep(Token{.id = first, .in_prompt = true, .pieces = {{.text = std::move(echo)}}});
 }
 
+void Generation::on_outlook(const wire::Outlook& outlook) {
+  activity_->take(outlook);
+  if (const auto line = activity_->progress_line(Clock::now())) base::log_info("{}", *line);
+}
+
 void Generation::on_progress(const wire::Progress& progress) {
+  activity_->take(progress, Clock::now());
   if (end_.answer_tokens > 0) return;  // a successor is catching up
   if (!std::exchange(started_work_, true)) end_.cached_tokens = progress.committed;
-  progress_ = Progress{progress.processed, progress.total, elapsed_ms(), end_.cached_tokens};
+  progress_ = Progress{progress.processed, progress.total, elapsed_ms(), end_.cached_tokens,
+                       activity_->seconds_left()};
   context_.wake();
 }
 
@@ -294,6 +306,9 @@ void Generation::on_token(const wire::Token& token) {
     prompt_characters_ += count_characters(prompt_decoder_.push(token.token));
   } else {
     take_answer(event);
+    activity_->take_answer(token, last_token_);
+    end_.expert_hits += token.hits;
+    end_.expert_misses += token.misses;
     end_.drafts.add(token);
     context_.metrics.drafts.add(token);
   }
@@ -326,10 +341,10 @@ void Generation::on_finished(const wire::Finished& finished) {
   const double total_ms = elapsed_ms();
   if (end_.answer_tokens == 0) end_.prompt_ms = total_ms;
   end_.answer_ms = total_ms - end_.prompt_ms;
-  end_.expert_hits = finished.hits;
-  end_.expert_misses = finished.misses;
-  ended_ = true;
+  if (!end_.error) activity_->complete_prompt();
   report(end_.error ? "error" : end_.finish_reason());
+  context_.activities.erase(activity_);
+  ended_ = true;
   context_.wake();
 }
 
@@ -338,9 +353,10 @@ void Generation::report(const char* outcome) {
   ++metrics.outcomes[outcome];
   metrics.prompt_tokens += end_.prompt_tokens;
   metrics.cached_tokens += end_.cached_tokens;
-  base::log_info("{}: {} prompt tokens ({} reused), {} generated, {:.2f} s: {}", context_.id,
-                 end_.prompt_tokens, end_.cached_tokens, end_.answer_tokens, elapsed_ms() / 1e3,
-                 end_.error ? end_.error->what() : outcome);
+  // These errors come from compute or the pool, and quote nothing of the request.
+  const std::string ending =
+      end_.error ? base::loggable(end_.error->what(), kMostLoggedErrorBytes) : outcome;
+  base::log_info("{}", activity_->last_line(ending, Clock::now()));
 }
 
 double Generation::elapsed_ms() const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "services/gateway/chat/output_parser.h"
+#include "services/gateway/generation/activity.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/generation/model.h"
 #include "services/gateway/generation/request_error.h"
@@ -58,6 +59,7 @@ struct Progress {
   std::uint32_t total = 0;
   double elapsed_ms = 0;
   std::uint32_t cached = 0;
+  std::optional<double> seconds_left;
 };
 
 struct Token {
@@ -101,9 +103,10 @@ using Event = std::variant<Progress, Token, End>;
 struct Context {
   link::ComputeClient& compute;
   Metrics& metrics;
+  Activities& activities;
   http::Task wake;  // to be called whenever an event is added
   http::Charge& charge;
-  std::string id;
+  Origin origin;
 };
 
 // A request under way, on the loop's thread. Destroying it cancels it. All that it holds is
@@ -130,6 +133,7 @@ class Generation : private link::ComputeClient::Listener {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void on_outlook(const wire::Outlook& outlook) override;
   void on_progress(const wire::Progress& progress) override;
   void on_token(const wire::Token& token) override;
   void on_finished(const wire::Finished& finished) override;
@@ -161,6 +165,7 @@ class Generation : private link::ComputeClient::Listener {
   std::size_t answer_characters_ = 0;
   Clock::time_point started_ = Clock::now();
   Clock::time_point last_token_;
+  Activities::iterator activity_;  // until it has ended
   End end_;
   bool started_work_ = false;
   bool ended_ = false;

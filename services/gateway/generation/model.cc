@@ -44,9 +44,10 @@ chat::ChatTemplate compile_template(const std::string& path, std::string_view so
   }
 }
 
-std::string template_source_of(const checkpoint::Checkpoint& checkpoint) {
+void note_template_source(Model& model, const checkpoint::Checkpoint& checkpoint) {
   const checkpoint::TemplateSources sources = checkpoint::read_template_sources(checkpoint);
-  return sources.normal.value_or(
+  model.template_origin = sources.normal ? "the model's own" : "built in";
+  model.template_source = sources.normal.value_or(
       std::string(chat::built_in_template(sources.architecture).value_or("")));
 }
 
@@ -91,11 +92,12 @@ Model load_model(const base::Settings& given) {
   if (!given.chat_template.empty()) {
     model.template_source =
         checkpoint::read_text(given.chat_template, kMaxTextBytes, checkpoint.sources.held);
+    model.template_origin = given.chat_template;
     model.chat_template = compile_template(given.chat_template, model.template_source);
     return model;
   }
   try {
-    model.template_source = template_source_of(checkpoint);
+    note_template_source(model, checkpoint);
     model.chat_template = chat::find_chat_template(checkpoint);
     if (!model.chat_template) model.why_no_chat = "this model has no chat template";
   } catch (const base::Error& error) {

@@ -38,6 +38,7 @@ struct Model {
   std::optional<InfillTokens> infill;
   std::string path;
   std::string template_source;  // as the checkpoint or the settings give it
+  std::string template_origin;  // in words, or its file
 
   const chat::OutputFormat& format() const;
   // A control token has no text in an answer, unless the output format needs it.

@@ -9,9 +9,6 @@
 namespace larder::gateway::link {
 namespace {
 
-// Less than the 10 s in which Prometheus expects a reply.
-constexpr std::chrono::seconds kSilence(5);
-
 // Compute may have died between an answer's last token and saying so.
 std::optional<wire::Finish> already_finished(const wire::Generate& generate) {
   const std::size_t answered = generate.tokens.size() - generate.prompt_length;
@@ -26,8 +23,7 @@ std::optional<wire::Finish> already_finished(const wire::Generate& generate) {
 
 }  // namespace
 
-ComputeClient::ComputeClient(http::Loop& loop, std::string endpoint,
-                             std::chrono::milliseconds patience,
+ComputeClient::ComputeClient(http::Loop& loop, std::string endpoint, const Patience& patience,
                              std::function<wire::Vocabulary()> vocabulary)
     : patience_(patience),
       vocabulary_(std::move(vocabulary)),
@@ -39,11 +35,11 @@ ComputeClient::ComputeClient(http::Loop& loop, std::string endpoint,
 
 void ComputeClient::after_swap(http::Task task) {
   if (!leaving_) return task();
-  if (waiting_.empty()) silence_.set(kSilence, [this] { run_waiting(); });
   waiting_.push_back(std::move(task));
 }
 
-void ComputeClient::run_waiting() {
+void ComputeClient::end_swap() {
+  leaving_ = false;
   silence_.cancel();
   for (const http::Task& task : std::exchange(waiting_, {})) task();
 }
@@ -87,7 +83,15 @@ void ComputeClient::receive(const wire::Message& message) {
   if (const auto* progress = std::get_if<wire::Progress>(&message)) return take(*progress);
   if (const auto* finished = std::get_if<wire::Finished>(&message)) return finish(*finished);
   if (const auto* status = std::get_if<wire::ComputeStatus>(&message)) return resume(*status);
-  if (std::holds_alternative<wire::Leaving>(message)) leaving_ = true;
+  if (const auto* outlook = std::get_if<wire::Outlook>(&message)) return take(*outlook);
+  if (!std::holds_alternative<wire::Leaving>(message)) return;
+  leaving_ = true;
+  silence_.set(patience_.swap, [this] { end_swap(); });
+}
+
+void ComputeClient::take(const wire::Outlook& outlook) {
+  const auto found = jobs_.find(outlook.id);
+  if (found != jobs_.end()) found->second.listener->on_outlook(outlook);
 }
 
 void ComputeClient::take(const wire::Progress& progress) {
@@ -125,10 +129,9 @@ void ComputeClient::finish(const wire::Finished& finished) {
 void ComputeClient::resume(const wire::ComputeStatus& status) {
   status_ = status;
   if (std::exchange(up_, true)) return;
-  leaving_ = false;
   absence_.cancel();
   send_jobs();
-  run_waiting();
+  end_swap();
 }
 
 void ComputeClient::lose() {
@@ -145,6 +148,7 @@ void ComputeClient::lose() {
   for (auto& [id, job] : jobs_) {
     const bool counts = job.*blamed && !leaving_;
     job.sent = job.started = false;
+    job.listener->on_outlook({id, wire::Stage::kWaiting});
     if (const auto reason = already_finished(job.generate)) {
       ended.push_back({id, *reason});
     } else if (counts && ++job.deaths >= kMaxDeaths && certain) {
@@ -153,13 +157,14 @@ void ComputeClient::lose() {
     }
   }
   for (const wire::Finished& finished : ended) finish(finished);
-  absence_.set(patience_, [this] { give_up(); });
+  absence_.set(patience_.absence, [this] { give_up(); });
 }
 
 void ComputeClient::give_up() {
   status_.reset();
-  leaving_ = false;
-  const std::string error = fmt::format("compute has been away for {} s", patience_.count() / 1e3);
+  end_swap();
+  const std::string error =
+      fmt::format("compute has been away for {} s", patience_.absence.count() / 1e3);
   while (!jobs_.empty()) finish({jobs_.begin()->first, wire::Finish::kFailed, error});
 }
 

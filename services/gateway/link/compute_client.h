@@ -20,30 +20,37 @@ class ComputeClient {
  public:
   static constexpr int kMaxDeaths = 3;
 
-  // It may cancel its request from within a call. It hears nothing after on_finished or cancel.
+  // It may cancel its request from within any call but on_outlook. It hears nothing after
+  // on_finished or cancel.
   class Listener {
    public:
     virtual ~Listener() = default;
+    // Also when compute has gone, since the request then waits.
+    virtual void on_outlook(const wire::Outlook& outlook) = 0;
     virtual void on_progress(const wire::Progress& progress) = 0;
     virtual void on_token(const wire::Token& token) = 0;
     virtual void on_finished(const wire::Finished& finished) = 0;
   };
 
-  // Requests wait for `patience` after compute has gone.
-  ComputeClient(http::Loop& loop, std::string endpoint, std::chrono::milliseconds patience,
+  struct Patience {
+    std::chrono::milliseconds absence;  // for which requests wait after compute has gone
+    std::chrono::milliseconds swap;     // after which a successor that is silent counts as gone
+  };
+
+  ComputeClient(http::Loop& loop, std::string endpoint, const Patience& patience,
                 std::function<wire::Vocabulary()> vocabulary);
 
   // It has answered on the present connection.
   bool up() const { return up_; }
 
-  // It has left for a swap, and its successor has not answered yet.
+  // It has left for a swap, and its successor has neither answered nor stayed silent yet.
   bool swapping() const { return leaving_ && !up_; }
 
   // Runs the task at once, or during a swap when the successor has answered or stayed silent.
   void after_swap(http::Task task);
 
-  // Empty until compute is first ready, and once patience has run out. Nothing may be submitted
-  // then.
+  // Empty until compute is first ready, and once it has been absent too long. Nothing may be
+  // submitted then.
   const std::optional<wire::ComputeStatus>& status() const { return status_; }
 
   // Chooses the request's id.
@@ -64,6 +71,7 @@ class ComputeClient {
   };
 
   void receive(const wire::Message& message);
+  void take(const wire::Outlook& outlook);
   void take(const wire::Progress& progress);
   void take(const wire::Token& token);
   void acquit(Job& job);
@@ -72,9 +80,9 @@ class ComputeClient {
   void resume(const wire::ComputeStatus& status);
   void lose();
   void give_up();
-  void run_waiting();
+  void end_swap();
 
-  std::chrono::milliseconds patience_;
+  Patience patience_;
   std::function<wire::Vocabulary()> vocabulary_;
   bool sent_vocabulary_ = false;  // on the present connection
   bool up_ = false;

@@ -9,8 +9,11 @@ constexpr std::chrono::seconds kSilence(10);
 
 }  // namespace
 
-LoaderClient::LoaderClient(http::Loop& loop, std::string endpoint)
-    : silence_(loop),
+LoaderClient::LoaderClient(http::Loop& loop, std::string endpoint,
+                           std::chrono::milliseconds poll_every)
+    : poll_every_(poll_every),
+      silence_(loop),
+      next_poll_(loop),
       link_(
           loop, std::move(endpoint),
           [this](const wire::Message& message) {
@@ -19,10 +22,14 @@ LoaderClient::LoaderClient(http::Loop& loop, std::string endpoint)
           [this] { settle(std::nullopt); }) {}
 
 void LoaderClient::ask(bool with_layers, OnStatus on_status) {
-  if (!up_) return on_status(std::nullopt);
+  if (!status_) return on_status(std::nullopt);
   wants_layers_ |= with_layers;
   waiting_.push_back(std::move(on_status));
   if (asked_.empty()) query();
+}
+
+void LoaderClient::poll() {
+  if (asked_.empty()) ask(false, [](const std::optional<wire::LoaderStatus>& /*status*/) {});
 }
 
 void LoaderClient::query() {
@@ -32,10 +39,11 @@ void LoaderClient::query() {
 }
 
 void LoaderClient::settle(const std::optional<wire::LoaderStatus>& status) {
-  up_ = status.has_value();
+  status_ = status;
   silence_.cancel();
+  next_poll_.set(poll_every_, [this] { poll(); });
   for (const OnStatus& on_status : std::exchange(asked_, {})) on_status(status);
-  if (!up_) {
+  if (!status_) {
     for (const OnStatus& on_status : std::exchange(waiting_, {})) on_status(status);
   }
   if (!waiting_.empty()) query();

@@ -2,6 +2,7 @@
 // loop's thread.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <optional>
 #include <string>
@@ -15,24 +16,28 @@ class LoaderClient {
  public:
   using OnStatus = std::function<void(const std::optional<wire::LoaderStatus>&)>;
 
-  LoaderClient(http::Loop& loop, std::string endpoint);
+  // It asks so often of its own accord, so that status() is fresh though nobody calls ask().
+  LoaderClient(http::Loop& loop, std::string endpoint, std::chrono::milliseconds poll_every);
 
-  // It has answered on the present connection.
-  bool up() const { return up_; }
+  // The last answer on the present connection. Empty while the loader is down or silent.
+  const std::optional<wire::LoaderStatus>& status() const { return status_; }
 
   // Gives a status that is newer than this call, or none if the loader is down or stays silent.
   // Its layers take time to describe, and may be left out unless they are wanted.
   void ask(bool with_layers, OnStatus on_status);
 
  private:
+  void poll();
   void query();
   void settle(const std::optional<wire::LoaderStatus>& status);
 
-  bool up_ = false;
+  std::chrono::milliseconds poll_every_;
+  std::optional<wire::LoaderStatus> status_;
   bool wants_layers_ = false;
   std::vector<OnStatus> asked_;    // their query is under way
   std::vector<OnStatus> waiting_;  // for the next one
   http::Timer silence_;
+  http::Timer next_poll_;
   ServiceLink link_;
 };
 

@@ -134,10 +134,12 @@ void ScriptedService::say(const wire::Generate& request, std::string_view bytes)
   for (const unsigned char byte : bytes) send(wire::Token{request.id, position++, byte, -0.5F});
 }
 
-Harness::Harness(const Limits& limits, const std::vector<std::string>& api_keys)
+Harness::Harness(Limits limits, const std::vector<std::string>& api_keys,
+                 std::chrono::milliseconds loader_poll)
     : instance_(fmt::format("test-{:x}", std::random_device()())),
       listener_(base::listen_on("127.0.0.1", 0)) {
   instance_.create_folder();
+  limits.loader_poll = loader_poll;
   gateway_ = std::make_unique<Gateway>(
       loop_, listener_, base::Settings{.instance = instance_.name(), .api_keys = api_keys},
       test_model(), limits);

@@ -81,7 +81,9 @@ class ScriptedService {
 
 class Harness {
  public:
-  explicit Harness(const Limits& limits = {}, const std::vector<std::string>& api_keys = {});
+  // The loader is not polled unless the test asks for that, since the test would have to answer.
+  explicit Harness(Limits limits = {}, const std::vector<std::string>& api_keys = {},
+                   std::chrono::milliseconds loader_poll = std::chrono::hours(1));
   ~Harness();
 
   // Each returns once /health shows the change.

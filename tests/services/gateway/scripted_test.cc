@@ -52,8 +52,8 @@ TEST_F(Scripted, AChatStreamHasOpenAisOrder) {
   EXPECT_EQ(request.max_tokens, kContext - 7);
   compute->send(wire::Progress{request.id, 3, 7});
   compute->say(request, "\xc3\xa9");
-  compute->send(wire::Token{request.id, 9, kOtherEos});
-  compute->send(Finished{request.id, Finish::kStop, "", 9, 1});
+  compute->send(wire::Token{.id = request.id, .position = 9, .token = kOtherEos, .hits = 9});
+  compute->send(Finished{request.id, Finish::kStop});
 
   const std::string stream = client.read().body;
   auto events = events_of(stream);

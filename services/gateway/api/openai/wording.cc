@@ -142,8 +142,11 @@ class CompletionWording final : public api::Wording {
     if (end != nullptr) document.text(timings(*end));
     if (progress != nullptr) {
       document.text(fmt::format(
-          R"(,"prompt_progress":{{"total":{},"cache":{},"processed":{},"time_ms":{:.0f}}})",
+          R"(,"prompt_progress":{{"total":{},"cache":{},"processed":{},"time_ms":{:.0f})",
           progress->total, progress->cached, progress->processed, progress->elapsed_ms));
+      if (progress->seconds_left)
+        document.text(fmt::format(R"(,"time_left_ms":{:.0f})", 1e3 * *progress->seconds_left));
+      document.text("}");
     }
     return as_event(document.take_all() + "}");
   }

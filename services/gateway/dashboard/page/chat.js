@@ -1,6 +1,7 @@
 // The conversation. What a model says only ever becomes text nodes.
 
 import { call, events } from "./server.js";
+import { duration, number } from "./words.js";
 
 const [log, form, prompt, send, stop, clear] = ["messages", "composer", "prompt", "send", "stop", "clear"].map((id) => document.getElementById(id));
 let messages = [];
@@ -33,6 +34,11 @@ function summary({ predicted_n, predicted_per_second, cache_n }, reason) {
   return parts.join(" · ");
 }
 
+function describeProgress({ processed, total, time_left_ms: left }) {
+  const amount = `Reading the prompt: ${number(processed)} of ${number(total)} tokens`;
+  return left === undefined ? amount : `${amount} · about ${duration(left / 1000)} left`;
+}
+
 class Answer {
   message = { role: "assistant", content: "" };
   reasoning = element("div", "");
@@ -43,7 +49,7 @@ class Answer {
 
   take({ choices: [choice], prompt_progress: progress, timings }) {
     const { content, reasoning_content: reasoning } = choice.delta;
-    if (progress) this.note.textContent = `Reading the prompt: ${progress.processed} of ${progress.total} tokens`;
+    if (progress) this.note.textContent = describeProgress(progress);
     if (reasoning) {
       this.message.reasoning_content = (this.message.reasoning_content ?? "") + reasoning;
       this.reasoning.append(reasoning);

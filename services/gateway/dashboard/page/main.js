@@ -3,34 +3,37 @@
 import "./chat.js";
 import { Gauge } from "./gauge.js";
 import { showExperts } from "./map.js";
-import { call } from "./server.js";
+import { showRequests } from "./requests.js";
+import { call, isLocked } from "./server.js";
+import { count, number, rate } from "./words.js";
 
 const byId = (id) => document.getElementById(id);
-const speed = new Gauge(byId("speed"), (value) => value.toFixed(1), 1);
+const prefill = new Gauge(byId("prefill"), rate, 1);
+const speed = new Gauge(byId("speed"), rate, 1);
 const hits = new Gauge(byId("hits"), (value) => `${Math.round(100 * value)}%`, 1);
-const disk = new Gauge(byId("disk"), (value) => Math.round(value).toLocaleString("en"), 1);
+const disk = new Gauge(byId("disk"), (value) => number(Math.round(value)), 1);
 let before = null;
 
 function showServices(status) {
   for (const name of ["loader", "compute", "gateway"]) {
     const up = Boolean(status?.services[name]);
-    const restarts = status?.restarts[name];
     const words = up ? [] : [status || name === "gateway" ? "down" : "unknown"];
-    if (status) words.push(`${restarts} restart${restarts === 1 ? "" : "s"}`);
+    if (status) words.push(count(status.restarts[name], "restart"));
+    if (name === "compute" && status?.swaps > 0) words.push(count(status.swaps, "swap"));
     byId(name).classList.toggle("down", !up);
     byId(name).querySelector("span").textContent = words.join(", ");
   }
+  byId("trouble").textContent = status?.draining ? "stopping" : (status?.reason ?? "");
 }
 
 function showStore(store) {
-  const [resident, total] = [store.experts_resident, store.experts_total].map((n) => n.toLocaleString("en"));
+  const [resident, total] = [store.experts_resident, store.experts_total].map(number);
   byId("resident").textContent = store.dense_bytes_loaded < store.dense_bytes
     ? `· loading, ${Math.floor((100 * store.dense_bytes_loaded) / store.dense_bytes)}%`
     : `· ${resident} of ${total} in RAM · ${(store.memory_bytes / 2 ** 30).toFixed(1)} GiB in all`;
 }
 
 function describeGpu(gpu) {
-  const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
   const [used, total] = [gpu.bytes_used, gpu.bytes_total].map((bytes) => (bytes / 2 ** 30).toFixed(1));
   const state = {
     on: `${count(gpu.experts, "expert")} · ${used} of ${total} GiB`,
@@ -46,10 +49,12 @@ function showGpus(gpus) {
   byId("gpus").hidden = byId("vram").hidden = gpus.length === 0;
 }
 
-function showRates(now) {
+function showRates(now, rates) {
   const gain = (key) => Math.max(0, now[key] - before[key]);
+  prefill.add(rates.prefill ?? NaN);
   if (before) {
-    speed.add(gain("tokens") / gain("seconds"));
+    // A short answer may come and go between two looks.
+    speed.add(rates.decode ?? (gain("tokens") / gain("seconds") || NaN));
     hits.add(gain("hits") / (gain("hits") + gain("misses")));
     disk.add(gain("bytes_read") / 1e6 / gain("seconds"));
   }
@@ -61,17 +66,19 @@ async function refresh() {
     const [status, experts] = await Promise.all(["status", "experts"].map(async (path) => (await call(path)).json()));
     byId("model").textContent = status.model;
     showServices(status);
+    showRequests(status);
     showGpus(status.gpus);
     if (!status.store) return;
     showStore(status.store);
     showExperts(experts.layers);
-    showRates({ ...status.store, tokens: status.tokens_generated, seconds: performance.now() / 1000 });
+    showRates({ ...status.store, tokens: status.tokens_generated, seconds: performance.now() / 1000 }, status.tokens_per_second);
   } catch {
     showServices(null);
+    showRequests(null);
   }
 }
 
 for (;;) {
-  if (!document.hidden) await refresh();
+  if (!document.hidden && !isLocked()) await refresh();
   await new Promise((resume) => setTimeout(resume, 1000));
 }

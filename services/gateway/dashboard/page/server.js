@@ -5,6 +5,9 @@ dialog.addEventListener("close", () => {
   sessionStorage.setItem("key", document.querySelector("#key").value.replace(/[^!-~]/g, ""));
 });
 
+// While the key is being asked for, any call would only be refused.
+export const isLocked = () => dialog.open;
+
 export async function call(path, options = {}) {
   const key = sessionStorage.getItem("key");
   const reply = await fetch(path, { ...options, headers: key ? { "x-api-key": key } : {} });

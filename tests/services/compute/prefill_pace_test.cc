@@ -1,0 +1,99 @@
+#include "services/compute/prefill_pace.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+
+#include "tests/services/compute/fake_attention.h"
+#include "tests/support/scratch_model.h"
+
+namespace larder::compute {
+namespace {
+
+// Plays the real scheduler's chunks on a machine whose costs are known.
+class Pace : public testing::Test {
+ protected:
+  static constexpr store::ComputeGrant kGrant{
+      .context = 2048, .sequence_pages = 512, .prefill_chunk = 128, .parallel = 4};
+  static constexpr std::size_t kLayers = 2;
+
+  Request& add(wire::TokenId first, std::uint32_t length) {
+    return scheduler.add({"peer",
+                          {.tokens = text(first, length), .prompt_length = length, .max_tokens = 9},
+                          kGrant.context});
+  }
+
+  double attention_s() const {
+    double keys = 0;
+    for (const StepRow& row : chunk.step.rows) keys += std::min(row.position + 1, window);
+    return keys / 4e4;
+  }
+
+  // Every estimate, from the first layer on, must be near the time that it then took.
+  void play_and_compare(double tolerance) {
+    PrefillPace pace(model, kGrant.prefill_chunk);
+    std::multimap<Request*, double> foretold_ends_s;
+    std::map<Request*, double> ends_s;
+    double now_s = 0;
+    for (scheduler.update(chunk); scheduler.has_prompts(); scheduler.update(chunk)) {
+      scheduler.plan_chunk(chunk);
+      pace.begin(chunk);
+      for (std::size_t layer = 0; layer < kLayers; ++layer) {
+        for (const auto& [request, seconds] : pace.estimate(scheduler.running(), chunk))
+          foretold_ends_s.emplace(request, now_s + seconds);
+        const double rows_s = chunk.step.rows.size() / 100.0;
+        pace.add_branch({.attention_s = attention_s()});
+        pace.add_branch({.waiting_s = 1, .rest_s = rows_s});
+        now_s += attention_s() + 1 + rows_s;
+      }
+      for (const Slice& slice : chunk.slices) {
+        Request& request = *slice.request;
+        std::vector<wire::TokenId>& tokens = request.generate.tokens;
+        pages.commit(request.sequence,
+                     Tokens(tokens).first(request.sequence.committed + slice.rows));
+        if (request.uncomputed() == 0) tokens.push_back(0);
+      }
+      chunk.clear();
+      for (Request* request : scheduler.running()) {
+        if (request->is_prompt()) scheduler.reopen(*request);
+        if (!request->is_prompt()) ends_s.emplace(request, now_s);
+      }
+    }
+    for (const auto& [request, end_s] : ends_s) EXPECT_TRUE(foretold_ends_s.contains(request));
+    for (const auto& [request, end_s] : foretold_ends_s)
+      EXPECT_NEAR(end_s, ends_s.at(request), tolerance * ends_s.at(request));
+  }
+
+  test::ScratchModel scratch{std::vector<test::LayerShape>(kLayers)};
+  families::Model model = scratch.model;
+  std::uint32_t window = UINT32_MAX;
+  PagePool pages{scratch.instance, scratch.model, kGrant};
+  Scheduler scheduler{pages, kGrant, [](const Sequence&) {}};
+  Batch chunk;
+};
+
+TEST_F(Pace, ForeseesThatDepthSlowsPrefillAndThatPromptsTakeTurns) {
+  add(1, 2000);
+  add(2, 700);
+  add(3, 30);
+  play_and_compare(0.01);
+}
+
+TEST_F(Pace, AWindowEndsTheSlowing) {
+  window = 100;
+  for (families::Slot& slot : model.slots) slot.window = window;
+  add(1, 2000);
+  play_and_compare(0.01);
+}
+
+TEST_F(Pace, WhatIsCachedOrWillBeIsNoWork) {
+  add(1, 1024);
+  play_and_compare(0.01);
+  scheduler.clear(chunk);
+  add(1, 1664);
+  add(1, 1920);
+  play_and_compare(0.01);
+}
+
+}  // namespace
+}  // namespace larder::compute
