@@ -1,6 +1,6 @@
 #include "services/gateway/prometheus.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>
