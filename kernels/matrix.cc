@@ -24,7 +24,7 @@ void join_block(const Matrix& matrix, std::size_t row, std::size_t block, std::b
 }  // namespace
 
 bool suits_panels(WeightType type, std::size_t rows) {
-  return info(type).block_columns > 1 && rows % kPanelRows == 0;
+  return is_integer(type) && rows % kPanelRows == 0;
 }
 
 bool is_split(Layout layout) { return layout >= Layout::kSplit; }

@@ -28,8 +28,8 @@ bool is_split(Layout layout);
 
 enum class ScaleType : std::uint8_t { kF32, kBF16, kE8M0, kE4M3 };
 
-// One scale for each block of rows and columns, a row of blocks after another. Only F8 has a choice
-// of type, and blocks of several rows.
+// One scale for each block of rows and columns, a row of blocks after another. Only F8 has blocks
+// of several rows. Its scales are F32, BF16 or E8M0, and those of INT4 and INT8 are F32 or BF16.
 struct ScaleGrid {
   ScaleType type = ScaleType::kF32;
   std::uint32_t block_rows = 1;

@@ -11,7 +11,8 @@ float random_float(Random& random) { return static_cast<std::int32_t>(random()) 
 // The shape chooses, so that several shapes meet every kind.
 ScaleGrid some_grid(WeightType type, std::size_t rows, std::size_t columns) {
   if (type == WeightType::kF8) return {static_cast<ScaleType>(rows % 3), 6, 64, 2};
-  return {.block_columns = static_cast<std::uint32_t>(rows % 3 == 0 ? columns : rows % 3 * 32)};
+  return {.type = rows % 2 == 0 ? ScaleType::kBF16 : ScaleType::kF32,
+          .block_columns = static_cast<std::uint32_t>(rows % 3 == 0 ? columns : rows % 3 * 32)};
 }
 
 std::vector<std::byte> random_scales(Random& random, const ScaleGrid& grid, std::size_t rows,
@@ -45,7 +46,8 @@ void tame_scales(WeightType type, std::byte* block) {
   };
   switch (type) {
     using enum WeightType;
-    case kMXFP4: block[0] = (block[0] & std::byte{0x0F}) | std::byte{0x70}; return;
+    case kMXFP4:
+    case kMXFP8: block[0] = (block[0] & std::byte{0x0F}) | std::byte{0x70}; return;
     case kNVFP4:
     case kInt4:
     case kInt8: return;
@@ -87,10 +89,10 @@ Weights::Weights(Random& random, WeightType type, std::size_t rows, std::size_t 
 
 std::vector<Layout> layouts_of(WeightType type) {
   using enum Layout;
-  if (type == WeightType::kF8) return {kRows};
+  if (type == WeightType::kF8 || type == WeightType::kMXFP8) return {kRows};
   if (type == WeightType::kMXFP4 || type == WeightType::kNVFP4) return {kRows, kPanels, kSplit};
   if (type == WeightType::kInt4) return {kRows, kPanels, kSplit, kSplitSigned, kSplitWide};
-  return {kRows, info(type).block_columns > 1 ? kPanels : kColumns};
+  return {kRows, is_integer(type) ? kPanels : kColumns};
 }
 
 }  // namespace larder::kernels

@@ -11,6 +11,6 @@ namespace larder::kernels {
 std::uint64_t answers_digest(const Kernels& kernels);
 
 // The reference's. It changes with the numerics version, and when a type is added.
-inline constexpr std::uint64_t kKnownDigest = 0x640BFDF2A8F9F897;
+inline constexpr std::uint64_t kKnownDigest = 0xC618872F372F3E7B;
 
 }  // namespace larder::kernels

@@ -33,13 +33,22 @@ const WeightTypeInfo& info(WeightType type) {
       {"NVFP4", 32, 18, ActivationType::kInt8Per32},
       {"INT4", 32, 16, ActivationType::kInt8Per32, 0, true},
       {"INT8", 32, 32, ActivationType::kInt8Per32, 0, true},
+      {"Q2_0", 64, 18, ActivationType::kInt8Per32},
+      {"MXFP8", 32, 33, ActivationType::kF32},
   }};
   return kTypes.at(static_cast<std::size_t>(type));
 }
 
+bool is_integer(WeightType type) {
+  const ActivationType activations = info(type).activations;
+  return activations == ActivationType::kInt8Per32 || activations == ActivationType::kInt8Per256;
+}
+
 std::optional<WeightType> find_type(std::string_view name) {
-  for (std::size_t i = 0; i < kFileTypeCount; ++i) {
-    if (info(static_cast<WeightType>(i)).name == name) return static_cast<WeightType>(i);
+  for (std::size_t i = 0; i < kWeightTypeCount; ++i) {
+    const auto type = static_cast<WeightType>(i);
+    if (type >= WeightType::kNVFP4 && type <= WeightType::kInt8) continue;
+    if (info(type).name == name) return type;
   }
   return std::nullopt;
 }

@@ -34,13 +34,14 @@ enum class WeightType : std::uint8_t {
   kIQ1_M,
   kMXFP4,
   kF8,  // E4M3, times a scale for each block of rows and columns
-  // No file names these as a tensor's type. Their nibbles are in Q4_0's order.
+  // No file names these three as a tensor's type. Their nibbles are in Q4_0's order.
   kNVFP4,  // an E4M3 scale for each 16 of 32 columns, then E2M1 nibbles; times the matrix's factor
-  kInt4,   // nibbles less 8, times an F32 scale for each group of a row's columns
+  kInt4,   // nibbles less 8, times an F32 or BF16 scale for each group of a row's columns
   kInt8,   // signed bytes, times the same
+  kQ2_0,
+  kMXFP8,  // an E8M0 scale, then 32 columns of E4M3
 };
-inline constexpr std::size_t kWeightTypeCount = static_cast<std::size_t>(WeightType::kInt8) + 1;
-inline constexpr std::size_t kFileTypeCount = static_cast<std::size_t>(WeightType::kF8) + 1;
+inline constexpr std::size_t kWeightTypeCount = static_cast<std::size_t>(WeightType::kMXFP8) + 1;
 
 // What a weight type is multiplied with.
 enum class ActivationType : std::uint8_t { kF32, kF32Paired, kInt8Per32, kInt8Per256 };
@@ -57,7 +58,10 @@ struct WeightTypeInfo {
 
 const WeightTypeInfo& info(WeightType type);
 
-// Among the first kFileTypeCount.
+// Whether its products take int8 activations, on the integer kernels.
+bool is_integer(WeightType type);
+
+// Among those that a file can name as a tensor's type.
 std::optional<WeightType> find_type(std::string_view name);
 
 // `wanted`, or the nearest type whose blocks divide such a row.

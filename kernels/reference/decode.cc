@@ -1,5 +1,6 @@
 #include "kernels/reference/decode.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "kernels/activations.h"
@@ -38,6 +39,19 @@ void decode_floats(const Matrix& matrix, std::size_t row, std::span<float> value
   }
 }
 
+void decode_mxfp8(const Matrix& matrix, std::size_t row, std::span<float> values,
+                  std::size_t first_column) {
+  const WeightTypeInfo& format = info(matrix.type);
+  const std::byte* block = row_range(matrix, row, 1).data + row_bytes(matrix.type, first_column);
+  for (std::size_t at = 0; at < values.size(); at += format.block_columns) {
+    const float scale =
+        std::ldexp(1.0F, element<std::uint8_t>(block, 0) - 127) * reference::kF8Shortfall;
+    for (std::size_t i = 0; i < format.block_columns; ++i)
+      values[at + i] = widen(WeightType::kF8, block, 1 + i) * scale;
+    block += format.block_bytes;
+  }
+}
+
 }  // namespace
 
 void decode_row(WeightType type, const std::byte* row, std::span<float> values) {
@@ -48,6 +62,7 @@ void decode_row(const Matrix& matrix, std::size_t row, std::span<float> values,
                 std::size_t first_column) {
   const std::size_t columns = info(matrix.type).block_columns;
   if (columns == 1) return decode_floats(matrix, row, values, first_column);
+  if (matrix.type == WeightType::kMXFP8) return decode_mxfp8(matrix, row, values, first_column);
   for (std::size_t at = 0; at < values.size(); at += columns) {
     const IntegerBlock block = unpack_block(matrix, row, (first_column + at) / columns);
     for (std::size_t i = 0; i < columns; ++i) {

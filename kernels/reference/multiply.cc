@@ -13,9 +13,11 @@ namespace larder::kernels::reference {
 namespace {
 
 // A block's dot product is an exact integer. Blocks are added in ascending order, each followed by
-// its minimums' term. A block with two scales counts as two.
+// its minimums' term. A block with two scales counts as two, and so does one that spans two
+// blocks of the input: `first_column` is where this one starts among the weights.
 template <std::size_t kColumns>
-float add_block(float total, const IntegerBlock& weights, const Int8Block<kColumns>& input) {
+float add_block(float total, const IntegerBlock& weights, std::size_t first_column,
+                const Int8Block<kColumns>& input) {
   constexpr std::size_t kGroup = IntegerBlock::kGroupColumns;
   std::int32_t dot = 0;
   std::int32_t minimums = 0;
@@ -25,12 +27,13 @@ float add_block(float total, const IntegerBlock& weights, const Int8Block<kColum
       total = std::fma(static_cast<float>(std::exchange(dot, 0)), scale * input.scale, total);
       scale = *weights.second_scale;
     }
-    const std::int16_t* left = weights.quants.data() + group * kGroup;
+    const std::size_t own_group = first_column / kGroup + group;
+    const std::int16_t* left = weights.quants.data() + own_group * kGroup;
     const std::int8_t* right = input.quants + group * kGroup;
     std::int32_t group_dot = 0;
     for (std::size_t i = 0; i < kGroup; ++i) group_dot += left[i] * right[i];
-    dot += weights.sub_scales[group] * group_dot;
-    minimums += weights.minimums[group] * input.sums_of_16[group];
+    dot += weights.sub_scales[own_group] * group_dot;
+    minimums += weights.minimums[own_group] * input.sums_of_16[group];
   }
   total = std::fma(static_cast<float>(dot), scale * input.scale, total);
   if (!weights.has_minimums) return total;
@@ -39,12 +42,14 @@ float add_block(float total, const IntegerBlock& weights, const Int8Block<kColum
 
 template <std::size_t kColumns>
 void multiply_integer_row(const Product& product, std::size_t row) {
+  const std::size_t weight_columns = info(product.weights.type).block_columns;
   for (std::size_t block = 0; block < product.weights.columns / kColumns; ++block) {
-    const IntegerBlock weights = unpack_block(product.weights, row, block);
+    const std::size_t column = block * kColumns;
+    const IntegerBlock weights = unpack_block(product.weights, row, column / weight_columns);
     for (std::size_t token = 0; token < product.tokens; ++token) {
       const auto* input = reinterpret_cast<const Int8Block<kColumns>*>(product.inputs[token]);
       float& total = product.output[token * product.output_stride + row];
-      total = add_block(block == 0 ? 0 : total, weights, input[block]);
+      total = add_block(block == 0 ? 0 : total, weights, column % weight_columns, input[block]);
     }
   }
 }

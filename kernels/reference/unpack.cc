@@ -50,6 +50,13 @@ IntegerBlock unpack_plain(Bytes bytes, bool adds, bool fifth_bits) {
   return block;
 }
 
+// An F16 scale, then 64 bit pairs in the columns' order, less one.
+IntegerBlock unpack_q2_0(Bytes bytes) {
+  IntegerBlock block{.sub_scales = {1, 1, 1, 1}, .scale = f16_at(bytes)};
+  for (int i = 0; i < 64; ++i) block.quants[i] = field(bytes + 2, 2 * i, 2) - 1;
+  return block;
+}
+
 // Of 256 columns in 64 bytes, each of which serves four columns that lie 32 apart.
 int bit_pair_of(Bytes bytes, int column) {
   return bytes[column / 128 * 32 + column % 32] >> (column / 32 % 4 * 2) & 3;
@@ -271,6 +278,7 @@ IntegerBlock unpack_block(const Matrix& matrix, std::size_t row, std::size_t blo
     case kQ4_1: return unpack_plain(bytes, true, false);
     case kQ5_0: return unpack_plain(bytes, false, true);
     case kQ5_1: return unpack_plain(bytes, true, true);
+    case kQ2_0: return unpack_q2_0(bytes);
     case kQ2_K: return unpack_q2_k(bytes);
     case kQ3_K: return unpack_q3_k(bytes);
     case kQ4_K: return unpack_k_nibbles(bytes, bytes + 16);
@@ -292,7 +300,8 @@ IntegerBlock unpack_block(const Matrix& matrix, std::size_t row, std::size_t blo
     case kF32:
     case kF16:
     case kBF16:
-    case kF8: break;
+    case kF8:
+    case kMXFP8: break;
   }
   throw std::invalid_argument("a float type has no integer blocks");
 }

@@ -15,19 +15,36 @@ class FloatProduct {
 
   static constexpr size_t kRows = O::kParts == 1 ? 4 : 2;
   static constexpr size_t kTileTokens = V::kRegisters * 3 / 4 / O::kParts / kRows;
-  static constexpr size_t kStepBytes = kFloatStepColumns * Format::kBytes;
+  static constexpr bool kScaleInStep = requires { requires Format::kScaleInStep; };
+  static constexpr size_t kStepBytes = kFloatStepColumns * Format::kBytes + (kScaleInStep ? 1 : 0);
   static constexpr bool kScaled = Format::kBytes == 1;
+
+  LARDER_INLINE static size_t bytes_of_row(const Matrix& weights) {
+    return kScaleInStep ? weights.columns / kFloatStepColumns * kStepBytes
+                        : weights.columns * Format::kBytes;
+  }
 
   // The scales of a tile's rows, for one step after another.
   class Scales {
    public:
     LARDER_INLINE Scales(const Matrix& weights, size_t first_row, size_t rows)
         : grid_(weights.grid) {
-      for (size_t r = 0; kScaled && r < kRows; ++r)
-        next_[r] = scales_of_row(weights, first_row + O::smaller(r, rows - 1));
+      for (size_t r = 0; kScaled && r < kRows; ++r) {
+        const size_t row = first_row + O::smaller(r, rows - 1);
+        next_[r] =
+            kScaleInStep ? weights.data + row * bytes_of_row(weights) : scales_of_row(weights, row);
+      }
     }
 
     LARDER_INLINE const float* advance() {
+      if constexpr (kScaleInStep) {
+        LARDER_UNROLL
+        for (size_t r = 0; r < kRows; ++r) {
+          values_[r] = power_of_two(*next_[r]) * reference::kF8Shortfall;
+          next_[r] += kStepBytes;
+        }
+        return values_;
+      }
       if (!kScaled || steps_left_-- > 0) return values_;
       steps_left_ = grid_.block_columns / kFloatStepColumns - 1;
       for (size_t r = 0; r < kRows; ++r) values_[r] = take(next_[r]) * reference::kF8Shortfall;
@@ -41,7 +58,11 @@ class FloatProduct {
         const std::uint32_t half = O::template load<std::uint16_t>((next += 2) - 2);
         return __builtin_bit_cast(float, half << 16);
       }
-      const auto power = static_cast<std::uint32_t>(*next++);
+      return power_of_two(*next++);
+    }
+
+    LARDER_INLINE static float power_of_two(std::byte e8m0) {
+      const auto power = static_cast<std::uint32_t>(e8m0);
       return __builtin_bit_cast(float, power == 0 ? 1U << 22 : power << 23);
     }
 
@@ -73,7 +94,7 @@ class FloatProduct {
   template <size_t kTokens>
   [[gnu::noinline]] static void run_tile(const Product& product, size_t first_row,
                                          size_t first_token) {
-    const size_t row_bytes = product.weights.columns * Format::kBytes;
+    const size_t row_bytes = bytes_of_row(product.weights);
     const size_t row_count = O::smaller(kRows, product.weights.rows - first_row);
     const size_t steps = row_bytes / kStepBytes;
     const std::byte* const* inputs = product.inputs + first_token;
@@ -94,7 +115,7 @@ class FloatProduct {
       }
       add_step(sums, rows, step * kStepBytes, scales.advance(), inputs, step);
     }
-    if (const size_t rest = row_bytes % kStepBytes; rest != 0) {
+    if (const size_t rest = row_bytes % kStepBytes; !kScaleInStep && rest != 0) {
       std::byte padded[kRows][kStepBytes] = {};
       LARDER_UNROLL
       for (size_t r = 0; r < kRows; ++r) {

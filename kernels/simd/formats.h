@@ -48,7 +48,9 @@ auto with_format(WeightType type, Use use) {
     case WeightType::kIQ1_M: return use(Iq1<V, true>());
     case WeightType::kNVFP4:
     case WeightType::kInt4:
-    case WeightType::kInt8: break;
+    case WeightType::kInt8:
+    case WeightType::kQ2_0:
+    case WeightType::kMXFP8: break;
   }
   __builtin_unreachable();
 }

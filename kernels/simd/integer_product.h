@@ -16,7 +16,8 @@ class IntegerProduct {
   using Floats = typename V::Floats;
   using Words = typename V::Words;
   using Ints = typename V::Ints;
-  using Input = Int8Block<Format::kColumns>;
+  static constexpr bool kInHalves = Format::kColumns == 64;
+  using Input = Int8Block<kInHalves ? 32 : Format::kColumns>;
   using Panel = PanelReader<V, Format>;
 
   static constexpr size_t kTileTokens = 48;
@@ -24,7 +25,8 @@ class IntegerProduct {
   static constexpr size_t kPanelBlockBytes = Panel::kBlockBytes;
   using Ahead = ReadAhead<V, kPanelBlockBytes>;
   static constexpr bool kLacksScale = Panel::kLacksScale;
-  static constexpr bool kPairs = !kLacksScale && requires { requires V::kPairsPanels; };
+  static constexpr bool kPairs =
+      !kLacksScale && !kInHalves && requires { requires V::kPairsPanels; };
   static constexpr bool kAlwaysInTwos = requires { requires V::kLargestInTwos == 255; };
   static constexpr bool kInTwos = requires { requires Format::kLargest <= V::kLargestInTwos; };
   static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kAlwaysInTwos;
@@ -86,13 +88,22 @@ class IntegerProduct {
           repacked && kMostTokens == 1 ? Ahead::fastest(stored) : Ahead::in_line(stored, distance);
       [[maybe_unused]] const float* rest = panel.next_scales();
       for (size_t slice = 0; slice < kSlices; ++slice) {
-        if constexpr (kOneGroup && kMostTokens > 1) {
+        const size_t lane = slice * V::kLanes;
+        if constexpr (kInHalves || (kOneGroup && kMostTokens > 1)) {
           ahead.template fetch<kSlices>(slice, 0, Format::kColumns, Format::kColumns);
-          add_small_block(totals[slice], inputs, tokens, block, {blocks, slice * V::kLanes});
+          if constexpr (kInHalves) {
+            LARDER_UNROLL
+            for (size_t half = 0; half < 2; ++half)
+              add_small_block(totals[slice], inputs, tokens, 2 * block + half, {blocks, lane},
+                              half);
+          } else {
+            add_small_block(totals[slice], inputs, tokens, block, {blocks, lane});
+          }
           continue;
         }
-        const auto add = [&]<size_t kWords>(size_t column, const Words(&quants)[kWords],
-                                            Ints sub_scale) LARDER_INLINE_LAMBDA {
+        [[maybe_unused]] const auto add = [&]<size_t kWords>(size_t column,
+                                                             const Words(&quants)[kWords],
+                                                             Ints sub_scale) LARDER_INLINE_LAMBDA {
           ahead.template fetch<kSlices>(slice, column, column + 4 * kWords, Format::kColumns);
           add_group(dots, inputs, tokens, block * sizeof(Input), column, quants, sub_scale);
 #ifndef __clang__  // which cannot give a vector to "X"
@@ -100,19 +111,18 @@ class IntegerProduct {
           if constexpr (kMostTokens == 1) asm volatile("" : : "X"(dots[0]));
 #endif
         };
-        const auto finish = [&](const auto& scales) LARDER_INLINE_LAMBDA {
+        [[maybe_unused]] const auto finish = [&](const auto& scales) LARDER_INLINE_LAMBDA {
           for (size_t t = 0; t < tokens; ++t) {
             const Input& input = reinterpret_cast<const Input*>(inputs[t])[block];
             totals[slice][t] = add_block<V>(totals[slice][t], dots[t], scales, input);
             dots[t] = Ints{};
           }
         };
-        const size_t lane = slice * V::kLanes;
         if constexpr (kLacksScale) {
           LARDER_UNROLL
           for (size_t part = 0; part < Format::kParts; ++part)
             finish(Format::unpack({blocks, lane}, add, part, O::load(rest + lane)));
-        } else {
+        } else if constexpr (!kInHalves) {
           finish(Format::unpack({blocks, lane}, add));
         }
       }
@@ -128,13 +138,15 @@ class IntegerProduct {
   // One pass over the tokens, so that the dot products never leave their registers.
   LARDER_INLINE static void add_small_block(Floats* totals, const std::byte* const* inputs,
                                             size_t tokens, size_t block,
-                                            const Slice<V, Format::kBytes>& slice) {
+                                            const Slice<V, Format::kBytes>& slice, auto... half) {
     Words quants[8];
-    const auto scales =
-        Format::unpack(slice, [&](size_t, const Words(&unpacked)[8], Ints) LARDER_INLINE_LAMBDA {
+    const auto scales = Format::unpack(
+        slice,
+        [&](size_t, const Words(&unpacked)[8], Ints) LARDER_INLINE_LAMBDA {
           LARDER_UNROLL
           for (size_t i = 0; i < 8; ++i) quants[i] = unpacked[i];
-        });
+        },
+        half...);
     for (size_t t = 0; t < tokens; ++t) {
       const std::byte* input = inputs[t] + block * sizeof(Input);
       fetch_later_input<Input>(input, 0);

@@ -9,6 +9,9 @@
 //                      word holds four consecutive quants, and returns the block's BlockScales
 //   join(...)          if it has split layouts: as interleave(), from one of them
 //
+// One of 64 columns, which only the CPU multiplies, meets two blocks of 32 activations. Its
+// unpack() is told which half is wanted.
+//
 // One whose blocks lack some of their scale, which only the CPU multiplies, also has:
 //   kScalesApart       whether the rest is in the matrix's grid, or else its factor
 //   kParts             of a block, each with a scale; unpack() is told which, and given the rest

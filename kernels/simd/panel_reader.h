@@ -53,6 +53,15 @@ class PanelReader {
     blocks_left_ = weights_.grid.block_columns / Format::kColumns - 1;
     // The next panel's, at the pace at which this one's are used.
     __builtin_prefetch(scales_[0] + kPanelRows * (scale_row_bytes_ + scale_at_));
+    if (weights_.grid.type == ScaleType::kBF16) {
+      LARDER_UNROLL
+      for (size_t r = 0; r < kPanelRows; ++r) {
+        const std::uint32_t half = O::template load<std::uint16_t>(scales_[r] + scale_at_);
+        rest_[r] = __builtin_bit_cast(float, half << 16);
+      }
+      scale_at_ += sizeof(std::uint16_t);
+      return rest_;
+    }
     LARDER_UNROLL
     for (size_t r = 0; r < kPanelRows; ++r)
       rest_[r] = O::template load<float>(scales_[r] + scale_at_);

@@ -9,6 +9,7 @@
 #include "kernels/simd/formats.h"
 #include "kernels/simd/formats/integers.h"
 #include "kernels/simd/formats/nvfp4.h"
+#include "kernels/simd/formats/q2_0.h"
 #include "kernels/simd/integer_product.h"
 #include "kernels/simd/prepare.h"
 #include "kernels/simd/rows.h"
@@ -21,6 +22,8 @@ void with_any_format(WeightType type, Use use) {
     case WeightType::kNVFP4: return use(NVFP4<V>());
     case WeightType::kInt4: return use(Int4<V>());
     case WeightType::kInt8: return use(Int8<V>());
+    case WeightType::kQ2_0: return use(Q2_0<V>());
+    case WeightType::kMXFP8: return use(MXFP8<V>());
     default: return with_format<V>(type, use);
   }
 }

@@ -23,12 +23,6 @@ constexpr std::uint64_t kMaxKeys = 1 << 16;
 constexpr std::uint64_t kMaxArrayElements = 1 << 23;  // in all of a header's arrays
 constexpr int kMaxArrayDepth = 8;
 
-std::string tensor_type_name(std::uint32_t id) {
-  if (id < kTensorTypeNames.size() && !kTensorTypeNames[id].empty())
-    return std::string(kTensorTypeNames[id]);
-  return fmt::format("GGUF type {}", id);
-}
-
 // Reads a header from its start, through a small buffer.
 class HeaderReader {
  public:
@@ -189,6 +183,7 @@ std::pair<Json, ShardHeader> read_header(const InputFile& input, Vocabulary voca
   }
   header.bytes = reader.offset();
   header.data_offset = base::round_up(header.bytes, alignment);
+  settle_shared_type_ids(input, header, alignment);
   return {std::move(metadata), std::move(header)};
 }
 

@@ -74,9 +74,7 @@ std::uint64_t GgufHeader::add_tensor(std::string_view name, kernels::WeightType 
   ++tensor_count_;
   put(tensors_, name, static_cast<std::uint32_t>(shape.size()));
   for (std::size_t i = shape.size(); i-- > 0;) put(tensors_, shape[i]);
-  const std::uint32_t type_id =
-      std::ranges::find(kTensorTypeNames, kernels::info(type).name) - kTensorTypeNames.begin();
-  put(tensors_, type_id, data_bytes_);
+  put(tensors_, tensor_type_id(kernels::info(type).name), data_bytes_);
   const std::uint64_t bytes = kernels::row_bytes(
       type, std::reduce(shape.begin(), shape.end(), std::uint64_t{1}, std::multiplies()));
   data_bytes_ += base::round_up(bytes, kAlignmentBytes);

@@ -1,8 +1,8 @@
 // The numbers that GGUF gives its types.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace larder::checkpoint {
@@ -23,12 +23,21 @@ enum class ValueType : std::uint32_t {
   kF64
 };
 
-// Empty where a type has been withdrawn.
-inline constexpr auto kTensorTypeNames = std::to_array<std::string_view>(
-    {"F32",     "F16",   "Q4_0",   "Q4_1",  "",      "",       "Q5_0", "Q5_1",    "Q8_0",
-     "Q8_1",    "Q2_K",  "Q3_K",   "Q4_K",  "Q5_K",  "Q6_K",   "Q8_K", "IQ2_XXS", "IQ2_XS",
-     "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",   "I16",     "I32",
-     "I64",     "F64",   "IQ1_M",  "BF16",  "",      "",       "",     "TQ1_0",   "TQ2_0",
-     "",        "",      "",       "MXFP4", "NVFP4", "Q1_0",   "Q2_0", "F8_E4M3"});
+// "IQ4_K", or "GGUF type 999" for a number that no known program uses.
+std::string tensor_type_name(std::uint32_t id);
+
+// Of a type that GGUF has.
+std::uint32_t tensor_type_id(std::string_view name);
+
+// "IQ4_K (ik_llama.cpp's own)". A name that is not GGUF's comes back as it is.
+std::string with_origin(std::string_view type_name);
+
+class InputFile;
+struct ShardHeader;
+
+// Forks of llama.cpp have given the numbers after 41 to several types each. This tells them apart
+// by the room that their tensors have, and corrects their types and sizes. Offsets must still be
+// counted from the header's `data_offset`.
+void settle_shared_type_ids(const InputFile& input, ShardHeader& header, std::uint32_t alignment);
 
 }  // namespace larder::checkpoint

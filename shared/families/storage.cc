@@ -8,6 +8,7 @@
 
 #include "shared/base/error.h"
 #include "shared/base/units.h"
+#include "shared/checkpoint/gguf_types.h"
 #include "shared/families/storage_forms.h"
 
 namespace larder::families {
@@ -16,9 +17,10 @@ namespace {
 using checkpoint::Checkpoint;
 
 std::string supported_types() {
-  std::vector<std::string_view> names(kernels::kFileTypeCount);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    names[i] = kernels::info(static_cast<kernels::WeightType>(i)).name;
+  std::vector<std::string_view> names;
+  for (std::size_t i = 0; i < kernels::kWeightTypeCount; ++i) {
+    const std::string_view name = kernels::info(static_cast<kernels::WeightType>(i)).name;
+    if (kernels::find_type(name)) names.push_back(name);
   }
   return fmt::format("{}", fmt::join(names, ", "));
 }
@@ -47,8 +49,8 @@ StoredMatrix take_alone(const Taking& taking) {
   const checkpoint::Tensor& tensor = taking.numbers.second;
   if (!tensor.type) {
     taking.refuse(taking.numbers,
-                  fmt::format("has type {:.40}, which is not supported; the supported types are {}",
-                              tensor.type_name, supported_types()));
+                  fmt::format("has type {:.80}, which is not supported; the supported types are {}",
+                              checkpoint::with_origin(tensor.type_name), supported_types()));
   }
   taking.claim(taking.numbers, taking.shape);
   return {.type = *tensor.type, .range = tensor.range};

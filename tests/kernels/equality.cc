@@ -37,7 +37,8 @@ class Comparison {
       extremes(static_cast<WeightType>(type));
       non_finite_input(static_cast<WeightType>(type));
     }
-    every_power_of_two();
+    every_power_of_two(WeightType::kMXFP4, 256);
+    every_power_of_two(WeightType::kMXFP8, 246);  // beyond which weights overflow
     delta_rule();
     attention();
     overflowed_key();
@@ -136,12 +137,12 @@ class Comparison {
     }
   }
 
-  void every_power_of_two() {
-    Weights weights(random_, WeightType::kMXFP4, 256, 32);
-    for (std::size_t row = 0; row < 256; ++row)
-      weights.bytes[1 + 17 * row] = static_cast<std::byte>(row);
+  void every_power_of_two(WeightType type, std::size_t count) {
+    Weights weights(random_, type, count, 32);
+    for (std::size_t row = 0; row < count; ++row)
+      weights.bytes[1 + info(type).block_bytes * row] = static_cast<std::byte>(row);
     const auto values = random_floats(random_, 32, 0.001F);
-    compare("MXFP4's scales",
+    compare(std::string(info(type).name) + "'s scales",
             [&](const Kernels& kernels) { return multiply(kernels, weights.matrix, values); });
   }
 

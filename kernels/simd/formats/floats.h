@@ -39,6 +39,17 @@ struct F8 {
   }
 };
 
+// Each step starts with its own scale, a power of two.
+template <typename V>
+struct MXFP8 {
+  static constexpr size_t kBytes = 1;
+  static constexpr bool kScaleInStep = true;
+
+  LARDER_INLINE static auto widen(const std::byte* step, size_t turn, size_t lane) {
+    return F8<V>::widen(step + 1, turn, lane);
+  }
+};
+
 template <typename V>
 struct BF16 {
   static constexpr size_t kBytes = 2;

@@ -81,8 +81,7 @@ class Tally {
   }
 
   void add_product(kernels::WeightType type, double macs) {
-    const bool floats = kernels::info(type).block_columns == 1;
-    (floats ? demand.float_macs : demand.integer_macs) += macs;
+    (kernels::is_integer(type) ? demand.integer_macs : demand.float_macs) += macs;
   }
 
   const families::Model& model_;
