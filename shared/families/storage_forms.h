@@ -11,6 +11,8 @@ namespace larder::families {
 struct Quantization {
   std::optional<kernels::ScaleGrid> fp8;
   bool packs_mxfp4 = false;  // as compressed-tensors does
+  // Its int4: the columns under a scale, or zero for a whole row.
+  std::optional<std::uint32_t> packed_int4_group;
   // One of colibri's, which keeps the settings of whatever release it was made from.
   bool is_container = false;
   std::uint32_t recorded_group = 0;  // the columns under a scale, if its converter left a note

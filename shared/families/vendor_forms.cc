@@ -1,4 +1,4 @@
-// FP8, MXFP4 and NVFP4, under the names that their vendors give the scales.
+// FP8, MXFP4, NVFP4 and int4, under the names that their vendors give the scales.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -17,6 +17,7 @@ using kernels::WeightType;
 constexpr std::string_view kWeight = ".weight";
 constexpr std::string_view kPowers = "F8_E8M0";
 constexpr std::string_view kCompressedMxfp4 = "mxfp4-pack-quantized";
+constexpr std::string_view kCompressedIntegers = "pack-quantized";
 
 std::string deepseek_scales_name(const std::string& name) {
   return name.substr(0, name.size() - (name.ends_with(kWeight) ? kWeight.size() : 0)) + ".scale";
@@ -93,12 +94,40 @@ StoredMatrix take_gpt_oss_mxfp4(const Taking& taking) {
                   taking.require(taking.name + "_scales"), "U8");
 }
 
-// The same tensors hold NVFP4 and integers too, so only the settings say what they are.
-StoredMatrix take_compressed_mxfp4(const Taking& taking) {
+// Eight columns to a word, the first one lowest, and each with 8 added.
+StoredMatrix take_compressed_int4(const Taking& taking, std::uint32_t group_columns) {
+  const checkpoint::Tensor& words = taking.numbers.second;
+  taking.require_groups(kernels::info(WeightType::kInt4).block_columns);
+  taking.claim(taking.numbers, taking.in_blocks(1, 8));
+  if (words.type_name != "I32" ||
+      words.range.bytes != taking.count() * taking.rows() * taking.columns() / 2) {
+    taking.refuse(taking.numbers, "must have type I32, and four bytes for each element");
+  }
+  ScaleGrid grid{.block_columns = group_columns == 0 ? taking.columns() : group_columns};
+  const TensorEntry& scales = taking.require(taking.name + "_scale");
+  taking.claim(scales, taking.in_blocks(1, grid.block_columns));
+  if (scales.second.type == WeightType::kBF16) {
+    grid.type = ScaleType::kBF16;
+  } else if (scales.second.type != WeightType::kF32) {
+    taking.refuse(scales, fmt::format("has type {:.40}, but scales must be F32 or BF16",
+                                      scales.second.type_name));
+  }
+  taking.taken.insert(taking.find(taking.name + "_shape"));
+  return {.type = WeightType::kInt4,
+          .range = words.range,
+          .layout = kernels::Layout::kSplit,
+          .scales = scales.second.range,
+          .grid = grid};
+}
+
+// The same tensors hold MXFP4, NVFP4 and integers, so only the settings say what they are.
+StoredMatrix take_compressed(const Taking& taking) {
+  if (const auto group_columns = taking.quantization.packed_int4_group)
+    return take_compressed_int4(taking, *group_columns);
   if (!taking.quantization.packs_mxfp4) {
     taking.refuse(taking.numbers, fmt::format("is packed, but no quantization_config gives its "
-                                              "format as {}",
-                                              kCompressedMxfp4));
+                                              "format as {} or {}",
+                                              kCompressedMxfp4, kCompressedIntegers));
   }
   return take_fp4(taking, WeightType::kMXFP4, taking.in_blocks(1, 2), "U8",
                   taking.require(taking.name + "_scale"), "U8");
@@ -132,6 +161,27 @@ ScaleGrid read_blocks(const checkpoint::Keys& quantization) {
   return {.block_rows = block[0], .block_columns = block[1]};
 }
 
+// Returns the columns under a scale, or zero for a whole row.
+std::uint32_t read_int4_group(const checkpoint::Keys& quantization) {
+  const auto within = [](const checkpoint::Keys& keys, std::string_view key) {
+    return keys.required(key, keys.object(key));
+  };
+  const checkpoint::Keys groups = within(quantization, "config_groups");
+  if (groups.has("group_1")) groups.refuse("group_1", "only one scheme is supported");
+  if (quantization.object("transform_config"))
+    quantization.refuse("transform_config", "rotated weights are not supported");
+  const checkpoint::Keys weights = within(within(groups, "group_0"), "weights");
+  if (weights.count("num_bits") != 4U) weights.refuse("num_bits", "only 4 is supported");
+  if (weights.flag("symmetric") == false)
+    weights.refuse("symmetric", "zero points are not supported");
+  if (const auto order = weights.text("actorder"); order == "group" || order == "dynamic")
+    weights.refuse("actorder", "reordered columns are not supported");
+  if (weights.text("strategy") == "channel") return 0;
+  const std::uint32_t columns = weights.required("group_size", weights.count("group_size", 1));
+  if (columns % 32 != 0) weights.refuse("group_size", "must be a multiple of 32");
+  return columns;
+}
+
 }  // namespace
 
 void read_quantization(const checkpoint::Keys& settings, Quantization& into) {
@@ -143,10 +193,13 @@ void read_quantization(const checkpoint::Keys& settings, Quantization& into) {
       into.fp8 = read_blocks(*quantization);
     } else if (method == "compressed-tensors" && quantization->text("format") == kCompressedMxfp4) {
       into.packs_mxfp4 = true;
+    } else if (method == "compressed-tensors" && !into.is_container &&
+               quantization->text("format") == kCompressedIntegers) {
+      into.packed_int4_group = read_int4_group(*quantization);
     } else if (method != "mxfp4" && quantization->text("quant_algo") != "NVFP4" &&
                !into.is_container) {
       quantization->refuse("quant_method",
-                           "in safetensors only FP8, MXFP4 and NVFP4 are "
+                           "in safetensors only FP8, MXFP4, NVFP4 and compressed-tensors' int4 are "
                            "supported; use a GGUF file, or the BF16 release");
     }
   }
@@ -154,8 +207,8 @@ void read_quantization(const checkpoint::Keys& settings, Quantization& into) {
 
 std::vector<std::string> vendor_companions(const std::string& name) {
   std::vector<std::string> names{deepseek_scales_name(name)};
-  for (const char* suffix :
-       {"_scale_inv", "_scale", "_scales", ".scale", ".scale2", ".input_amax", ".original_shape"}) {
+  for (const char* suffix : {"_scale_inv", "_scale", "_scales", "_shape", ".scale", ".scale2",
+                             ".input_amax", ".original_shape"}) {
     names.push_back(name + suffix);
   }
   return names;
@@ -164,7 +217,7 @@ std::vector<std::string> vendor_companions(const std::string& name) {
 std::optional<StoredMatrix> take_vendor_form(const Taking& taking) {
   const auto& [name, tensor] = taking.numbers;
   if (name.ends_with(kBlocksSuffix)) return take_gpt_oss_mxfp4(taking);
-  if (name.ends_with(kPackedSuffix)) return take_compressed_mxfp4(taking);
+  if (name.ends_with(kPackedSuffix)) return take_compressed(taking);
   if (tensor.type == WeightType::kF8) return take_fp8(taking);
   if (tensor.type) return std::nullopt;
   if (const TensorEntry* factors = taking.find(name + ".scale2"))

@@ -18,7 +18,14 @@ from tests.fixtures.containers import (
     write_side_experts,
 )
 from tests.fixtures.folder import released_name, write_folder, write_settings
-from tests.fixtures.fp4_releases import as_deepseek_v4, as_fp8_table, as_kimi_k3, as_nvfp4
+from tests.fixtures.fp4_releases import (
+    as_deepseek_v4,
+    as_fp8_table,
+    as_kimi_k3,
+    as_nvfp4,
+    as_packed_int4,
+    packed_int4_settings,
+)
 from tests.fixtures.typed_tensors import Typed, write_tensors
 
 FP8 = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
@@ -62,6 +69,7 @@ FORMATS = {
     "deepseek_v4": ("deepseek_v3", release(partial(as_deepseek_v4, tile=128), FP8)),
     "deepseek_v41": ("glm_moe_dsa", release(partial(as_deepseek_v4, tile=32), FP8_BY_32)),
     "kimi_k3": ("mixtral", release(as_kimi_k3, PACKED)),
+    "kimi_k2_thinking": ("deepseek_v3", release(as_packed_int4, packed_int4_settings())),
     "nvfp4": ("qwen3_5_moe", release(as_nvfp4)),
     "glm_by_row": ("glm_moe_dsa", from_modelopt),
     "glm_grouped": ("glm_moe_dsa", partial(write_glm, rounding=(4, 64))),
@@ -151,7 +159,7 @@ def test_without_indexers_the_context_is_what_they_would_keep(tmp_path):
     assert "more than the model's 24" in refusal(tmp_path / "bare", "--context", "25")
 
 
-@pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed"])
+@pytest.mark.parametrize("kind", ["nvfp4", "qwen_mixed", "kimi_k2_thinking"])
 def test_repacking_changes_no_bit(kind, tmp_path):
     model, _ = write(kind, tmp_path)
     expected = scores(model, "--expert-cache", "min", "--isa", "reference", length=12)
@@ -194,6 +202,21 @@ def test_what_cannot_be_told_apart_is_refused(tmp_path):
     model, _ = write("side_experts", tmp_path / "side")
     (model / "index.json").write_text('{"complete": false, "layers": 4}')
     assert "must be finished" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"num_bits": 8}, "num_bits is 8"),
+        ({"symmetric": False}, "zero points"),
+        ({"actorder": "group"}, "reordered columns"),
+        ({"group_size": 16}, "multiple of 32"),
+        ({"group_size": 64}, 'weight_scale" has shape'),
+    ],
+)
+def test_other_packed_integers_are_refused(change, words, tmp_path):
+    release(as_packed_int4, packed_int4_settings(**change))(tmp_path, *oracle_model("olmoe"))
+    assert words in refusal(tmp_path)
 
 
 def test_other_formats_in_a_container_are_refused(tmp_path):
