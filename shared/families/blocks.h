@@ -137,8 +137,9 @@ Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults, std::uint
 // For an indexer whose `budget` counts tokens.
 void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
                       Indexer& indexer);
-// GLM's. Any pooling is the caller's to add.
-Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio);
+// DeepSeek V3.2's and GLM's. Any pooling is the caller's to add.
+Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio,
+                       std::uint32_t default_heads = 32);
 // Those with an indexer of their own.
 std::vector<bool> indexed_layers(const Decoder& decoder);
 

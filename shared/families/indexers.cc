@@ -43,8 +43,9 @@ void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budg
   indexer.chooses_tokens = true;
 }
 
-Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio) {
-  Indexer i = indexer_heads(decoder, {32, 2048}, attention.query_latent_width);
+Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio,
+                       std::uint32_t default_heads) {
+  Indexer i = indexer_heads(decoder, {default_heads, 2048}, attention.query_latent_width);
   choose_groups_of(ratio, decoder.config, key::kIndexedKeys, i);
   i.slot = add_key_slot(decoder, i.width, ratio);
   i.keys = {.width = i.width,

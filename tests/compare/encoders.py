@@ -1,6 +1,7 @@
 """Compares a built-in chat template with its vendor's Python encoder, on seeded conversations.
 
     python -m tests.compare.encoders kimi_k3 PATH/encoding_k3.py
+    python -m tests.compare.encoders deepseek_v32 PATH/encoding_dsv32.py
     python -m tests.compare.encoders deepseek_v4 PATH/encoding_dsv4.py
     python -m tests.compare.encoders deepseek_v41 PATH/encoding.py
 
@@ -34,6 +35,7 @@ WORDS = ["Hi", "Zürich", "你好", "🙂", " ", "\n", "\t", "\u3000", '"q"', "a
 WORDS += ["</think>", "007", "null", "\x01", *PLANTED]
 EFFORTS: dict[str, list[object]] = {
     "kimi_k3": ["low", "high", "max"],
+    "deepseek_v32": ["low", "high"],  # which it ignores
     "deepseek_v4": ["low", "high", "max"],
     "deepseek_v41": ["low", "high", "max", 1, 37, 100],
 }
@@ -44,6 +46,9 @@ class Conversations:
 
     def __init__(self, family: str, seed: int) -> None:
         self.family, self.rng = family, random.Random(seed)
+        # V3.2's encoder refuses cut-off arguments, a question among results, and a last answer
+        # with neither reasoning nor calls.
+        self.is_strict = family == "deepseek_v32"
 
     def text(self, least: int = 0) -> str:
         return "".join(self.rng.choices(WORDS, k=self.rng.randint(least, 4)))
@@ -69,14 +74,18 @@ class Conversations:
         if rng.random() < 0.7:
             message["reasoning_content"] = self.text()
         for number in range(rng.choice([0, 0, 1, 2, 4])):
-            arguments = self.members() if rng.random() < 0.9 else '{"cut": ' + PLANTED[0]
+            is_whole = rng.random() < 0.9 or self.is_strict
+            arguments = self.members() if is_whole else '{"cut": ' + PLANTED[0]
             function = {"name": self.text(1), "arguments": arguments}
             call = {"id": f"c{number}", "type": "function", "function": function}
             message.setdefault("tool_calls", []).append(call)
             link = rng.choice([None, "lost", *10 * [f"c{number}"]])
             replies.append(self.say("tool") | ({"tool_call_id": link} if link else {}))
         replies += [self.say("user") for _ in range(rng.choice([0, 0, 1, 1, 1, 2]))]
-        rng.shuffle(replies)
+        if not self.is_strict:
+            rng.shuffle(replies)
+        elif not message.get("reasoning_content") and "tool_calls" not in message:
+            message["reasoning_content"] = self.text(1)
         return [message, *replies]
 
     def job(self) -> Json:
@@ -84,7 +93,7 @@ class Conversations:
         messages = [self.say("system")] if rng.random() < 0.5 else []
         messages.append(self.say("user"))
         for _ in range(rng.randint(0, 4)):
-            late_system = self.family != "deepseek_v4" and rng.random() < 0.15
+            late_system = self.family in ("kimi_k3", "deepseek_v41") and rng.random() < 0.15
             messages += [self.say("system")] if late_system else self.answer()
         functions = [
             {"name": self.text(1), "description": self.text(), "parameters": self.members()}
@@ -155,13 +164,17 @@ def encode(family: str, encoder: Json, asked: Json) -> str:
             messages.insert(0, {"role": "system"})
         messages[0]["tools"] = asked["tools"]
     encode_messages = encoder["encode_messages"]
-    switch = {"add_generation_prompt"} & set(inspect.signature(encode_messages).parameters)
+    # vLLM's copies have the first, and V3.2's encoder lacks the second.
+    options = {
+        "add_generation_prompt": asked["add_generation_prompt"],
+        "reasoning_effort": kwargs.get("reasoning_effort"),
+    }
+    known = inspect.signature(encode_messages).parameters
     prompt: str = encode_messages(
         messages,
         "thinking" if kwargs.get("thinking", True) else "chat",
         drop_thinking=kwargs.get("drop_thinking", True),
-        reasoning_effort=kwargs.get("reasoning_effort"),
-        **{name: asked[name] for name in switch},  # vLLM's copy has it
+        **{name: value for name, value in options.items() if name in known},
     )
     return prompt
 

@@ -137,6 +137,16 @@ def test_tools_are_offered_in_the_makers_words():
     )
 
 
+def test_a_model_that_knows_no_tools_is_taught_them():
+    shown = prompt(quirky.TWO_ROLES, LOOP, tools=TOOLS[:1])
+    assert shown.startswith('<user># Tools\n\nYou can call these functions:\n\n{"name": "price"')
+    assert shown.endswith(
+        'To call one, write:\n<tool_call>\n{"name": "NAME", "arguments": {"PARAMETER": "VALUE"}}\n'
+        '</tool_call>\n\nHi</><assistant><tool_call>\n{"name": "price", "arguments": {"key": '
+        '"apple"}}\n</tool_call></><user><tool_response>\n3\n</tool_response></><assistant>'
+    )
+
+
 def test_a_call_is_shown_without_content_and_with_arguments_as_text():
     assert (
         "<assistant>Wait.<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>price"
@@ -279,7 +289,7 @@ def test_a_part_that_the_probes_did_not_foresee_is_not_lost_in_silence():
 
 
 def test_what_cannot_be_shown_is_a_400_that_names_it(tool_model):
-    with scripted(tool_model, quirky.BARE) as script:
+    with scripted(tool_model, quirky.UNKNOWN_CALLS) as script:
         for field, body in [
             ("tools", {"messages": [USER], "tools": TOOLS}),
             ("messages", {"messages": LOOP[:2], "continue_final_message": True}),

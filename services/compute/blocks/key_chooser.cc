@@ -165,7 +165,8 @@ void KeyChooser::choose(const Step& step, const families::Indexer& indexer) {
     if (!job.needs_ratings(row)) return;
     if (indexer.query_norm)
       normalise(workspace_, *indexer.query_norm, queries[row], queries.width, queries[row]);
-    rotations_.rotate(row, queries[row], indexer.heads, indexer.width);
+    rotations_.rotate(row, queries[row], indexer.heads, indexer.width,
+                      indexer.keys ? indexer.keys->pairing : std::nullopt);
     kernels::round_values(indexer.rounding, {queries[row], queries.width});
   });
   for (std::size_t first = 0; first < queries.count; first += job.ratings.count) {

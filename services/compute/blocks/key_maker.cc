@@ -136,8 +136,9 @@ void KeyMaker::store(const Step& step, const families::KeyMaker& maker, const Ro
   const std::size_t ratio = target.place->ratio;
   workspace_.cpu.each_row(keys.count, 4 * keys.width, [&](std::size_t row) {
     if (!target.ends_group(row)) return;
-    ratio == 1 ? rotations_.rotate(row, keys[row], 1, keys.width)
-               : rotations_.rotate_to(step.rows[row].position + 1 - ratio, keys[row], keys.width);
+    ratio == 1 ? rotations_.rotate(row, keys[row], 1, keys.width, maker.pairing)
+               : rotations_.rotate_to(step.rows[row].position + 1 - ratio, keys[row], keys.width,
+                                      maker.pairing);
     kernels::round_values(maker.rounding, {keys[row], keys.width});
     target.store(row, keys[row], keys[row]);
   });

@@ -31,29 +31,30 @@ void Rotations::fill(std::size_t position, float* turns) const {
   }
 }
 
-void Rotations::rotate(std::size_t row, float* values, std::size_t heads,
-                       std::size_t head_width) const {
-  turn(table_[row], 1, values, heads, head_width);
+void Rotations::rotate(std::size_t row, float* values, std::size_t heads, std::size_t head_width,
+                       Pairing pairing) const {
+  turn(table_[row], 1, values, heads, head_width, pairing);
 }
 
 void Rotations::rotate_back(std::size_t row, float* values, std::size_t heads,
                             std::size_t head_width) const {
-  turn(table_[row], -1, values, heads, head_width);
+  turn(table_[row], -1, values, heads, head_width, {});
 }
 
-void Rotations::rotate_to(std::size_t position, float* values, std::size_t head_width) const {
+void Rotations::rotate_to(std::size_t position, float* values, std::size_t head_width,
+                          Pairing pairing) const {
   std::array<float, families::key::kKeyWidth.most> turns;
   fill(position, turns.data());
-  turn(turns.data(), 1, values, 1, head_width);
+  turn(turns.data(), 1, values, 1, head_width, pairing);
 }
 
 void Rotations::turn(const float* turns, float direction, float* values, std::size_t heads,
-                     std::size_t head_width) const {
+                     std::size_t head_width, Pairing pairing) const {
   const std::size_t pairs = table_.width / 2;
   const float* cos = turns;
   const float* sin = cos + pairs;
   if (rope_->at_end) values += head_width - table_.width;
-  const bool half = rope_->pairing == families::RopePairing::kHalf;
+  const bool half = pairing.value_or(rope_->pairing) == families::RopePairing::kHalf;
   const std::size_t stride = half ? 1 : 2;
   const std::size_t gap = half ? pairs : 1;
   for (std::size_t index = 0; index < heads; ++index) {

@@ -59,7 +59,7 @@ auto with_template_errors(const Action& action) {
 
 ChatTemplate::ChatTemplate(std::string_view source,
                            const std::optional<std::string>& tool_use_source) {
-  const OutputFormat format = recognise_format(tool_use_source.value_or("").append(source));
+  const OutputFormat format = format_for_template(tool_use_source.value_or("").append(source));
   with_template_errors([&] {
     without_tools_ = load(source, format, false);
     with_tools_ = load(tool_use_source ? std::string_view(*tool_use_source) : source, format, true);

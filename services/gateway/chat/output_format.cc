@@ -94,6 +94,20 @@ constexpr OutputFormat kFormats[] = {
      .key_close = "\" string=\"",
      .value_open = "\">",
      .value_close = "</｜DSML｜ parameter>"},
+    {.name = "deepseek-v3.2",
+     .signs = {"｜DSML｜", "function_calls>"},
+     .calls = kTagged,
+     .typing = kIfString,
+     .section_open = "<｜DSML｜function_calls>\n",
+     .section_close = "\n</｜DSML｜function_calls>",
+     .separator = "\n",
+     .call_open = "<｜DSML｜invoke name=\"",
+     .name_close = "\">",
+     .call_close = "\n</｜DSML｜invoke>",
+     .key_open = "\n<｜DSML｜parameter name=\"",
+     .key_close = "\" string=\"",
+     .value_open = "\">",
+     .value_close = "</｜DSML｜parameter>"},
     {.name = "deepseek-v4",
      .signs = {"｜DSML｜"},
      .calls = kTagged,
@@ -209,6 +223,17 @@ std::string OutputFormat::read_name(std::string_view spelt) const {
 }
 
 std::span<const OutputFormat> known_formats() { return kFormats; }
+
+OutputFormat format_for_template(std::string_view source) {
+  OutputFormat own = recognise_format(source);
+  const bool knows_tools = holds(source, "tool") || holds(source, "function");
+  if (own.calls != kNone || knows_tools) return own;
+  OutputFormat taught = *std::ranges::find(kFormats, "hermes", &OutputFormat::name);
+  taught.name = "generic";
+  taught.think_open = own.think_open;
+  taught.think_close = own.think_close;
+  return taught;
+}
 
 OutputFormat recognise_format(std::string_view template_source) {
   const auto* found = std::ranges::find_if(kFormats, [&](const OutputFormat& format) {

@@ -64,5 +64,8 @@ struct OutputFormat {
 
 std::span<const OutputFormat> known_formats();
 OutputFormat recognise_format(std::string_view template_source);
+// The same, but a model whose template knows nothing of tools gets the format "generic", which the
+// prompt teaches it. One that was trained on an unknown format would write its own, and gets none.
+OutputFormat format_for_template(std::string_view source);
 
 }  // namespace larder::gateway::chat

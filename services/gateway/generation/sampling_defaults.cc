@@ -16,6 +16,7 @@ struct Published {
 // From generation_config.json or the model card; for the reasoning mode, where that is the default.
 constexpr Published kPublished[] = {
     {"deepseek2", 0.6F, 0.95F},     // DeepSeek R1 and V3.1
+    {"deepseek32", 1, 0.95F},       // DeepSeek V3.2
     {"deepseek4", 1, 1},            // DeepSeek V4
     {"deepseek41", 1, 0.95F},       // DeepSeek V4.1
     {"glm-dsa", 1, 0.95F},          // GLM-5

@@ -24,7 +24,8 @@ struct KeyMaker {
   std::optional<WeightId> gate_biases;  // for each place in a group
   bool overlaps = false;                // the first half of a projection goes to the next group
   Norm norm;
-  std::optional<WeightId> norm_bias;  // makes it a LayerNorm, which comes before the pooling
+  std::optional<WeightId> norm_bias;   // makes it a LayerNorm, which comes before the pooling
+  std::optional<RopePairing> pairing;  // if not the attention's; an indexer's queries follow it
   kernels::Rounding rounding = kernels::Rounding::kNone;
   SlotId slot = 0;
 };
