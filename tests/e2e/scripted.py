@@ -16,7 +16,7 @@ import zmq
 
 from tests.e2e.support import BIN, PATIENCE_S, Server, wait_until
 
-WIRE_VERSION = 9
+WIRE_VERSION = 10
 GENERATE, CANCEL, PROGRESS, TOKEN, FINISHED, STATUS_QUERY, STATUS = range(7)
 STOP, LENGTH, REFUSED, FAILED = range(4)
 
