@@ -116,7 +116,7 @@ void Client::tell_of_dropped_pins() {
 
 Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::uint32_t> experts,
                      Use use)
-    : client_(client), first_(client.weights_.experts().first_of_layer(layer)) {
+    : client_(client), layer_(layer), first_(client.weights_.experts().first_of_layer(layer_)) {
   std::size_t misses = 0;
   client.picked_.clear();
   client.in_vram_.clear();

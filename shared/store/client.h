@@ -99,6 +99,7 @@ class Client {
     void check_for_failure() const;
 
     Client& client_;
+    std::uint32_t layer_;
     ExpertId first_;
   };
 
