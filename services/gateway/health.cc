@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 namespace larder::gateway {
 
 std::string find_fault(const link::ComputeClient& compute,
@@ -14,9 +12,7 @@ std::string find_fault(const link::ComputeClient& compute,
     return fmt::format("the dense weights are loading, {}% so far",
                        100 * loader->dense_bytes_loaded / loader->dense_bytes);
   }
-  if (!loader->drives.empty() && std::ranges::none_of(loader->drives, &wire::DriveStatus::is_on))
-    return "neither the model's drive nor any mirror can be read";
-  return {};
+  return loader->fault;
 }
 
 }  // namespace larder::gateway

@@ -31,7 +31,7 @@ std::string find_fault(const store::WeightSegment& weights, const Copies& copies
   for (std::uint32_t file = 0; file < weights.plan().files.size(); ++file) {
     const std::optional<int> fault = copies.originals().fault(file);
     if (fault && is_needed(file, weights, copies))
-      return store::read_error(weights.plan().files[file], *fault);
+      return store::read_error({"a file of the model"}, *fault);
   }
   return {};
 }

@@ -192,7 +192,7 @@ void add_metadata(const checkpoint::Checkpoint& checkpoint, const families::Fami
   const checkpoint::GenerationSettings generation = read_generation_settings(checkpoint);
   add_sampling(generation, header);
   try {
-    text::Definition tokenizer = text::read_folder(checkpoint.path);
+    text::Definition tokenizer = text::read_folder(checkpoint);
     for (const text::TokenId id : generation.eos_ids) {
       if (!tokenizer.named.eos || tokenizer.named.eos->id != id)
         tokenizer.declared_ends.push_back(id);
