@@ -129,10 +129,10 @@ TEST(Health, FollowsTheLoaderThoughNobodyAsksForTheStatus) {
     harness.loader->expect<wire::StatusQuery>();
     return harness.ask("/health").read();
   };
-  const Response lost = health_after({.drives = {{"/model", 0, false}, {"/mirror", 0, false}}});
+  const Response lost = health_after({.fault = "it has become shorter"});
   EXPECT_EQ(lost.status, 503);
-  EXPECT_THAT(lost.body, HasSubstr("nor any mirror"));
-  EXPECT_EQ(health_after({.drives = {{"/model", 0, false}, {"/mirror", 0, true}}}).status, 200);
+  EXPECT_THAT(lost.body, HasSubstr("has become shorter"));
+  EXPECT_EQ(health_after({}).status, 200);
   harness.kill_compute();
   EXPECT_THAT(health_after({.dense_bytes = 8, .dense_bytes_loaded = 2}).body,
               HasSubstr("loading, 25%"));
