@@ -93,7 +93,7 @@ def test_the_log_names_the_model_and_each_request_but_no_text(tiny_model, capfd)
     assert re.search(rf"{TEXT}, .*prompt tokens {rates}, [\d.]+ s: length", log())
     assert f"Larder {version}\n" in log()
     assert re.search(r"architecture qwen3_moe; dense weights Q8_0 \d+%, .*; experts B?F", log())
-    assert "chat template: the model's own; tool format: none" in log()
+    assert "chat template: the model's own; tool format: generic" in log()
     assert re.search(r"sampling defaults: temperature [\d.]+, top-k 7, ", log())
 
 
