@@ -122,8 +122,7 @@ def test_a_hub_model_is_planned_from_its_headers(family, empty_hub, tmp_path):
     empty_hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
     empty_hub.cuts = [100]
     assert plan(REPO, *MACHINE) == plan(model, *MACHINE) | {"model": REPO}
-    asked = sum(each.end_byte - each.first_byte for each in empty_hub.requests if each.to_storage)
-    assert asked < sum(map(len, empty_hub.files.values())) / 2
+    assert empty_hub.bytes_asked() < sum(map(len, empty_hub.files.values())) / 2
     assert not (tmp_path / "hub").exists()
     empty_hub.honours_ranges = False
     assert "cannot be read in part" in larder("plan", REPO, *MACHINE).stderr
