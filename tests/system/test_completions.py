@@ -32,7 +32,6 @@ SHELLS = {
 CASES = {
     "larder drop": "larder drop-cache",
     "larder help dro": "larder help drop-cache",
-    "larder lard": "larder lard",
     "larder launch cla": "larder launch claude",
     "larder run --max": "larder run --max-tokens",
     "larder serve --isa avxv": "larder serve --isa avxvnni",

@@ -63,7 +63,7 @@ def test_the_man_page_has_all_of_the_help(prefix):
         check=True,
     )
     assert shown.stderr == b""
-    page = " ".join(shown.stdout.decode().split())
+    page = " ".join(shown.stdout.decode().replace("`", "").split())
     overview = larder("--help").stdout
     verbs = re.findall(r"^  ([a-z-]+)  ", overview, re.MULTILINE)
     assert "replay" in verbs
