@@ -35,7 +35,7 @@ class Settings {
     add_rope(model_.rope_settings);
     std::uint32_t leading_dense = 0;
     for (std::size_t i = 0; i < model_.layers.size(); ++i) {
-      std::visit([this](const auto& mixer) { add_mixer(mixer); }, model_.layers[i].mixer);
+      std::visit([this](const auto& mixer) { this->add_mixer(mixer); }, model_.layers[i].mixer);
       add_network(model_.layers[i].feed_forward, model_.plan.layers[i]);
       if (!model_.layers[i].feed_forward.router && leading_dense == i) ++leading_dense;
     }

@@ -101,7 +101,7 @@ Findings unused_gpus(const GpuCensus& census) {
       ++driven;
     }
   }
-  if constexpr (LARDER_HAS_CUDA) {
+  if (LARDER_HAS_CUDA) {
     if (census.gpus.size() < std::max(listed, driven) && !census.trouble.empty())
       findings.push_back({"GPU", census.trouble, kWarning, kUnused, remedy_for_cuda()});
   } else if (has_nvidia) {
