@@ -47,7 +47,7 @@ base::Option counts_option(const char* names, const char* help, Counts& counts) 
   return {names, "N,...", help, [&counts](const std::string& list) {
             counts.clear();
             for (const std::string& item : split(list)) {
-              counts.push_back(base::parse_count(item, 0, kMaxTokens));
+              counts.push_back(base::parse_tokens(item, 0, kMaxTokens));
             }
           }};
 }

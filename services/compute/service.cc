@@ -160,6 +160,18 @@ std::optional<policy::TraceWriter> open_trace(const std::string& path,
   return std::nullopt;
 }
 
+families::Model describe_held_model(const base::Settings& settings,
+                                    const std::optional<Predecessor>& predecessor) {
+  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(settings);
+  families::Model model = families::describe(checkpoint, settings);
+  if (!predecessor) return model;
+  check_swap_terms(swap_terms(model), predecessor->terms());
+  // Whoever has named another model must not be told that it is now served.
+  if (checkpoint.sources.held && checkpoint.sources.held->model() != settings.model)
+    check_swap_terms(swap_terms(families::describe(settings)), predecessor->terms());
+  return model;
+}
+
 void start_and_run(const base::Settings& settings, Lifeline& lifeline,
                    std::optional<Predecessor>& predecessor) {
   if (settings.share) base::fail<base::UsageError>("with `share`, the program is larder-worker");
@@ -169,8 +181,7 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
     become_chosen_program(instance);
     instance.count_start("compute");
   }
-  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
-  if (predecessor) check_swap_terms(swap_terms(model), predecessor->terms());
+  const families::Model model = describe_held_model(settings, predecessor);
   Cpu cpu = start_cpu(settings, lifeline);
   wire::check_worker_key(settings);
   const gpu::Options gpus = choose_gpus(settings);

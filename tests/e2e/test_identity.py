@@ -17,7 +17,7 @@ ATTENTION = "model.layers.0.self_attn.v_proj.weight"
 
 
 def tuned(base, folder, name, where=slice(0, 256)):
-    """A copy with the same sizes and times, and with the signs of some of a tensor's floats flipped.
+    """A copy with the same sizes and times, in which some of a tensor's floats are negated.
 
     By default those lie outside the samples of the quick fingerprint.
     """
@@ -78,7 +78,7 @@ def test_a_kept_cache_goes_by_what_the_files_hold(tiny_model, fine_tune, answers
 
 
 def test_a_worker_goes_by_the_experts_that_it_holds(tiny_model, fine_tune, answers, tmp_path):
-    expert = "model.layers.1.mlp.experts.0.down_proj.weight"
+    expert = "model.layers.0.mlp.experts.0.down_proj.weight"
     other = tuned(tiny_model, tmp_path / "other", expert, slice(None))
     with (
         serve(tiny_model, "--share", "1/2", "--threads", "1", verb="worker") as first,
@@ -102,7 +102,7 @@ def test_a_partial_mirror_goes_by_the_experts_that_it_holds(tiny_model, tmp_path
         wait_until(lambda: server.call("/status")["drives"][1]["state"] == "on", "the mirror")
         while server.call("/status")["drives"][1]["bytes_read"] == 0:
             assert answer(server) == expected
-    expert = "model.layers.1.mlp.experts.3.up_proj.weight"
+    expert = "model.layers.0.mlp.experts.3.up_proj.weight"
     other = tuned(tiny_model, tmp_path / "expert", expert, slice(None))
     result = larder("serve", other, "--mirror", part, "--instance", private_instance())
     assert (result.returncode, "it differs from" in result.stderr) == (1, True)

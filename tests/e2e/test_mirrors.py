@@ -222,11 +222,12 @@ def test_a_foreign_or_damaged_mirror_is_refused_and_left_alone(model, copy, orac
     assert "a folder of its own" in refusal("mirror", model, "--to", copy)
     assert "raise --size" in refusal("mirror", model, "--to", folder, "--size", "1K")
     assert json.loads((folder / "mirror.json").read_text()) == index
+    shortest = min(file.stat().st_size for file in folder.glob("*.part"))
     for change, message in [
         ({"version": 2}, "has version 2"),
         ({"files": [[]]}, "damaged"),
         ({"files": 3 * [[[0, 1 << 40]]]}, "damaged"),
-        ({"files": 3 * [[[0, 100_000]]]}, "differs"),
+        ({"files": 3 * [[[0, shortest]]]}, "differs"),
     ]:
         (folder / "mirror.json").write_text(json.dumps(index | change))
         assert message in refusal("serve", model, "--mirror", folder)
@@ -240,7 +241,7 @@ def test_a_fine_tune_put_over_both_copies_is_not_mixed_in(model, copy, expected,
             for file in (tmp_path / "tuned").glob("*.safetensors"):
                 file.replace(folder / file.name)
         wait_until(
-            lambda: answer(server) == expected[0] and "changed" in drives(server)[3]["reason"],
+            lambda: answer(server) == expected[0] and "differs" in drives(server)[3]["reason"],
             "the copy to be refused",
         )
 

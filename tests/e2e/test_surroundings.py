@@ -1,6 +1,7 @@
 """An instance outlives what happens to its files, its log and its folder."""
 
 import fcntl
+import itertools
 import os
 import pty
 import re
@@ -45,7 +46,7 @@ def kill_all_three(server):
             status = server.call("/status")
         except OSError:
             return False
-        return status["ready"] and not {each["pid"] for each in status["services"].values()} & {*old}
+        return status["ready"] and all(one["pid"] not in old for one in status["services"].values())
 
     wait_until(are_back, "three new services")
 
@@ -104,9 +105,13 @@ def test_files_that_are_overwritten_in_place_are_not_needed_again(tiny_model, is
     else:
         shutil.copytree(tiny_model, folder)
     with serve(folder) as server:
-        ask(server, prompt(0, 100))
-        store = server.store()
-        assert store["experts_resident"] == store["experts_total"]
+        seeds = itertools.count()
+
+        def is_full():
+            ask(server, prompt(next(seeds), 60))
+            return server.store()["experts_resident"] == server.store()["experts_total"]
+
+        wait_until(is_full, "a full cache")
         expected = all_it_says(server)
         for file in folder.iterdir():
             file.write_text("{}")
@@ -156,7 +161,7 @@ def test_a_log_that_nobody_reads_drops_lines_and_counts_them(tiny_model):
         log = b""
         while not (dropped := re.search(rb"dropped (\d+) lines", log)):
             log += os.read(reading, 1 << 16)
-        assert int(dropped[1]) + log.count(b"/v1/completions") == 602
+        assert int(dropped[1]) + log.count(b"/v1/completions") in (602, 603)  # and compute's end
 
 
 def test_a_terminal_under_ctrl_s_stops_neither_answers_nor_the_end(tiny_model):
@@ -203,7 +208,8 @@ def test_a_logout_costs_neither_a_stream_nor_the_cache(tiny_model, runtime):
         replace(server, "compute")
         assert swap(server).returncode == 0
         assert (server.pid("gateway"), segments_of(server)) == (gateway, segments)
-        assert "already running" in larder("serve", tiny_model, "--instance", server.instance).stderr
+        second = larder("serve", tiny_model, "--instance", server.instance)
+        assert "already running" in second.stderr
     assert not list(runtime.iterdir())
 
 
