@@ -89,6 +89,8 @@ def turn(source: str, calls: list[tuple[str, Json]]) -> str:
     if not whole.startswith(prompt):  # the prompt opens or closes reasoning that the turn lacks
         prompt = prompt.split("<think>")[0].split("</think>")[0]
     text = whole.removeprefix(prompt).removeprefix("<think></think>")
+    if render(source, QUESTION, True).endswith("</think>"):
+        text = text.removeprefix("</think>")
     if render(source, QUESTION, True).rstrip().endswith("<think>") and "</think>" not in text:
         text = "</think>" + text
     for end in ENDS:
