@@ -93,7 +93,13 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
   Claim claim(instance);
-  settings.model = resolve_model(settings.model);
+  const std::filesystem::path path = resolve_model(settings.model);
+  // Ollama names a blob by its hash, which tells a client nothing.
+  if (settings.alias.empty() && path.filename().string().starts_with("sha256-") &&
+      !std::filesystem::exists(settings.model)) {
+    settings.alias = settings.model;
+  }
+  settings.model = path;
   std::optional<std::string> objection;
   checkpoint::Holder holder(settings, [&](const checkpoint::Checkpoint& checkpoint) {
     objection = check_model(instance, settings, families::describe(checkpoint, settings));

@@ -1,5 +1,7 @@
 #include "services/loader/originals.h"
 
+#include <algorithm>
+
 #include "shared/base/error.h"
 #include "shared/base/log.h"
 #include "shared/checkpoint/input_file.h"
@@ -109,6 +111,11 @@ std::optional<int> Originals::fault(std::uint32_t file) const {
   const Trouble& trouble = found->second;
   if (trouble.error_number == ESTALE && !trouble.is_confirmed) return std::nullopt;
   return trouble.error_number;
+}
+
+bool Originals::has_fault() const {
+  return std::ranges::any_of(troubles_,
+                             [&](const auto& one) { return fault(one.first).has_value(); });
 }
 
 }  // namespace larder::loader

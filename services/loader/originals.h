@@ -47,6 +47,7 @@ class Originals {
 
   // Why its reads fail. Empty while they work, or may once a first check has ended.
   std::optional<int> fault(std::uint32_t file) const;
+  bool has_fault() const;
 
  private:
   // The files that were read and found to be others, by their versions.

@@ -85,7 +85,9 @@ class Service {
         next_tick = Clock::now() + kTick;
       }
       receive(&cache);
-      if (!cache.advance()) server_.wait(kTick, drives_.descriptor());
+      const bool has_more = cache.advance();
+      tell_of_fault(cache);
+      if (!has_more) server_.wait(kTick, drives_.descriptor());
     }
   }
 
@@ -155,11 +157,19 @@ class Service {
     while (const auto received = server_.try_receive()) {
       if (const auto* query = std::get_if<wire::StatusQuery>(&received->message)) {
         drives_.copies().originals().look_for_changes();
+        gateway_ = received->peer;
         server_.send(received->peer, status(cache, *query));
       } else if (cache != nullptr) {
         cache->receive(received->message);
       }
     }
+  }
+
+  // Unasked, so that /health has it by the time that a request has failed.
+  void tell_of_fault(const ExpertCache& cache) {
+    const bool has_fault = drives_.copies().originals().has_fault();
+    if (has_fault != std::exchange(had_fault_, has_fault) && !gateway_.empty())
+      server_.send(gateway_, status(&cache, {}));
   }
 
   void drop_claims_of_dead_clients() {
@@ -241,6 +251,8 @@ class Service {
   std::string io_ = "io_uring";
   Drives drives_;
   wire::Server server_;
+  wire::Peer gateway_;  // whoever last asked for the status
+  bool had_fault_ = false;
   std::optional<HeatFile> heat_file_;
   std::uint64_t dense_bytes_loaded_ = 0;
 };

@@ -94,8 +94,9 @@ RopeSettings from_json(const Keys& config, const RopeDefaults& defaults, std::ui
   return rope;
 }
 
-RopeSettings from_gguf(const Keys& keys, const RopeDefaults& defaults, std::uint32_t head_width,
+RopeSettings from_gguf(const Config& config, const RopeDefaults& defaults, std::uint32_t head_width,
                        std::uint32_t context) {
+  const Keys& keys = config.keys();
   RopeSettings rope{.width = keys.count("rope.dimension_count", 2, head_width).value_or(head_width),
                     .theta = keys.number("rope.freq_base", kLeastTheta, kMostTheta).value_or(10000),
                     .original_context = context};
@@ -105,7 +106,8 @@ RopeSettings from_gguf(const Keys& keys, const RopeDefaults& defaults, std::uint
   if (original > 0U) rope.original_context = *original;
 
   // Ollama gives gpt-oss a factor and no type, and writes an empty type for no scaling.
-  const bool is_yarn_by_default = !defaults.scaling.empty() && keys.has("rope.scaling.factor");
+  const bool is_yarn_by_default =
+      config.architecture() == "gptoss" && keys.has("rope.scaling.factor");
   const std::string type =
       keys.text("rope.scaling.type").value_or(is_yarn_by_default ? "yarn" : "linear");
   if (type == "none" || type.empty()) return rope;
@@ -137,8 +139,8 @@ RopeSettings from_gguf(const Keys& keys, const RopeDefaults& defaults, std::uint
 
 RopeSettings read_rope_settings(const Config& config, const RopeDefaults& defaults,
                                 std::uint32_t head_width, std::uint32_t context) {
-  RopeSettings rope =
-      (config.is_gguf() ? from_gguf : from_json)(config.keys(), defaults, head_width, context);
+  RopeSettings rope = config.is_gguf() ? from_gguf(config, defaults, head_width, context)
+                                       : from_json(config.keys(), defaults, head_width, context);
   apply_text(config.rope_scaling(), "rope-scaling", context, rope);
   return rope;
 }
@@ -148,7 +150,7 @@ RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t
   constexpr Key kPooledTheta{"compress_rope_theta", "attention.compress_rope_freq_base"};
   const Keys& keys = config.keys();
   RopeSettings plain{.width = width, .original_context = context};
-  RopeSettings pooled = config.is_gguf() ? from_gguf(keys, {}, width, context) : plain;
+  RopeSettings pooled = config.is_gguf() ? from_gguf(config, {}, width, context) : plain;
   plain.theta = keys.number(config.spell(kPlainTheta), kLeastTheta, kMostTheta).value_or(10000);
   pooled.theta = keys.number(config.spell(kPooledTheta), kLeastTheta, kMostTheta).value_or(160000);
   std::optional<Keys> scaling = keys.object("rope_scaling");

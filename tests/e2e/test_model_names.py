@@ -189,6 +189,7 @@ def test_ollamas_names_give_its_blobs(hub, gguf, tmp_path):
     for name in ("me/mine:v1", f"{REPO}:Q8_0"):
         assert start("plan", name).returncode == 0
     with serve("tiny:30b") as server:
+        assert server.call("/status")["model"] == "tiny:30b"
         assert len(server.score([1, 2, 3], 2)[0]) == 2
     assert hub.requests == []
 

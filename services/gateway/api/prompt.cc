@@ -141,7 +141,9 @@ Prompt render_continued(const generation::Model& model, Chat& chat) {
 Prompt render(const generation::Model& model, Chat& chat) {
   chat.add_defaults(model);
   if (!model.chat_template) {
-    throw RequestError(400, model.why_no_chat + "; use /v1/completions", "messages");
+    throw RequestError(
+        400, model.why_no_chat + "; start with --chat-template FILE, or use /v1/completions",
+        "messages");
   }
   drop_billing_line(chat.messages);
   if (chat.continues) return render_continued(model, chat);

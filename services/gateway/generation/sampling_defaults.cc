@@ -21,7 +21,9 @@ constexpr Published kPublished[] = {
     {"deepseek41", 1, 0.95F},       // DeepSeek V4.1
     {"glm-dsa", 1, 0.95F},          // GLM-5
     {"glm5-next", 1, 0.95F},        // GLM-5.3-Flash
+    {"glm5next", 1, 0.95F},         // its earlier name
     {"gpt-oss", 1, 1},              // gpt-oss
+    {"gptoss", 1, 1},               // Ollama's name for it
     {"kimi-k3", 1, 0.95F},          // Kimi K3
     {"qwen3moe", 0.6F, 0.95F, 20},  // Qwen3
     {"qwen35moe", 1, 0.95F, 20},    // Qwen3.5
