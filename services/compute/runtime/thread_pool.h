@@ -34,9 +34,10 @@ class ThreadPool {
   }
 
  private:
+  // The atomic zeroes it. With initialisers here, Clang would find no default constructor for Run.
   struct alignas(8) Tasks {
-    std::uint32_t first = 0;
-    std::uint32_t end = 0;
+    std::uint32_t first;
+    std::uint32_t end;
   };
   struct alignas(64) Run {
     std::atomic<Tasks> left;
