@@ -1,6 +1,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/hub/hub.h"
@@ -25,6 +26,7 @@ namespace larder::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kLoadingPollInterval(50);
+constexpr std::chrono::milliseconds kReadyPollInterval(2);
 constexpr std::chrono::seconds kLoadingPollPatience(1);
 
 // Throws before anything is changed. Returns why a kept cache must go, if it must: left to the
@@ -64,7 +66,7 @@ std::optional<InstanceStatus> try_status(const GatewayClient& gateway) {
 InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gateway) {
   Progress progress("loading the dense weights", Progress::Unit::kBytes);
   while (true) {
-    supervisor.step(kLoadingPollInterval);
+    supervisor.step(supervisor.all_ready() ? kReadyPollInterval : kLoadingPollInterval);
     if (!supervisor.gateway_ready()) continue;
     const std::optional<InstanceStatus> status = try_status(gateway);
     if (!status || !status->loader) continue;
@@ -100,11 +102,11 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
     settings.alias = settings.model;
   }
   settings.model = path;
-  std::optional<std::string> objection;
+  families::Model model;
   checkpoint::Holder holder(settings, [&](const checkpoint::Checkpoint& checkpoint) {
-    objection = check_model(instance, settings, families::describe(checkpoint, settings));
+    model = families::describe(checkpoint, settings);
   });
-  ::malloc_trim(0);  // a large model's catalog would take up the supervisor's whole allowance
+  const std::optional<std::string> objection = check_model(instance, settings, model);
   const base::Listener listener = base::listen_on(settings.host, settings.port);
   settings.port = listener.port;
   check_stop_signals();
@@ -115,7 +117,18 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   if (!keep_cache) claim.free_segments_at_the_end();
 
   Supervisor supervisor(claim, holder, settings, listener.socket.get());
-  announce(supervisor, claim, settings, listener);
+  {
+    // The drive is idle while the gateway reads the tokenizer.
+    std::jthread prefetcher;
+    if (!store::Segment::attach(instance, store::SegmentKind::kWeights)) {
+      prefetcher = std::jthread([&](const std::stop_token& stop) {
+        families::prefetch_samples(model, [&] { return !stop.stop_requested(); });
+      });
+    }
+    announce(supervisor, claim, settings, listener);
+  }
+  model = {};
+  ::malloc_trim(0);  // a large model's catalog would take up the supervisor's whole allowance
   try {
     while (true) supervisor.step(kForever);
   } catch (const Stopped&) {

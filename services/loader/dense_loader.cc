@@ -13,6 +13,14 @@ namespace {
 using kernels::kPanelRows;
 using store::kDiskBlockBytes;
 
+constexpr std::uint64_t kBytesWorthAThread = 512 * base::kKiB;
+
+kernels::Matrix view(const families::StoredMatrix& stored, const std::byte* buffer) {
+  return stored.view(
+      buffer + stored.range.offset % kDiskBlockBytes,
+      buffer + store::widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
+}
+
 // A later batch may reach into one more row of scales than the first.
 std::uint64_t buffer_bytes(const families::LoadPlan& plan) {
   std::uint64_t bytes = 0;
@@ -49,16 +57,28 @@ bool DenseLoader::advance() {
     if (arrival.error_number) store::fail_to_read(plan.files[arrival.file], *arrival.error_number);
     std::optional<Batch>& batch = in_flight_.at(arrival.tag / 2);
     if (--batch.value().reads_left > 0) continue;
-    place(*batch, buffer(arrival.tag / 2));
+    const std::byte* bytes = buffer(arrival.tag / 2);
+    if (digests_ == nullptr || batch->stored.range.bytes < kBytesWorthAThread) {
+      hash(*batch, bytes);
+    } else {
+      hashing_[arrival.tag / 2] =
+          std::async(std::launch::async, &DenseLoader::hash, this, *batch, bytes);
+    }
+    place(*batch, bytes);
     batch.reset();
   }
   for (std::size_t i = 0; i < in_flight_.size() && next_weight_ < plan.dense.size(); ++i) {
     if (!in_flight_[i]) start(i);
   }
-  return std::ranges::any_of(in_flight_, &std::optional<Batch>::has_value);
+  if (std::ranges::any_of(in_flight_, &std::optional<Batch>::has_value)) return true;
+  for (std::future<void>& hashed : hashing_) {
+    if (hashed.valid()) hashed.get();
+  }
+  return false;
 }
 
 void DenseLoader::start(std::size_t index) {
+  if (hashing_[index].valid()) hashing_[index].get();
   const families::DenseWeight& weight = weights_.plan().dense[next_weight_];
   const families::StoredMatrix stored = families::dense_batch(weight, next_row_);
   in_flight_[index] = {next_weight_, next_row_, stored, stored.scales.bytes > 0 ? 2 : 1};
@@ -71,19 +91,24 @@ void DenseLoader::start(std::size_t index) {
   if (next_row_ == 0) ++next_weight_;
 }
 
+void DenseLoader::hash(const Batch& batch, const std::byte* buffer) {
+  if (digests_ == nullptr) return;
+  const kernels::Matrix rows = view(batch.stored, buffer);
+  const std::scoped_lock lock(digests_mutex_);
+  for (const auto& [range, bytes] :
+       {std::pair(batch.stored.range, rows.data), {batch.stored.scales, rows.scales}}) {
+    if (range.bytes == 0) continue;
+    digests_->add_dense(weights_.plan().dense[batch.weight], range,
+                        {reinterpret_cast<const char*>(bytes), range.bytes});
+  }
+}
+
 void DenseLoader::place(const Batch& batch, const std::byte* buffer) {
   const families::DenseWeight& weight = weights_.plan().dense[batch.weight];
   const families::StoredMatrix& stored = batch.stored;
-  const kernels::Matrix rows = stored.view(
-      buffer + stored.range.offset % kDiskBlockBytes,
-      buffer + store::widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
+  const kernels::Matrix rows = view(stored, buffer);
   const kernels::Matrix whole = weight.placed(weights_.at(weights_.layout().dense[batch.weight]));
   bytes_loaded_ += stored.range.bytes;
-  for (const auto& [range, bytes] :
-       {std::pair(stored.range, rows.data), {stored.scales, rows.scales}}) {
-    if (digests_ != nullptr && range.bytes > 0)
-      digests_->add_dense(weight, range, {reinterpret_cast<const char*>(bytes), range.bytes});
-  }
   if (weight.is_rebuilt()) {
     const std::vector<float> values = weight.rebuild(rows);
     return convert({reinterpret_cast<const std::byte*>(values.data()), kernels::WeightType::kF32,

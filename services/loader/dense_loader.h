@@ -5,6 +5,8 @@
 
 #include <array>
 #include <cstdint>
+#include <future>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -30,6 +32,8 @@ class DenseLoader {
   std::uint64_t bytes_loaded() const { return bytes_loaded_; }
 
  private:
+  static constexpr std::size_t kBuffers = 6;
+
   struct Batch {
     families::WeightId weight = 0;
     std::uint64_t first_row = 0;
@@ -39,6 +43,7 @@ class DenseLoader {
 
   void start(std::size_t index);
   std::byte* buffer(std::size_t index) const { return staging_ + index * buffer_bytes_; }
+  void hash(const Batch& batch, const std::byte* buffer);
   void place(const Batch& batch, const std::byte* buffer);
   void convert(const kernels::Matrix& rows, const kernels::Matrix& target) const;
   void lay_out(const kernels::Matrix& rows, const kernels::Matrix& target) const;
@@ -51,9 +56,11 @@ class DenseLoader {
   std::uint64_t buffer_bytes_;
   families::WeightId next_weight_ = 0;
   std::uint64_t next_row_ = 0;
-  std::array<std::optional<Batch>, 6> in_flight_;
+  std::array<std::optional<Batch>, kBuffers> in_flight_;
   std::byte* staging_ = nullptr;  // the drives own it
   std::uint64_t bytes_loaded_ = 0;
+  std::mutex digests_mutex_;
+  std::array<std::future<void>, kBuffers> hashing_;  // of what lies in each buffer
 };
 
 }  // namespace larder::loader

@@ -60,8 +60,9 @@ class Service {
   }
 
   void run() {
-    const std::jthread grower([this](const std::stop_token& stop) { grow_arena(stop); });
     if (!weights_.header().dense_ready) load_dense();
+    // Only now, so that the dense weights are hashed on a free core.
+    const std::jthread grower([this](const std::stop_token& stop) { grow_arena(stop); });
     if (!state_dir_.empty()) heat_file_.emplace(weights_, model_, state_dir_);
     ExpertCache cache(weights_, drives_, kernels_);
     if (wants_all_) cache.fill();

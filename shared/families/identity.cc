@@ -1,5 +1,7 @@
 #include "shared/families/identity.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <cassert>
 
@@ -61,6 +63,16 @@ std::vector<Sample> samples_in(const Model& model, std::uint32_t file) {
   }
   std::ranges::sort(samples, {}, [](const Sample& sample) { return sample.range.offset; });
   return samples;
+}
+
+void prefetch_samples(const Model& model, const std::function<bool()>& goes_on) {
+  for (std::uint32_t file = 0; file < model.plan.files.size(); ++file) {
+    for (const Sample& sample : samples_in(model, file)) {
+      if (!goes_on()) return;
+      ::posix_fadvise(model.plan.files[file].held->get(), sample.range.offset, sample.range.bytes,
+                      POSIX_FADV_WILLNEED);
+    }
+  }
 }
 
 Digests::Digests(const Model& model) : model_(&model), files_(model.plan.files.size()) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,9 @@ struct Sample {
 
 // Those that lie in one of the plan's files, ascending.
 std::vector<Sample> samples_in(const Model& model, std::uint32_t file);
+
+// Brings them into the page cache, for whoever reads them next. The plan's files are open.
+void prefetch_samples(const Model& model, const std::function<bool()>& goes_on);
 
 // Sums of hashes, so the order of the reads does not matter. Refers to the model.
 class Digests {

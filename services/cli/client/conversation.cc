@@ -142,8 +142,10 @@ GatewayClient Conversation::connect(const ConversationOptions& options) {
 
 Timings Conversation::print_answer(ChatMessage& answer) const {
   Progress progress("reading the prompt", Progress::Unit::kTokens);
-  const auto on_progress = [&](std::uint64_t processed, std::uint64_t total) {
-    if (answer.content.empty() && answer.reasoning.empty()) progress.show(processed, total);
+  const auto on_progress = [&](std::uint64_t processed, std::uint64_t total,
+                               std::optional<double> seconds_left) {
+    if (answer.content.empty() && answer.reasoning.empty())
+      progress.show(processed, total, seconds_left);
   };
   const auto on_text = [&](const std::string& text) {
     progress.erase();

@@ -102,7 +102,10 @@ void throw_if_error(const Json& reply) {
 void take_chunk(const Json& chunk, const ChatHandlers& handlers, std::optional<Timings>& timings) {
   throw_if_error(chunk);
   if (const Json* progress = find(chunk, "prompt_progress")) {
-    handlers.on_prompt_progress(progress->at("processed"), progress->at("total"));
+    std::optional<double> seconds_left;
+    if (const Json* left = find(*progress, "time_left_ms"))
+      seconds_left = left->get<double>() / 1000;
+    handlers.on_prompt_progress(progress->at("processed"), progress->at("total"), seconds_left);
   }
   for (const Json& choice : chunk.at("choices")) {
     std::string text, reasoning;

@@ -37,7 +37,9 @@ struct ChatRequest {
 };
 
 struct ChatHandlers {
-  std::function<void(std::uint64_t processed, std::uint64_t total)> on_prompt_progress;
+  std::function<void(std::uint64_t processed, std::uint64_t total,
+                     std::optional<double> seconds_left)>
+      on_prompt_progress;
   std::function<void(const std::string&)> on_text;
   std::function<void(const std::string&)> on_reasoning;
 };

@@ -1,5 +1,5 @@
-// Starts and owns child processes. The caller may have no other thread than the log's, since a
-// child allocates and sets its environment between fork and exec.
+// Starts and owns child processes. The caller's other threads must leave the environment and stdio
+// alone, since a child uses both between fork and exec.
 #pragma once
 
 #include <sys/types.h>

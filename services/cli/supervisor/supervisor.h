@@ -1,6 +1,7 @@
 // Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
 // stops them. It also hands them the model's files, and makes the instance's folder again if that
-// goes. It forks and blocks SIGCHLD, so its process may have no other thread than the log's.
+// goes. It forks and blocks SIGCHLD, so the process's other threads must block that too, and
+// leave the environment and stdio alone.
 #pragma once
 
 #include <chrono>

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "services/cli/terminal/output.h"
+#include "shared/base/durations.h"
 #include "shared/base/units.h"
 
 namespace larder::cli {
@@ -28,26 +29,18 @@ std::size_t usable_columns() {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col - 1 : 79;
 }
 
-std::string format_time_left(double exact_seconds) {
-  constexpr double kMostSeconds = 99 * 3600;
-  if (exact_seconds > kMostSeconds) return "over 99 h";
-  const auto seconds = static_cast<unsigned>(std::ceil(exact_seconds));
-  if (seconds < 60) return fmt::format("{} s", seconds);
-  if (seconds < 3600) return fmt::format("{} min {} s", seconds / 60, seconds % 60);
-  return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
-}
-
 std::string format_figures(Progress::Unit unit, std::uint64_t done, std::uint64_t total,
-                           std::optional<double> rate) {
+                           std::optional<double> rate, std::optional<double> seconds_left) {
   const bool bytes = unit == Progress::Unit::kBytes;
   std::string amount =
       bytes ? fmt::format("{} of {}", base::format_bytes(done), base::format_bytes(total))
             : fmt::format("{} of {} tokens", done, total);
   if (!rate || done >= total) return amount;
-  return fmt::format("{}, {}/s, {} left", amount,
-                     bytes ? base::format_bytes(static_cast<std::uint64_t>(*rate))
-                           : fmt::format("{:.1f} tok", *rate),
-                     format_time_left(static_cast<double>(total - done) / *rate));
+  return fmt::format(
+      "{}, {}/s, {} left", amount,
+      bytes ? base::format_bytes(static_cast<std::uint64_t>(*rate))
+            : fmt::format("{:.1f} tok", *rate),
+      base::format_duration(seconds_left.value_or(static_cast<double>(total - done) / *rate)));
 }
 
 // At most `bytes` of UTF-8 `text`, in whole characters.
@@ -80,9 +73,10 @@ std::optional<double> RateMeter::rate(Time now) const {
 
 std::string progress_line(std::string label, Progress::Unit unit, std::uint64_t done,
                           std::uint64_t total, std::optional<double> rate,
-                          std::optional<std::size_t> columns) {
+                          std::optional<std::size_t> columns, std::optional<double> seconds_left) {
   const std::string start = fmt::format("{:3}% ", done * 100 / total);
-  const std::string end = fmt::format(" ({})", format_figures(unit, done, total, rate));
+  const std::string end =
+      fmt::format(" ({})", format_figures(unit, done, total, rate, seconds_left));
   if (!columns) return start + label + end;
 
   // The bar is sized for the longest figures, so that it keeps its width as they change.
@@ -107,7 +101,7 @@ Progress::Progress(std::string label, Unit unit)
       terminal_(::isatty(STDERR_FILENO) != 0),
       interval_(terminal_ ? 200ms : 5s) {}
 
-void Progress::show(std::uint64_t done, std::uint64_t total) {
+void Progress::show(std::uint64_t done, std::uint64_t total, std::optional<double> seconds_left) {
   if (total == 0) return;
   const auto now = std::chrono::steady_clock::now();
   meter_.note(now, done);
@@ -115,7 +109,7 @@ void Progress::show(std::uint64_t done, std::uint64_t total) {
   last_shown_ = now;
   const std::string line =
       progress_line(printable(label_), unit_, done, total, meter_.rate(now),
-                    terminal_ ? std::optional(usable_columns()) : std::nullopt);
+                    terminal_ ? std::optional(usable_columns()) : std::nullopt, seconds_left);
   if (!terminal_) {
     print_note(line);
     return;

@@ -41,7 +41,8 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
 
-  void show(std::uint64_t done, std::uint64_t total);
+  // `seconds_left` is for a job that knows better than its rate so far would tell.
+  void show(std::uint64_t done, std::uint64_t total, std::optional<double> seconds_left = {});
   void erase();
 
  private:
@@ -58,6 +59,7 @@ class Progress {
 // the label gives way to the figures, and spare room goes to a bar.
 std::string progress_line(std::string label, Progress::Unit unit, std::uint64_t done,
                           std::uint64_t total, std::optional<double> rate,
-                          std::optional<std::size_t> columns);
+                          std::optional<std::size_t> columns,
+                          std::optional<double> seconds_left = {});
 
 }  // namespace larder::cli
