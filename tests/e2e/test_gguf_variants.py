@@ -178,6 +178,17 @@ def test_ollamas_switch_for_renormalising(tmp_path):
     assert scored({"norm_top_k_prob": False}) == scored({"expert_weights_norm": False})
 
 
+def test_qwen3_5_heeds_ollamas_switch_alone(tmp_path):
+    def scored(keys):
+        file = Variant.of("qwen3_5_moe")
+        file.keys = keys
+        return scores(file.write(tmp_path / BLOB))
+
+    usual = scored({"norm_top_k_prob": True})
+    assert scored({"expert_weights_norm": False}) == usual
+    assert scored({"norm_top_k_prob": False}) != usual
+
+
 def test_ollamas_gpt_oss_chats_without_a_template(tmp_path):
     file = Variant.of("gpt_oss")
     ollama_gpt_oss(file)

@@ -25,12 +25,15 @@ constexpr TensorName kNames[] = {
     {Role::kDraftFinalNorm, "mtp.norm.weight", ""},
 };
 
+// Only Ollama's files can turn it off: transformers and llama.cpp always renormalise.
+constexpr Key kOllamaRenormalise{"", "norm_top_k_prob"};
+
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 256),
                         .picks = config.count(key::kPicks, 8),
                         .width = expert_width(decoder, 512),
-                        .renormalise = true};
+                        .renormalise = config.flag(kOllamaRenormalise).value_or(true)};
   const std::vector<bool> delta = delta_layers(decoder, {"full_attention"});
   while (!decoder.is_done()) {
     const bool recurrent = !decoder.is_draft_head() && delta[decoder.layer()];
