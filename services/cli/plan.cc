@@ -125,7 +125,7 @@ families::Model describe_from_hub(const base::Settings& settings) {
     base::fail("{} has not been downloaded, and HF_HUB_OFFLINE is set", settings.model);
   print_note(fmt::format("Reading the headers of {}", settings.model));
   Skeleton skeleton(parse_hub_name(settings.model).value());
-  return families::describe(skeleton.open(), settings);
+  return skeleton.describe(settings);
 }
 
 }  // namespace

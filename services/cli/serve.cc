@@ -95,7 +95,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
   Claim claim(instance);
-  const std::filesystem::path path = resolve_model(settings.model);
+  const std::filesystem::path path = resolve_model_to_serve(settings);
   // Ollama names a blob by its hash, which tells a client nothing.
   if (settings.alias.empty() && path.filename().string().starts_with("sha256-") &&
       !std::filesystem::exists(settings.model)) {

@@ -47,7 +47,7 @@ unsigned nominal_bits(std::string_view word) {
   return 0;
 }
 
-// What the file's name says for certain.
+// What the file's name says for certain, beside a model.
 GgufRole named_role(const std::string& stem) {
   const std::string name = base::lower_case(fs::path(stem).filename().string());
   if (base::lower_case(stem).find("mmproj") != std::string::npos) return GgufRole::kProjector;
@@ -68,29 +68,64 @@ GgufRole hinted_role(const std::string& stem) {
   return GgufRole::kModel;
 }
 
-// A hint counts beside a model that has none, for a file that is too small to be another
-// quantization of it: none is under a third of the size at four bits a weight.
+// No other quantization of a model is under a third of its size at four bits a weight.
+std::uint64_t least_sibling_bytes(const GgufEntry& model) {
+  return model.bytes * 4 / std::max(4U, nominal_bits(quantization_in(model.stem))) / 3;
+}
+
+bool is_like_sidecar(const GgufEntry& entry, GgufRole hint, std::uint64_t least_bytes) {
+  return entry.bytes < least_bytes ||
+         (hint == GgufRole::kImportanceMatrix && quantization_in(entry.stem).empty());
+}
+
+// Where every name is in doubt, as MTP-X-Q4_K_M is, the largest file is taken for a model.
+void measure_against_largest(std::vector<GgufEntry>& entries) {
+  const GgufEntry* largest = nullptr;
+  for (const GgufEntry& entry : entries) {
+    if (entry.role == GgufRole::kProjector) continue;
+    if (largest == nullptr || entry.bytes > largest->bytes) largest = &entry;
+  }
+  if (largest == nullptr) return;
+  const std::uint64_t least_bytes = least_sibling_bytes(*largest);
+  for (GgufEntry& entry : entries) {
+    if (entry.role == GgufRole::kProjector) continue;
+    const GgufRole hint = entry.role == GgufRole::kModel ? hinted_role(entry.stem) : entry.role;
+    const bool is_sidecar = &entry != largest && is_like_sidecar(entry, hint, least_bytes);
+    entry.role = is_sidecar ? hint : GgufRole::kModel;
+  }
+}
+
+// A hint counts for a file that is too small to be another quantization of the models that have
+// none.
 void follow_hints(std::vector<GgufEntry>& entries) {
   std::optional<std::uint64_t> least_bytes;
   for (const GgufEntry& entry : entries) {
-    if (entry.role != GgufRole::kModel || hinted_role(entry.stem) != GgufRole::kModel) continue;
-    const unsigned bits = std::max(4U, nominal_bits(quantization_in(entry.stem)));
-    least_bytes = std::min(least_bytes.value_or(UINT64_MAX), entry.bytes * 4 / bits / 3);
+    if (!may_be_sidecar(entry.stem))
+      least_bytes = std::min(least_bytes.value_or(UINT64_MAX), least_sibling_bytes(entry));
   }
+  if (!least_bytes) return measure_against_largest(entries);
   for (GgufEntry& entry : entries) {
-    if (entry.role != GgufRole::kModel) continue;
-    if (!least_bytes) {  // as in a cache that has the head alone
-      const std::string folder = fs::path(entry.stem).parent_path().filename();
-      if (std::ranges::count(kDraftPrefixes, base::lower_case(folder) + "-") > 0)
-        entry.role = GgufRole::kDraftHead;
-      continue;
-    }
     const GgufRole hint = hinted_role(entry.stem);
-    if (entry.bytes < *least_bytes ||
-        (hint == GgufRole::kImportanceMatrix && quantization_in(entry.stem).empty())) {
+    if (entry.role == GgufRole::kModel && is_like_sidecar(entry, hint, *least_bytes))
       entry.role = hint;
+  }
+}
+
+// Q4_K_M for my_model_Q4_K_M_imatrix. A weight type's later parts are short.
+std::string quantization_between_underscores(std::string_view word) {
+  constexpr std::size_t kMostPartLetters = 3;
+  std::string type;
+  for (const std::string_view part : split(word, "_")) {
+    if (type.empty()) {
+      if (nominal_bits(part) > 0) type = part;
+    } else if (part.size() <= kMostPartLetters &&
+               hinted_role(std::string(part)) == GgufRole::kModel) {
+      type += fmt::format("_{}", part);
+    } else {
+      break;
     }
   }
+  return type;
 }
 
 // "-of-00003" for a shard, and empty for a whole file.
@@ -110,6 +145,10 @@ std::string_view describe(GgufRole role) {
 }
 
 }  // namespace
+
+bool may_be_sidecar(const std::string& path) {
+  return named_role(path) != GgufRole::kModel || hinted_role(path) != GgufRole::kModel;
+}
 
 std::vector<GgufEntry> find_ggufs(const FileSizes& files) {
   // Backwards, so that of a model that is there both whole and split, the whole file is met first.
@@ -137,6 +176,9 @@ std::string quantization_in(std::string_view name) {
   for (std::size_t i = words.size(); i-- > 0;) {
     if (nominal_bits(words[i]) == 0) continue;
     return (i > 0 && words[i - 1] == "UD" ? "UD-" : "") + std::string(words[i]);
+  }
+  for (std::size_t i = words.size(); i-- > 0;) {
+    if (std::string type = quantization_between_underscores(words[i]); !type.empty()) return type;
   }
   return "";
 }
@@ -173,7 +215,11 @@ FileSizes list_sizes(const fs::path& folder, int depth) {
         entry->is_regular_file(ignored) ? entry->file_size() : 0;
   }
   if (error) base::fail("cannot list {}: {}", folder.string(), error.message());
-  return files;
+  if (depth > 0) return files;
+  const std::vector<GgufEntry> ggufs = find_ggufs(files);
+  const bool all_doubtful = std::ranges::none_of(
+      ggufs, [](const GgufEntry& each) { return named_role(each.stem) == GgufRole::kModel; });
+  return !ggufs.empty() && all_doubtful ? list_sizes(folder, 1) : files;
 }
 
 std::string explain_no_model(const FileSizes& files) {
@@ -186,9 +232,15 @@ std::string explain_no_model(const FileSizes& files) {
     return std::ranges::any_of(files,
                                [&](const auto& file) { return file.first.ends_with(ending); });
   };
-  if (has(".bin")) text += "; PyTorch's .bin is not supported";
-  if (const std::vector<GgufEntry> entries = find_ggufs(files); !entries.empty())
+  if (has(".safetensors")) {
+    text =
+        "has safetensors files, but no model.safetensors, and no model.safetensors.index.json to "
+        "say which are the model";
+  } else if (const std::vector<GgufEntry> entries = find_ggufs(files); !entries.empty()) {
     return "holds no model, only:" + list_ggufs(entries);
+  } else if (has(".bin")) {
+    text += "; PyTorch's .bin is not supported";
+  }
 
   std::vector<std::pair<std::string, std::uint64_t>> largest(files.begin(), files.end());
   std::ranges::stable_sort(largest, std::greater(), [](const auto& file) { return file.second; });

@@ -14,7 +14,8 @@ namespace larder::checkpoint {
 
 using FileSizes = std::map<std::string, std::uint64_t>;  // by relative path
 
-// With the files of its subfolders, down to `depth` levels. A broken link has size 0.
+// With the files of its subfolders, down to `depth` levels, and at least one if the folder's own
+// GGUF files are all named like sidecars. A broken link has size 0.
 FileSizes list_sizes(const std::filesystem::path& folder, int depth);
 
 enum class GgufRole { kModel, kDraftHead, kProjector, kImportanceMatrix };
@@ -27,8 +28,12 @@ struct GgufEntry {
   GgufRole role = GgufRole::kModel;
 };
 
-// Sorted by stem. Other kinds of file, and hidden ones, are passed over.
+// Sorted by stem. Other kinds of file, and hidden ones, are passed over. Unless all are projectors,
+// at least one is taken for a model, which its header may yet disprove.
 std::vector<GgufEntry> find_ggufs(const FileSizes& files);
+
+// Whether a word in the path is one that draft heads and the like have.
+bool may_be_sidecar(const std::string& path);
 
 // The word of a name that gives its weight type, such as Q4_K_M or UD-IQ2_M; empty if none does.
 std::string quantization_in(std::string_view name);

@@ -52,6 +52,8 @@ class Hub:
     served: dict[str, bytes] = field(default_factory=dict)  # instead of a file's true bytes
     rate_limits: list[str] = field(default_factory=list)  # the next replies are 429, with these
     honours_ranges: bool = True
+    declares_lengths: bool = True
+    intrusions: list[tuple[int, bytes]] = field(default_factory=list)  # storage's next replies
     cuts: list[int] = field(default_factory=list)  # storage's next replies end after these lengths
     may_cut: threading.Event | None = None  # a cut reply hangs until this is set
 
@@ -93,7 +95,8 @@ class Handler(BaseHTTPRequestHandler):
     def reply(self, status: int, body: bytes = b"", cut: int | None = None, **headers: str) -> None:
         self.send_response(status)
         for name, value in {"Content_Length": str(len(body)), **headers}.items():
-            self.send_header(name.replace("_", "-"), value)
+            if name != "Content_Length" or self.server.hub.declares_lengths:
+                self.send_header(name.replace("_", "-"), value)
         with suppress(ConnectionError):
             self.end_headers()
             if self.command == "GET":
@@ -116,6 +119,9 @@ class Handler(BaseHTTPRequestHandler):
         etag = f'"{hash_of(name, hub.files[name])}"'
         if is_large(name) and not request.to_storage and self.command == "GET":
             self.reply(302, b"moved", Location=hub.storage_url + self.path)
+            return
+        if request.to_storage and hub.intrusions:
+            self.reply(*hub.intrusions.pop(0))
             return
         cut = hub.cuts.pop(0) if request.to_storage and hub.cuts else None
         if (request.first_byte or request.end_byte) and hub.honours_ranges:

@@ -3,15 +3,18 @@ what is found in Ollama's folder."""
 
 import hashlib
 import json
+import shutil
 import struct
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.e2e.mock_hub import REPO
 from tests.e2e.support import larder, private_instance, serve
 from tests.fixtures import oracle_model
 from tests.fixtures.gguf_file import write_gguf
+from tests.fixtures.gguf_variant import Variant
 
 MACHINE = ["--memory-speed", "30", "--disk-speed", "3", "--core-speed", "100", "--ram", "1G"]
 TAIL = bytes(2 << 20)  # makes a file much longer than its header
@@ -22,6 +25,13 @@ MODEL_LAYER = "application/vnd.ollama.image.model"
 def gguf(tmp_path_factory):
     path = tmp_path_factory.mktemp("gguf") / "m.gguf"
     return write_gguf(path, *oracle_model("qwen3_moe"))[0].read_bytes() + TAIL
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    file = Variant.of("qwen3_moe")
+    file.tensors = {"blk.3.nextn.eh_proj.weight": np.ones((4, 32), np.float32)}
+    return file.write(tmp_path_factory.mktemp("head") / "h.gguf").read_bytes()
 
 
 @pytest.fixture
@@ -43,9 +53,9 @@ def with_unknown_pattern(gguf):
     return gguf[:at] + b"?" + gguf[at + 1 :]
 
 
-def start(verb, name):
+def start(verb, name, *more):
     flags = {"pull": [], "plan": MACHINE, "serve": ["--port=0", "--instance", private_instance()]}
-    return larder(verb, name, *flags[verb])
+    return larder(verb, name, *flags[verb], *more)
 
 
 def pulled(name):
@@ -140,8 +150,118 @@ def test_the_model_is_chosen_alike_on_the_hub_in_the_cache_and_in_a_folder(
     assert pulled(REPO) == path
     assert "  UD-Q4_K_XL  " in refusal("pull", f"{REPO}:Q4_K_M")
     assert start("plan", snapshot).returncode == 0
-    path.unlink()
-    assert "mtp-m-Q4_K_M.gguf (a draft head)" in refusal("plan", snapshot)
+
+
+def planned(name):
+    """The notes of a verb that takes a cached model if it can."""
+    result = start("plan", name)
+    assert result.returncode == 0, result.stderr
+    return result.stderr
+
+
+def test_a_cached_quantization_stands_in_only_aloud(hub, gguf, tmp_path, monkeypatch):
+    hub.files = {"m-Q4_K_M.gguf": gguf, "m-UD-Q4_K_M.gguf": gguf + b"u"}
+    pulled(f"{REPO}:UD-Q4_K_M")
+    hub.requests.clear()
+    assert "cached" not in planned(f"{REPO}:UD-Q4_K_M")
+    assert hub.requests == []
+    for name in (REPO, f"{REPO}:Q4_K_M"):
+        planned(name)
+        assert {each.name for each in hub.requests if each.to_storage} == {"m-Q4_K_M.gguf"}
+        hub.requests.clear()
+    with monkeypatch.context() as offline:
+        offline.setenv("HF_HUB_OFFLINE", "1")
+        assert "the cached m-UD-Q4_K_M.gguf" in planned(REPO)
+    hub.token = "unknown"
+    assert "the cached m-UD-Q4_K_M.gguf" in start("serve", REPO, "--memory", "1M").stderr
+    hub.requests.clear()
+    shutil.rmtree(tmp_path / "hub/models--org--repo/larder")
+    assert "the cached m-UD-Q4_K_M.gguf" in planned(REPO)
+    assert hub.requests == []
+
+
+def test_a_cached_head_does_not_hide_its_model(hub, gguf, head, tmp_path):
+    hub.files = {"m-Q8_0.gguf": gguf, "m-Q8_0-MTP.gguf": head}
+    assert larder("pull", "--no-check", f"{REPO}:m-Q8_0-MTP.gguf").returncode == 0
+    assert "Reading the headers" in planned(f"{REPO}:Q8_0")
+    shutil.rmtree(tmp_path / "hub/models--org--repo/larder")
+    assert "Reading the headers" in planned(f"{REPO}:Q8_0")
+
+
+@pytest.mark.parametrize(
+    ("model", "other"),
+    [
+        ("MTP-m-Q4_K_M.gguf", "mmproj-F16.gguf"),
+        ("eagle3-m-Q8_0.gguf", "mtp-m-Q4_K_M.gguf"),
+        ("m-MTP-UD-Q4_K_XL.gguf", "m-MTP-head-Q4_K_M.gguf"),
+        ("m-Q4_K_M-imatrix.gguf", "m-MTP-Q4_K_M.gguf"),
+        ("m-IQ2_M-imatrix.gguf", "m.imatrix.gguf"),
+        ("Q8_0/m-Q8_0.gguf", "mtp-m-Q4_K_M.gguf"),
+    ],
+)
+def test_a_model_may_be_named_like_a_sidecar(hub, gguf, head, model, other):
+    hub.files = {model: gguf, other: head}
+    path = pulled(REPO)
+    assert path.match(model)
+    snapshot = path.parents[model.count("/")]
+    (snapshot / other).write_bytes(head)
+    planned(snapshot)
+
+
+def test_a_lone_head_is_refused_by_its_header(hub, head, tmp_path):
+    hub.files = {"mtp-m.gguf": head}
+    (tmp_path / "mtp-m.gguf").write_bytes(head)
+    for name in (REPO, tmp_path):
+        assert "is a draft head" in refusal("plan", name)
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--rope-scaling", '{"type":"zzz"}', "zzz"),
+        ("--chat-template", "absent.jinja", "absent.jinja"),
+        ("--memory", "1M", "too small"),
+        ("--context", "16000000", "more than the model's"),
+    ],
+)
+def test_settings_are_refused_before_the_download(hub, gguf, tmp_path, flag, value, cause):
+    hub.files = {"m-Q4_K_M.gguf": gguf, "m-Q8_0.gguf": gguf}
+    result = start("serve", REPO, flag, value)
+    assert result.returncode != 0 and cause in result.stderr
+    assert "Q8_0" not in result.stderr and "--no-check" not in result.stderr
+    assert not (tmp_path / "hub").exists()
+
+
+def test_sampling_defaults_are_refused_before_the_download(hub, tiny_model, tmp_path):
+    file = Variant.of("qwen3_moe")
+    file.keys = {"general.sampling.temp": -3.0}
+    hub.files = {"m.gguf": file.write(tmp_path / "m.gguf").read_bytes()}
+    assert "general.sampling.temp" in refusal("pull", REPO)
+    hub.files = files_of(tiny_model) | {"generation_config.json": b'{"top_p": 7}'}
+    assert f"{REPO}/generation_config.json" in refusal("pull", REPO)
+    assert not (tmp_path / "hub").exists()
+
+
+def test_an_index_without_shards_hides_no_gguf(hub, gguf):
+    index = b'{"weight_map": {"a": "model-00001-of-00002.safetensors"}}'
+    hub.files = {"m.gguf": gguf, "config.json": b"{}", "model.safetensors.index.json": index}
+    assert pulled(REPO).name == "m.gguf"
+
+
+def test_shards_without_an_index_are_explained(hub):
+    hub.files = {"config.json": b"{}", "out-00000.safetensors": b"x"}
+    message = refusal("pull", REPO)
+    assert "no model.safetensors.index.json" in message and "`hf download`" in message
+    assert "out-00000.safetensors" in message and "holds no" not in message
+
+
+def test_a_tag_may_be_a_path_or_follow_an_underscore(hub, gguf):
+    names = ["m_Q4_K_M.gguf", "m_Q8_0.gguf", "m_Q6_K_imatrix.gguf", "F16/m-F16.gguf"]
+    hub.files = dict.fromkeys(names, gguf)
+    for tag, name in zip(["latest", "q8_0", "Q6_K", "F16/m-F16.gguf"], names, strict=True):
+        assert pulled(f"{REPO}:{tag}").match(name)
+    assert pulled(f"hf.co/{REPO}:F16/m-F16.gguf").match(names[3])
+    assert "no Q4_K model" in refusal("pull", f"{REPO}:Q4_K")
 
 
 def test_a_lora_adapter_is_named_on_the_hub_and_in_a_folder(hub, tmp_path):

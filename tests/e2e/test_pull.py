@@ -205,6 +205,30 @@ def test_a_server_without_ranges_sends_a_long_file_whole(hub):
     assert (pull() / "model.safetensors").read_bytes() == LONG
 
 
+@pytest.mark.parametrize("reply", [(200, b"<html>maintenance</html>"), (403, b"expired")])
+def test_a_stray_reply_from_storage_costs_only_its_request(hub, blobs, reply):
+    interrupt_three_ranges(hub, blobs)
+    hub.intrusions = [reply]
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+    assert len(hub.offsets()) == 4
+    assert set(hub.offsets()) == {100_000, PIECE + 100_000, 2 * PIECE + 100_000}
+
+
+def test_a_page_in_place_of_a_whole_file_is_not_written(hub):
+    hub.intrusions = [(200, b"<html>maintenance</html>")]
+    assert (pull() / "model.safetensors").read_bytes() == WEIGHTS
+    assert hub.offsets() == [0, 0]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_a_whole_file_in_place_of_a_range_keeps_what_has_come(hub, blobs, honours_ranges):
+    interrupt_three_ranges(hub, blobs)
+    hub.intrusions, hub.honours_ranges = [(200, LONG)], honours_ranges
+    assert (pull() / "model.safetensors").read_bytes() == LONG
+    assert min(hub.offsets()) == 100_000
+    assert not list(blobs.glob("*.incomplete"))
+
+
 def test_files_come_at_once_under_one_bar(hub):
     shards = {f"m-{i:05}-of-00010.gguf": bytes([i]) * 10_240 for i in range(1, 11)}
     hub.files, hub.cuts, hub.may_cut = shards, [1024] * 10, threading.Event()
@@ -251,6 +275,7 @@ def test_discards_a_file_with_the_wrong_hash(hub, blobs, name):
 
 def test_stops_at_the_listed_size(hub):
     hub.served["model.safetensors"], hub.honours_ranges = WEIGHTS * 2, False
+    hub.declares_lengths = False
     assert "longer than" in refusal()
 
 

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::uint64_t kMaxKeptBodyBytes = 64 * base::kMiB;
 constexpr long kConnectSeconds = 20;
+constexpr long kOk = 200;
 constexpr long kMaxRedirects = 10;
 constexpr long kMostKeptConnections = 32;
 constexpr long kBufferBytes = 256 * base::kKiB;
@@ -30,6 +31,10 @@ using Owned = std::unique_ptr<Handle, Release<Handle, kRelease>>;
 
 void check(CURLMcode code) {
   if (code != CURLM_OK) base::fail("libcurl: {}", ::curl_multi_strerror(code));
+}
+
+std::string_view origin_of(std::string_view url) {
+  return url.substr(0, url.find('/', url.find("//") + 2));
 }
 
 }  // namespace
@@ -58,6 +63,11 @@ class HttpTransfer::Impl {
     ::curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
     reply_.link = header("link");
     reply_.rate_limit = header("ratelimit");
+    const char* url = nullptr;
+    long redirects = 0;
+    ::curl_easy_getinfo(easy_.get(), CURLINFO_EFFECTIVE_URL, &url);
+    ::curl_easy_getinfo(easy_.get(), CURLINFO_REDIRECT_COUNT, &redirects);
+    reply_.from_elsewhere = redirects > 0 && origin_of(url) != origin_of(request_.url);
     return std::move(reply_);
   }
 
@@ -107,8 +117,19 @@ class HttpTransfer::Impl {
     }
   }
 
+  // A proxy's or a portal's page comes with the status 200 too.
+  void check_length() const {
+    if (reply_.status != kOk || request_.file_bytes == 0) return;
+    curl_off_t bytes = -1;
+    ::curl_easy_getinfo(easy_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &bytes);
+    if (bytes < 0 || static_cast<std::uint64_t>(bytes) == request_.file_bytes) return;
+    base::fail<NetworkError>("{}: the reply has {} bytes, and the file has {}", request_.url, bytes,
+                             request_.file_bytes);
+  }
+
   void take(std::string_view piece) {
     ::curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
+    check_length();
     if (request_.on_body && reply_.ok()) {
       request_.on_body(reply_.status, piece);
     } else if (reply_.body.append(piece).size() > kMaxKeptBodyBytes) {

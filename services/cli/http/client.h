@@ -24,6 +24,7 @@ struct HttpRequest {
   std::string json;   // if not empty, the body of a POST
   std::uint64_t first_byte = 0;
   std::uint64_t end_byte = 0;           // zero: the file's end
+  std::uint64_t file_bytes = 0;         // if known: a 200 of another length is a NetworkError
   std::chrono::seconds max_silence{0};  // zero waits for ever
   bool use_proxy = true;                // the environment's, if it names one
   // If set, takes the pieces of a successful reply's body.
@@ -34,6 +35,7 @@ struct HttpReply {
   long status = 0;
   std::string body;              // unless on_body took it
   std::string link, rate_limit;  // the headers
+  bool from_elsewhere = false;   // a redirect led to another host, port or scheme
 
   bool ok() const { return status >= 200 && status < 300; }
 };

@@ -7,8 +7,11 @@
 #include <vector>
 
 #include "services/cli/hub/file_choice.h"
+#include "services/cli/terminal/output.h"
 #include "shared/base/read_file.h"
 #include "shared/base/spelling.h"
+#include "shared/base/write_file.h"
+#include "shared/checkpoint/checkpoint.h"
 
 namespace larder::cli {
 namespace {
@@ -25,14 +28,45 @@ checkpoint::FileSizes files_in(const fs::path& snapshot) {
   return files;
 }
 
-std::optional<fs::path> find_in_snapshot(const HubName& name, const fs::path& snapshot) {
-  try {
-    const auto locate = [&](const std::string& file) { return snapshot / file; };
-    const std::string entry = choose_files(name, files_in(snapshot), locate).entry;
-    return entry.empty() ? snapshot : snapshot / entry;
-  } catch (const NoSuchModel&) {
-    return std::nullopt;
-  }
+// Empty if it is missing or damaged.
+std::optional<checkpoint::FileSizes> read_listing(const fs::path& path) try {
+  checkpoint::FileSizes files;
+  for (const auto& [file, blob] : parse_listing(base::read_file(path), path.string()))
+    files[file] = blob.bytes;
+  return files;
+} catch (const base::Error&) {
+  return std::nullopt;
+}
+
+// The FileChoice::entry that `name` means among `files`, if the snapshot has all that it needs.
+std::optional<std::string> find_entry(const HubName& name, const checkpoint::FileSizes& files,
+                                      const fs::path& snapshot) try {
+  const auto locate = [&](const std::string& file) {
+    if (!fs::is_regular_file(snapshot / file)) base::fail<NoSuchModel>("{} is not cached", file);
+    return snapshot / file;
+  };
+  const FileChoice choice = choose_files(name, files, locate);
+  for (const std::string& file : choice.files) locate(file);
+  return choice.entry;
+} catch (const NoSuchModel&) {
+  return std::nullopt;
+}
+
+bool opens(const fs::path& path) try {
+  checkpoint::open(path);
+  return true;
+} catch (const base::Error&) {
+  return false;
+}
+
+std::optional<fs::path> find_among_cached(const HubName& name, const fs::path& snapshot) {
+  const std::optional<std::string> entry = find_entry(name, files_in(snapshot), snapshot);
+  if (!entry) return std::nullopt;
+  if (entry->empty()) return snapshot;
+  // A draft head may be here without the model whose size would give it away.
+  if (checkpoint::may_be_sidecar(*entry) && !opens(snapshot / *entry)) return std::nullopt;
+  print_note(fmt::format("Using the cached {} of {}, without asking the hub", *entry, name.repo));
+  return snapshot / *entry;
 }
 
 // A name from which to rename, so that readers see the old file or the new one.
@@ -58,7 +92,11 @@ fs::path RepoCache::snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
 }
 
-std::optional<fs::path> RepoCache::find_model() const {
+fs::path RepoCache::listing_path(const std::string& commit) const {
+  return folder_ / "larder" / (commit + ".json");
+}
+
+std::optional<fs::path> RepoCache::find_model(bool can_ask_hub) const {
   if (!fs::is_directory(folder_ / "snapshots")) return std::nullopt;
   const fs::path reference = folder_ / "refs/main";
   const std::string main(base::trim(fs::exists(reference) ? base::read_file(reference) : ""));
@@ -69,8 +107,19 @@ std::optional<fs::path> RepoCache::find_model() const {
     snapshots.emplace_back(is_main ? fs::file_time_type::max() : entry.last_write_time(), entry);
   }
   std::ranges::sort(snapshots, std::greater());
+  std::vector<fs::path> listed;
   for (const auto& [time, folder] : snapshots) {
-    if (auto model = find_in_snapshot(name_, folder)) return model;
+    if (const auto listing = read_listing(listing_path(folder.filename()))) {
+      if (const auto entry = find_entry(name_, *listing, folder))
+        return entry->empty() ? folder : folder / *entry;
+      listed.push_back(folder);
+    } else if (auto model = find_among_cached(name_, folder)) {
+      return model;
+    }
+  }
+  if (can_ask_hub) return std::nullopt;
+  for (const fs::path& folder : listed) {
+    if (auto model = find_among_cached(name_, folder)) return model;
   }
   return std::nullopt;
 }
@@ -104,6 +153,12 @@ void RepoCache::link(const std::string& commit, const std::string& file,
   const fs::path scratch = scratch_name(folder_);
   fs::create_symlink((blobs() / hash).lexically_relative(path.parent_path()), scratch);
   fs::rename(scratch, path);
+}
+
+void RepoCache::save_listing(const std::string& commit, const Listing& listing) const {
+  const fs::path path = listing_path(commit);
+  fs::create_directories(path.parent_path());
+  base::replace_file(path, print_listing(listing), base::Readers::kAll);
 }
 
 void RepoCache::set_main(const std::string& commit) const {

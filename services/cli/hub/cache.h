@@ -2,6 +2,7 @@
 //   models--ORG--REPO/blobs/HASH               contents, once they are whole and right
 //   models--ORG--REPO/snapshots/COMMIT/PATH    a relative link to a blob
 //   models--ORG--REPO/refs/main                the commit last fetched
+//   models--ORG--REPO/larder/COMMIT.json       Larder's own: all the files that the commit has
 //   .locks/models--ORG--REPO/HASH.lock         flocked by whoever writes that blob
 #pragma once
 
@@ -20,8 +21,11 @@ class RepoCache {
   // Writes nothing. The hub ignores letter case, so a folder that differs only in that is used.
   RepoCache(std::filesystem::path cache, HubName name);
 
-  // The model's path in a snapshot that has all its files: main's, or else the newest.
-  std::optional<std::filesystem::path> find_model() const;
+  // The model's path in a snapshot that has all its files: main's, or else the newest. The name
+  // means what it does on the hub, by the snapshot's saved listing. Without one, or if nothing
+  // else is found and the hub cannot be asked, it is matched with the cached files, and a note says
+  // which was taken.
+  std::optional<std::filesystem::path> find_model(bool can_ask_hub) const;
 
   // To end a message with: the GGUF models that it does have, if any, and their tags.
   std::string list_models() const;
@@ -37,9 +41,12 @@ class RepoCache {
   // Makes `file` in the snapshot a link to the blob.
   void link(const std::string& commit, const std::string& file, const std::string& hash) const;
 
+  void save_listing(const std::string& commit, const Listing& listing) const;
   void set_main(const std::string& commit) const;
 
  private:
+  std::filesystem::path listing_path(const std::string& commit) const;
+
   HubName name_;
   std::filesystem::path folder_;
 };

@@ -60,6 +60,13 @@ Listing parse_listing(std::string_view text, std::string_view source) try {
   fail_shape(source, error);
 }
 
+std::string print_listing(const Listing& listing) {
+  base::Json entries = base::Json::array();
+  for (const auto& [path, blob] : listing)
+    entries.push_back({{"type", "file"}, {"path", path}, {"size", blob.bytes}, {"oid", ""}});
+  return base::dump_json(entries);
+}
+
 std::set<std::string> read_shard_names(const std::filesystem::path& index) try {
   const base::Json document = base::read_json(index);
   std::set<std::string> names;

@@ -48,7 +48,7 @@ class BlobDownload {
   bool ask_for_next_gap() {
     if (gaps_.empty()) return false;
     running_.emplace_back(
-        remote_, Range{file_, gaps_.front().begin, gaps_.front().end},
+        remote_, Range{file_, gaps_.front().begin, gaps_.front().end, !has_ranges_},
         [this](std::uint64_t offset, std::string_view data) { partial_.write(offset, data); });
     gaps_.pop_front();
     return true;
@@ -67,7 +67,6 @@ class BlobDownload {
     } catch (const NoRanges&) {
       running_.clear();
       has_ranges_ = false;
-      partial_.restart();
       plan();
       return true;
     }
@@ -88,7 +87,8 @@ class BlobDownload {
 
  private:
   void plan() {
-    const auto gaps = has_ranges_ ? partial_.gaps() : std::vector{PartialBlob::Gap{0, blob_.bytes}};
+    const PartialBlob::Gap rest{partial_.joined_bytes(), blob_.bytes};
+    const auto gaps = has_ranges_ ? partial_.gaps() : std::vector{rest};
     gaps_.assign(gaps.begin(), gaps.end());
   }
 

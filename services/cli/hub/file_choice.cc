@@ -56,7 +56,8 @@ std::string stem_of(const fs::path& path) {
 }
 
 // The file that has just this name, of whatever role; or else the models whose names end in the
-// words of `tag`; or else those that hold them anywhere.
+// words of `tag`; or else those that hold them anywhere; or else those of that weight type,
+// as m_Q8_0 is.
 Entries with_tag(const Entries& entries, const std::string& tag) {
   const std::string wanted = framed(stem_of(tag));
   Entries named = keep(entries, [&](const auto& entry) { return framed(entry.stem) == wanted; });
@@ -65,6 +66,11 @@ Entries with_tag(const Entries& entries, const std::string& tag) {
   const Entries inside = keep(entries, [&](const GgufEntry& entry) {
     return is_model(entry) && framed(entry.stem).find(wanted) != std::string::npos;
   });
+  if (inside.empty()) {
+    return keep(entries, [&](const GgufEntry& entry) {
+      return is_model(entry) && framed(checkpoint::quantization_in(entry.stem)) == wanted;
+    });
+  }
   Entries at_end =
       keep(inside, [&](const auto& each) { return framed(each.stem).ends_with(wanted); });
   // Of X-Q4_K_M and X-UD-Q4_K_M, the tag Q4_K_M can only mean the first.
@@ -106,6 +112,26 @@ std::string note_on_parts(const FileSizes& files) {
       fmt::join(tags, ", "));
 }
 
+bool has_safetensors_at_top(const FileSizes& files) {
+  return std::ranges::any_of(files, [](const auto& file) {
+    return file.first.ends_with(".safetensors") && file.first.find('/') == std::string::npos;
+  });
+}
+
+// A repository of GGUF files may have a copy of the original's index, without its shards.
+bool means_safetensors(const FileSizes& files) {
+  if (!files.contains(kSingleFile) && !files.contains(kIndexFile)) return false;
+  const bool has_weights = std::ranges::any_of(
+      files, [](const auto& file) { return file.first.ends_with(".safetensors"); });
+  return (has_weights && files.contains("config.json")) ||
+         std::ranges::none_of(checkpoint::find_ggufs(files), is_model);
+}
+
+std::string note_on_unindexed(const FileSizes& files) {
+  if (!files.contains("config.json") || !has_safetensors_at_top(files)) return "";
+  return "\nIf those are its shards, serve the folder that `hf download` prints";
+}
+
 FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
   const Entries all = checkpoint::find_ggufs(files);
   const bool names_file = !name.path.empty() && !name.path.ends_with('/');
@@ -123,8 +149,8 @@ FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
       base::fail<NoSuchModel>("{0} has no GGUF model{1}; name it as {0} for its safetensors",
                               name.repo, name.path.empty() ? "" : " at " + name.path);
     }
-    base::fail<NoSuchModel>("{} {}{}", name.repo, checkpoint::explain_no_model(files),
-                            note_on_parts(files));
+    base::fail<NoSuchModel>("{} {}{}{}", name.repo, checkpoint::explain_no_model(files),
+                            note_on_unindexed(files), note_on_parts(files));
   }
   const std::string problem =
       entries.empty() ? "no GGUF model at " + name.path
@@ -173,8 +199,7 @@ FileChoice choose_shards(const std::string& repo, const GgufEntry& entry, const 
 
 FileChoice choose_files(const HubName& name, const FileSizes& files,
                         const std::function<fs::path(const std::string&)>& locate) {
-  if (!name.quantization.empty() || !name.path.empty() ||
-      (!files.contains(kSingleFile) && !files.contains(kIndexFile))) {
+  if (!name.quantization.empty() || !name.path.empty() || !means_safetensors(files)) {
     return choose_gguf(name, files);
   }
   FileChoice choice;

@@ -8,12 +8,19 @@
 #include "services/cli/hub/ollama.h"
 #include "services/cli/hub/skeleton.h"
 #include "services/cli/terminal/output.h"
+#include "shared/base/host.h"
+#include "shared/base/settings.h"
 #include "shared/base/spelling.h"
+#include "shared/checkpoint/input_file.h"
+#include "shared/families/model.h"
+#include "shared/store/budget.h"
 
 namespace larder::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::uint64_t kMostTemplateBytes = 8 * base::kMiB;
 
 // The repository cannot be reached, so its name may have been meant as something else.
 class NoRepo : public base::Error {
@@ -52,9 +59,20 @@ std::optional<fs::path> find_in_ollama(const HubName& name) try {
   return std::nullopt;
 }
 
-void check_headers(Skeleton& skeleton) try {
+// What is free now says little about the time when the download has ended.
+void check_memory(const families::Model& model, const base::Settings& settings) {
+  base::Host host = base::inspect_host();
+  host.available_bytes = host.ram_bytes;
+  store::plan_budget(model, settings, host);
+}
+
+// `serving` is null unless the model is about to be served with those settings.
+void check_headers(Skeleton& skeleton, const base::Settings* serving) try {
+  if (serving != nullptr && !serving->share && !serving->chat_template.empty())
+    checkpoint::read_text(serving->chat_template, kMostTemplateBytes, {});
   print_note(fmt::format("Reading the headers of {}", skeleton.remote().name()));
-  skeleton.open();
+  const families::Model model = skeleton.describe(serving != nullptr ? *serving : base::Settings());
+  if (serving != nullptr) check_memory(model, *serving);
 } catch (const NoRanges&) {
   print_note("The server sends only whole files, so the model cannot be checked first");
 } catch (const Unservable& error) {
@@ -62,10 +80,10 @@ void check_headers(Skeleton& skeleton) try {
              error.what());
 }
 
-fs::path pull_from_hub(const HubName& name, Check check) {
+fs::path pull_from_hub(const HubName& name, Check check, const base::Settings* serving = nullptr) {
   const RepoCache cache(hub_cache_folder(), name);
   if (hub_is_offline()) {
-    if (const auto model = cache.find_model()) return *model;
+    if (const auto model = cache.find_model(/*can_ask_hub=*/false)) return *model;
     base::fail<NoRepo>("{}{}{} is not in {}, and HF_HUB_OFFLINE is set{}", name.repo,
                        name.quantization.empty() ? "" : ":", name.quantization,
                        hub_cache_folder().string(), cache.list_models());
@@ -85,12 +103,13 @@ fs::path pull_from_hub(const HubName& name, Check check) {
       base::fail("the hub gives no valid hash for {}; a gated model needs HF_TOKEN", file);
     lacks_weights |= holds_weights(file) && !cache.has(blob);
   }
-  if (check == Check::kHeaders && lacks_weights) check_headers(*skeleton);
+  if (check == Check::kHeaders && lacks_weights) check_headers(*skeleton, serving);
 
   std::vector<WantedFile> wanted;
   wanted.reserve(choice.files.size());
   for (const std::string& file : choice.files) wanted.push_back({file, skeleton->copy_of(file)});
   download(remote, cache, wanted);
+  cache.save_listing(remote.commit(), remote.listing());
   for (const std::string& file : choice.files)
     cache.link(remote.commit(), file, remote.listing().at(file).hash);
   cache.set_main(remote.commit());
@@ -106,6 +125,20 @@ std::string advice_for(const std::string& model, const HubName& name) {
     return "";
   }
   return "\nIf the name is Ollama's: " + advise_on_ollama(*other);
+}
+
+fs::path resolve(const std::string& model, const base::Settings* serving) {
+  if (const auto local = find_local_model(model)) return *local;
+  const HubName name = parse_hub_name(model).value();
+  try {
+    return pull_from_hub(name, Check::kHeaders, serving);
+  } catch (const NoRepo& error) {
+    if (auto cached = RepoCache(hub_cache_folder(), name).find_model(/*can_ask_hub=*/false))
+      return *cached;
+    if (name.has_host) throw;
+    base::fail("{} is no file or folder here, and as a hub name: {}{}", model, error.what(),
+               advice_for(model, name));
+  }
 }
 
 }  // namespace
@@ -139,7 +172,8 @@ std::optional<fs::path> find_local_model(const std::string& model) {
                           model.find(':') == std::string::npos && !(name && name->has_host);
   if (names_file) base::fail("{}: no such file or folder", model);
   if (name) {
-    if (auto cached = RepoCache(hub_cache_folder(), *name).find_model()) return cached;
+    if (auto cached = RepoCache(hub_cache_folder(), *name).find_model(!hub_is_offline()))
+      return cached;
     if (auto blob = find_in_ollama(*name)) return blob;
     return name->has_host ? std::nullopt : find_in_ollama(model);
   }
@@ -154,16 +188,10 @@ std::optional<fs::path> find_local_model(const std::string& model) {
                  : "that is not the URL of a model on huggingface.co");
 }
 
-fs::path resolve_model(const std::string& model) {
-  if (const auto local = find_local_model(model)) return *local;
-  const HubName name = parse_hub_name(model).value();
-  try {
-    return pull_from_hub(name, Check::kHeaders);
-  } catch (const NoRepo& error) {
-    if (name.has_host) throw;
-    base::fail("{} is no file or folder here, and as a hub name: {}{}", model, error.what(),
-               advice_for(model, name));
-  }
+fs::path resolve_model(const std::string& model) { return resolve(model, nullptr); }
+
+fs::path resolve_model_to_serve(const base::Settings& settings) {
+  return resolve(settings.model, &settings);
 }
 
 }  // namespace larder::cli

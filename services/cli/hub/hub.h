@@ -7,6 +7,10 @@
 
 #include "services/cli/hub/hub_name.h"
 
+namespace larder::base {
+struct Settings;
+}
+
 namespace larder::cli {
 
 // Whether a model must be one that Larder can serve, by its headers, for its weights to be fetched.
@@ -22,5 +26,8 @@ std::optional<std::filesystem::path> find_local_model(const std::string& model);
 // An absolute path: of `model` itself if it exists, else of its copy in the hub's cache or in
 // Ollama's, else of a new one. Only the last uses the network.
 std::filesystem::path resolve_model(const std::string& model);
+
+// The same for the settings' model, but no weight is fetched if it could not be served with them.
+std::filesystem::path resolve_model_to_serve(const base::Settings& settings);
 
 }  // namespace larder::cli

@@ -88,9 +88,17 @@ std::optional<HubName> parse_hub_name(std::string_view text) {
   const std::string_view repo = take_until(tag, ':');
   if (!is_name_part(org) || !is_name_part(repo) || (has_tag && !is_name_part(tag, kMaxTagLength)))
     return std::nullopt;
+  std::string whole_tag(tag);
+  if (has_tag && (!name.has_host || base::lower_case(text).ends_with(".gguf"))) {
+    while (!text.empty()) {  // the tag is a file's path
+      const std::string_view part = take_until(text, '/');
+      if (!is_name_part(part, kMaxTagLength)) return std::nullopt;
+      whole_tag += fmt::format("/{}", part);
+    }
+  }
   if (name.has_host ? !read_page(text, query, name) : !text.empty()) return std::nullopt;
   name.repo = fmt::format("{}/{}", org, repo);
-  if (base::lower_case(tag) != "latest") name.quantization = tag;
+  if (base::lower_case(whole_tag) != "latest") name.quantization = whole_tag;
   return name;
 }
 

@@ -109,7 +109,7 @@ fs::path PartialBlob::piece_path(std::uint64_t offset) const {
 std::uint64_t PartialBlob::bytes() const {
   std::uint64_t bytes = joined_;
   for (const auto& [offset, piece] : pieces_)
-    bytes += offset + piece.bytes - std::max(offset, joined_);
+    bytes += std::max(offset + piece.bytes, joined_) - std::max(offset, joined_);
   return bytes;
 }
 
@@ -125,7 +125,8 @@ std::vector<PartialBlob::Gap> PartialBlob::gaps() const {
 }
 
 void PartialBlob::write(std::uint64_t offset, std::string_view data) {
-  if (offset == joined_) {
+  if (offset <= joined_) {
+    data.remove_prefix(std::min<std::uint64_t>(joined_ - offset, data.size()));
     base::write_at(file_, path_, joined_, data);
     joined_ += data.size();
     return;
@@ -145,7 +146,8 @@ void PartialBlob::join_first_piece() {
   const fs::path path = piece_path(offset);
   if (!piece.file) piece.file = open_file(path);
   const std::uint64_t end = offset + piece.bytes;
-  write(joined_, read_some(piece.file, path, joined_ - offset, end - joined_, buffer_));
+  if (joined_ < end)
+    write(joined_, read_some(piece.file, path, joined_ - offset, end - joined_, buffer_));
   if (joined_ < end) return;
   fs::remove(path);
   pieces_.erase(pieces_.begin());

@@ -32,13 +32,14 @@ class PartialBlob {
   PartialBlob(std::filesystem::path blobs, Blob blob);
 
   std::uint64_t bytes() const;
+  std::uint64_t joined_bytes() const { return joined_; }
   std::uint64_t hashed_bytes() const { return hashed_; }
 
   // What each piece lacks, in order.
   std::vector<Gap> gaps() const;
 
-  // `offset` is where a gap now begins. Only at the end of the first file may data run on into the
-  // next piece.
+  // `offset` is where a gap now begins, or in the first file, whose bytes are then passed over.
+  // Only from the first file may data run on into later pieces.
   void write(std::uint64_t offset, std::string_view data);
 
   // Joins and hashes a little of what has arrived. Returns false if there was nothing to do.
@@ -49,8 +50,6 @@ class PartialBlob {
   // For a whole blob. Returns false, having emptied it, if its hash is not the expected one.
   bool finish();
 
-  void restart();
-
  private:
   struct Piece {
     std::uint64_t bytes = 0;
@@ -59,6 +58,7 @@ class PartialBlob {
 
   std::filesystem::path piece_path(std::uint64_t offset) const;
   void join_first_piece();
+  void restart();
 
   std::filesystem::path blobs_;
   Blob blob_;

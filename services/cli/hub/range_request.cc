@@ -16,10 +16,10 @@ RangeRequest::RangeRequest(RemoteRepo& remote, const Range& range, Sink sink)
     : remote_(remote),
       request_(remote.request_for(range.file)),
       sink_(std::move(sink)),
-      is_whole_file_(range.begin == 0 && range.end == remote.listing().at(range.file).bytes),
+      takes_whole_file_(range.may_skip || (range.begin == 0 && range.end == request_.file_bytes)),
       next_(range.begin),
       end_(range.end) {
-  request_.end_byte = is_whole_file_ ? 0 : end_;
+  request_.end_byte = takes_whole_file_ ? 0 : end_;
   request_.on_body = [this](long status, std::string_view data) { take(status, data); };
 }
 
@@ -40,7 +40,7 @@ void RangeRequest::start() {
 }
 
 void RangeRequest::take(long status, std::string_view data) {
-  if (status != kPartialContent && !is_whole_file_)
+  if (status != kPartialContent && !takes_whole_file_)
     base::fail<NoRanges>("{} cannot be read in part; `larder pull` the model first", request_.url);
   const std::uint64_t offset = reply_offset_.value_or(status == kPartialContent ? next_ : 0);
   reply_offset_ = offset + data.size();

@@ -23,6 +23,8 @@ struct Range {
   std::string file;
   std::uint64_t begin = 0;
   std::uint64_t end = 0;
+  bool may_skip =
+      false;  // it runs to the file's end, and may be cut from a reply of the whole file
 };
 
 class RangeRequest {
@@ -46,7 +48,7 @@ class RangeRequest {
   RemoteRepo& remote_;
   HttpRequest request_;
   Sink sink_;
-  bool is_whole_file_;
+  bool takes_whole_file_;
   std::uint64_t next_;  // the first byte that the sink has not had
   std::uint64_t end_;
   std::optional<std::uint64_t> reply_offset_;  // of the next byte of this attempt's reply

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::chrono::seconds kMaxSilence(120);
 constexpr int kMaxListingPages = 100;
+constexpr long kForbidden = 403;
 constexpr long kTooManyRequests = 429;
 constexpr unsigned kRateWindowSeconds = 300;
 
@@ -59,8 +60,10 @@ checkpoint::FileSizes RemoteRepo::sizes() const {
 }
 
 HttpRequest RemoteRepo::request_for(const std::string& file) const {
-  return request_to(
-      fmt::format("{}/{}/resolve/{}/{}", endpoint_, repo_, commit_, escape_path(file)));
+  HttpRequest request =
+      request_to(fmt::format("{}/{}/resolve/{}/{}", endpoint_, repo_, commit_, escape_path(file)));
+  request.file_bytes = listing_.at(file).bytes;
+  return request;
 }
 
 HttpRequest RemoteRepo::request_to(std::string url) const {
@@ -99,6 +102,9 @@ void RemoteRepo::check(const std::string& url, const HttpReply& reply) {
   if (reply.status == 408 || reply.status == kTooManyRequests || reply.status >= 500) {
     base::fail<NetworkError>("{}: the hub answered {}", url, reply.status);
   }
+  // The hub has granted access, and signs a new URL for each request.
+  if (reply.status == kForbidden && reply.from_elsewhere)
+    base::fail<NetworkError>("{}: the hub's storage answered {}", url, reply.status);
   base::fail(
       "the hub refused {} ({} for {}): check the name; a gated or private model needs HF_TOKEN",
       repo_, reply.status, url);

@@ -5,9 +5,9 @@
 
 #include "services/cli/terminal/output.h"
 #include "shared/base/units.h"
+#include "shared/checkpoint/generation_settings.h"
 #include "shared/families/config.h"
 #include "shared/families/family.h"
-#include "shared/families/model.h"
 #include "shared/text/tokenizer.h"
 
 namespace larder::cli {
@@ -92,23 +92,31 @@ Checkpoint Skeleton::read_headers(const FileChoice& choice, Vocabulary vocabular
                           {.fetch = fetch});
 }
 
-Checkpoint Skeleton::open() {
+families::Model Skeleton::describe(const base::Settings& settings) {
   const FileChoice choice = choose();
   // Another quantization has the same family and tokenizer, so it helps only with the tensors.
   bool others_may_help = true;
+  std::string objection;  // to the settings
   try {
-    Checkpoint checkpoint = read_headers(choice, Vocabulary::kRead);
+    const Checkpoint checkpoint = read_headers(choice, Vocabulary::kRead);
     others_may_help = false;
     families::recognise(families::Config(checkpoint));
     const text::Tokenizer tokenizer(checkpoint);
+    checkpoint::read_generation_settings(checkpoint);
     others_may_help = true;
+    try {
+      return families::describe(checkpoint, settings);
+    } catch (const base::Error& error) {
+      if (failure_) throw;
+      objection = error.what();
+    }
     families::describe(checkpoint);
-    return checkpoint;
   } catch (const base::Error& error) {
     if (failure_) std::rethrow_exception(failure_);
     throw Unservable(replace_all(error.what(), folder_, name_.repo) +
                      (others_may_help ? suggest_others(choice) : ""));
   }
+  throw base::Error(replace_all(objection, folder_, name_.repo));
 }
 
 std::string Skeleton::suggest_others(const FileChoice& refused) {

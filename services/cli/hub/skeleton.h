@@ -11,6 +11,7 @@
 #include "services/cli/hub/hub_name.h"
 #include "services/cli/hub/remote_reader.h"
 #include "shared/checkpoint/checkpoint.h"
+#include "shared/families/model.h"
 
 namespace larder::cli {
 
@@ -34,9 +35,9 @@ class Skeleton {
   FileChoice choose();
 
   // The chosen model, once it has passed the checks that serving would make: of its family, its
-  // tensors and its tokenizer. It refers to this object. Throws Unservable, which names the
-  // repository's other models that do pass, or NoRanges.
-  checkpoint::Checkpoint open();
+  // tensors, its tokenizer and its generation settings. Throws Unservable, which names the
+  // repository's other models that do pass; NoRanges; or an Error, if `settings` are at fault.
+  families::Model describe(const base::Settings& settings);
 
   // Empty unless the file is a small one that has been fetched.
   std::filesystem::path copy_of(const std::string& file) const;

@@ -56,7 +56,7 @@ TEST(HubName, TakesWhatPeoplePaste) {
 
 TEST(HubName, TakesOnlyWhatTheHubAllows) {
   for (const char* text :
-       {"", "repo", "/repo", "a/b/c", "../repo", "./repo", "a--b/c", "a/b..c", "a/b:", "a/b:c/d",
+       {"", "repo", "/repo", "a/b/c", "../repo", "./repo", "a--b/c", "a/b..c", "a/b:", "a/b:c/../d",
         "a/b?x", "a b/c", "hf.co/a", "hf.co/../b", "https://example.com/a/b",
         "https://huggingface.co.example.com/a/b", "https://huggingface.co/datasets/a/b"}) {
     EXPECT_FALSE(parse_hub_name(text)) << text;
@@ -113,7 +113,8 @@ TEST(FileChoice, PassesOverWhatLiesBesideAModel) {
       EXPECT_EQ(choose("o/r", alike({model, other})), Files{model}) << other;
     EXPECT_THAT(refusal("o/r:Q4_K_M", alike({"m-Q8_0.gguf", other})), HasSubstr("has no Q4_K_M"));
   }
-  EXPECT_THAT(refusal("o/r", alike({"mtp-m.gguf"})), HasSubstr("mtp-m.gguf (a draft head)"));
+  EXPECT_THAT(refusal("o/r:Q2_K", alike({"m.gguf", "mtp-m.gguf"})),
+              HasSubstr("mtp-m.gguf (a draft head)"));
 }
 
 TEST(FileChoice, TellsAHeadFromAModelThatHasOneBySize) {
