@@ -40,7 +40,6 @@ std::vector<float> find_heat(const families::Model& model, const base::Settings&
       return {weights.heat().begin(), weights.heat().end()};
   }
   if (settings.state_dir.empty()) return {0};
-  store::claim_inheritance(settings.state_dir, model, identity);
   return store::read_heat(settings.state_dir, model, identity);
 }
 

@@ -16,7 +16,9 @@ void run(base::Command command, base::Arguments arguments) {
   std::string prompt = read_piped_text(options->prompt && !options->names_input ? Piped::kPossible
                                                                                 : Piped::kExpected);
   if (!options->prompt && prompt.empty()) {
-    base::fail<base::UsageError>("run needs a prompt: after the model, after -p, or from a pipe");
+    base::fail<base::UsageError>(
+        "run needs a prompt: after the model, after -p, or from a pipe{}",
+        options->settings.model.empty() ? "" : ". A first argument is taken as the model");
   }
   // With the text first, another question about it finds it in the attention cache.
   if (const std::string question = options->prompt.value_or(""); !question.empty()) {

@@ -75,6 +75,11 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
   }
 }
 
+void print_address(Supervisor& supervisor, const std::string& address) {
+  while (!can_write(STDOUT_FILENO)) supervisor.step(kLoadingPollInterval);
+  print_result(address + "\n");
+}
+
 void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settings,
               const base::Listener& listener) {
   if (settings.share) {
@@ -82,13 +87,13 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
     claim.keep_segments();
     base::log_info("serving the share {} on {} port {}", base::print_share(*settings.share),
                    settings.host, settings.port);
-    return print_result(listener.url().substr(std::string_view("http://").size()) + "\n");
+    return print_address(supervisor, listener.url().substr(std::string_view("http://").size()));
   }
   const InstanceStatus status =
       wait_until_ready(supervisor, {listener.url(), settings.first_api_key()});
   claim.keep_segments();
   base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
-  print_result(listener.url() + "\n");
+  print_address(supervisor, listener.url());
 }
 
 // Whatever ends it, the objects here stop the services and then clean up.

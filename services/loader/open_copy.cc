@@ -32,13 +32,15 @@ int read_block(int descriptor, std::uint64_t offset) {
 // Either F_SETFL clears O_NONBLOCK.
 OpenCopy::OpenCopy(mirror::Copy copy, std::size_t on_drive, bool original, bool try_direct)
     : place(std::move(copy)), drive(on_drive), is_original(original) {
-  place.file.held = checkpoint::open_file(place.file).held;
+  auto own = checkpoint::open_file(place.file).held;
+  const bool is_shared = own == place.file.held;  // so its flags are others' too
+  place.file.held = std::move(own);
   // Read-ahead would fetch the neighbouring experts.
   ::posix_fadvise(descriptor(), 0, 0, POSIX_FADV_RANDOM);
   // A file system may take the flag, and then refuse reads that are not aligned to larger blocks.
-  direct = try_direct && ::fcntl(descriptor(), F_SETFL, O_DIRECT) == 0 &&
+  direct = try_direct && !is_shared && ::fcntl(descriptor(), F_SETFL, O_DIRECT) == 0 &&
            read_block(descriptor(), kDiskBlockBytes) != EINVAL;
-  if (!direct) ::fcntl(descriptor(), F_SETFL, 0);
+  if (!direct && !is_shared) ::fcntl(descriptor(), F_SETFL, 0);
   const std::uint64_t request =
       base::queue_number(descriptor(), "max_sectors_kb").value_or(kMostPieceBytes) * base::kKiB;
   piece_bytes = std::clamp(request - request % kDiskBlockBytes, kLeastPieceBytes, kMostPieceBytes);

@@ -1,6 +1,10 @@
 #include "services/loader/originals.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
+#include <csignal>
+#include <thread>
 
 #include "shared/base/error.h"
 #include "shared/base/log.h"
@@ -16,11 +20,28 @@ using policy::Clock;
 constexpr std::chrono::seconds kCheckEvery{1};
 constexpr std::size_t kMostOthers = 64;
 
+// A write sets the file's times as it begins, so they do not show that it is still under way.
+// Linux gives no read lease while anyone has the file open for writing, but only the file's owner
+// may ask for one. For the others, seeking data waits for the lock that a write holds.
+bool writes_have_ended(const File& file) {
+  constexpr int kTries = 10;
+  const int descriptor = file.held->get();
+  ::fcntl(descriptor, F_SETSIG, SIGURG);  // a writer that breaks the lease would send SIGIO
+  for (int tries = 1; ::fcntl(descriptor, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN; ++tries) {
+    if (tries == kTries) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // `touch` opens it too
+  }
+  ::fcntl(descriptor, F_SETLEASE, F_UNLCK);
+  ::lseek(descriptor, 0, SEEK_DATA);
+  return true;
+}
+
 }  // namespace
 
 Originals::Originals(std::span<const File> files, bool direct)
     : direct_(direct),
-      verify_([known = std::vector(files.begin(), files.end())](std::uint32_t i, const File& file) {
+      first_(files.begin(), files.end()),
+      verify_([known = first_](std::uint32_t i, const File& file) {
         return file.bytes == known[i].bytes && file.modified_ns == known[i].modified_ns;
       }) {
   for (std::uint32_t i = 0; i < files.size(); ++i) {
@@ -49,19 +70,23 @@ void Originals::look_for_changes() {
   }
 }
 
-// A change that follows the look at a file is found by the next read, and is checked in its turn.
-Originals::Copy Originals::check(const OpenCopy& copy, mirror::Extent extent, bool direct,
-                                 const Verify& verify, Others& others) {
+Originals::Copy Originals::check(const OpenCopy& copy, const File& first, mirror::Extent extent,
+                                 bool direct, const Verify& verify, Others& others) {
   if (others.size() > kMostOthers) others.clear();
-  for (const File& candidate : {copy.place.file, File{copy.place.file.path}}) {
+  for (const File& candidate : {copy.place.file, first, File{first.path}}) {
     try {
       mirror::Copy place = copy.place;
       place.file = checkpoint::open_file(candidate);
-      if (others.contains(place.file.version)) continue;
+      if (place.file.modified_ns != copy.place.file.modified_ns) {
+        if (!writes_have_ended(place.file)) continue;
+        place.file = checkpoint::inspect_file(place.file);
+      }
+      if (place.file.bytes != first.bytes || others.contains(place.file.version)) continue;
       if (!verify(place.of, place.file)) {
         others.insert(place.file.version);
         continue;
       }
+      // A write that begins after the look above changes the version, and is checked in its turn.
       auto fresh = std::make_shared<OpenCopy>(std::move(place), copy.drive, true, direct);
       fresh->read_through(extent);
       return fresh;
@@ -79,7 +104,10 @@ void Originals::tend() {
     if (trouble.check.valid() &&
         trouble.check.wait_for(Clock::duration()) == std::future_status::ready) {
       if (Copy fresh = trouble.check.get()) {
-        base::log_info("checked {}: it has the same weights", copy->place.file.path.string());
+        base::log_warning(
+            "going on with {}: it was touched or replaced, and has the same dense weights and "
+            "samples of experts",
+            copy->place.file.path.string());
         copy = std::move(fresh);
         entry = troubles_.erase(entry);
         continue;
@@ -91,10 +119,11 @@ void Originals::tend() {
     }
     if (!trouble.check.valid() && (trouble.is_due || Clock::now() >= trouble.next_check)) {
       trouble.is_due = false;
-      trouble.check = std::async(
-          std::launch::async,
-          [copy, extent = trouble.extent, direct = direct_, verify = verify_,
-           &others = trouble.others] { return check(*copy, extent, direct, verify, others); });
+      trouble.check = std::async(std::launch::async,
+                                 [copy, first = first_[entry->first], extent = trouble.extent,
+                                  direct = direct_, verify = verify_, &others = trouble.others] {
+                                   return check(*copy, first, extent, direct, verify, others);
+                                 });
     }
     ++entry;
   }

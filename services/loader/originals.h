@@ -63,10 +63,11 @@ class Originals {
     std::future<Copy> check;  // null, if no right file can be read
   };
 
-  static Copy check(const OpenCopy& copy, mirror::Extent extent, bool direct, const Verify& verify,
-                    Others& others);
+  static Copy check(const OpenCopy& copy, const checkpoint::File& first, mirror::Extent extent,
+                    bool direct, const Verify& verify, Others& others);
 
   bool direct_;
+  std::vector<checkpoint::File> first_;  // as they were given
   Verify verify_;
   std::vector<Copy> copies_;
   std::map<std::uint32_t, Trouble> troubles_;

@@ -258,10 +258,24 @@ class Service {
   std::uint64_t dense_bytes_loaded_ = 0;
 };
 
+// Until a segment has weights, which the files must match, they need only match their headers.
+families::Model describe_model(const base::Settings& settings) {
+  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(settings);
+  families::Model model = families::describe(checkpoint, settings);
+  auto segment =
+      store::Segment::attach(base::Instance(settings.instance), store::SegmentKind::kWeights);
+  const bool has_weights = segment && !store::WeightSegment::mismatch(*segment, model) &&
+                           store::WeightSegment(std::move(*segment), model).header().dense_ready;
+  if (checkpoint.sources.held && !has_weights) {
+    for (checkpoint::File& file : model.plan.files) file = checkpoint.sources.held->refresh(file);
+  }
+  return model;
+}
+
 }  // namespace
 
 void serve(const base::Settings& settings, base::Lifeline& lifeline) {
-  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
+  const families::Model model = describe_model(settings);
   if (!model.skipped.empty()) base::log_info("skipping {}", model.skipped);
   Service(settings, model, lifeline).run();
 }

@@ -49,7 +49,9 @@ class JournalFormat final : public spdlog::formatter {
 
 std::unique_ptr<spdlog::formatter> make_format() {
   if (writing_to_journal()) return std::make_unique<JournalFormat>();
-  return std::make_unique<spdlog::pattern_formatter>("%H:%M:%S.%e %n %l: %v");
+  // On a terminal, a line first clears any progress bar.
+  return std::make_unique<spdlog::pattern_formatter>(
+      std::string(::isatty(STDERR_FILENO) != 0 ? "\033[K" : "") + "%H:%M:%S.%e %n %l: %v");
 }
 
 std::string line_of(spdlog::formatter& format, const spdlog::details::log_msg& message) {

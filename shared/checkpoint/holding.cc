@@ -110,4 +110,18 @@ std::string Holding::read(const File& file, std::uint64_t offset, std::uint64_t 
   return data;
 }
 
+File Holding::refresh(const File& file) const {
+  const auto entry = entries_.find(file.path);
+  if (entry == entries_.end()) return file;
+  File now = inspect_file(file);
+  if (now == file || now.bytes != file.bytes) return file;
+  for (const auto& [offset, piece] : entry->second.pieces) {
+    std::string copy(piece.bytes, '\0'), found(piece.bytes, '\0');
+    base::read_at(*copies_, kName, piece.place, copy);
+    base::read_at(*file.held, file.path, offset, found);
+    if (copy != found) return file;
+  }
+  return now;
+}
+
 }  // namespace larder::checkpoint

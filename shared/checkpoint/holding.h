@@ -44,6 +44,10 @@ class Holding {
   // Of a file that find() gave. `read` supplies the bytes that have no copy.
   std::string read(const File& file, std::uint64_t offset, std::uint64_t bytes, const ReadAt& read);
 
+  // The file as it now is, if it has only been touched: its size and all that was copied are the
+  // same. Otherwise as it was.
+  File refresh(const File& file) const;
+
  private:
   struct Piece {
     std::uint64_t place;  // in copies_

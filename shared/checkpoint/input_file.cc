@@ -53,6 +53,7 @@ File open_file(const File& known) {
       known.held ? fmt::format("/proc/self/fd/{}", known.held->get()) : known.path.string();
   auto descriptor =
       std::make_shared<base::Descriptor>(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!*descriptor && errno == EACCES && known.held) return inspect_file(known);
   if (!*descriptor) base::fail_errno("cannot open {}", known.path.string());
   return inspect_file({.path = known.path, .held = std::move(descriptor)});
 }

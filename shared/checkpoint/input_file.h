@@ -29,7 +29,8 @@ std::int64_t modified_ns_of(const struct stat& status);
 std::uint64_t version_of(const struct stat& status);
 
 // Opens the file that `known` holds, or else the one at its path, and describes it as it is now.
-// The descriptor shares no flags with any other. Throws unless it is a regular file.
+// The descriptor is a new one, unless the right to open the file has been taken away. Throws unless
+// it is a regular file.
 File open_file(const File& known);
 
 // The same file, described anew. `file` must be open.

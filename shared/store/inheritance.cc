@@ -80,8 +80,11 @@ std::vector<float> read_heat(const fs::path& state_dir, const families::Model& m
     return read_state_file(heat_path(state_dir, name), StateKind::kHeat, name,
                            std::as_writable_bytes(std::span(heat)));
   };
-  if (read(identity) || (is_heir(state_dir, model, identity) && read(model.fingerprint)))
-    return heat;
+  if (read(identity)) return heat;
+  // `larder mirror` may come before any instance, and claims nothing.
+  std::error_code unknown;
+  const bool is_unclaimed = !fs::exists(heir_path(state_dir, model), unknown);
+  if ((is_unclaimed || is_heir(state_dir, model, identity)) && read(model.fingerprint)) return heat;
   return std::vector<float>(experts);
 }
 

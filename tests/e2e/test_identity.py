@@ -118,3 +118,13 @@ def test_a_write_whose_time_is_put_back_is_found(tiny_model, fine_tune, tmp_path
             old = server.pid("loader")
             os.kill(old, signal.SIGKILL)
             wait_until(lambda old=old: server.pid("loader") not in (None, old), "another loader")
+
+
+def test_a_file_is_not_trusted_while_it_is_being_written(tiny_model, answers, tmp_path):
+    file = shutil.copytree(tiny_model, tmp_path / "model") / "model.safetensors"
+    with serve(file.parent, *SMALL) as server:
+        with file.open("r+b", buffering=0) as writer:
+            writer.write(file.read_bytes()[:8])
+            with server.open("/v1/completions", {"prompt": [5, 6], "max_tokens": 2}) as reply:
+                assert "it has changed" in json.load(reply)["error"]["message"]
+        assert answer(server) == answers[tiny_model][1]

@@ -10,14 +10,14 @@ import signal
 import subprocess
 import tempfile
 import termios
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.continuity import ask, prompt, replace, swap
 from tests.e2e.scaling import answer, in_mid_stream, undisturbed_stream
-from tests.e2e.support import PATIENCE_S, larder, private_instance, serve, wait_until
+from tests.e2e.support import BIN, LARDER, PATIENCE_S, larder, private_instance, serve, wait_until
 from tests.fixtures import oracle_model
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
@@ -174,6 +174,37 @@ def test_a_terminal_under_ctrl_s_stops_neither_answers_nor_the_end(tiny_model):
         assert answer(server) == expected
         server.process.terminate()
         assert server.process.wait(PATIENCE_S) == 0
+
+
+def test_ctrl_s_from_the_start_does_not_stop_the_start(tiny_model):
+    terminal, screen = pty.openpty()
+    termios.tcflow(screen, termios.TCOOFF)
+    instance = private_instance()
+    command = [LARDER, "serve", tiny_model, "--port", "0", "--instance", instance]
+    with closing(terminal, screen), subprocess.Popen(command, stdout=screen, stderr=screen) as own:
+        try:
+            asking = ["run", "--instance", instance, "-p", "Hi", "-n", "1"]
+            wait_until(lambda: larder(*asking).returncode == 0, "an answer")
+        finally:
+            own.terminate()
+        assert own.wait(PATIENCE_S) == 0
+
+
+def test_a_touch_before_the_loader_starts_is_no_change(tiny_model, runtime, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    flags = ["--model", model, "--instance", "held"]
+    with ExitStack() as stack:
+        stack.callback(larder, "drop-cache", "--instance", "held")
+
+        def start(*command):
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.PIPE))
+            stack.callback(process.kill)
+            return process
+
+        start(LARDER, "hold", *flags)
+        wait_until(lambda: list(runtime.glob("*/holder.sock")), "the holder")
+        os.utime(model / "model.safetensors", (1, 1))
+        assert b"of dense weights" in start(BIN / "larder-loader", *flags).stderr.readline()
 
 
 @pytest.fixture

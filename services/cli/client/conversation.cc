@@ -142,8 +142,16 @@ GatewayClient Conversation::connect(const ConversationOptions& options) {
 
 Timings Conversation::print_answer(ChatMessage& answer) const {
   Progress progress("reading the prompt", Progress::Unit::kTokens);
+  bool says_why = true;
+  const auto on_silence = [&] {
+    if (!std::exchange(says_why, false) || !answer.content.empty() || !answer.reasoning.empty())
+      return;
+    progress.erase();
+    print_note("Waiting for its turn; `larder status` shows the requests that are ahead.");
+  };
   const auto on_progress = [&](std::uint64_t processed, std::uint64_t total,
                                std::optional<double> seconds_left) {
+    if (processed == total) says_why = false;
     if (answer.content.empty() && answer.reasoning.empty())
       progress.show(processed, total, seconds_left);
   };
@@ -158,7 +166,7 @@ Timings Conversation::print_answer(ChatMessage& answer) const {
     answer.reasoning += text;
     print_aside(text);
   };
-  return gateway_.chat(request_, {on_progress, on_text, on_reasoning});
+  return gateway_.chat(request_, {on_progress, on_text, on_reasoning, on_silence});
 }
 
 void Conversation::save() const {

@@ -208,6 +208,7 @@ Timings GatewayClient::chat(const ChatRequest& request, const ChatHandlers& hand
     for (std::size_t end = 0; (end = pending.find('\n', start)) != std::string::npos;
          start = end + 1) {
       const std::string_view line = std::string_view(pending).substr(start, end - start);
+      if (line.starts_with(':')) handlers.on_silence();
       if (!line.starts_with("data:")) continue;
       const std::string_view data = base::trim(line.substr(line.find(':') + 1));
       if (data != "[DONE]") take_chunk(base::parse_json(data, url_), handlers, timings);

@@ -42,6 +42,7 @@ struct ChatHandlers {
       on_prompt_progress;
   std::function<void(const std::string&)> on_text;
   std::function<void(const std::string&)> on_reasoning;
+  std::function<void()> on_silence;  // after each few seconds in which nothing else has come
 };
 
 struct Timings {

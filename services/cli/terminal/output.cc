@@ -1,5 +1,6 @@
 #include "services/cli/terminal/output.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -37,6 +38,11 @@ void print_aside(std::string_view text) {
 
 void print_note(std::string_view text) noexcept {
   std::fprintf(stderr, "%s\n", printable(text).c_str());
+}
+
+bool can_write(int descriptor) {
+  pollfd room{.fd = descriptor, .events = POLLOUT};
+  return ::poll(&room, 1, 0) != 0;
 }
 
 }  // namespace larder::cli

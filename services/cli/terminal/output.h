@@ -19,4 +19,7 @@ void print_aside(std::string_view text);
 // A line on standard error.
 void print_note(std::string_view text) noexcept;
 
+// Whether a short write would return at once: not under Ctrl-S, or on a pipe that nobody reads.
+bool can_write(int descriptor);
+
 }  // namespace larder::cli

@@ -105,7 +105,7 @@ void Progress::show(std::uint64_t done, std::uint64_t total, std::optional<doubl
   if (total == 0) return;
   const auto now = std::chrono::steady_clock::now();
   meter_.note(now, done);
-  if (now - last_shown_ < interval_) return;
+  if (now - last_shown_ < interval_ || !can_write(STDERR_FILENO)) return;
   last_shown_ = now;
   const std::string line =
       progress_line(printable(label_), unit_, done, total, meter_.rate(now),
@@ -120,7 +120,7 @@ void Progress::show(std::uint64_t done, std::uint64_t total, std::optional<doubl
 }
 
 void Progress::erase() {
-  if (std::exchange(drawn_, false)) std::fputs("\033[K", stderr);
+  if (std::exchange(drawn_, false) && can_write(STDERR_FILENO)) std::fputs("\033[K", stderr);
 }
 
 }  // namespace larder::cli

@@ -92,6 +92,8 @@ Model load_model(const base::Settings& given) {
   if (!given.chat_template.empty()) {
     model.template_source =
         checkpoint::read_text(given.chat_template, kMaxTextBytes, checkpoint.sources.held);
+    if (model.template_source.find_first_not_of(" \t\r\n") == std::string::npos)
+      base::fail("{}: the chat template is empty", given.chat_template);
     model.template_origin = given.chat_template;
     model.chat_template = compile_template(given.chat_template, model.template_source);
     return model;
