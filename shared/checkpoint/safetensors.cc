@@ -138,7 +138,9 @@ std::vector<fs::path> unindexed_shards(const fs::path& folder, const Held& held)
 }  // namespace
 
 bool holds_safetensors(const fs::path& folder, const Held& held) {
-  return is_present(folder / kIndexFile, held) || !unindexed_shards(folder, held).empty();
+  if (!unindexed_shards(folder, held).empty()) return true;
+  // Its shards may lie on mirrors. Beside a GGUF, it is only left over from the conversion.
+  return is_present(folder / kIndexFile, held) && list_files(folder, ".gguf", held).empty();
 }
 
 Checkpoint open_safetensors(const fs::path& folder, const Sources& sources) {

@@ -176,3 +176,10 @@ def test_a_rope_divisor_of_zero(tmp_path: Path) -> None:
     [model] = write_gguf(tmp_path / "model.gguf", *oracle_model("llama"))
     model.write_bytes(model.read_bytes()[:-4] + bytes(4))  # the divisors are the last tensor
     assert_refused(model, "model.gguf", "rope_freqs.weight")
+
+
+def test_an_index_that_is_left_beside_a_gguf_does_not_hide_it(tmp_path):
+    write_gguf(tmp_path / "m.gguf", *oracle_model("qwen3_moe"))
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "gone"}}')
+    with serve(tmp_path) as server:
+        assert server.call("/status")["model"] == "m"

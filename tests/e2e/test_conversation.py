@@ -26,7 +26,8 @@ class Recorder(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.asked.append(request["messages"][-1]["content"])
         chunk = {"choices": [{"delta": {"content": "Yes."}}], "timings": {"predicted_n": 1}}
-        self.reply(f"data: {json.dumps(chunk)}\n\n")
+        silence = 2 * ": keep-alive\n\n" if self.server.asked[-1] == "Busy?" else ""
+        self.reply(f"{silence}data: {json.dumps(chunk)}\n\n")
 
     def log_message(self, *_):
         pass
@@ -130,6 +131,11 @@ def test_a_wrong_command_never_reaches_the_model(gateway, typed, answer):
 
 def contents(session):
     return [message["content"] for message in json.loads(session.read_text())["messages"]]
+
+
+def test_a_request_that_waits_says_so_once(gateway):
+    for question, notes in [("Busy?", 1), ("Free?", 0)]:
+        assert larder("run", gateway.flag, "-p", question).stderr.count("Waiting") == notes
 
 
 def test_a_session_has_one_user_at_a_time(gateway, tmp_path):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.compare.engines import memory_cap
+from tests.e2e.continuity import replace
 from tests.e2e.scaling import answer
 from tests.e2e.support import BIN, LARDER, PATIENCE_S, private_instance, serve
 
@@ -55,6 +56,16 @@ def refusal(within, *arguments):
 
 def refusal_to_serve(within, model, *flags):
     return refusal(within, "serve", model, "--port=0", "--instance", private_instance(), *flags)
+
+
+def test_a_model_that_may_no_longer_be_opened_goes_on_being_served(model, expected, tmp_path):
+    file = shutil.copytree(model, tmp_path / "model") / "model.safetensors"
+    without_override = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    with serve(file.parent, "--expert-cache", "min", within=without_override) as server:
+        file.chmod(0)
+        assert answer(server) == expected
+        replace(server, "loader")
+        assert answer(server) == expected
 
 
 def test_a_full_state_folder_costs_only_the_saving(model, expected, tmp_path, capfd):

@@ -23,7 +23,8 @@ class Archived : public testing::Test {
     archive.reset();
     pool.reset();
     store::remove_segments(scratch.instance);
-    pool.emplace(scratch.instance, scratch.model, store::ComputeGrant{.sequence_pages = 16});
+    pool.emplace(scratch.instance, scratch.model, store::ComputeGrant{.sequence_pages = 16},
+                 identity);
     archive.emplace(*pool, state, files * kFileBytes);
   }
 
@@ -58,6 +59,7 @@ class Archived : public testing::Test {
 
   void create_folder() const { store::create_state_folder(state / "conversations"); }
 
+  std::uint64_t identity = 1;
   test::ScratchModel scratch{{{}}};
   fs::path state = scratch.instance.folder() / "new/state/";
   std::optional<PagePool> pool;
@@ -74,7 +76,7 @@ TEST_F(Archived, FullPagesOutlastARebootAndAreOwnerOnly) {
   reboot();
   EXPECT_EQ(ask(text(1, 20)), 16);
   EXPECT_EQ(ask(text(1, 70)), 64);
-  ++scratch.model.fingerprint;
+  ++identity;
   reboot();
   EXPECT_EQ(ask(text(1, 70)), 0);
 }

@@ -15,7 +15,8 @@ class Pages : public testing::Test {
  protected:
   void restart(std::uint32_t pages = 8) {
     pool.reset();
-    pool.emplace(scratch.instance, scratch.model, store::ComputeGrant{.sequence_pages = pages});
+    pool.emplace(scratch.instance, scratch.model, store::ComputeGrant{.sequence_pages = pages},
+                 identity);
   }
 
   // A whole request. Returns the positions that it reused.
@@ -57,6 +58,7 @@ class Pages : public testing::Test {
 
   void SetUp() override { restart(); }
 
+  std::uint64_t identity = 1;
   test::ScratchModel scratch{{{}}};
   std::optional<PagePool> pool;
 };
@@ -114,7 +116,7 @@ TEST_F(Pages, AnotherSizeOrModelStartsEmpty) {
   ask(text(1, 40));
   restart(9);
   EXPECT_EQ(ask(text(1, 40)), 0);
-  ++scratch.model.fingerprint;
+  ++identity;
   restart(9);
   EXPECT_EQ(ask(text(1, 40)), 0);
 }
