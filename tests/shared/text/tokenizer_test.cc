@@ -171,6 +171,7 @@ TEST(Encode, AddsWhatTheModelAsksFor) {
 // The bytes, a token that no merge makes, and padding that is marked as added.
 Json padded_vocabulary(std::size_t size) {
   std::vector<std::string> tokens;
+  tokens.reserve(size);
   for (int byte = 0; byte < 256; ++byte) tokens.push_back(spell_bytes(std::string(1, byte)));
   tokens.emplace_back("xy");
   std::vector<int> types(tokens.size(), 1);
