@@ -1,7 +1,6 @@
 #include <malloc.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/hub/hub.h"
@@ -75,6 +74,17 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
   }
 }
 
+// The drive is idle while the gateway reads the tokenizer. This takes turns with the supervisor and
+// has no thread, since one that was allocating at a fork could leave the child stuck.
+void prefetch_samples(Supervisor& supervisor, const families::Model& model) {
+  constexpr std::size_t kSamplesAStep = 64;
+  std::size_t asked = 0;
+  families::prefetch_samples(model, [&] {
+    if (asked++ % kSamplesAStep == 0) supervisor.step(std::chrono::milliseconds(0));
+    return !supervisor.all_ready();
+  });
+}
+
 void print_address(Supervisor& supervisor, const std::string& address) {
   while (!can_write(STDOUT_FILENO)) supervisor.step(kLoadingPollInterval);
   print_result(address + "\n");
@@ -122,18 +132,11 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   if (!keep_cache) claim.free_segments_at_the_end();
 
   Supervisor supervisor(claim, holder, settings, listener.socket.get());
-  {
-    // The drive is idle while the gateway reads the tokenizer.
-    std::jthread prefetcher;
-    if (!store::Segment::attach(instance, store::SegmentKind::kWeights)) {
-      prefetcher = std::jthread([&](const std::stop_token& stop) {
-        families::prefetch_samples(model, [&] { return !stop.stop_requested(); });
-      });
-    }
-    announce(supervisor, claim, settings, listener);
-  }
+  if (!store::Segment::attach(instance, store::SegmentKind::kWeights))
+    prefetch_samples(supervisor, model);
   model = {};
   ::malloc_trim(0);  // a large model's catalog would take up the supervisor's whole allowance
+  announce(supervisor, claim, settings, listener);
   try {
     while (true) supervisor.step(kForever);
   } catch (const Stopped&) {
