@@ -11,6 +11,7 @@
 #include "shared/base/error.h"
 #include "shared/base/parse.h"
 #include "shared/base/settings_flags.h"
+#include "shared/families/identity.h"
 #include "shared/store/inheritance.h"
 #include "shared/store/weight_segment.h"
 

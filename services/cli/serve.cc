@@ -14,6 +14,7 @@
 #include "shared/base/listener.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
+#include "shared/families/identity.h"
 #include "shared/families/model.h"
 #include "shared/mirror/copies.h"
 #include "shared/policy/trace_writer.h"

@@ -12,6 +12,7 @@
 
 #include "kernels/kernels.h"
 #include "services/loader/drives.h"
+#include "shared/families/identity.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::loader {

@@ -21,6 +21,7 @@
 #include "shared/base/log.h"
 #include "shared/checkpoint/holder.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/families/identity.h"
 #include "shared/store/inheritance.h"
 #include "shared/store/state_file.h"
 #include "shared/wire/socket.h"

@@ -4,6 +4,7 @@
 
 #include "shared/base/error.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/families/identity.h"
 
 namespace larder::store {
 namespace {
