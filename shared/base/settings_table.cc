@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <unistd.h>
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -47,6 +48,18 @@ std::string parse_path(Text text) {
   const char* home = std::getenv("HOME");
   if (home != nullptr && text.starts_with("~/")) return home + std::string(text.substr(1));
   return std::string(text);
+}
+
+// The flag of this name in llama.cpp takes the name of a template, or its text.
+std::string parse_template_path(Text text) {
+  const bool is_name = !text.empty() && text.find_first_of("./") == Text::npos &&
+                       ::access(std::string(text).c_str(), F_OK) != 0;
+  if (is_name || contains(text, "{%") || contains(text, "{{")) {
+    fail<UsageError>(
+        "it takes a Jinja file, and not a template's name or text; without it, the model's own "
+        "template is used");
+  }
+  return parse_path(text);
 }
 
 std::string parse_instance(Text text) {
@@ -330,7 +343,7 @@ constexpr std::array kTable = {
     count_setting<&Settings::drain_s, 0, 86400>(
         "drain", "Seconds that open requests get to end, after SIGTERM"),
     text_setting<&Settings::alias, parse_name>("alias", "NAME", "The model's name in replies"),
-    text_setting<&Settings::chat_template, parse_path>(
+    text_setting<&Settings::chat_template, parse_template_path>(
         "chat-template", "FILE", "A Jinja template in place of the model's own"),
     request_number<&Settings::temperature, parse_temperature>(
         "temperature", "T", "0 always takes the likeliest token; auto is the model's own"),

@@ -135,6 +135,8 @@ def test_drop_cache_says_what_it_freed(tiny_model):
         (["serve", "m", "-c", "4096"], 2, "Larder:    --context\n"),
         (["serve", "m", "-t", "2"], 2, "Larder:    --threads\n"),
         (["run", "m", "-ngl", "99"], 2, "Larder:    --gpu-memory\n"),
+        (["serve", "m", "--chat-template", "chatml"], 2, "takes a Jinja file"),
+        (["serve", "m", "--chat-template", "{{ messages[0].content }}"], 2, "takes a Jinja file"),
         (["run", "m", "--ngen", "9"], 2, "colibri:"),
         (["run", "Why is that?"], 2, "the first argument is the model"),
         (["run", "m", "-p", "Why", "not?"], 2, "in quotes"),

@@ -18,8 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kRateWindow = 20s;
-constexpr auto kLeastSampleGap = 50ms;
 constexpr std::size_t kLeastBarCells = 5;
 constexpr std::size_t kMostBarCells = 30;
 
@@ -51,25 +49,6 @@ void shorten(std::string& text, std::size_t bytes) {
 }
 
 }  // namespace
-
-void RateMeter::note(Time now, std::uint64_t done) {
-  if (!samples_.empty() && done < samples_.back().done) samples_.clear();  // it began again
-  if (!samples_.empty() &&
-      (done == samples_.back().done || now - samples_.back().time < kLeastSampleGap)) {
-    return;
-  }
-  samples_.push_back({now, done});
-  while (samples_.size() > 2 && now - samples_[1].time >= kRateWindow) samples_.pop_front();
-}
-
-std::optional<double> RateMeter::rate(Time now) const {
-  if (samples_.size() < 2) return std::nullopt;
-  const Sample& first = samples_.front();
-  const Sample& last = samples_.back();
-  const auto usual_step = (last.time - first.time) / std::ssize(samples_);
-  const std::chrono::duration<double> span = std::max(last.time, now - 2 * usual_step) - first.time;
-  return static_cast<double>(last.done - first.done) / span.count();
-}
 
 std::string progress_line(std::string label, Progress::Unit unit, std::uint64_t done,
                           std::uint64_t total, std::optional<double> rate,

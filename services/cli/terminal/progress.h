@@ -6,31 +6,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <string>
 
+#include "shared/base/rate_meter.h"
+
 namespace larder::cli {
-
-// A job's rate over about its last 20 seconds. What was done at the first note does not count.
-class RateMeter {
- public:
-  using Time = std::chrono::steady_clock::time_point;
-
-  void note(Time now, std::uint64_t done);
-
-  // Units a second. It holds between a job's steps, however long they are, and falls once the next
-  // is overdue. Empty until the job has advanced.
-  std::optional<double> rate(Time now) const;
-
- private:
-  struct Sample {
-    Time time;
-    std::uint64_t done = 0;
-  };
-
-  std::deque<Sample> samples_;  // ascending in both fields
-};
 
 class Progress {
  public:
@@ -50,7 +31,7 @@ class Progress {
   Unit unit_;
   bool terminal_;
   bool drawn_ = false;
-  RateMeter meter_;
+  base::RateMeter meter_;
   std::chrono::milliseconds interval_;
   std::chrono::steady_clock::time_point last_shown_ = std::chrono::steady_clock::now();
 };

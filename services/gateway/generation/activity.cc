@@ -13,7 +13,6 @@ namespace {
 
 using enum wire::Stage;
 
-constexpr std::chrono::seconds kRateWindow{5};
 constexpr std::chrono::seconds kFirstLineAfter{3};
 constexpr std::chrono::seconds kLineEvery{10};
 constexpr double kLeastWaitWorthTellingS = 0.1;
@@ -29,20 +28,6 @@ std::string number_or_null(std::optional<double> number) {
 }
 
 }  // namespace
-
-void RecentRate::add(std::uint32_t count, Instant now) {
-  if (!oldest_ || count < count_) {
-    oldest_ = middle_ = {count, now};
-  } else if (count > count_ && now - middle_.time >= kRateWindow) {
-    oldest_ = std::exchange(middle_, {count, now});
-  }
-  count_ = count;
-}
-
-std::optional<double> RecentRate::per_second(Instant now) const {
-  if (!oldest_ || count_ == oldest_->count) return std::nullopt;
-  return (count_ - oldest_->count) / seconds_between(oldest_->time, now);
-}
 
 Activity::Activity(Origin origin, std::uint32_t prompt_tokens, Instant now)
     : origin_(std::move(origin)),
@@ -68,7 +53,7 @@ void Activity::take(const wire::Progress& progress, Instant now) {
     cached_tokens_ = progress.committed;
   }
   processed_tokens_ = progress.processed;
-  if (stage_ == kPrefill) rate_.add(progress.processed, now);
+  if (stage_ == kPrefill) rate_.note(now, progress.processed);
 }
 
 void Activity::take_answer(const wire::Token& token, Instant now) {
@@ -77,14 +62,12 @@ void Activity::take_answer(const wire::Token& token, Instant now) {
   if (!work_began_) work_began_ = arrived_;
   if (!first_token_) first_token_ = now;
   last_token_ = now;
-  rate_.add(++answer_tokens_, now);
+  rate_.note(now, ++answer_tokens_);
   hits_ += token.hits;
   misses_ += token.misses;
 }
 
-std::optional<double> Activity::tokens_per_second(Instant now) const {
-  return rate_.per_second(now);
-}
+std::optional<double> Activity::tokens_per_second(Instant now) const { return rate_.rate(now); }
 
 std::optional<std::string> Activity::progress_line(Instant now) {
   if (stage_ != kPrefill || !seconds_left_ || now < next_line_) return std::nullopt;

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "shared/base/rate_meter.h"
 #include "shared/base/tenant.h"
 #include "shared/wire/messages.h"
 
@@ -21,26 +22,6 @@ struct Origin {
   std::string id;
   std::string_view route;  // from the table of routes, so never a client's bytes
   base::Tenant tenant{};
-};
-
-// How fast a count has risen in the last 5 to 10 s, or in its last step if that took longer.
-class RecentRate {
- public:
-  // A count that falls starts it anew.
-  void add(std::uint32_t count, Instant now);
-
-  // Empty until it has risen. While it stands still the rate sinks, but never to zero.
-  std::optional<double> per_second(Instant now) const;
-
- private:
-  struct Sample {
-    std::uint32_t count = 0;
-    Instant time;
-  };
-
-  std::optional<Sample> oldest_;
-  Sample middle_;  // the next to be the oldest
-  std::uint32_t count_ = 0;
 };
 
 class Activity {
@@ -74,7 +55,7 @@ class Activity {
   std::uint64_t hits_ = 0;
   std::uint64_t misses_ = 0;
   std::optional<double> seconds_left_;
-  RecentRate rate_;
+  base::RateMeter rate_;
   Instant arrived_;
   std::optional<Instant> work_began_;
   std::optional<Instant> first_token_;

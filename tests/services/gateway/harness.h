@@ -22,6 +22,9 @@ inline constexpr wire::TokenId kBos = 258;
 inline constexpr std::uint32_t kVocabulary = 259;
 inline constexpr std::uint32_t kContext = 131'072;
 
+inline constexpr const char* kText = "/v1/completions";
+inline constexpr const char* kChat = "/v1/chat/completions";
+
 inline constexpr std::string_view kTemplate =
     "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>{% endfor %}";
 

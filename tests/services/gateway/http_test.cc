@@ -10,13 +10,13 @@ using testing::EndsWith;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr std::string_view kText = R"({"content":"a</s>"})";
+constexpr std::string_view kContent = R"({"content":"a</s>"})";
 constexpr std::string_view kTokens = R"({"tokens":[97,256]})";
 
 TEST(Http, OneConnectionServesPipelinedRequests) {
   const Harness harness;
   Client client = harness.connect();
-  client.ask("/tokenize", kText).ask("/nowhere").ask("/detokenize/?x=1", kTokens);
+  client.ask("/tokenize", kContent).ask("/nowhere").ask("/detokenize/?x=1", kTokens);
   client.send(
       "HEAD /v1/models HTTP/1.1\r\n\r\nGET /v1/models HTTP/1.1\r\nConnection: close\r\n\r\n");
   EXPECT_EQ(client.read().body, kTokens);
@@ -33,7 +33,7 @@ TEST(Http, ContinuesAndReadsAChunkedBodyByteByByte) {
   client.send(
       "POST /tokenize HTTP/1.1\r\nExpect: 100-Continue\r\nTransfer-Encoding: chunked\r\n\r\n");
   EXPECT_EQ(client.read_head().status, 100);
-  for (const char byte : fmt::format("{:x}\r\n{}\r\n0\r\n\r\n", kText.size(), kText)) {
+  for (const char byte : fmt::format("{:x}\r\n{}\r\n0\r\n\r\n", kContent.size(), kContent)) {
     client.send({&byte, 1});
   }
   EXPECT_EQ(client.read().body, kTokens);
@@ -100,12 +100,12 @@ TEST(Http, RequestsInFlightAreLimited) {
   {
     const Client first = harness.ask("/v1/completions", R"({"prompt":"a"})");
     harness.compute->expect<wire::Generate>();
-    const Response refused = harness.ask("/tokenize", kText).read();
+    const Response refused = harness.ask("/tokenize", kContent).read();
     EXPECT_EQ(refused.status, 429);
     EXPECT_THAT(refused.head, HasSubstr("Retry-After: 1\r\n"));
     EXPECT_EQ(harness.ask("/health").read().status, 200);
   }
-  harness.await_status(200, "/tokenize", kText);
+  harness.await_status(200, "/tokenize", kContent);
 }
 
 TEST(Guard, OnlyThisMachinesNamesAndPagesAreServed) {

@@ -15,9 +15,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 constexpr generation::Instant kStart{};
-constexpr const char* kText = "/v1/completions";
-constexpr const char* kAnn = "x-api-key: ann\r\n";
-constexpr const char* kBob = "x-api-key: bob\r\n";
+constexpr const char* kAnnsKey = "x-api-key: ann\r\n";
+constexpr const char* kBobsKey = "x-api-key: bob\r\n";
 
 Activity prefill_after_waiting() {
   Activity activity({"req_a", kText}, 6000, kStart);
@@ -49,20 +48,6 @@ TEST(Activity, RatesCountNeitherCachedTokensNorWaiting) {
             "3 generated at 0.50 tok/s, 75% cache hits, 46.00 s: stop");
 }
 
-TEST(Activity, TheRateIsRecentAndNeverZero) {
-  generation::RecentRate rate;
-  rate.add(0, kStart);
-  EXPECT_EQ(rate.per_second(kStart + 1s), std::nullopt);
-  for (std::uint32_t i = 1; i <= 20; ++i) rate.add(100 * i, kStart + i * 1s);
-  for (std::uint32_t i = 1; i <= 20; ++i) rate.add(2000 + 10 * i, kStart + 20s + i * 1s);
-  EXPECT_EQ(rate.per_second(kStart + 40s), 10);
-  for (std::uint32_t i = 1; i <= 45; ++i) rate.add(2200, kStart + 40s + i * 1s);
-  EXPECT_EQ(rate.per_second(kStart + 85s), 1);
-  rate.add(1000, kStart + 85s);  // a chunk was given up
-  rate.add(1030, kStart + 86s);
-  EXPECT_EQ(rate.per_second(kStart + 86s), 30);
-}
-
 struct Listing : testing::Test, Harness {
   Listing() : Harness({}, {"ann", "bob"}) { start_services(); }
 
@@ -75,9 +60,10 @@ struct Listing : testing::Test, Harness {
 };
 
 TEST_F(Listing, AKeySeesItsOwnRequestsAndOnlyTheNumberOfTheOthers) {
-  Client ann = ask(kText, R"({"prompt":"a secret","stream":true,"return_progress":true})", kAnn);
+  Client ann =
+      ask(kText, R"({"prompt":"a secret","stream":true,"return_progress":true})", kAnnsKey);
   const wire::RequestId id = compute->expect<wire::Generate>().id;
-  const Client bob = ask("/completion", R"({"prompt":"b"})", kBob);
+  const Client bob = ask("/completion", R"({"prompt":"b"})", kBobsKey);
   compute->expect<wire::Generate>();
   compute->send(wire::Outlook{id, kPrefill, 2, 7.0F});
   compute->send(wire::Progress{id, 2, 9, 2});
@@ -87,7 +73,7 @@ TEST_F(Listing, AKeySeesItsOwnRequestsAndOnlyTheNumberOfTheOthers) {
   while (stream.find(R"("processed":5)") == std::string::npos) stream += ann.read_chunk();
   EXPECT_THAT(stream, HasSubstr(R"("time_left_ms":7000})"));
 
-  Json seen = status_for(kAnn);
+  Json seen = status_for(kAnnsKey);
   EXPECT_THAT(seen.dump(), Not(HasSubstr("secret")));
   ASSERT_EQ(seen["requests"].size(), 1);
   const Json own = seen["requests"][0];
@@ -97,7 +83,7 @@ TEST_F(Listing, AKeySeesItsOwnRequestsAndOnlyTheNumberOfTheOthers) {
   EXPECT_EQ(own["seconds_left"], 7);
   EXPECT_EQ(seen["tokens_per_second"]["prefill"], own["tokens_per_second"]);
 
-  seen = status_for(kBob);
+  seen = status_for(kBobsKey);
   EXPECT_THAT(seen.dump(), Not(HasSubstr(own["id"].get<std::string>())));
   EXPECT_EQ(seen["requests_of_other_keys"], 1);
   ASSERT_EQ(seen["requests"].size(), 1);
@@ -105,7 +91,7 @@ TEST_F(Listing, AKeySeesItsOwnRequestsAndOnlyTheNumberOfTheOthers) {
   EXPECT_EQ(seen["requests"][0]["route"], "/completion");
 
   kill_compute();
-  seen = status_for(kAnn);
+  seen = status_for(kAnnsKey);
   EXPECT_EQ(seen["reason"], "compute is not ready");
   EXPECT_EQ(seen["requests"][0]["state"], "waiting");
   EXPECT_TRUE(seen["requests"][0]["seconds_left"].is_null());

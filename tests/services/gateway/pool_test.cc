@@ -14,8 +14,6 @@ using testing::Not;
 using wire::Finished;
 using wire::Generate;
 
-constexpr const char* kText = "/v1/completions";
-constexpr const char* kChat = "/v1/chat/completions";
 constexpr const char* kHello = R"({"messages":[{"role":"user","content":"Hello"}]})";
 
 std::string repeat(std::string_view text, std::size_t count) {

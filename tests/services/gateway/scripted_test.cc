@@ -17,9 +17,6 @@ using wire::Finish;
 using wire::Finished;
 using wire::Generate;
 
-constexpr const char* kText = "/v1/completions";
-constexpr const char* kChat = "/v1/chat/completions";
-
 std::vector<Json> events_of(const std::string& stream) {
   std::vector<Json> events;
   for (auto at = stream.find("data: {"); at != std::string::npos; at = stream.find("data: {", at)) {
