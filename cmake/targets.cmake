@@ -1,11 +1,30 @@
-# larder_library(NAME [USES public...] [PRIVATE private...])
-# Every source in the calling folder, but main.cc, as the library larder_NAME.
+option(LARDER_UNITY "Compile each folder as one unit, which makes a whole build much quicker" ON)
+
+# A folder's sources share most of their headers and templates. They are never split into batches,
+# so that whether two of their local names clash does not depend on how many files there are.
+function(larder_unity target)
+  if(LARDER_UNITY)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # The unit names its sources by their full paths, which would keep clones from sharing objects.
+    # g++ takes an included source for a header, in which a local type would be a mistake.
+    target_compile_options(${target} PRIVATE -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
+                                             $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endif()
+endfunction()
+
+# larder_library(NAME [USES public...] [PRIVATE private...] [APART sources...])
+# Every source in the calling folder, but main.cc, as the library larder_NAME. Those that
+# are APART stay objects of their own, so that a test can link without them or with a stand-in.
 function(larder_library name)
-  cmake_parse_arguments(arg "" "" "USES;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "" "" "USES;PRIVATE;APART" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS *.cc *.h)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(larder_${name} STATIC ${sources})
   set_target_properties(larder_${name} PROPERTIES LINKER_LANGUAGE CXX)
+  larder_unity(larder_${name})
+  if(arg_APART)
+    set_source_files_properties(${arg_APART} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  endif()
   target_include_directories(larder_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(larder_${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
@@ -35,6 +54,7 @@ function(larder_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name}_test ${sources})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+  larder_unity(${name}_test)
   # Optimising GoogleTest's macros costs far more than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)

@@ -21,7 +21,7 @@ using Texts = std::vector<std::string>;
 
 constexpr std::uint32_t kMaxTokens = 1U << 22;
 
-struct Options {
+struct BenchOptions {
   Counts prompts{512};
   Counts generations{64};
   Counts depths{0};
@@ -63,7 +63,7 @@ base::Option values_option(const char* names, const char* setting, const char* h
           }};
 }
 
-std::vector<base::Option> own_options(Options& options) {
+std::vector<base::Option> bench_options(BenchOptions& options) {
   return {counts_option("-p,--prompt-tokens", "Prompts to time; 0 for none [512]", options.prompts),
           counts_option("-n,--new-tokens", "Answers to time; 0 for none [64]", options.generations),
           counts_option("-d,--depth", "Tokens that come before each [0]", options.depths),
@@ -90,7 +90,7 @@ std::vector<base::Option> own_options(Options& options) {
           {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
 }
 
-bool is_offered(std::string_view name) {
+bool suits_bench(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",      "mirror",      "workers",     "worker-key", "memory", "prefill-chunk",
       "kv-type",    "isa",         "dense-type",  "prefetch",   "io",     "gpu",
@@ -98,7 +98,7 @@ bool is_offered(std::string_view name) {
   return std::ranges::count(kOffered, name) > 0;
 }
 
-std::vector<Case> list_cases(const Options& options) {
+std::vector<Case> list_cases(const BenchOptions& options) {
   std::vector<Case> cases;
   for (const std::uint32_t depth : options.depths) {
     for (const std::uint32_t tokens : options.prompts) cases.push_back({true, tokens, depth});
@@ -117,7 +117,8 @@ std::vector<base::Settings> variants(const base::Settings& settings, const char*
   return all;
 }
 
-void run_cases(base::Settings settings, const Options& options, const std::vector<Case>& cases) {
+void run_cases(base::Settings settings, const BenchOptions& options,
+               const std::vector<Case>& cases) {
   base::Settings plain = settings;  // the bound is that of one row for each token
   plain.speculation = base::Switch::kOff;
   const families::Model model = families::describe(plain);
@@ -160,10 +161,10 @@ void write_synthetic(const Blueprint& blueprint, const std::filesystem::path& pa
 }  // namespace
 
 void bench(base::Command command, base::Arguments arguments) {
-  Options options;
-  command.options = own_options(options);
+  BenchOptions options;
+  command.options = bench_options(options);
   std::optional<base::Settings> settings =
-      base::parse_settings(std::move(command), arguments, is_offered);
+      base::parse_settings(std::move(command), arguments, suits_bench);
   if (!settings) return;
   const std::vector<Case> cases = list_cases(options);
   const auto positions = [](const Case& work) { return work.depth + work.tokens + 1; };

@@ -22,7 +22,7 @@ using checkpoint::GgufHeader;
 // Raise it with any change to the bytes, so that no run goes on from another version's.
 constexpr std::uint32_t kEncoderVersion = 1;
 
-struct Options {
+struct ConvertOptions {
   std::string model;
   std::string output;
   TypeChoice types;
@@ -43,7 +43,7 @@ std::uint64_t job_hash(const checkpoint::Checkpoint& checkpoint, std::string_vie
 }
 
 void write_file(const checkpoint::Checkpoint& checkpoint, const std::vector<OutputTensor>& tensors,
-                GgufHeader& header, const Options& options) {
+                GgufHeader& header, const ConvertOptions& options) {
   std::vector<std::uint64_t> sizes;
   std::uint64_t total = 0;
   for (const OutputTensor& tensor : tensors) {
@@ -84,7 +84,7 @@ void write_file(const checkpoint::Checkpoint& checkpoint, const std::vector<Outp
 }  // namespace
 
 void convert(base::Command command, base::Arguments arguments) {
-  Options options;
+  ConvertOptions options;
   command.options = {
       {"model", "MODEL", "A Hugging Face folder, or org/repo",
        [&](const std::string& text) { options.model = text; }, true},

@@ -40,7 +40,7 @@ std::string to_json(const Findings& findings) {
   return base::dump_json({{"findings", list}}, 2) + "\n";
 }
 
-bool is_offered(std::string_view name) {
+bool suits_doctor(std::string_view name) {
   constexpr std::string_view kOffered[] = {"model",   "mirror", "instance", "memory",
                                            "context", "isa",    "gpu"};
   return std::ranges::count(kOffered, name) > 0;
@@ -55,7 +55,7 @@ void doctor(base::Command command, base::Arguments arguments) {
        [&](const std::string&) { verify = true; }},
       {"--strict", "", "Fail on a warning too", [&](const std::string&) { strict = true; }},
       {"--json", "", "Print JSON", [&](const std::string&) { json = true; }}};
-  const auto settings = base::parse_settings(std::move(command), arguments, is_offered);
+  const auto settings = base::parse_settings(std::move(command), arguments, suits_doctor);
   if (!settings) return;
   if (verify && settings->model.empty()) base::fail<base::UsageError>("--verify needs a model");
   defer_stop_signals();

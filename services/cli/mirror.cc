@@ -44,7 +44,7 @@ std::vector<float> find_heat(const families::Model& model, const base::Settings&
   return store::read_heat(settings.state_dir, model, identity);
 }
 
-bool is_offered(std::string_view name) {
+bool suits_mirror(std::string_view name) {
   constexpr std::string_view kOffered[] = {"model",      "mirror",       "instance",    "state-dir",
                                            "dense-type", "rope-scaling", "speculation", "share"};
   return std::ranges::count(kOffered, name) > 0;
@@ -61,7 +61,7 @@ void mirror_model(base::Command command, base::Arguments arguments) {
       {"--size", "SIZE", "The most that it may take: 100G, or 25% of the model [100%]",
        [&](const std::string& text) { size = base::parse_size(text); }}};
   std::optional<base::Settings> settings =
-      base::parse_settings(std::move(command), arguments, is_offered);
+      base::parse_settings(std::move(command), arguments, suits_mirror);
   if (!settings) return;
   if (settings->model.empty()) base::fail<base::UsageError>("mirror needs a model");
   defer_stop_signals();

@@ -28,7 +28,7 @@ constexpr std::uint32_t kDefaultContext = 512;
 constexpr std::uint32_t kPieceTokens = 256;
 constexpr std::uint64_t kMaxTextBytes = 64 * base::kMiB;
 
-struct Options {
+struct PerplexityOptions {
   std::string file;
   std::string base;
   std::string folder = "/var/tmp";
@@ -141,8 +141,8 @@ void score(const base::Settings& settings, const Chunks& chunks, bool distributi
 }
 
 // The base runs with its weights as stored, and with the exact attention cache.
-Scores compare(const base::Settings& settings, const Options& options, const std::string& text,
-               const Chunks& chunks) {
+Scores compare(const base::Settings& settings, const PerplexityOptions& options,
+               const std::string& text, const Chunks& chunks) {
   base::Settings exact = settings;
   exact.model = resolve_model(options.base);
   exact.dense_type.clear();
@@ -199,7 +199,7 @@ std::string report(const Scores& scores, bool json) {
   return json ? lines + "}\n" : lines;
 }
 
-bool is_offered(std::string_view name) {
+bool suits_perplexity(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",         "mirror",     "memory",      "expert-cache", "context", "threads",
       "prefill-chunk", "kv-type",    "dense-type",  "rope-scaling", "isa",     "io",
@@ -210,7 +210,7 @@ bool is_offered(std::string_view name) {
 }  // namespace
 
 void perplexity(base::Command command, base::Arguments arguments) {
-  Options options;
+  PerplexityOptions options;
   command.options = {
       {"-f,--file", "FILE", "The text to score, in chunks of --context tokens, or 512",
        [&](const std::string& text) { options.file = text; }, true},
@@ -222,7 +222,7 @@ void perplexity(base::Command command, base::Arguments arguments) {
        [&](const std::string& text) { options.folder = text; }},
       {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
   std::optional<base::Settings> settings =
-      base::parse_settings(std::move(command), arguments, is_offered);
+      base::parse_settings(std::move(command), arguments, suits_perplexity);
   if (!settings) return;
   if (settings->model.empty()) base::fail<base::UsageError>("no model is given");
   settings->context = settings->context.value_or(kDefaultContext);

@@ -17,7 +17,7 @@ namespace larder::cli {
 namespace {
 
 // What is empty is this machine's.
-struct Options {
+struct PlanOptions {
   std::optional<std::uint64_t> ram_bytes, vram_bytes;
   std::optional<std::uint32_t> cores;
   std::optional<double> memory_speed, disk_speed, core_speed;
@@ -37,7 +37,7 @@ base::Option rate_option(const char* name, const char* help, std::optional<doubl
           [&rate](const std::string& text) { rate = 1e9 * base::parse_real(text, 0.001, 100000); }};
 }
 
-std::vector<base::Option> own_options(Options& options) {
+std::vector<base::Option> plan_options(PlanOptions& options) {
   return {size_option("--ram", "Of another machine, which has no GPU without --vram",
                       options.ram_bytes),
           size_option("--vram", "Of its GPUs together", options.vram_bytes),
@@ -54,7 +54,7 @@ std::vector<base::Option> own_options(Options& options) {
           {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
 }
 
-bool is_offered(std::string_view name) {
+bool suits_plan(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",     "mirror",        "memory",     "expert-cache", "context",      "parallel",
       "threads",   "prefill-chunk", "kv-type",    "dense-type",   "rope-scaling", "speculation",
@@ -96,7 +96,7 @@ Limits usual_arithmetic(const kernels::Kernels& kernels, std::uint32_t threads) 
 }
 
 // All but its disk.
-Machine find_machine(const Options& options, const base::Settings& settings) {
+Machine find_machine(const PlanOptions& options, const base::Settings& settings) {
   const base::Host here = base::inspect_host();
   Machine machine{here};
   if (options.ram_bytes) machine.host = {*options.ram_bytes, *options.ram_bytes, here.cores};
@@ -131,10 +131,10 @@ families::Model describe_from_hub(const base::Settings& settings) {
 }  // namespace
 
 void plan(base::Command command, base::Arguments arguments) {
-  Options options;
-  command.options = own_options(options);
+  PlanOptions options;
+  command.options = plan_options(options);
   std::optional<base::Settings> settings =
-      base::parse_settings(std::move(command), arguments, is_offered);
+      base::parse_settings(std::move(command), arguments, suits_plan);
   if (!settings) return;
   if (settings->model.empty()) base::fail<base::UsageError>("plan needs a model");
   if (settings->share)

@@ -15,6 +15,10 @@ std::string upper_case(std::string_view text);
 
 std::string_view trim(std::string_view text);
 
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
 // The pieces between separators, empty ones too. They point into `text`.
 std::vector<std::string_view> split(std::string_view text, std::string_view separator);
 

@@ -97,7 +97,7 @@ bool names(const Row& row, const std::string& typed) {
   return false;
 }
 
-std::string format_row(const Row& row) {
+std::string format_answer(const Row& row) {
   const auto line = [](Text label, Text cell) {
     return cell.empty() ? "" : wrap(fmt::format("  {:11}", label), plain(cell));
   };
@@ -121,7 +121,7 @@ std::optional<std::string> switching_advice(std::string_view typed, std::string_
   }
   if (found.empty()) return std::nullopt;
   std::string advice;
-  for (const Row& row : found) advice += format_row(row);
+  for (const Row& row : found) advice += format_answer(row);
   advice.pop_back();
   return advice;
 }

@@ -18,7 +18,7 @@ using base::Json;
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::uint64_t kMaxHeaderBytes = 256 * base::kMiB;
+constexpr std::uint64_t kMaxGgufHeaderBytes = 256 * base::kMiB;
 constexpr std::uint64_t kMaxKeys = 1 << 16;
 constexpr std::uint64_t kMaxArrayElements = 1 << 23;  // in all of a header's arrays
 constexpr int kMaxArrayDepth = 8;
@@ -81,8 +81,8 @@ class HeaderReader {
       input_.fail("cut off or damaged: the header runs past the end of the file, from byte {}",
                   offset_);
     }
-    if (offset_ + bytes > kMaxHeaderBytes) {
-      input_.fail("the header is over the limit of {}", base::format_bytes(kMaxHeaderBytes));
+    if (offset_ + bytes > kMaxGgufHeaderBytes) {
+      input_.fail("the header is over the limit of {}", base::format_bytes(kMaxGgufHeaderBytes));
     }
     return std::exchange(offset_, offset_ + bytes);
   }
@@ -164,7 +164,7 @@ std::pair<std::string, Tensor> read_tensor(const InputFile& input, HeaderReader&
   return {std::move(name), std::move(tensor)};
 }
 
-std::pair<Json, ShardHeader> read_header(const InputFile& input, Vocabulary vocabulary) {
+std::pair<Json, ShardHeader> read_gguf_header(const InputFile& input, Vocabulary vocabulary) {
   HeaderReader reader(input);
   check_magic_and_version(input, reader);
   const auto tensor_count = reader.number<std::uint64_t>();
@@ -208,7 +208,7 @@ Checkpoint open_gguf(const std::filesystem::path& path, Vocabulary vocabulary,
   Checkpoint checkpoint{.format = Format::kGguf, .path = shards.front(), .sources = sources};
   for (std::size_t index = 0; index < shards.size(); ++index) {
     const InputFile input(shards[index], sources.held, sources.fetch);
-    auto [metadata, header] = read_header(input, index == 0 ? vocabulary : Vocabulary::kSkip);
+    auto [metadata, header] = read_gguf_header(input, index == 0 ? vocabulary : Vocabulary::kSkip);
     check_place_in_split(Keys(metadata, shards[index]), index, shards.size());
     add_shard(checkpoint, input, std::move(header), shards.size());
     if (index == 0) checkpoint.metadata = std::make_shared<const Json>(std::move(metadata));

@@ -11,6 +11,8 @@ foreach(source IN LISTS known)
 endforeach()
 configure_file(known_families.cc.in known_families.cc @ONLY)
 target_sources(larder_families PRIVATE ${known} ${CMAKE_CURRENT_BINARY_DIR}/known_families.cc)
+# Each has the same local names.
+set_source_files_properties(${known} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # g++ 12 takes a moved variant's other alternatives for uninitialised.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

@@ -5,7 +5,7 @@ namespace {
 
 using enum Role;
 
-constexpr TensorName kNames[] = {
+constexpr TensorName kKimiNames[] = {
     {kRouter, "model.layers.{L}.block_sparse_moe.gate.weight", ""},
     {kSelectionBias, "model.layers.{L}.block_sparse_moe.gate.e_score_correction_bias", ""},
     {kSharedGate, "model.layers.{L}.block_sparse_moe.shared_experts.gate_proj.weight", ""},
@@ -20,7 +20,7 @@ constexpr Key kRecurrentList{"kda_layers", ""};
 
 }  // namespace
 
-std::span<const TensorName> kimi_tensor_names() { return kNames; }
+std::span<const TensorName> kimi_tensor_names() { return kKimiNames; }
 
 std::vector<bool> kimi_recurrent_layers(const Decoder& decoder) {
   const Config& config = decoder.config;

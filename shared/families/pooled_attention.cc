@@ -17,7 +17,7 @@ constexpr Key kGroups{"o_groups", "attention.output_group_count", 1024};
 constexpr Key kGroupWidth{"o_lora_rank", "attention.output_lora_rank", 1 << 16};
 constexpr Key kRingWindow{key::kWindow.json, key::kWindow.gguf, 4096};
 
-constexpr TensorName kNames[] = {
+constexpr TensorName kPooledNames[] = {
     {kEmbedding, "model.embed.weight", ""},
     {kHead, "head.weight", ""},
     {kAttentionNorm, "model.layers.{L}.attn_norm.weight", ""},
@@ -98,7 +98,7 @@ void take_output(Decoder& decoder, PooledAttention& a) {
 
 }  // namespace
 
-std::span<const TensorName> pooled_tensor_names() { return kNames; }
+std::span<const TensorName> pooled_tensor_names() { return kPooledNames; }
 
 std::vector<std::uint32_t> listed_ratios(const Decoder& decoder) {
   const Config& config = decoder.config;

@@ -6,7 +6,7 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr TensorName kNames[] = {
+constexpr TensorName kCommonNames[] = {
     {kEmbedding, "model.embed_tokens.weight", "token_embd.weight"},
     {kFinalNorm, "model.norm.weight", "output_norm.weight"},
     {kHead, "lm_head.weight", "output.weight"},
@@ -135,6 +135,6 @@ constexpr TensorName kNames[] = {
 
 }  // namespace
 
-std::span<const TensorName> common_tensor_names() { return kNames; }
+std::span<const TensorName> common_tensor_names() { return kCommonNames; }
 
 }  // namespace larder::families

@@ -18,6 +18,7 @@
 namespace larder::store {
 
 inline constexpr std::uint64_t kHugePageBytes = 2 * base::kMiB;
+inline constexpr std::uint64_t kCacheLineBytes = 64;
 
 enum class SegmentKind { kWeights, kSequences };
 

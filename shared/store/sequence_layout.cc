@@ -10,7 +10,6 @@ namespace larder::store {
 namespace {
 
 constexpr std::uint64_t kAlignmentBytes = 4096;
-constexpr std::uint64_t kCacheLineBytes = 64;
 
 kernels::CacheType cache_type(base::KvType kv_type) {
   using enum kernels::CacheType;

@@ -9,8 +9,6 @@
 namespace larder::store {
 namespace {
 
-constexpr std::uint64_t kCacheLineBytes = 64;
-
 WeightHeader& header_of(const Segment& segment) {
   return *reinterpret_cast<WeightHeader*>(segment.bytes().data());
 }

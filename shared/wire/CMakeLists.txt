@@ -1,1 +1,1 @@
-larder_library(wire USES larder_base PkgConfig::zmq)
+larder_library(wire USES larder_base PkgConfig::zmq APART socket.cc)

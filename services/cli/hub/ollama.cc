@@ -24,13 +24,13 @@ using base::Json;
 
 constexpr std::string_view kLibraryHost = "ollama.com";
 constexpr std::string_view kLibrarySpace = "library";
-constexpr std::size_t kMaxPartLength = 80;
+constexpr std::size_t kMaxOllamaPartLength = 80;
 constexpr std::uint64_t kMaxManifestBytes = 16 * base::kMiB;
 constexpr std::size_t kMostListed = 20;
 
 bool is_part(std::string_view part, std::string_view marks) {
   const auto is_letter = [](unsigned char each) { return std::isalnum(each) != 0 || each == '_'; };
-  return !part.empty() && part.size() <= kMaxPartLength && is_letter(part.front()) &&
+  return !part.empty() && part.size() <= kMaxOllamaPartLength && is_letter(part.front()) &&
          std::ranges::all_of(part, [&](char each) {
            return is_letter(each) || marks.find(each) != std::string_view::npos;
          });

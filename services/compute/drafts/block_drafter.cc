@@ -7,7 +7,7 @@ namespace {
 
 constexpr double kPrior = 0.8;
 
-Evidence evidence_at(std::size_t depth) {
+Evidence block_evidence(std::size_t depth) {
   return {Evidence::kMatchKinds + std::min(depth, Evidence::kHeadKinds - 1), kPrior};
 }
 
@@ -38,13 +38,13 @@ void BlockDrafter::draft(const Subject& subject, const Rows& logits, double pric
   forecast.clear();
   std::optional<wire::TokenId> token = subject.tokens.back();
   for (std::size_t depth = 0; depth < std::min(logits.count, subject.most_drafts) &&
-                              forecast.next_chance(evidence_at(depth)) > price;
+                              forecast.next_chance(block_evidence(depth)) > price;
        ++depth) {
     const std::span scores(logits[depth], logits.width);
     layers_.follow_token(*token, scores);
     token = likeliest(kernels_, scores);
     if (!token) return;
-    forecast.add(*token, evidence_at(depth));
+    forecast.add(*token, block_evidence(depth));
   }
 }
 
@@ -53,7 +53,7 @@ void BlockDrafter::propose(std::span<const Subject> subjects, double price) {
   step_.rows.clear();
   for (const Subject& subject : subjects) {
     if (subjects_.size() < layers_.most_blocks() && subject.state != nullptr &&
-        subject.is_worth_drafting(evidence_at(0), price))
+        subject.is_worth_drafting(block_evidence(0), price))
       start(subject);
   }
   if (subjects_.empty()) return;

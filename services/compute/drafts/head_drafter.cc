@@ -7,16 +7,18 @@ namespace larder::compute {
 namespace {
 
 // For each depth. The head was trained on the model's hidden states, and not on its own.
-constexpr std::array<double, Evidence::kHeadKinds> kPriors{0.8, 0.65, 0.55};
+constexpr std::array<double, Evidence::kHeadKinds> kHeadPriors{0.8, 0.65, 0.55};
 
-Evidence evidence_at(std::size_t depth) { return {Evidence::kMatchKinds + depth, kPriors[depth]}; }
+Evidence head_evidence(std::size_t depth) {
+  return {Evidence::kMatchKinds + depth, kHeadPriors[depth]};
+}
 
 // With the row at `position`.
 bool goes_deeper(const Subject& subject, std::size_t position, double price) {
   const std::size_t depth = subject.forecast->drafts().size();
-  return depth < std::min(kPriors.size(), subject.most_drafts) &&
+  return depth < std::min(kHeadPriors.size(), subject.most_drafts) &&
          position / kernels::kPageKeys < subject.pages.size() &&
-         subject.forecast->next_chance(evidence_at(depth)) > price;
+         subject.forecast->next_chance(head_evidence(depth)) > price;
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ void HeadDrafter::follow(const Step& step, std::size_t first, const Rows& hidden
 void HeadDrafter::start(const Subject& subject, double price) {
   const auto position = static_cast<std::uint32_t>(subject.tokens.size() - 1);
   const float* earlier = subject.trail->before(position);
-  if (earlier == nullptr || !subject.is_worth_drafting(evidence_at(0), price)) return;
+  if (earlier == nullptr || !subject.is_worth_drafting(head_evidence(0), price)) return;
   subject.forecast->clear();
   const Rows before = layer_.hidden(most_subjects_);
   std::copy_n(earlier, before.width, before[subjects_.size()]);
@@ -76,7 +78,7 @@ void HeadDrafter::draft_one_each(double price) {
     const std::optional<wire::TokenId> token = likeliest(kernels_, {logits[i], logits.width});
     if (!token) continue;
     row.token = *token;
-    subject.forecast->add(row.token, evidence_at(subject.forecast->drafts().size()));
+    subject.forecast->add(row.token, head_evidence(subject.forecast->drafts().size()));
     if (!goes_deeper(subject, ++row.position, price)) continue;
     if (kept < i) std::copy_n(hidden[i], hidden.width, hidden[kept]);
     subjects_[kept] = &subject;

@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kLeastMatch = 2;
 constexpr std::size_t kLongestMatch = std::size_t{1} << Evidence::kMatchKinds;
 // For matches of 2, 4, 8, 16 and 32 tokens, and up to the next.
-constexpr std::array<double, Evidence::kMatchKinds> kPriors{0.3, 0.55, 0.8, 0.9, 0.95};
+constexpr std::array<double, Evidence::kMatchKinds> kMatchPriors{0.3, 0.55, 0.8, 0.9, 0.95};
 
 struct Match {
   std::size_t end = 0;
@@ -34,7 +34,7 @@ Match longest_match(std::span<const wire::TokenId> tokens) {
 
 Evidence evidence_of(std::size_t length) {
   const std::size_t kind = std::bit_width(std::min(length, kLongestMatch) / kLeastMatch) - 1;
-  return {kind, kPriors[kind]};
+  return {kind, kMatchPriors[kind]};
 }
 
 }  // namespace

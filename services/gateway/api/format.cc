@@ -10,7 +10,6 @@ namespace larder::gateway::api {
 namespace {
 
 using grammar::Shape;
-using Kind = Shape::Kind;
 
 Shape any_object(const Field& field) {
   static const Json kSchema = {{"type", "object"}};
@@ -22,18 +21,18 @@ Shape read_schema(const Field& field) {
   if (!field.is_text()) return {field.name(), field.object().json()};
   try {
     auto parsed = std::make_shared<const Json>(JsonParser().parse(*field.text()));
-    return {field.name(), parsed.get(), false, Kind::kSchema, parsed};
+    return {field.name(), parsed.get(), false, Shape::Kind::kSchema, parsed};
   } catch (const generation::RequestError& error) {
     field.refuse(fmt::format("is {}", error.what()));
   }
 }
 
-std::optional<Shape> read_shape(const Field& field, Kind kind) {
+std::optional<Shape> read_shape(const Field& field, Shape::Kind kind) {
   // llama.cpp's clients send an empty grammar for none.
-  if (!field || (kind == Kind::kGrammar && field.text() == "")) return std::nullopt;
-  if (kind == Kind::kSchema) return read_schema(field);
-  if (kind != Kind::kChoices) field.text();
-  if (kind == Kind::kChoices) {
+  if (!field || (kind == Shape::Kind::kGrammar && field.text() == "")) return std::nullopt;
+  if (kind == Shape::Kind::kSchema) return read_schema(field);
+  if (kind != Shape::Kind::kChoices) field.text();
+  if (kind == Shape::Kind::kChoices) {
     if (field.list_size() == 0) field.refuse("must not be empty");
     for (const Field& choice : field.items()) choice.text();
   }
@@ -62,18 +61,21 @@ std::optional<Shape> read_format(const Field& body) {
   std::optional<Shape> found;
   for (const std::optional<Shape>& shape :
        {read_json_format(format, format["json_schema"]),
-        read_shape(body["json_schema"], Kind::kSchema), read_shape(body["grammar"], Kind::kGrammar),
-        read_shape(body["guided_json"], Kind::kSchema),
-        read_shape(body["guided_regex"], Kind::kPattern),
-        read_shape(body["guided_choice"], Kind::kChoices),
-        read_shape(body["guided_grammar"], Kind::kGrammar),
-        read_shape(outputs["json"], Kind::kSchema), read_shape(outputs["regex"], Kind::kPattern),
-        read_shape(outputs["choice"], Kind::kChoices),
-        read_shape(outputs["grammar"], Kind::kGrammar),
+        read_shape(body["json_schema"], Shape::Kind::kSchema),
+        read_shape(body["grammar"], Shape::Kind::kGrammar),
+        read_shape(body["guided_json"], Shape::Kind::kSchema),
+        read_shape(body["guided_regex"], Shape::Kind::kPattern),
+        read_shape(body["guided_choice"], Shape::Kind::kChoices),
+        read_shape(body["guided_grammar"], Shape::Kind::kGrammar),
+        read_shape(outputs["json"], Shape::Kind::kSchema),
+        read_shape(outputs["regex"], Shape::Kind::kPattern),
+        read_shape(outputs["choice"], Shape::Kind::kChoices),
+        read_shape(outputs["grammar"], Shape::Kind::kGrammar),
         wants_object ? std::optional(any_object(outputs["json_object"])) : std::nullopt}) {
     if (!shape) continue;
     // A schema says all that "any JSON object" does, and clients send both.
-    if (found && (found->source != any_object(format).source || shape->kind != Kind::kSchema))
+    if (found &&
+        (found->source != any_object(format).source || shape->kind != Shape::Kind::kSchema))
       Field(nullptr, shape->name).refuse(fmt::format("cannot be combined with '{}'", found->name));
     found = shape;
   }

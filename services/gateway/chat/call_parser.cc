@@ -13,8 +13,6 @@ using base::trim;
 
 constexpr std::string_view kNamespace = "functions.";
 
-bool is_space(char byte) { return trim({&byte, 1}).empty(); }
-
 std::string escaped(char byte) {
   if (static_cast<unsigned char>(byte) >= ' ' && byte != '"' && byte != '\\') return {byte};
   const std::string quoted = quote({&byte, 1});

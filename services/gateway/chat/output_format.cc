@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "shared/base/spelling.h"
 #include "shared/text/spelling.h"
 
 namespace larder::gateway::chat {
-namespace {
+namespace known {  // of its own, since JsonType has some of these enumerators too
 
 using enum OutputFormat::Calls;
 using enum OutputFormat::Section;
@@ -186,28 +187,26 @@ constexpr OutputFormat kFormats[] = {
      .arguments_key = "parameters"},
 };
 
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
-
-}  // namespace
+}  // namespace known
 
 bool OutputFormat::has_marker(std::string_view token) const {
   const std::array strings{id_open,      think_open,    think_close, message_open, answer_open,
                            section_open, section_close, call_open,   name_close,   call_close,
                            key_open,     key_close,     value_open,  value_close,  answer_close,
                            turn_close,   json_open,     json_close};
-  return std::ranges::any_of(strings,
-                             [token](std::string_view text) { return holds(text, token); });
+  return std::ranges::any_of(
+      strings, [token](std::string_view text) { return base::contains(text, token); });
 }
 
 std::string_view OutputFormat::type_word(JsonType type) const {
-  if (typing == kBySchema) return "";
-  if (typing == kIfString) return type == kString ? "true" : "false";
+  if (typing == Typing::kBySchema) return "";
+  if (typing == Typing::kIfString) return type == kString ? "true" : "false";
   switch (type) {
     case kString: return "string";
     case kBoolean: return "boolean";
     case kNull: return "null";
     case kArray: return "array";
-    case JsonType::kObject: return "object";
+    case kObject: return "object";
     default: return "number";
   }
 }
@@ -222,13 +221,13 @@ std::string OutputFormat::read_name(std::string_view spelt) const {
   return text::replace_all(text::replace_all(spelt, "&quot;", "\""), "&amp;", "&");
 }
 
-std::span<const OutputFormat> known_formats() { return kFormats; }
+std::span<const OutputFormat> known_formats() { return known::kFormats; }
 
 OutputFormat format_for_template(std::string_view source) {
   OutputFormat own = recognise_format(source);
-  const bool knows_tools = holds(source, "tool") || holds(source, "function");
-  if (own.calls != kNone || knows_tools) return own;
-  OutputFormat taught = *std::ranges::find(kFormats, "hermes", &OutputFormat::name);
+  const bool knows_tools = base::contains(source, "tool") || base::contains(source, "function");
+  if (own.calls != OutputFormat::Calls::kNone || knows_tools) return own;
+  OutputFormat taught = *std::ranges::find(known::kFormats, "hermes", &OutputFormat::name);
   taught.name = "generic";
   taught.think_open = own.think_open;
   taught.think_close = own.think_close;
@@ -236,11 +235,12 @@ OutputFormat format_for_template(std::string_view source) {
 }
 
 OutputFormat recognise_format(std::string_view template_source) {
-  const auto* found = std::ranges::find_if(kFormats, [&](const OutputFormat& format) {
-    return holds(template_source, format.signs[0]) && holds(template_source, format.signs[1]);
+  const auto* found = std::ranges::find_if(known::kFormats, [&](const OutputFormat& format) {
+    return base::contains(template_source, format.signs[0]) &&
+           base::contains(template_source, format.signs[1]);
   });
-  OutputFormat format = found != std::end(kFormats) ? *found : OutputFormat{};
-  if (format.think_close.empty() && holds(template_source, "</think>")) {
+  OutputFormat format = found != std::end(known::kFormats) ? *found : OutputFormat{};
+  if (format.think_close.empty() && base::contains(template_source, "</think>")) {
     format.think_open = "<think>";
     format.think_close = "</think>";
   }

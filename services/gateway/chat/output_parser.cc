@@ -16,8 +16,6 @@ constexpr std::size_t kLongestHeader = 2 * kLongestFunctionName;
 constexpr std::string_view kHeaderEnd = "<|message|>";
 constexpr std::string_view kRecipient = "to=functions.";
 
-bool is_space(char byte) { return base::trim({&byte, 1}).empty(); }
-
 bool holds(const Pieces& pieces, Kind kind) {
   return std::ranges::find(pieces, kind, &Piece::kind) != pieces.end();
 }

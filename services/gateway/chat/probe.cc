@@ -5,16 +5,16 @@
 #include <utility>
 
 #include "services/gateway/chat/adapter.h"
+#include "shared/base/spelling.h"
 #include "shared/text/spelling.h"
 
 namespace larder::gateway::chat {
 namespace {
 
+using base::contains;
 using Json = nlohmann::ordered_json;
-using Calls = Abilities::Calls;
 using CallText = Abilities::CallText;
 
-constexpr std::size_t kNowhere = std::string::npos;
 constexpr std::uint64_t kMaxProbeSteps = 200'000;
 constexpr const char* kFunction = "probed";
 constexpr const char* kThought = "zqthought";
@@ -23,8 +23,6 @@ constexpr Abilities::Switch kSwitches[] = {
     {"preserve_thinking", true},  {"truncate_history_thinking", false},
     {"keep_past_thinking", true}, {"preserve_reasoning", true},
     {"keep_reasoning", true},     {"keep_thinking", true}};
-
-bool holds(std::string_view text, std::string_view part) { return text.find(part) != kNowhere; }
 
 // A conversation, spelt with a letter for each message:
 //   S system   U user   A answer   E empty answer   R result
@@ -95,7 +93,7 @@ class Prober {
     // A system message that moves to the last question is not in its place.
     settle(can_.system, {"SU", "SUAU"});
     if (!shows({"U"})) {
-      can_ = {.tools = !with_tools_ || holds(variant_.source, "tools")};
+      can_ = {.tools = !with_tools_ || contains(variant_.source, "tools")};
       return;
     }
     probe_calls();
@@ -124,7 +122,8 @@ class Prober {
   std::size_t count(const Sample& sample, std::string_view part) const {
     const std::string prompt = render(sample);
     std::size_t found = 0;
-    for (std::size_t at = prompt.find(part); at != kNowhere; at = prompt.find(part, at + 1))
+    for (std::size_t at = prompt.find(part); at != std::string::npos;
+         at = prompt.find(part, at + 1))
       ++found;
     return found;
   }
@@ -136,7 +135,7 @@ class Prober {
       std::size_t from = 0;
       for (const std::string& marker : sample.markers) {
         const std::size_t at = prompt.find(marker);
-        if (at == kNowhere || at < from || at != prompt.rfind(marker)) return false;
+        if (at == std::string::npos || at < from || at != prompt.rfind(marker)) return false;
         from = at + marker.size() + 1;
       }
       return true;
@@ -160,7 +159,7 @@ class Prober {
     const Sample sample = "UCRA";
     // Printed without tojson, an object comes out in Python's spelling.
     return (shows({sample}) || adopt(can_.empty_call_text, false, {sample})) &&
-           !holds(render(sample), "{'key'") && opens_later_calls();
+           !contains(render(sample), "{'key'") && opens_later_calls();
   }
 
   // DeepSeek R1's template opens the first turn with calls, and no later one.
@@ -172,7 +171,9 @@ class Prober {
   }
 
   void probe_calls() {
-    for (const Calls calls : {Calls::kObjectArguments, Calls::kTextArguments, Calls::kNever}) {
+    for (const Abilities::Calls calls :
+         {Abilities::Calls::kObjectArguments, Abilities::Calls::kTextArguments,
+          Abilities::Calls::kNever}) {
       for (const bool results : {true, false}) {
         can_.calls = calls;
         can_.results = results;
@@ -180,7 +181,7 @@ class Prober {
         if (shows_a_call()) return;
       }
     }
-    can_.calls = Calls::kObjectArguments;
+    can_.calls = Abilities::Calls::kObjectArguments;
     can_.results = true;
   }
 
@@ -205,7 +206,7 @@ class Prober {
   }
 
   void probe_call_details() {
-    if (can_.calls == Calls::kNever) return;
+    if (can_.calls == Abilities::Calls::kNever) return;
     const Samples with_text = {"UTR", "UTRAU"};
     if (!shows(with_text)) {
       adopt(can_.empty_call_text, false, {"UCRA"});  // or an empty text may get a turn too
@@ -277,12 +278,12 @@ class Prober {
 
   void probe_reasoning() {
     for (const Abilities::Switch& candidate : kSwitches) {
-      if (can_.keeps_reasoning || !holds(variant_.source, candidate.name)) continue;
+      if (can_.keeps_reasoning || !contains(variant_.source, candidate.name)) continue;
       Sample sample = "UAU";
       sample.variables[std::string(candidate.name)] = candidate.value;
-      if (holds(render(sample), kThought)) can_.keeps_reasoning = candidate;
+      if (contains(render(sample), kThought)) can_.keeps_reasoning = candidate;
     }
-    if (holds(variant_.source, "reasoning_effort")) {
+    if (contains(variant_.source, "reasoning_effort")) {
       for (const std::string_view effort : kEfforts) probe_effort(effort);
       probe_effort(kUnknownEffort);
     }
@@ -302,13 +303,13 @@ class Prober {
     sample.asks = false;
     const std::string prompt = render(sample);
     const std::size_t thought = prompt.find(kThought);
-    if (thought == kNowhere || format.think_open.empty()) return;
+    if (thought == std::string::npos || format.think_open.empty()) return;
     const auto space_at = [&](std::size_t at) {
       return prompt.substr(at, prompt.find_first_not_of(" \n", at) - at);
     };
     const std::size_t open = prompt.rfind(format.think_open, thought);
     const std::size_t close = prompt.find(format.think_close, thought);
-    if (open == kNowhere || close == kNowhere) return;
+    if (open == std::string::npos || close == std::string::npos) return;
     can_.reasoning_layout = {space_at(open + format.think_open.size()),
                              space_at(thought + std::string_view(kThought).size()),
                              space_at(close + format.think_close.size())};

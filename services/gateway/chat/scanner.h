@@ -12,6 +12,8 @@
 
 namespace larder::gateway::chat {
 
+inline bool is_space(char byte) { return base::trim({&byte, 1}).empty(); }
+
 template <typename Meaning>
 class Scanner {
  public:

@@ -17,7 +17,6 @@ using jinja::Origin;
 using jinja::Text;
 using jinja::Value;
 using Json = nlohmann::ordered_json;
-using Kind = Parts::Kind;
 using Role = Turn::Role;
 
 constexpr std::string_view kNoResult = "[no result]";
@@ -151,12 +150,13 @@ class Reader {
   Turn read_message(std::size_t index) {
     const Json& message = messages_[index];
     Turn turn{.role = role_of(message)};
-    const Kind kind = turn.role == Role::kAssistant ? Kind::kAnswer : Kind::kText;
+    const Parts::Kind kind =
+        turn.role == Role::kAssistant ? Parts::Kind::kAnswer : Parts::Kind::kText;
     turn.text = parts_.add_text(kind, index, member(message, "content"));
     if (member(message, "name").is_string()) turn.name = text_member(message, "name");
     if (turn.role == Role::kAssistant) {
       if (const Json& reasoning = member(message, "reasoning_content"); reasoning.is_string()) {
-        turn.reasoning = parts_.add_text(Kind::kReasoning, index, reasoning);
+        turn.reasoning = parts_.add_text(Parts::Kind::kReasoning, index, reasoning);
       }
       for (const Json& call : member(message, "tool_calls")) {
         turn.calls.push_back(read_call(index, call));
@@ -171,12 +171,12 @@ class Reader {
 
   ToolCall read_call(std::size_t index, const Json& given) {
     const Json& function = member(given, "function");
-    ToolCall call{.name = parts_.add_text(Kind::kCall, index, member(function, "name"))};
+    ToolCall call{.name = parts_.add_text(Parts::Kind::kCall, index, member(function, "name"))};
     const bool holds_name = variant_.format.ids == OutputFormat::Ids::kInName;
     call.id.append(accepted_id(text_member(given, "id"), call.name.view()),
                    holds_name ? std::max(call.name.origin(), Origin::kRequest) : Origin::kRequest);
     const Json& arguments = member(function, "arguments");
-    const Origin origin = parts_.add(Kind::kArguments, index, arguments);
+    const Origin origin = parts_.add(Parts::Kind::kArguments, index, arguments);
     call.arguments =
         arguments.is_null() ? Value(jinja::Dict()) : jinja::from_json(arguments, origin);
     if (!call.arguments.is_dict() && !call.arguments.is_string()) {

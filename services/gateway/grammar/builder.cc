@@ -8,7 +8,7 @@
 namespace larder::gateway::grammar {
 namespace {
 
-using enum wire::Rule::Kind;
+using RuleKind = wire::Rule::Kind;
 
 constexpr std::size_t kFirstMember = 2;      // among a kUnordered's parts
 constexpr std::size_t kMostSideBySide = 64;  // texts in a choice
@@ -21,11 +21,11 @@ struct Lack {
 
 Lack lack_of(const wire::Rule& rule) {
   switch (rule.kind) {
-    case kSequence: return {rule.parts.size()};
-    case kChoice: return {1};
-    case kRepeat: return {std::min(rule.least, 1U)};
-    case kState: return {rule.least == 1 ? 0U : 1U};
-    case kUnordered:
+    case RuleKind::kSequence: return {rule.parts.size()};
+    case RuleKind::kChoice: return {1};
+    case RuleKind::kRepeat: return {std::min(rule.least, 1U)};
+    case RuleKind::kState: return {rule.least == 1 ? 0U : 1U};
+    case RuleKind::kUnordered:
       return {static_cast<std::size_t>(std::ranges::count(rule.text, '1')), rule.least};
     default: return {};
   }
@@ -53,8 +53,9 @@ std::vector<bool> find_ending(const wire::Grammar& rules) {
     found.pop_back();
     for (const auto& [id, i] : uses[part]) {
       const wire::Rule& rule = rules[id];
-      if (ends[id] || (rule.kind == kState && !ends[rule.parts[i ^ 1]])) continue;
-      if (rule.kind != kUnordered || (i >= kFirstMember && rule.text[i - kFirstMember] == '1'))
+      if (ends[id] || (rule.kind == RuleKind::kState && !ends[rule.parts[i ^ 1]])) continue;
+      if (rule.kind != RuleKind::kUnordered ||
+          (i >= kFirstMember && rule.text[i - kFirstMember] == '1'))
         --lacks[id].parts;
       if (i > 0 && lacks[id].members > 0) --lacks[id].members;
       check(id);
@@ -65,18 +66,18 @@ std::vector<bool> find_ending(const wire::Grammar& rules) {
 
 // Only a kUnordered's second part may still be one that does not end.
 void drop_dead_parts(wire::Rule& rule, const std::vector<bool>& ends) {
-  if (rule.kind == kRepeat && !ends[rule.parts[0]]) rule = {kText};
+  if (rule.kind == RuleKind::kRepeat && !ends[rule.parts[0]]) rule = {RuleKind::kText};
   std::vector<RuleId> parts;
   std::string required;
   for (std::size_t i = 0; i < rule.parts.size(); ++i) {
-    const bool is_fixed = rule.kind == kUnordered && i < kFirstMember;
+    const bool is_fixed = rule.kind == RuleKind::kUnordered && i < kFirstMember;
     if (!is_fixed && !ends[rule.parts[i]]) continue;
-    if (rule.kind == kState && !ends[rule.parts[i ^ 1]]) continue;
+    if (rule.kind == RuleKind::kState && !ends[rule.parts[i ^ 1]]) continue;
     parts.push_back(rule.parts[i]);
-    if (rule.kind == kUnordered && !is_fixed) required += rule.text[i - kFirstMember];
+    if (rule.kind == RuleKind::kUnordered && !is_fixed) required += rule.text[i - kFirstMember];
   }
   rule.parts = std::move(parts);
-  if (rule.kind == kUnordered) rule.text = std::move(required);
+  if (rule.kind == RuleKind::kUnordered) rule.text = std::move(required);
 }
 
 // Makes a prefix tree of a choice's texts. The matcher has a reading for each text
@@ -84,8 +85,8 @@ void drop_dead_parts(wire::Rule& rule, const std::vector<bool>& ends) {
 void factor_texts(wire::Grammar& rules, RuleId choice) {
   std::vector<std::string> texts;
   std::erase_if(rules[choice].parts, [&](RuleId part) {
-    if (rules[part].kind == kText) texts.push_back(rules[part].text);
-    return rules[part].kind == kText;
+    if (rules[part].kind == RuleKind::kText) texts.push_back(rules[part].text);
+    return rules[part].kind == RuleKind::kText;
   });
   std::ranges::sort(texts);
   const auto add = [&rules](wire::Rule rule) {
@@ -110,10 +111,10 @@ void factor_texts(wire::Grammar& rules, RuleId choice) {
         ++count;
       const std::size_t end =
           std::ranges::mismatch(first, branch.texts[count - 1]).in1 - first.begin();
-      RuleId option = add({kText, first.substr(at, end - at)});
+      RuleId option = add({RuleKind::kText, first.substr(at, end - at)});
       if (count > 1) {
-        open.push_back({add({kChoice}), branch.texts.first(count), end});
-        option = add({kSequence, {}, {option, open.back().choice}});
+        open.push_back({add({RuleKind::kChoice}), branch.texts.first(count), end});
+        option = add({RuleKind::kSequence, {}, {option, open.back().choice}});
       }
       rules[branch.choice].parts.push_back(option);
       branch.texts = branch.texts.subspan(count);
@@ -164,10 +165,10 @@ RuleId Builder::intern(wire::Rule rule) {
   return by_hash_.emplace(hash, add(std::move(rule)))->second;
 }
 
-RuleId Builder::text(std::string_view text) { return intern({kText, std::string(text)}); }
+RuleId Builder::text(std::string_view text) { return intern({RuleKind::kText, std::string(text)}); }
 
 RuleId Builder::byte(std::string_view ranges) {
-  return ranges.empty() ? nothing() : intern({kByte, std::string(ranges)});
+  return ranges.empty() ? nothing() : intern({RuleKind::kByte, std::string(ranges)});
 }
 
 RuleId Builder::avoid(std::vector<std::string> words, bool is_reasoning) {
@@ -179,30 +180,31 @@ RuleId Builder::avoid(std::vector<std::string> words, bool is_reasoning) {
       base::fail<SchemaError>("has a tag of more than {} bytes", wire::Rule::kLongestWord);
     if (!word.empty()) parts.push_back(text(word));
   }
-  return intern({kAvoid, {}, std::move(parts), is_reasoning ? 1U : 0U});
+  return intern({RuleKind::kAvoid, {}, std::move(parts), is_reasoning ? 1U : 0U});
 }
 
 RuleId Builder::sequence(std::vector<RuleId> parts) {
   if (std::ranges::count(parts, nothing_) > 0) return nothing_;
-  std::erase_if(parts,
-                [&](RuleId id) { return rules_[id].kind == kText && rules_[id].text.empty(); });
+  std::erase_if(parts, [&](RuleId id) {
+    return rules_[id].kind == RuleKind::kText && rules_[id].text.empty();
+  });
   if (parts.empty()) return text("");
-  return parts.size() == 1 ? parts[0] : intern({kSequence, {}, std::move(parts)});
+  return parts.size() == 1 ? parts[0] : intern({RuleKind::kSequence, {}, std::move(parts)});
 }
 
 RuleId Builder::choice(std::vector<RuleId> options) {
   std::erase(options, nothing_);
   std::ranges::sort(options);
   options.erase(std::ranges::unique(options).begin(), options.end());
-  if (options.empty()) return nothing_ = intern({kChoice});
-  return options.size() == 1 ? options[0] : intern({kChoice, {}, std::move(options)});
+  if (options.empty()) return nothing_ = intern({RuleKind::kChoice});
+  return options.size() == 1 ? options[0] : intern({RuleKind::kChoice, {}, std::move(options)});
 }
 
 RuleId Builder::repeat(RuleId part, std::uint32_t least, std::uint32_t most) {
   if (is_nothing(part)) most = 0;
   if (least > most) return nothing();
   if (most == 0) return text("");
-  return least == 1 && most == 1 ? part : intern({kRepeat, {}, {part}, least, most});
+  return least == 1 && most == 1 ? part : intern({RuleKind::kRepeat, {}, {part}, least, most});
 }
 
 RuleId Builder::list(RuleId item, RuleId separator, std::uint32_t least, std::uint32_t most) {
@@ -214,7 +216,7 @@ RuleId Builder::list(RuleId item, RuleId separator, std::uint32_t least, std::ui
 
 RuleId Builder::unordered(RuleId separator, RuleId other, const std::vector<Member>& members,
                           std::uint32_t least, std::uint32_t most) {
-  wire::Rule rule{kUnordered, {}, {separator, other}, least, most};
+  wire::Rule rule{RuleKind::kUnordered, {}, {separator, other}, least, most};
   for (const Member& member : members) {
     if (is_nothing(member.rule) && member.is_required) return nothing();
     if (is_nothing(member.rule)) continue;
@@ -227,20 +229,20 @@ RuleId Builder::unordered(RuleId separator, RuleId other, const std::vector<Memb
   return rule.text.empty() ? list(other, separator, least, most) : intern(std::move(rule));
 }
 
-RuleId Builder::forward() { return add({kChoice}); }
+RuleId Builder::forward() { return add({RuleKind::kChoice}); }
 
 void Builder::add_option(RuleId forward, RuleId option) {
-  assert(rules_[forward].kind == kChoice && !is_nothing(forward));
+  assert(rules_[forward].kind == RuleKind::kChoice && !is_nothing(forward));
   count_parts(1);
   rules_[forward].parts.push_back(option);
 }
 
 RuleId Builder::state(bool may_end, std::uint32_t most) {
-  return add({kState, {}, {}, may_end ? 1U : 0U, most});
+  return add({RuleKind::kState, {}, {}, may_end ? 1U : 0U, most});
 }
 
 void Builder::add_edge(RuleId from, RuleId over, RuleId to) {
-  assert(rules_[from].kind == kState && rules_[to].kind == kState);
+  assert(rules_[from].kind == RuleKind::kState && rules_[to].kind == RuleKind::kState);
   count_parts(2);
   rules_[from].parts.insert(rules_[from].parts.end(), {over, to});
 }
@@ -249,7 +251,8 @@ wire::Grammar Builder::finish(RuleId root) {
   // Choices may share their texts, so the copies have a limit of their own.
   std::size_t copies = 0, copied_bytes = 0;
   for (RuleId id = 0, given = rules_.size(); id < given; ++id) {
-    if (rules_[id].kind != kChoice || rules_[id].parts.size() <= kMostSideBySide) continue;
+    if (rules_[id].kind != RuleKind::kChoice || rules_[id].parts.size() <= kMostSideBySide)
+      continue;
     copies += rules_[id].parts.size();
     for (const RuleId part : rules_[id].parts) copied_bytes += rules_[part].text.size();
     if (copies > kMaxRules || copied_bytes > kMaxTextBytes) break;
@@ -261,7 +264,7 @@ wire::Grammar Builder::finish(RuleId root) {
   place[root] = 0;
   for (std::size_t i = 0; i < reached.size(); ++i) {
     wire::Rule& rule = rules_[reached[i]];
-    if (!ends[reached[i]]) rule = {kChoice};
+    if (!ends[reached[i]]) rule = {RuleKind::kChoice};
     drop_dead_parts(rule, ends);
     for (const RuleId part : rule.parts) {
       if (place[part] != kUnbounded) continue;

@@ -6,6 +6,8 @@
 
 namespace larder::gateway::grammar {
 
+inline bool is_digit(char32_t code) { return code >= '0' && code <= '9'; }
+
 struct Cursor {
   bool at_end() const { return at_ == text_.size(); }
   char32_t peek() const { return text_[at_]; }  // 0 at the end

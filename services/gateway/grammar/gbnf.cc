@@ -30,9 +30,9 @@ constexpr std::pair<std::string_view, std::string_view> kCommonTerminals[] = {
     {"WS", R"([ \t\f\r\n]+)"}};
 
 struct Expression {
-  enum class Kind { kTerminal, kName, kSequence, kChoice, kRepeat };
+  enum class Kind { kTerminal, kName, kInOrder, kOneOf, kRepeated };
 
-  Kind kind = Kind::kSequence;
+  Kind kind = Kind::kInOrder;
   std::vector<Expression> parts;
   std::uint32_t id = 0;     // a terminal's rule, or a name's definition
   std::uint32_t least = 1;  // of a terminal, 0 if it matches the empty text
@@ -47,14 +47,14 @@ struct Definition {
 };
 
 Expression repeated(Expression part, std::uint32_t least, std::uint32_t most) {
-  Expression repeat{kRepeat, {}, 0, least, most};
+  Expression repeat{kRepeated, {}, 0, least, most};
   repeat.parts.push_back(std::move(part));
   return repeat;
 }
 
-class Parser : Cursor {
+class GbnfParser : Cursor {
  public:
-  Parser(Builder& builder, std::u32string source)
+  GbnfParser(Builder& builder, std::u32string source)
       : Cursor{std::move(source)}, b_(builder), speller_(builder, Speller::Style::kBare) {}
 
   // The first is the one to start at.
@@ -166,12 +166,12 @@ class Parser : Cursor {
     if (common == std::end(kCommonTerminals)) fail("an import that is not supported");
     const bool is_renamed = eat_sign(U"->");
     skip_space();
-    define(is_renamed ? word() : name, {kChoice, {{kSequence, {pattern(common->second)}}}});
+    define(is_renamed ? word() : name, {kOneOf, {{kInOrder, {pattern(common->second)}}}});
   }
 
   Expression alternatives() {
     const Work::Level level(b_.work());
-    Expression choice{kChoice};
+    Expression choice{kOneOf};
     do {
       Expression& sequence = choice.parts.emplace_back();
       for (skip_space();
@@ -307,7 +307,7 @@ class Parser : Cursor {
 
 // `a ::= a x | y` becomes `a ::= y x*`.
 Expression without_direct_recursion(Expression body, std::uint32_t id) {
-  Expression heads{kChoice}, tails{kChoice};
+  Expression heads{kOneOf}, tails{kOneOf};
   for (Expression& option : body.parts) {
     const bool recurs =
         !option.parts.empty() && option.parts[0].kind == kName && option.parts[0].id == id;
@@ -315,7 +315,7 @@ Expression without_direct_recursion(Expression body, std::uint32_t id) {
     (recurs ? tails : heads).parts.push_back(std::move(option));
   }
   if (tails.parts.empty()) return heads;
-  return {kSequence, {std::move(heads), repeated(std::move(tails), 0, kUnbounded)}};
+  return {kInOrder, {std::move(heads), repeated(std::move(tails), 0, kUnbounded)}};
 }
 
 // The matcher would never come to a byte in a rule that can begin with itself.
@@ -335,9 +335,9 @@ class RecursionCheck {
     const auto is_empty = [&](const Expression& part) { return may_be_empty(part); };
     switch (expression.kind) {
       case kTerminal: return expression.least == 0;
-      case kSequence: return std::ranges::all_of(expression.parts, is_empty);
-      case kChoice: return std::ranges::count_if(expression.parts, is_empty) > 0;
-      case kRepeat: return is_empty(expression.parts[0]) || expression.least == 0;
+      case kInOrder: return std::ranges::all_of(expression.parts, is_empty);
+      case kOneOf: return std::ranges::count_if(expression.parts, is_empty) > 0;
+      case kRepeated: return is_empty(expression.parts[0]) || expression.least == 0;
       case kName: break;
     }
     const Definition& definition = definitions_[expression.id];
@@ -362,9 +362,9 @@ RuleId rule_of(Builder& builder, const Expression& expression, const std::vector
   for (const Expression& part : expression.parts) parts.push_back(rule_of(builder, part, named));
   switch (expression.kind) {
     case kName: return named[expression.id];
-    case kSequence: return builder.sequence(std::move(parts));
-    case kChoice: return builder.choice(std::move(parts));
-    case kRepeat: return builder.repeat(parts[0], expression.least, expression.most);
+    case kInOrder: return builder.sequence(std::move(parts));
+    case kOneOf: return builder.choice(std::move(parts));
+    case kRepeated: return builder.repeat(parts[0], expression.least, expression.most);
     case kTerminal: break;
   }
   return expression.id;
@@ -377,7 +377,7 @@ RuleId user_grammar(Builder& builder, std::string_view source) {
     base::fail<SchemaError>("is longer than {} bytes", kLongestSource);
   auto codes = decode(source);
   if (!codes) base::fail<SchemaError>("is not UTF-8");
-  std::vector<Definition> definitions = Parser(builder, std::move(*codes)).parse();
+  std::vector<Definition> definitions = GbnfParser(builder, std::move(*codes)).parse();
   std::vector<RuleId> named;
   for (Definition& definition : definitions) {
     definition.body = without_direct_recursion(std::move(*definition.body), named.size());

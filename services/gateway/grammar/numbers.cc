@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "services/gateway/grammar/cursor.h"
 #include "services/gateway/grammar/regex.h"
 
 namespace larder::gateway::grammar {
@@ -29,8 +30,6 @@ Alphabet decimal_alphabet(Work& work) {
   alphabet.single_out(work, U"-.0123456789");
   return alphabet;
 }
-
-bool is_digit(char32_t code) { return code >= '0' && code <= '9'; }
 
 // Compares a text with a bound, a character at a time.
 class Comparison {

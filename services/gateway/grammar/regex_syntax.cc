@@ -37,12 +37,11 @@ Class white_space() {
   return {both | CharSet(0xFEFF, 0xFEFF), both | CharSet({{0x1C, 0x1F}, {0x85, 0x85}})};
 }
 
-bool is_digit(char32_t code) { return code >= '0' && code <= '9'; }
 bool is_letter(char32_t code) { return (code | 0x20) >= 'a' && (code | 0x20) <= 'z'; }
 
-class Parser : Cursor {
+class RegexParser : Cursor {
  public:
-  Parser(Work& work, std::u32string pattern, Reading reading)
+  RegexParser(Work& work, std::u32string pattern, Reading reading)
       : Cursor{std::move(pattern)}, work_(work), mode_{reading} {}
 
   Regex parse() {
@@ -272,7 +271,7 @@ Regex parse_regex(Work& work, std::string_view pattern, Reading reading) {
     base::fail<SchemaError>("is longer than {} bytes", kLongestPattern);
   auto codes = decode(pattern);
   if (!codes) base::fail<SchemaError>("is not UTF-8");
-  return Parser(work, std::move(*codes), reading).parse();
+  return RegexParser(work, std::move(*codes), reading).parse();
 }
 
 }  // namespace larder::gateway::grammar

@@ -37,7 +37,7 @@ Command command_for(Values& values) {
           .withheld = {"--host"}};
 }
 
-Values parse(Words words) {
+Values parse_values(Words words) {
   std::vector<char*> arguments;
   arguments.reserve(words.size());
   for (std::string& word : words) arguments.push_back(word.data());
@@ -58,7 +58,7 @@ TEST(CommandLine, WordsAndValuesArriveAsTheyWereTyped) {
       {{"--prompt=", "m"}, {{"prompt", ""}, {"model", "m"}}},
       {{"--prompt=a=b"}, {{"prompt", "a=b"}}},
       {{"-pWhy not?"}, {{"prompt", "Why not?"}}}};
-  for (const auto& [words, values] : cases) EXPECT_EQ(parse(words), values);
+  for (const auto& [words, values] : cases) EXPECT_EQ(parse_values(words), values);
 }
 
 TEST(CommandLine, AWordWithOneDashIsNotReadLetterByLetter) {
@@ -72,7 +72,7 @@ TEST(CommandLine, AWordWithOneDashIsNotReadLetterByLetter) {
       {{"--host", "a"}, "`larder ask` does not take --host"},
       {{"-c", "1", "--frobnicate=1"}, "\nunknown flag --frobnicate; see"}};
   for (const auto& row : cases) {
-    EXPECT_THAT([&] { parse(row.first); }, ThrowsMessage<UsageError>(HasSubstr(row.second)));
+    EXPECT_THAT([&] { parse_values(row.first); }, ThrowsMessage<UsageError>(HasSubstr(row.second)));
   }
 }
 

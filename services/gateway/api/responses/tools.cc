@@ -7,7 +7,6 @@ namespace {
 
 using api::Chat;
 using api::Field;
-using Kind = Tool::Kind;
 
 // Tools are in "functions" unless they say otherwise.
 std::string qualified(std::string_view space, std::string_view name) {
@@ -19,11 +18,11 @@ std::string qualified(std::string_view space, std::string_view name) {
 std::optional<Tool> identify(const Field& tool, std::string_view space) {
   const std::string_view type = *tool["type"].required().text();
   if (type == kSearchName && tool["execution"].text() == "client")
-    return Tool{Kind::kSearch, std::string(kSearchName)};
+    return Tool{Tool::Kind::kSearch, std::string(kSearchName)};
   if (api::is_hosted_tool(type)) return std::nullopt;
   if (type != "function" && type != "custom")
     tool["type"].refuse("must be function, custom, namespace, or that of a hosted tool");
-  return Tool{type == "custom" ? Kind::kCustom : Kind::kFunction,
+  return Tool{type == "custom" ? Tool::Kind::kCustom : Tool::Kind::kFunction,
               std::string(*tool["name"].required().text()), std::string(space)};
 }
 
@@ -40,7 +39,7 @@ std::vector<std::string> add_tools(const Field& list, Chat& chat, Tools& tools) 
     if (!tool) return;
     const std::string& name = names.emplace_back(qualified(space, tool->name));
     if (!tools.emplace(name, *tool).second) return;
-    if (tool->kind != Kind::kCustom) return chat.add_tool(given, "parameters", name);
+    if (tool->kind != Tool::Kind::kCustom) return chat.add_tool(given, "parameters", name);
     chat.add_custom_tool(name, given["description"].text().value_or(""), given["format"]);
     if (given["defer_loading"].flag().value_or(false))
       chat.tools.back()["function"]["defer_loading"] = true;

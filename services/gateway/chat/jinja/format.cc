@@ -12,7 +12,6 @@
 namespace larder::gateway::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::size_t kMaxSpecDigits = 4;
 

@@ -9,8 +9,7 @@
 namespace larder::gateway::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-constexpr std::string_view kDigits = "0123456789_";
+constexpr std::string_view kLiteralDigits = "0123456789_";
 
 bool is_among(char c, std::string_view set) { return set.find(c) != kNowhere; }
 
@@ -179,13 +178,13 @@ class Lexer {
       skip_digits(2, "0123456789abcdefABCDEF_");
       return Value::integer(number_since<std::uint64_t>(begin + 2, base));
     }
-    skip_digits(0, kDigits);
+    skip_digits(0, kLiteralDigits);
     const std::size_t whole_end = at_;
     if (source_[begin - 1] != '.') {  // list.0.1 is two subscripts
-      if (peek() == '.' && is_among(peek(1), kDigits)) skip_digits(1, kDigits);
+      if (peek() == '.' && is_among(peek(1), kLiteralDigits)) skip_digits(1, kLiteralDigits);
       const std::size_t exponent = is_among(peek(1), "+-") ? 2 : 1;
-      if (is_among(peek(), "eE") && is_among(peek(exponent), kDigits)) {
-        skip_digits(exponent, kDigits);
+      if (is_among(peek(), "eE") && is_among(peek(exponent), kLiteralDigits)) {
+        skip_digits(exponent, kLiteralDigits);
       }
     }
     if (at_ == whole_end) return Value::integer(number_since<std::uint64_t>(begin, 10));

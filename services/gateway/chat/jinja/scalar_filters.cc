@@ -184,7 +184,7 @@ Value round_filter(Call& call) {
   return Value::real(parse<double>(Text(fmt::format("{:.{}f}", number, places))).value_or(number));
 }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kScalarFilters[] = {
     {"tojson", tojson},
     {"from_json", [](Call& c) { return parse_json(c.self.text(), c.budget); }},
     {"trim",
@@ -214,6 +214,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-std::span<const NamedBuiltin> scalar_filters() { return kFilters; }
+std::span<const NamedBuiltin> scalar_filters() { return kScalarFilters; }
 
 }  // namespace larder::gateway::jinja

@@ -209,7 +209,7 @@ Value batch(Call& call) {
 
 Value length_filter(Call& call) { return Value::integer(length(call.self)); }
 
-constexpr NamedBuiltin kFilters[] = {
+constexpr NamedBuiltin kSequenceFilters[] = {
     {"length", length_filter},
     {"count", length_filter},
     {"list", [](Call& c) { return Value(List(Type::kList, items(c))); }},
@@ -234,6 +234,6 @@ constexpr NamedBuiltin kFilters[] = {
 
 }  // namespace
 
-std::span<const NamedBuiltin> sequence_filters() { return kFilters; }
+std::span<const NamedBuiltin> sequence_filters() { return kSequenceFilters; }
 
 }  // namespace larder::gateway::jinja

@@ -8,8 +8,6 @@
 namespace larder::gateway::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 // The part of the string that the optional start and end arguments select.
 struct Window {
   std::string_view text;

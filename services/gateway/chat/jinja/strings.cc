@@ -10,8 +10,6 @@
 namespace larder::gateway::jinja {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   const utf8proc_category_t category = utf8proc_category(code);
   return category >= first && category <= last;

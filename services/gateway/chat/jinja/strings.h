@@ -9,6 +9,8 @@
 
 namespace larder::gateway::jinja {
 
+inline constexpr std::size_t kNowhere = std::string_view::npos;
+
 bool is_space(char32_t code);
 bool is_letter(char32_t code);
 bool is_digit(char32_t code);

@@ -10,8 +10,6 @@
 namespace larder::gateway::jinja {
 namespace {
 
-using Kind = Node::Kind;
-
 // A scope lives on the stack of its statement. Macros and loops, which may outlive it, refer to it
 // weakly.
 struct Scope {
@@ -60,21 +58,21 @@ class Renderer {
   Flow run_entered(const Node& node, const ScopePtr& scope, Text& out) {
     const std::vector<Node>& parts = node.children;
     switch (node.kind) {
-      case Kind::kBlock:
+      case Node::Kind::kBlock:
         for (const Node& statement : parts) {
           if (const Flow flow = run(statement, scope, out); flow != Flow::kOn) return flow;
         }
         return Flow::kOn;
-      case Kind::kIf:
+      case Node::Kind::kIf:
         for (std::size_t i = 0; i < parts.size(); i += 2) {
           if (evaluate(parts[i], scope).truthy()) return run(parts[i + 1], scope, out);
         }
         return Flow::kOn;
-      case Kind::kFor: return run_for(node, scope, out);
-      case Kind::kScope: return run_scope(node, scope, out);
-      case Kind::kBreak: return Flow::kBreak;
-      case Kind::kContinue: return Flow::kContinue;
-      case Kind::kSet: assign(parts[0], evaluate(parts[1], scope), scope); return Flow::kOn;
+      case Node::Kind::kFor: return run_for(node, scope, out);
+      case Node::Kind::kScope: return run_scope(node, scope, out);
+      case Node::Kind::kBreak: return Flow::kBreak;
+      case Node::Kind::kContinue: return Flow::kContinue;
+      case Node::Kind::kSet: assign(parts[0], evaluate(parts[1], scope), scope); return Flow::kOn;
       default: output(evaluate(parts[0], scope), out); return Flow::kOn;
     }
   }
@@ -97,7 +95,7 @@ class Renderer {
     const Node& target = node.children[0];
     const Node& filter = node.children[2];
     Loop::Condition condition;
-    if (filter.kind != Kind::kConstant || !filter.value.truthy()) {
+    if (filter.kind != Node::Kind::kConstant || !filter.value.truthy()) {
       condition = [this, &target, &filter, weak = std::weak_ptr(outer)](const Value& item) {
         const ScopePtr scope = inside(weak);
         assign(target, item, scope);
@@ -121,8 +119,8 @@ class Renderer {
 
   void assign(const Node& target, const Value& value, const ScopePtr& scope) {
     budget_.spend(1);
-    if (target.kind == Kind::kName) return scope->variables.set(target.value, value);
-    if (target.kind == Kind::kAttribute) {
+    if (target.kind == Node::Kind::kName) return scope->variables.set(target.value, value);
+    if (target.kind == Node::Kind::kAttribute) {
       return evaluate(target.children[0], scope).members().set(target.value, value);
     }
     const Value items = iterate(value, budget_);
@@ -144,19 +142,19 @@ class Renderer {
   // Each case is a call, which keeps this frame small: it is on the stack once for each level.
   Value evaluate_entered(const Node& node, const ScopePtr& scope) {
     switch (node.kind) {
-      case Kind::kConstant: return node.value;
-      case Kind::kName: return look_up(node.value, scope.get());
-      case Kind::kList:
-      case Kind::kTuple: return make_list(node, scope);
-      case Kind::kDict: return make_dict(node, scope);
-      case Kind::kCall:
-      case Kind::kFilter:
-      case Kind::kTest: return call(node, scope);
-      case Kind::kCompare: return Value::boolean(holds(node, scope));
-      case Kind::kConditional: return choose(node, scope);
-      case Kind::kSlice: return slice(node, scope);
-      case Kind::kCapture: return capture(node.children[0], inside(scope));
-      case Kind::kMacro: return make_macro(node, scope);
+      case Node::Kind::kConstant: return node.value;
+      case Node::Kind::kName: return look_up(node.value, scope.get());
+      case Node::Kind::kList:
+      case Node::Kind::kTuple: return make_list(node, scope);
+      case Node::Kind::kDict: return make_dict(node, scope);
+      case Node::Kind::kCall:
+      case Node::Kind::kFilter:
+      case Node::Kind::kTest: return call(node, scope);
+      case Node::Kind::kCompare: return Value::boolean(holds(node, scope));
+      case Node::Kind::kConditional: return choose(node, scope);
+      case Node::Kind::kSlice: return slice(node, scope);
+      case Node::Kind::kCapture: return capture(node.children[0], inside(scope));
+      case Node::Kind::kMacro: return make_macro(node, scope);
       default: return operate(node, scope);
     }
   }
@@ -170,13 +168,14 @@ class Renderer {
 
   Value operate(const Node& node, const ScopePtr& scope) {
     Value left = evaluate(node.children[0], scope);
-    if (node.kind == Kind::kAttribute) return get_attribute(left, node.value);
-    if (node.kind == Kind::kNot) return Value::boolean(!left.truthy());
-    if (node.kind == Kind::kNegate) return negate(left);
-    if (node.kind == (left.truthy() ? Kind::kOr : Kind::kAnd)) return left;
+    if (node.kind == Node::Kind::kAttribute) return get_attribute(left, node.value);
+    if (node.kind == Node::Kind::kNot) return Value::boolean(!left.truthy());
+    if (node.kind == Node::Kind::kNegate) return negate(left);
+    if (node.kind == (left.truthy() ? Node::Kind::kOr : Node::Kind::kAnd)) return left;
     Value right = evaluate(node.children[1], scope);
-    if (node.kind == Kind::kItem) return get_item(left, right, budget_);
-    if (node.kind == Kind::kCalculate) return calculate(node.op, std::move(left), right, budget_);
+    if (node.kind == Node::Kind::kItem) return get_item(left, right, budget_);
+    if (node.kind == Node::Kind::kCalculate)
+      return calculate(node.op, std::move(left), right, budget_);
     return right;
   }
 
@@ -202,7 +201,7 @@ class Renderer {
   }
 
   Value make_list(const Node& node, const ScopePtr& scope) {
-    List list(node.kind == Kind::kList ? List::Type::kList : List::Type::kTuple);
+    List list(node.kind == Node::Kind::kList ? List::Type::kList : List::Type::kTuple);
     for (const Node& item : node.children) list.push(evaluate(item, scope));
     return Value(std::move(list));
   }
@@ -223,14 +222,14 @@ class Renderer {
   }
 
   void add_argument(const Node& node, const ScopePtr& scope, Arguments& arguments) {
-    const bool wrapped = node.kind == Kind::kKeyword || node.kind == Kind::kSpread ||
-                         node.kind == Kind::kSpreadNamed;
+    const bool wrapped = node.kind == Node::Kind::kKeyword || node.kind == Node::Kind::kSpread ||
+                         node.kind == Node::Kind::kSpreadNamed;
     const Value value = evaluate(wrapped ? node.children[0] : node, scope);
-    if (node.kind == Kind::kKeyword) {
+    if (node.kind == Node::Kind::kKeyword) {
       arguments.named.set(node.value, value);
-    } else if (node.kind == Kind::kSpreadNamed) {
+    } else if (node.kind == Node::Kind::kSpreadNamed) {
       for (const auto& [name, item] : value.dict().entries()) arguments.named.set(name, item);
-    } else if (node.kind == Kind::kSpread) {
+    } else if (node.kind == Node::Kind::kSpread) {
       const Value items = iterate(value, budget_);
       for (const Value& item : items.list().items()) arguments.positional.push(item);
     } else {
@@ -249,12 +248,13 @@ class Renderer {
   // The scope or namespace in which `name` or `namespace.name` is a list, or null.
   static Dict* holder_of_list(const Node& place, Scope* scope) {
     Dict* holder = nullptr;
-    if (place.kind == Kind::kName) {
+    if (place.kind == Node::Kind::kName) {
       while (scope != nullptr && scope->variables.find(place.value) == nullptr) {
         scope = scope->parent.get();
       }
       if (scope != nullptr) holder = &scope->variables;
-    } else if (place.kind == Kind::kAttribute && place.children[0].kind == Kind::kName) {
+    } else if (place.kind == Node::Kind::kAttribute &&
+               place.children[0].kind == Node::Kind::kName) {
       const Value object = look_up(place.children[0].value, scope);
       if (object.kind() == Value::Kind::kNamespace) holder = &object.members();
     }
@@ -267,7 +267,8 @@ class Renderer {
   // The list is taken out and put back, so that its holder's extent stays true.
   std::optional<Value> change_list(const Node& node, const ScopePtr& scope) {
     const Node& method = node.children[0];
-    if (node.kind != Kind::kCall || method.kind != Kind::kAttribute) return std::nullopt;
+    if (node.kind != Node::Kind::kCall || method.kind != Node::Kind::kAttribute)
+      return std::nullopt;
     const ListChange change = find_list_change(method.value.view());
     Dict* holder = change != nullptr ? holder_of_list(method.children[0], scope.get()) : nullptr;
     if (holder == nullptr) return std::nullopt;
@@ -285,11 +286,11 @@ class Renderer {
     if (std::optional<Value> result = change_list(node, scope)) return std::move(*result);
     const Value first = evaluate(node.children[0], scope);
     const Arguments arguments = arguments_of(node, scope);
-    if (node.kind == Kind::kCall) {
+    if (node.kind == Node::Kind::kCall) {
       const Function& function = first.function();
       return call_checked(function.run, function.name.view(), function.self, arguments, context_);
     }
-    const auto apply = node.kind == Kind::kFilter ? apply_filter : apply_test;
+    const auto apply = node.kind == Node::Kind::kFilter ? apply_filter : apply_test;
     return apply(node.value.view(), first, arguments, context_);
   }
 

@@ -10,8 +10,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view kKimi = "<|open|><|sep|>",
-                           kInkling = "<|message_model|><|content_text|>";
+constexpr std::string_view kKimiSigns = "<|open|><|sep|>",
+                           kInklingSigns = "<|message_model|><|content_text|>";
 
 // The answer may be an integer, or calls of f.
 bool allows(std::string_view signs, Opening opening, std::string_view answer) {
@@ -31,7 +31,7 @@ bool allows(std::string_view signs, Opening opening, std::string_view answer) {
 }
 
 bool kimi_allows(std::string_view key, std::string_view type, std::string_view value) {
-  return allows(kKimi, Opening::kReasoning,
+  return allows(kKimiSigns, Opening::kReasoning,
                 fmt::format(R"(Hm<|close|>think<|sep|><|open|>response<|sep|>)"
                             R"(<|close|>response<|sep|><|open|>tools<|sep|>)"
                             R"(<|open|>call tool="f" index="1"<|sep|>)"
@@ -61,8 +61,8 @@ TEST(AnswerGrammar, ManyChoicesShareTheirPrefixes) {
 
 TEST(AnswerGrammar, FollowsKimiK3) {
   const std::string value = "7<|close|>response<|sep|><|close|>message<|sep|>";
-  EXPECT_TRUE(allows(kKimi, Opening::kTurn, value));
-  EXPECT_FALSE(allows(kKimi, Opening::kTurn,
+  EXPECT_TRUE(allows(kKimiSigns, Opening::kTurn, value));
+  EXPECT_FALSE(allows(kKimiSigns, Opening::kTurn,
                       "<|open|>think<|sep|><|close|>think<|sep|><|open|>response<|sep|>" + value));
   EXPECT_TRUE(kimi_allows("n", "number", "7"));
   EXPECT_FALSE(kimi_allows("n", "string", "7"));
@@ -84,10 +84,10 @@ TEST(AnswerGrammar, FollowsInkling) {
   const std::string call =
       R"(f<|content_invoke_tool_json|>{"name":"f","args":{"n":7}}<|end_message|>)";
   const std::string next = "<|message_model|>";
-  EXPECT_TRUE(allows(kInkling, Opening::kTurn, "<|content_text|>7<|end_message|>"));
-  EXPECT_TRUE(allows(kInkling, Opening::kTurn,
+  EXPECT_TRUE(allows(kInklingSigns, Opening::kTurn, "<|content_text|>7<|end_message|>"));
+  EXPECT_TRUE(allows(kInklingSigns, Opening::kTurn,
                      "<|content_thinking|>Hm<|end_message|>" + next + call + next + call));
-  EXPECT_FALSE(allows(kInkling, Opening::kTurn, "<|content_text|>Hm<|end_message|>"));
+  EXPECT_FALSE(allows(kInklingSigns, Opening::kTurn, "<|content_text|>Hm<|end_message|>"));
 }
 
 }  // namespace
