@@ -36,11 +36,8 @@ std::string describe_request(const Json& request) {
   } else {
     line += fmt::format("a prompt of {} tokens", prompt);
   }
-  if (const Json& rate = request.at("tokens_per_second"); !rate.is_null()) {
+  if (const Json& rate = request.at("tokens_per_second"); !rate.is_null())
     line += " · " + base::format_token_rate(rate.get<double>());
-  } else if (state == "prefill") {
-    line += " · awaiting its turn";
-  }
   if (const Json& left = request.at("seconds_left"); !left.is_null())
     line += fmt::format(" · about {} left", base::format_duration(left.get<double>()));
   return fmt::format("{} · {} old · {} · {}", line,

@@ -81,6 +81,18 @@ void write_file(const checkpoint::Checkpoint& checkpoint, const std::vector<Outp
   output.finish();
 }
 
+families::Family convertible_family(const checkpoint::Checkpoint& checkpoint) {
+  if (checkpoint.format == checkpoint::Format::kGguf) {
+    base::fail("{} is a GGUF already; convert takes a Hugging Face folder",
+               checkpoint.path.string());
+  }
+  families::Family family = families::recognise(families::Config(checkpoint));
+  if (family.gguf_architecture.empty() || !family.converts)
+    base::fail("convert cannot write the family {} as GGUF; serve the folder as it is",
+               family.name);
+  return family;
+}
+
 }  // namespace
 
 void convert(base::Command command, base::Arguments arguments) {
@@ -104,15 +116,10 @@ void convert(base::Command command, base::Arguments arguments) {
   if (!std::filesystem::path(options.output).has_filename())
     base::fail<base::UsageError>("'{}' is not a file's name", options.output);
   defer_stop_signals();
-  const checkpoint::Checkpoint checkpoint = checkpoint::open(resolve_model(options.model));
-  if (checkpoint.format == checkpoint::Format::kGguf) {
-    base::fail("{} is a GGUF already; convert takes a Hugging Face folder",
-               checkpoint.path.string());
-  }
-  const families::Family family = families::recognise(families::Config(checkpoint));
-  if (family.gguf_architecture.empty() || !family.converts)
-    base::fail("convert cannot write the family {} as GGUF; serve the folder as it is",
-               family.name);
+  PartialOutput::check_name(options.output);
+  const checkpoint::Checkpoint checkpoint =
+      checkpoint::open(resolve_model(options.model, convertible_family));
+  const families::Family family = convertible_family(checkpoint);
   const families::Model model = families::describe(checkpoint, {.speculation = base::Switch::kOff});
   if (!model.skipped.empty()) print_note("skipping " + model.skipped);
   GgufHeader header;

@@ -172,7 +172,17 @@ families::Model describe_held_model(const base::Settings& settings,
   return model;
 }
 
-void start_and_run(const base::Settings& settings, Lifeline& lifeline,
+// A first start or a swap is refused without the workers' key. After a crash, streams are waiting,
+// and this machine can answer them alone.
+void check_workers(base::Settings& settings, bool is_restart) try {
+  wire::check_worker_key(settings);
+} catch (const base::Error& error) {
+  if (!is_restart) throw;
+  base::log_error("{}; going on without the workers, until a swap finds the key", error.what());
+  settings.workers.clear();
+}
+
+void start_and_run(base::Settings settings, Lifeline& lifeline,
                    std::optional<Predecessor>& predecessor) {
   if (settings.share) base::fail<base::UsageError>("with `share`, the program is larder-worker");
   const base::Instance instance(settings.instance);
@@ -183,7 +193,7 @@ void start_and_run(const base::Settings& settings, Lifeline& lifeline,
   }
   const families::Model model = describe_held_model(settings, predecessor);
   Cpu cpu = start_cpu(settings, lifeline);
-  wire::check_worker_key(settings);
+  check_workers(settings, !predecessor && instance.restarts("compute") > 0);
   const gpu::Options gpus = choose_gpus(settings);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
   if (!predecessor) record_folder_owner(settings);

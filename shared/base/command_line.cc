@@ -74,7 +74,7 @@ bool parse_command_line(const Command& command, Arguments arguments) {
   }
   for (std::size_t i = 0; i < declared.size(); ++i) {
     if (declared[i] == nullptr) {
-      if (!rest.empty()) command.options[i].take(fmt::format("{}", fmt::join(rest, " ")));
+      for (const std::string& word : rest) command.options[i].take(word);
     } else if (declared[i]->count() > 0) {
       take(command.options[i], *declared[i]);
     }

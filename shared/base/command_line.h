@@ -20,7 +20,7 @@ struct Option {
   std::function<void(const std::string&)> take;
   bool required = false;
   // `take` gets all its values, a line for each. A positional that repeats gets the words that the
-  // other positionals leave, with a space between them.
+  // other positionals leave, in a call each.
   bool repeats = false;
   std::string group;  // its heading in the help; without one it is among the common options
 };

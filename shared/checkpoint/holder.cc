@@ -77,6 +77,13 @@ Holder::Holder(const base::Settings& settings, const std::function<void(const Ch
   const Checkpoint checkpoint =
       open(settings.model, Vocabulary::kSkip, {.mirrors = settings.mirrors, .held = holding});
   use(checkpoint);
+  // Publishers leave an adapter beside the merged weights too, so this is no refusal.
+  if (checkpoint.format != Format::kGguf && is_present(checkpoint.path / "adapter_config.json")) {
+    base::log_warning(
+        "{} also has a LoRA adapter, which is not applied: unless it has been merged into these "
+        "weights, this is its base model",
+        checkpoint.path.string());
+  }
   outline_ = read_outline(checkpoint);
   if (!settings.chat_template.empty())
     try_reading([&] { read_text(settings.chat_template, kMaxTemplateBytes, holding); });

@@ -16,11 +16,12 @@ WeightHeader& header_of(const Segment& segment) {
 }  // namespace
 
 std::string read_error(const checkpoint::File& file, int error_number) {
-  const std::string cause = error_number == 0 ? "it has become shorter"
-                            : error_number == ESTALE
-                                ? "it has changed since it was loaded; put it back, or stop the "
-                                  "instance and start it again"
-                                : std::generic_category().message(error_number);
+  const std::string cause =
+      error_number == 0        ? "it has become shorter"
+      : error_number == ESTALE ? "it has changed since it was loaded, or a program that touched it "
+                                 "still has it open for writing; put it back and close it, or stop "
+                                 "the instance and start it again"
+                               : std::generic_category().message(error_number);
   return fmt::format("cannot read {}: {}", file.path.string(), cause);
 }
 

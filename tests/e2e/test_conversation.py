@@ -26,7 +26,10 @@ class Recorder(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.asked.append(request["messages"][-1]["content"])
         chunk = {"choices": [{"delta": {"content": "Yes."}}], "timings": {"predicted_n": 1}}
-        silence = 2 * ": keep-alive\n\n" if self.server.asked[-1] == "Busy?" else ""
+        silence = 2 * ": keep-alive\n\n" if self.server.asked[-1] in ("Busy?", "Long?") else ""
+        if self.server.asked[-1] == "Long?":
+            begun = {"choices": [], "prompt_progress": {"processed": 0, "total": 9}}
+            silence = f"data: {json.dumps(begun)}\n\n{silence}"
         self.reply(f"{silence}data: {json.dumps(chunk)}\n\n")
 
     def log_message(self, *_):
@@ -134,8 +137,22 @@ def contents(session):
 
 
 def test_a_request_that_waits_says_so_once(gateway):
-    for question, notes in [("Busy?", 1), ("Free?", 0)]:
+    for question, notes in [("Busy?", 1), ("Free?", 0), ("Long?", 0)]:
         assert larder("run", gateway.flag, "-p", question).stderr.count("Waiting") == notes
+
+
+def test_only_a_dash_by_itself_is_standard_input(gateway):
+    for words in (["5 -"], ["5", "-", "3"], ["5", "-"]):
+        assert larder("run", gateway.flag, "", *words).returncode == 0
+    assert gateway.asked == ["5 -", "5 - 3", "5"]
+
+
+def test_a_chat_says_that_piped_lines_are_turns_of_their_own(gateway):
+    for flags, notes in [(["-p", "Why?"], 1), ([], 0)]:
+        assert (
+            larder("chat", gateway.flag, *flags, stdin="a\nb\n").stderr.count("larder run") == notes
+        )
+    assert gateway.asked == ["Why?", "a", "b", "a", "b"]
 
 
 def test_a_session_has_one_user_at_a_time(gateway, tmp_path):

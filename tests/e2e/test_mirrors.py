@@ -44,11 +44,17 @@ def drives(server):
 
 
 def wait_for_reads(server, index, reply):
-    before = drives(server)[index]["bytes_read"]
+    def bytes_read():
+        """The model's own folder has an entry for each shard, and a slow one is seldom tried."""
+        entries = drives(server)
+        own = [each for each in entries if each["path"].endswith(".safetensors")]
+        return sum(each["bytes_read"] for each in (own if index == 0 else [entries[index]]))
+
+    before = bytes_read()
 
     def has_read():
         assert answer(server) == reply
-        return drives(server)[index]["bytes_read"] > before
+        return bytes_read() > before
 
     wait_until(has_read, f"reads from drive {index}")
 

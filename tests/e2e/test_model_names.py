@@ -264,6 +264,41 @@ def test_a_tag_may_be_a_path_or_follow_an_underscore(hub, gguf):
     assert "no Q4_K model" in refusal("pull", f"{REPO}:Q4_K")
 
 
+def test_a_pulled_folder_has_its_tool_template_and_warns_of_an_adapter(hub, tiny_model):
+    tools = "additional_chat_templates/tool_use.jinja"
+    hub.files = files_of(tiny_model) | {
+        "chat_template.jinja": b"{{ messages[0].content }}",
+        tools: b"{{ tools }}",
+        "adapter_config.json": b"{}",
+        "adapter_model.safetensors": b"x",
+    }
+    assert (pulled(REPO) / tools).read_bytes() == b"{{ tools }}"
+    for model, warnings in [(REPO, 1), (tiny_model, 0)]:
+        result = larder("run", model, "-p", "Hi", "-n", "1")
+        assert (result.returncode, result.stderr.count("LoRA adapter")) == (0, warnings)
+
+
+def test_convert_and_a_bad_state_folder_are_refused_before_the_download(
+    hub, gguf, oracle, tmp_path
+):
+    (tmp_path / "there").touch()
+    for files, arguments, cause in [
+        ({"m.gguf": gguf}, ["convert", REPO, tmp_path / "new"], "is a GGUF already"),
+        (
+            files_of(oracle("inkling")),
+            ["convert", REPO, tmp_path / "new"],
+            "cannot write the family",
+        ),
+        (files_of(oracle("olmoe")), ["convert", REPO, tmp_path / "there"], "exists"),
+        (files_of(oracle("olmoe")), ["convert", REPO, tmp_path / "no/new"], "cannot write"),
+        ({"m.gguf": gguf}, ["run", REPO, "Hi", "--state-dir", tmp_path / "there/x"], "there/x"),
+    ]:
+        hub.files = files
+        result = larder(*arguments)
+        assert result.returncode == 1 and cause in result.stderr, result.stderr
+        assert not list(tmp_path.glob("hub/*/blobs/*"))
+
+
 def test_a_lora_adapter_is_named_on_the_hub_and_in_a_folder(hub, tmp_path):
     hub.files = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"x"}
     for name, data in hub.files.items():

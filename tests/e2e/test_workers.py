@@ -147,6 +147,21 @@ def test_bad_settings_are_refused_at_once(tiny_model, arguments, message):
     assert message in result.stderr
 
 
+def test_a_restart_without_the_key_goes_on_alone_until_a_swap_finds_it(tiny_model, tmp_path):
+    key = write_key(tmp_path / "key")
+    with cluster(tiny_model, ["1/1"], "--worker-key", key) as (server, _):
+        expected, got = answer(server), []
+        stream = undisturbed_stream(server, 400)
+        key.rename(tmp_path / "away")
+        with in_mid_stream(server, got, 400):
+            os.kill(pid_of(server, "larder-compute"), signal.SIGKILL)
+        assert (got, workers_of(server)) == (stream, [])
+        assert "worker-key" in swap(server).stderr
+        (tmp_path / "away").rename(key)
+        assert swap(server).returncode == 0
+        wait_for_work(server, 0, expected)
+
+
 def test_a_dense_model_has_nothing_for_a_worker(oracle):
     result = larder("worker", oracle("llama"), "--port", "0", "--instance", private_instance())
     assert result.returncode == 1

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <utility>
 
 #include "services/cli/terminal/message_reader.h"
 #include "services/cli/terminal/output.h"
@@ -113,7 +114,10 @@ void hold_chat(const ConversationOptions& options) {
   if (interactive) print_note("(/help lists the commands, and /exit leaves)");
   const auto turn = interactive ? take_turn_on_terminal : take_turn;
   if (options.prompt) turn(conversation, {*options.prompt, true});
+  bool may_be_a_file = options.prompt && !interactive;
   while (const std::optional<Message> message = next_message(editor, interactive)) {
+    if (std::exchange(may_be_a_file, false))
+      print_note("(each piped line is a turn; to ask about a whole file, pipe it to `larder run`)");
     if (!turn(conversation, *message)) return;
   }
 }

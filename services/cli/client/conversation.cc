@@ -1,5 +1,6 @@
 #include "services/cli/client/conversation.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <utility>
 
@@ -29,16 +30,16 @@ std::string describe_cut(const Timings& timings, std::optional<std::uint32_t> ma
 }
 
 // The words after the model are the question. A dash after them is standard input.
-void take_words(ConversationOptions& options, std::string_view words) {
-  const std::size_t all = words.size();
-  if (words == "-" || words.ends_with(" -")) words = base::trim(words.substr(0, all - 1));
-  options.names_input = words.size() < all;
-  if (words.empty()) return;
+void take_words(ConversationOptions& options, std::vector<std::string> words) {
+  options.names_input = !words.empty() && words.back() == "-";
+  if (options.names_input) words.pop_back();
+  const std::string question = fmt::format("{}", fmt::join(words, " "));
+  if (question.empty()) return;
   if (options.prompt) {
     base::fail<base::UsageError>(
-        "unexpected argument '{}'; with -p, put the whole question in quotes", words);
+        "unexpected argument '{}'; with -p, put the whole question in quotes", question);
   }
-  options.prompt = words;
+  options.prompt = question;
 }
 
 void check_target(const ConversationOptions& options) {
@@ -77,13 +78,14 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
                                                               base::Arguments arguments) {
   ConversationOptions options;
   ChatRequest& request = options.request;
+  std::vector<std::string> words;
   using Text = const std::string&;
   command.options = {
       {"-p,--prompt", "TEXT", "What to ask", [&](Text text) { options.prompt = text; }},
       {.names = "text",
        .value_name = "TEXT",
        .help = "What to ask, in place of -p",
-       .take = [&](Text words) { take_words(options, words); },
+       .take = [&](Text word) { words.push_back(word); },
        .repeats = true},
       {"--system-prompt", "TEXT", "The system message",
        [&](Text text) { request.messages.push_back({"system", text}); }},
@@ -96,7 +98,8 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
     return name != "host" && name != "port";
   });
   if (!settings) return std::nullopt;
-  if (settings->model == "-") take_words(options, std::exchange(settings->model, ""));
+  if (settings->model == "-") words.push_back(std::exchange(settings->model, ""));
+  take_words(options, std::move(words));
   options.settings = *settings;
   check_target(options);
   request.fields = request_fields(*settings);
@@ -151,7 +154,7 @@ Timings Conversation::print_answer(ChatMessage& answer) const {
   };
   const auto on_progress = [&](std::uint64_t processed, std::uint64_t total,
                                std::optional<double> seconds_left) {
-    if (processed == total) says_why = false;
+    says_why = false;  // its turn has come, however slow a layer is
     if (answer.content.empty() && answer.reasoning.empty())
       progress.show(processed, total, seconds_left);
   };

@@ -1,6 +1,7 @@
 #include "services/cli/conversion/partial_output.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "shared/base/error.h"
 #include "shared/base/units.h"
@@ -16,8 +17,7 @@ constexpr std::chrono::seconds kSaveEvery{2};
 constexpr std::uint64_t kMostUnsavedBytes = 64 * base::kMiB;
 
 base::FileLock take_lock(const fs::path& path, const fs::path& partial) {
-  if (fs::exists(fs::symlink_status(path)))
-    base::fail("{} exists; remove it, or name another file", path.string());
+  PartialOutput::check_name(path);
   // So that it has the permissions of any new file, and not a lock's.
   if (!base::Descriptor(::open(partial.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)))
     base::fail_errno("cannot write {}", partial.string());
@@ -27,6 +27,13 @@ base::FileLock take_lock(const fs::path& path, const fs::path& partial) {
 }
 
 }  // namespace
+
+void PartialOutput::check_name(const fs::path& path) {
+  if (fs::exists(fs::symlink_status(path)))
+    base::fail("{} exists; remove it, or name another file", path.string());
+  if (::access(fs::absolute(path).parent_path().c_str(), W_OK) != 0)
+    base::fail_errno("cannot write {}", path.string());
+}
 
 PartialOutput::PartialOutput(fs::path path, std::uint64_t job, std::uint64_t total_bytes)
     : path_(std::move(path)),

@@ -18,6 +18,9 @@ class PartialOutput {
   // writing it, or the rest would not fit.
   PartialOutput(std::filesystem::path path, std::uint64_t job, std::uint64_t total_bytes);
 
+  // Throws if the file exists, or its folder cannot be written.
+  static void check_name(const std::filesystem::path& path);
+
   // It is always the end of some append().
   std::uint64_t size() const { return size_; }
 

@@ -14,6 +14,7 @@
 #include "shared/checkpoint/input_file.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
+#include "shared/store/state_file.h"
 
 namespace larder::cli {
 namespace {
@@ -66,13 +67,23 @@ void check_memory(const families::Model& model, const base::Settings& settings) 
   store::plan_budget(model, settings, host);
 }
 
-// `serving` is null unless the model is about to be served with those settings.
-void check_headers(Skeleton& skeleton, const base::Settings* serving) try {
-  if (serving != nullptr && !serving->share && !serving->chat_template.empty())
-    checkpoint::read_text(serving->chat_template, kMostTemplateBytes, {});
+// Throws if the weights are not worth fetching. An empty one takes any.
+using Judge = std::function<void(Skeleton&)>;
+
+Judge judge_by(const CheckpointCheck& check) {
+  return [check](Skeleton& skeleton) { skeleton.describe({}, check); };
+}
+
+void judge_for_serving(Skeleton& skeleton, const base::Settings& settings) {
+  if (!settings.share && !settings.chat_template.empty())
+    checkpoint::read_text(settings.chat_template, kMostTemplateBytes, {});
+  check_memory(skeleton.describe(settings), settings);
+  if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
+}
+
+void check_headers(Skeleton& skeleton, const Judge& judge) try {
   print_note(fmt::format("Reading the headers of {}", skeleton.remote().name()));
-  const families::Model model = skeleton.describe(serving != nullptr ? *serving : base::Settings());
-  if (serving != nullptr) check_memory(model, *serving);
+  judge(skeleton);
 } catch (const NoRanges&) {
   print_note("The server sends only whole files, so the model cannot be checked first");
 } catch (const Unservable& error) {
@@ -80,7 +91,7 @@ void check_headers(Skeleton& skeleton, const base::Settings* serving) try {
              error.what());
 }
 
-fs::path pull_from_hub(const HubName& name, Check check, const base::Settings* serving = nullptr) {
+fs::path pull_from_hub(const HubName& name, const Judge& judge) {
   const RepoCache cache(hub_cache_folder(), name);
   if (hub_is_offline()) {
     if (const auto model = cache.find_model(/*can_ask_hub=*/false)) return *model;
@@ -103,7 +114,7 @@ fs::path pull_from_hub(const HubName& name, Check check, const base::Settings* s
       base::fail("the hub gives no valid hash for {}; a gated model needs HF_TOKEN", file);
     lacks_weights |= holds_weights(file) && !cache.has(blob);
   }
-  if (check == Check::kHeaders && lacks_weights) check_headers(*skeleton, serving);
+  if (judge && lacks_weights) check_headers(*skeleton, judge);
 
   std::vector<WantedFile> wanted;
   wanted.reserve(choice.files.size());
@@ -127,11 +138,11 @@ std::string advice_for(const std::string& model, const HubName& name) {
   return "\nIf the name is Ollama's: " + advise_on_ollama(*other);
 }
 
-fs::path resolve(const std::string& model, const base::Settings* serving) {
+fs::path resolve(const std::string& model, const Judge& judge) {
   if (const auto local = find_local_model(model)) return *local;
   const HubName name = parse_hub_name(model).value();
   try {
-    return pull_from_hub(name, Check::kHeaders, serving);
+    return pull_from_hub(name, judge);
   } catch (const NoRepo& error) {
     if (auto cached = RepoCache(hub_cache_folder(), name).find_model(/*can_ask_hub=*/false))
       return *cached;
@@ -156,7 +167,7 @@ fs::path pull_model(const std::string& model, Check check) {
     if (const auto blob = find_in_ollama(*name)) return *blob;
   }
   try {
-    return pull_from_hub(*name, check);
+    return pull_from_hub(*name, check == Check::kHeaders ? judge_by({}) : Judge());
   } catch (const NoRepo& error) {
     if (const auto blob = name->has_host ? std::nullopt : find_in_ollama(model)) return *blob;
     base::fail("{}{}", error.what(), advice_for(model, *name));
@@ -188,10 +199,13 @@ std::optional<fs::path> find_local_model(const std::string& model) {
                  : "that is not the URL of a model on huggingface.co");
 }
 
-fs::path resolve_model(const std::string& model) { return resolve(model, nullptr); }
+fs::path resolve_model(const std::string& model, const CheckpointCheck& check) {
+  return resolve(model, judge_by(check));
+}
 
 fs::path resolve_model_to_serve(const base::Settings& settings) {
-  return resolve(settings.model, &settings);
+  return resolve(settings.model,
+                 [&](Skeleton& skeleton) { judge_for_serving(skeleton, settings); });
 }
 
 }  // namespace larder::cli

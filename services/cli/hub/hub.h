@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -11,7 +12,14 @@ namespace larder::base {
 struct Settings;
 }
 
+namespace larder::checkpoint {
+struct Checkpoint;
+}
+
 namespace larder::cli {
+
+// Throws if the caller has no use for the checkpoint. It may read only the headers.
+using CheckpointCheck = std::function<void(const checkpoint::Checkpoint&)>;
 
 // Whether a model must be one that Larder can serve, by its headers, for its weights to be fetched.
 enum class Check { kHeaders, kNone };
@@ -24,8 +32,9 @@ std::filesystem::path pull_model(const std::string& model, Check check);
 std::optional<std::filesystem::path> find_local_model(const std::string& model);
 
 // An absolute path: of `model` itself if it exists, else of its copy in the hub's cache or in
-// Ollama's, else of a new one. Only the last uses the network.
-std::filesystem::path resolve_model(const std::string& model);
+// Ollama's, else of a new one. Only the last uses the network, and fetches no weight unless its
+// headers pass `check`.
+std::filesystem::path resolve_model(const std::string& model, const CheckpointCheck& check = {});
 
 // The same for the settings' model, but no weight is fetched if it could not be served with them.
 std::filesystem::path resolve_model_to_serve(const base::Settings& settings);

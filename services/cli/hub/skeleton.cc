@@ -92,11 +92,11 @@ Checkpoint Skeleton::read_headers(const FileChoice& choice, Vocabulary vocabular
                           {.fetch = fetch});
 }
 
-families::Model Skeleton::describe(const base::Settings& settings) {
+families::Model Skeleton::describe(const base::Settings& settings, const CheckpointCheck& check) {
   const FileChoice choice = choose();
   // Another quantization has the same family and tokenizer, so it helps only with the tensors.
   bool others_may_help = true;
-  std::string objection;  // to the settings
+  std::string objection;  // to the settings, or to the use
   try {
     const Checkpoint checkpoint = read_headers(choice, Vocabulary::kRead);
     others_may_help = false;
@@ -105,6 +105,7 @@ families::Model Skeleton::describe(const base::Settings& settings) {
     checkpoint::read_generation_settings(checkpoint);
     others_may_help = true;
     try {
+      if (check) check(checkpoint);
       return families::describe(checkpoint, settings);
     } catch (const base::Error& error) {
       if (failure_) throw;

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "services/cli/hub/file_choice.h"
+#include "services/cli/hub/hub.h"
 #include "services/cli/hub/hub_name.h"
 #include "services/cli/hub/remote_reader.h"
 #include "shared/checkpoint/checkpoint.h"
@@ -36,8 +37,9 @@ class Skeleton {
 
   // The chosen model, once it has passed the checks that serving would make: of its family, its
   // tensors, its tokenizer and its generation settings. Throws Unservable, which names the
-  // repository's other models that do pass; NoRanges; or an Error, if `settings` are at fault.
-  families::Model describe(const base::Settings& settings);
+  // repository's other models that do pass; NoRanges; or an Error, if `settings` are at fault or
+  // `check` throws.
+  families::Model describe(const base::Settings& settings, const CheckpointCheck& check = {});
 
   // Empty unless the file is a small one that has been fetched.
   std::filesystem::path copy_of(const std::string& file) const;

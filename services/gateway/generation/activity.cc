@@ -73,9 +73,10 @@ std::optional<std::string> Activity::progress_line(Instant now) {
   if (stage_ != kPrefill || !seconds_left_ || now < next_line_) return std::nullopt;
   next_line_ = now + kLineEvery;
   const std::optional<double> rate = tokens_per_second(now);
+  const char* no_rate = work_began_ ? "starting" : "awaiting its turn";
   return fmt::format("{}: prefill at {} of {} tokens ({} reused), {}, about {} left", origin_.id,
                      processed_tokens_, prompt_tokens_, cached_tokens_,
-                     rate ? base::format_token_rate(*rate) : "awaiting its turn",
+                     rate ? base::format_token_rate(*rate) : no_rate,
                      base::format_duration(*seconds_left_));
 }
 

@@ -23,7 +23,10 @@ using Words = std::vector<std::string>;
 
 Command command_for(Values& values) {
   const auto into = [&values](const char* key) {
-    return [&values, key](const std::string& text) { values[key] = text; };
+    return [&values, key](const std::string& text) {
+      const auto [entry, is_first] = values.try_emplace(key, text);
+      if (!is_first) entry->second += "|" + text;
+    };
   };
   return {.name = "larder ask",
           .summary = "Ask",
@@ -49,9 +52,9 @@ Values parse_values(Words words) {
 TEST(CommandLine, WordsAndValuesArriveAsTheyWereTyped) {
   const std::pair<Words, Values> cases[] = {
       {{"m", "[a, b]"}, {{"model", "m"}, {"text", "[a, b]"}}},
-      {{"m", "is", "-n5", "-3", "odd?"}, {{"model", "m"}, {"text", "is -3 odd?"}, {"n", "5"}}},
+      {{"m", "is", "-n5", "-3", "odd?"}, {{"model", "m"}, {"text", "is|-3|odd?"}, {"n", "5"}}},
       {{"why?", "--model", "m"}, {{"model", "m"}, {"text", "why?"}}},
-      {{"m", "--", "-hf", "--", "--help"}, {{"model", "m"}, {"text", "-hf -- --help"}}},
+      {{"m", "--", "-hf", "--", "--help"}, {{"model", "m"}, {"text", "-hf|--|--help"}}},
       {{"m", "--- a"}, {{"model", "m"}, {"text", "--- a"}}},
       {{"-p", "-hf"}, {{"prompt", "-hf"}}},
       {{"-p", "--", "m"}, {{"prompt", "--"}, {"model", "m"}}},

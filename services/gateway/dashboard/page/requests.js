@@ -16,7 +16,6 @@ function describeTokens({ state, prompt_tokens, cached_tokens, processed_tokens,
 function requestRow(request) {
   const parts = [describeTokens(request)];
   if (request.tokens_per_second !== null) parts.push(`${rate(request.tokens_per_second)} tok/s`);
-  else if (request.state === "prefill") parts.push("awaiting its turn");
   parts.push(request.seconds_left === null ? `${duration(request.seconds)} old` : `about ${duration(request.seconds_left)} left`);
   const row = element("li", { className: request.state, title: `${request.id} ${request.route}` });
   row.append(element("b", { textContent: request.state }), ` ${parts.join(" · ")}`);
