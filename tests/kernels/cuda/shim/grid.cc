@@ -45,10 +45,18 @@ Grid now;
   std::abort();
 }
 
-// swapcontext() would make a system call each time.
-[[gnu::noipa]] void leap(Jump& to) { __builtin_longjmp(to.data(), 1); }
+// A caller must assume nothing of the registers that such a function leaves. g++ looks inside one
+// that is merely not inlined, and Clang does not.
+#if __has_cpp_attribute(gnu::noipa)
+#define LARDER_OPAQUE gnu::noipa
+#else
+#define LARDER_OPAQUE gnu::noinline
+#endif
 
-[[gnu::noipa]] void switch_stacks(Jump& from, Jump& to) {
+// swapcontext() would make a system call each time.
+[[LARDER_OPAQUE]] void leap(Jump& to) { __builtin_longjmp(to.data(), 1); }
+
+[[LARDER_OPAQUE]] void switch_stacks(Jump& from, Jump& to) {
   if (__builtin_setjmp(from.data()) == 0) leap(to);
 }
 
@@ -62,7 +70,7 @@ void live() {
   for (;; (*now.body)()) stop_at(Stop::kEnd);
 }
 
-[[gnu::noipa]] void create(Thread& thread) {
+[[LARDER_OPAQUE]] void create(Thread& thread) {
   thread.stack = std::make_unique_for_overwrite<std::byte[]>(kStackBytes);
   ucontext_t context;
   ::getcontext(&context);
