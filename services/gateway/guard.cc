@@ -49,9 +49,9 @@ void Guard::check_source(const http::Request& request) const {
 // Digests are compared, so the time taken tells nothing of a key.
 base::Tenant Guard::check_key(const http::Request& request) const {
   if (keys.empty()) return {};
-  for (const std::string_view offered :
-       {request.header("x-api-key").value_or(""),
-        bearer_token(request.header("authorization").value_or(""))}) {
+  const std::string_view offers[] = {request.header("x-api-key").value_or(""),
+                                     bearer_token(request.header("authorization").value_or(""))};
+  for (const std::string_view offered : offers) {
     const base::Tenant tenant = base::tenant_of(offered);
     if (std::ranges::count(keys, tenant) > 0) return isolates_keys ? tenant : base::Tenant{};
   }

@@ -265,6 +265,11 @@ chat::Pieces Generation::filter(chat::Pieces pieces) {
   return passed;
 }
 
+chat::Pieces Generation::parse(std::string text) {
+  if (parser_) return parser_->push(text);
+  return {{.text = std::move(text)}};
+}
+
 void Generation::take_answer(Token& token) {
   const bool is_first = end_.answer_tokens++ == 0;
   if (is_first) end_.prompt_ms = elapsed_ms();
@@ -284,7 +289,7 @@ void Generation::take_answer(Token& token) {
   answer_characters_ += count_characters(text);
   end_.reasoning_tokens += parser_ && parser_->in_reasoning() ? 1 : 0;
   stop_filter_.set_armed(end_.answer_tokens > min_tokens_);
-  token.pieces = filter(parser_ ? parser_->push(text) : chat::Pieces{{.text = std::move(text)}});
+  token.pieces = filter(parse(std::move(text)));
   if (!is_silent || is_stop || (parser_ && parser_->in_reasoning())) return;
   if (std::string passed = stop_filter_.push_hidden(model_.tokenizer.bytes(token.id));
       !passed.empty())
@@ -325,8 +330,7 @@ void Generation::on_finished(const wire::Finished& finished) {
   end_.reason = finished.reason;
   if (finished.reason == wire::Finish::kRefused) end_.error.emplace(400, finished.error);
   if (finished.reason == wire::Finish::kFailed) end_.error.emplace(500, finished.error);
-  const std::string rest = answer_decoder_.finish();
-  chat::Pieces last = parser_ ? parser_->push(rest) : chat::Pieces{{.text = rest}};
+  chat::Pieces last = parse(answer_decoder_.finish());
   if (parser_)
     std::ranges::move(parser_->finish(finished.reason != wire::Finish::kStop),
                       std::back_inserter(last));

@@ -138,6 +138,7 @@ class Generation : private link::ComputeClient::Listener {
   void on_token(const wire::Token& token) override;
   void on_finished(const wire::Finished& finished) override;
   void begin_echo(wire::TokenId first, std::string echo);
+  chat::Pieces parse(std::string text);
   void take_answer(Token& token);
   void take_stop_token(wire::TokenId token);
   chat::Pieces filter(chat::Pieces pieces);
