@@ -122,8 +122,8 @@ std::vector<Copy> find_copies(const fs::path& mirror, const families::Model& mod
     }
   }
   // After the files' times, so that a change to either shows in a later time.
-  const std::optional<Index> index =
-      names_the_copy ? std::nullopt : read_index(folder, model, Whose::kAnyOnes);
+  std::optional<Index> index;
+  if (!names_the_copy) index = read_index(folder, model, Whose::kAnyOnes);
   for (Copy& copy : copies) {
     if (copy.file.bytes != files[copy.of].bytes) {
       base::fail("{}: it differs from {}, having {} bytes and not {}; copy it again",
