@@ -141,10 +141,10 @@ std::string parse_rope_scaling(Text text) {
       second == Text::npos ? ""
                            : fmt::format(R"("original_max_position_embeddings":{},)",
                                          parse_count(text.substr(second + 1), 1, kMaxContext));
-  return parse_rope_scaling(
-      fmt::format(R"({{{}"factor":{:#},"rope_type":"{}"}})", original,
-                  parse_real(text.substr(first + 1, second - first - 1), 1, 1024),
-                  kTypes[parse_choice(text.substr(0, first), kTypes)]));
+  const double factor = parse_real(text.substr(first + 1, second - first - 1), 1, 1024);
+  return parse_rope_scaling(fmt::format(R"({{{}"factor":{},"rope_type":"{}"}})", original,
+                                        dump_json(factor),
+                                        kTypes[parse_choice(text.substr(0, first), kTypes)]));
 }
 
 std::string parse_worker(Text text) {
