@@ -74,6 +74,7 @@ class Scheduling : public testing::Test {
     for (const auto& [request, first_row, rows, drafts] : batch.slices) {
       lengths.push_back(rows);
       std::vector<wire::TokenId>& tokens = request->generate.tokens;
+      tokens.resize(tokens.size() + drafts);  // all of which come true
       pages.commit(request->sequence, Tokens(tokens).first(request->sequence.committed + rows));
       if (batch.step.rows[first_row + rows - 1].wants_logits) tokens.push_back(0);
     }
