@@ -57,6 +57,7 @@ class Tally {
 
   void add_product(kernels::WeightType type, double macs) {
     (kernels::is_integer(type) ? demand.integer_macs : demand.float_macs) += macs;
+    if (!kernels::is_integer(type)) demand.float_weight_macs += macs;
   }
 
   const families::Model& model_;

@@ -20,7 +20,8 @@ struct Demand {
   double memory_bytes = 0;  // but for the experts'
   double integer_macs = 0;
   double float_macs = 0;
-  double expert_bytes = 0;  // of one, on average
+  double float_weight_macs = 0;  // those of them that are not the mixers' own
+  double expert_bytes = 0;       // of one, on average
 };
 
 // Prefill is taken as one chunk.

@@ -13,6 +13,7 @@ namespace {
 // The shares of a machine's limits that Larder reaches, as docs/performance.md has them.
 constexpr double kOfMemory = 0.75;
 constexpr double kOfArithmetic = 0.5;
+constexpr double kOfArithmeticOnFloatWeights = 1.0 / 3;
 constexpr double kOfDisk = 0.9;
 // Of the shorter of reading and working, what the longer does not hide.
 constexpr double kBareInDecode = 0.5;
@@ -50,10 +51,13 @@ class Estimator {
         disk_bytes += missed * bytes;
       }
     }
+    const double on_float_weights = demand.float_weight_macs / limits_.float_macs;
+    const double arithmetic =
+        (demand.arithmetic_seconds(limits_) - on_float_weights) / kOfArithmetic +
+        on_float_weights / kOfArithmeticOnFloatWeights;
     using Need = std::pair<double, std::string_view>;
-    const Need working =
-        std::max(Need{memory_bytes / limits_.memory_bytes / kOfMemory, "memory"},
-                 Need{demand.arithmetic_seconds(limits_) / kOfArithmetic, "arithmetic"});
+    const Need working = std::max(Need{memory_bytes / limits_.memory_bytes / kOfMemory, "memory"},
+                                  Need{arithmetic, "arithmetic"});
     const Need reading{disk_bytes / limits_.disk_bytes.value() / kOfDisk, "disk"};
     const auto [shorter, longer] = std::minmax(working, reading);
     return {work.tokens /
