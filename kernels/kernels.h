@@ -31,11 +31,11 @@ struct Product {
 // What a gate g makes of a number u.
 struct Gating {
   enum Kind : std::uint8_t {
-    kSilu,      // silu(g) * u
-    kSigmoid,   // sigmoid(g) * u
-    kLimited,   // silu(g) * u, with g at most its limit and u within its own either way
-    kSquashed,  // sigmoid(g) times both, each as limit * tanh(x / limit)
-    kClamped,   // g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within 7 either way
+    kSilu,         // silu(g) * u
+    kSigmoid,      // sigmoid(g) * u
+    kClampedSilu,  // silu(g) * u, with g at most its limit and u within its own either way
+    kSitu,         // sigmoid(g) times both, each as limit * tanh(x / limit)
+    kSwigluOai,    // g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within 7 either way
   };
 
   // NOLINTNEXTLINE(google-explicit-constructor): most kinds have no limits

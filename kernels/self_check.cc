@@ -105,7 +105,7 @@ class Trial {
     std::vector<float> values = floats(kCount);
     const std::vector<float> others = floats(kCount);
     kernels_.rms_norm(values.data(), others.data(), kCount, 1e-5F, values.data());
-    for (const Gating gating : {Gating::kSilu, Gating::kSigmoid, Gating::kClamped}) {
+    for (const Gating gating : {Gating::kSilu, Gating::kSigmoid, Gating::kSwigluOai}) {
       kernels_.activate(gating, values.data(), others.data(), kCount);
     }
     kernels_.add_products(values.data(), others.data(), others.data(), kCount);

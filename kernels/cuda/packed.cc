@@ -144,7 +144,7 @@ void validate(const Products& products) {
   require(products.input_type == info(first.type).activations &&
               products.input_stride == prepared_bytes(products.input_type, first.columns),
           first, "inputs that were prepared for them");
-  require(products.gating.kind <= Gating::kClamped, "a known gating");
+  require(products.gating.kind <= Gating::kSwigluOai, "a known gating");
   require(products.job_count > 0 && products.job_count <= kMaxJobs && products.most_tokens > 0 &&
               products.most_tokens <= kMaxJobTokens,
           "1 to 65,535 jobs, of 1 to 65,535 tokens");

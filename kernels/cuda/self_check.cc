@@ -55,7 +55,7 @@ class Trial {
     const std::vector<float> bias = random_floats(random_, 2 * kWidth);
     for (const Layout layout : layouts_of(type)) {
       const Weights both(random_, type, 2 * kWidth, kWidth, layout);
-      compare({both.matrix, {}, down.matrix, bias.data(), nullptr, Gating::kClamped}, 1);
+      compare({both.matrix, {}, down.matrix, bias.data(), nullptr, Gating::kSwigluOai}, 1);
     }
   }
 

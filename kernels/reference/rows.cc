@@ -30,13 +30,13 @@ float squashed(float x, float limit) { return (1 - 2 / (1 + exp(x * (2 / limit))
 
 float gated(Gating gating, float gate, float up) {
   if (gating.kind == Gating::kSigmoid) return up / (1 + exp(-gate));
-  if (gating.kind == Gating::kSquashed)
+  if (gating.kind == Gating::kSitu)
     return squashed(gate, gating.gate_limit) / (1 + exp(-gate)) * squashed(up, gating.up_limit);
-  if (gating.kind == Gating::kLimited) {
+  if (gating.kind == Gating::kClampedSilu) {
     gate = std::min(gate, gating.gate_limit);
     up = std::clamp(up, -gating.up_limit, gating.up_limit);
   }
-  if (gating.kind != Gating::kClamped) return gate / (1 + exp(-gate)) * up;
+  if (gating.kind != Gating::kSwigluOai) return gate / (1 + exp(-gate)) * up;
   gate = std::min(gate, kGateLimit);
   return gate / (1 + exp(gate * -kGateSlope)) * (std::clamp(up, -kGateLimit, kGateLimit) + 1);
 }

@@ -167,8 +167,8 @@ struct Ops : V {
   }
 
   LARDER_INLINE static Floats gated(Gating gating, Floats gate, Floats up) {
-    const bool clamped = gating.kind == Gating::kClamped;
-    if (clamped || gating.kind == Gating::kLimited) {
+    const bool clamped = gating.kind == Gating::kSwigluOai;
+    if (clamped || gating.kind == Gating::kClampedSilu) {
       const Floats top = splat(clamped ? reference::kGateLimit : gating.gate_limit);
       const Floats limit = splat(clamped ? reference::kGateLimit : gating.up_limit);
       gate = top < gate ? top : gate;
@@ -176,7 +176,7 @@ struct Ops : V {
     }
     if (clamped) up += 1;
     const Floats divisor = 1 + exp(gate * -(clamped ? reference::kGateSlope : 1));
-    if (gating.kind == Gating::kSquashed)
+    if (gating.kind == Gating::kSitu)
       return squashed(gate, gating.gate_limit) / divisor * squashed(up, gating.up_limit);
     return gating.kind == Gating::kSigmoid ? up / divisor : gate / divisor * up;
   }

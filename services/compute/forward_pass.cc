@@ -19,7 +19,7 @@ struct MakeMixer {
   std::unique_ptr<Block> operator()(const families::LatentAttention& description) const {
     return std::make_unique<LatentAttention>(description, work);
   }
-  std::unique_ptr<Block> operator()(const families::PooledAttention& description) const {
+  std::unique_ptr<Block> operator()(const families::CompressedAttention& description) const {
     return std::make_unique<PooledAttention>(description, work);
   }
   std::unique_ptr<Block> operator()(const families::DeltaNet& description) const {
@@ -46,9 +46,9 @@ ForwardPass::ForwardPass(const families::Model& model, Cpu& cpu, store::Client& 
   for (std::uint32_t i = 0; i < model.own_layers(); ++i) {
     const families::Layer& layer = model.layers[i];
     branches_.push_back(
-        {&layer.mixer_junction, std::visit(MakeMixer{mixer_work_}, layer.mixer),
+        {&layer.mixer_connection, std::visit(MakeMixer{mixer_work_}, layer.mixer),
          layer.memory ? std::make_unique<NgramMemory>(*layer.memory, model, workspace_) : nullptr});
-    branches_.push_back({&layer.feed_forward_junction,
+    branches_.push_back({&layer.feed_forward_connection,
                          std::make_unique<FeedForward>(model, i, workspace_, expert_work_)});
   }
   if (model.draft_head) {
@@ -113,7 +113,7 @@ void ForwardPass::hand_over_hidden(const Step& step, Track& track, const TakeHid
   const std::size_t batch = workspace_.plan.logit_rows;
   for (std::size_t first = 0; first < step.rows.size(); first += batch) {
     if (first > 0) step.check_in();
-    track.residual.read(model_.final_junction, first, std::min(batch, step.rows.size() - first));
+    track.residual.read(model_.final_connection, first, std::min(batch, step.rows.size() - first));
     const Rows hidden = workspace_.inputs.rows();
     follow(first, hidden);
   }
@@ -125,7 +125,7 @@ void ForwardPass::run_head(const Step& step, Track& track, const TakeLogits& tak
     if (first > 0) step.check_in();
     const Rows logits{logits_.data(), std::min(batch, track.step_rows.size() - first),
                       model_.vocabulary};
-    track.residual.read(model_.final_junction, first, logits.count);
+    track.residual.read(model_.final_connection, first, logits.count);
     project(workspace_, {{model_.head, logits.data}});
     for (std::size_t i = 0; i < logits.count; ++i) {
       const std::span row(logits[i], logits.width);

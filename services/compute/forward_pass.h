@@ -64,7 +64,7 @@ class ForwardPass {
 
  private:
   struct Branch {
-    const families::Junction* junction;
+    const families::Connection* junction;
     std::unique_ptr<Block> block;
     std::unique_ptr<NgramMemory> memory;  // comes first, if there is one
   };

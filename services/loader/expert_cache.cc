@@ -31,7 +31,7 @@ double picks_per_token(const store::WeightSegment& weights, std::size_t size_cla
   for (store::ExpertId id = 0; const families::ExpertLayer& layer : weights.plan().layers) {
     for (std::size_t i = 0; i < layer.experts.size(); ++i, ++id) {
       if (weights.experts().size_class(id) == size_class)
-        picks += static_cast<double>(layer.picks) / layer.experts.size();
+        picks += static_cast<double>(layer.top_k) / layer.experts.size();
     }
   }
   return picks;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "kernels/attention.h"
-#include "shared/families/pooled_attention.h"
+#include "shared/families/compressed_attention.h"
 
 namespace larder::families {
 namespace {
@@ -51,7 +51,7 @@ BlockHead add_block_head(Decoder& decoder) {
       decoder.config.count(kMixtureKeys.experts) ? kMixtureKeys : MixtureKeys{};
   for (std::uint32_t left = std::max(1U, decoder.draft_layers()); left > 0; --left) {
     if (left == 1) take_outputs(decoder, head);
-    PooledAttention attention = window_attention(decoder, false);
+    CompressedAttention attention = window_attention(decoder, false);
     attention.rounding = kernels::Rounding::kFp8;
     ++decoder.slot(attention.window).window;  // a whole window lies before the block's first key
     decoder.weights.pass_over(decoder.id(kVisionSelectionBias));

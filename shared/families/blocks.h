@@ -40,7 +40,7 @@ inline constexpr Key kSharedExperts{"n_shared_experts", "expert_shared_count", 6
 inline constexpr Key kSharedWidth{"shared_expert_intermediate_size",
                                   "expert_shared_feed_forward_length", kMaxWidth};
 inline constexpr Key kGroups{"n_group", "expert_group_count", kMaxExpertGroups, "num_expert_group"};
-inline constexpr Key kPickedGroups{"topk_group", "expert_group_used_count", kMaxExpertGroups};
+inline constexpr Key kTopKGroups{"topk_group", "expert_group_used_count", kMaxExpertGroups};
 inline constexpr Key kRoutedScale{"routed_scaling_factor", "expert_weights_scale"};
 // In GGUF, 1 is softmax and 2 is sigmoid.
 inline constexpr Key kScoring{"scoring_func", "expert_gating_func", 255,
@@ -126,12 +126,12 @@ LatentAttention latent_attention(Decoder& decoder, const LatentDefaults& default
 
 struct IndexDefaults {
   std::uint32_t heads = 0;
-  std::uint32_t chosen = 0;
+  std::uint32_t top_k = 0;
 };
 
 SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio);
-void pool_groups(Decoder& decoder, KeyMaker& maker);
-void pool_by_gates(Decoder& decoder, Site site, KeyMaker& maker);
+void pool_groups(Decoder& decoder, Compressor& compressor);
+void pool_by_gates(Decoder& decoder, Site site, Compressor& compressor);
 // With no keys yet.
 Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults, std::uint32_t query_columns);
 // For an indexer whose `budget` counts tokens.
@@ -156,17 +156,17 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
 std::optional<std::vector<bool>> channel_delta_layers(
     const Decoder& decoder, std::initializer_list<std::string_view> others);
 
-// mixed_lanes.cc
+// hyper_connections.cc
 
-std::uint32_t mixed_lane_count(const Config& config);
+std::uint32_t stream_count(const Config& config);
 // Unless the family has set the lanes, they start with equal weights.
-Junction mixed_junction(Decoder& decoder, Site site);
+Connection hyper_connection(Decoder& decoder, Site site);
 
 // networks.cc
 
 struct Mixture {
   std::uint32_t experts = 0;
-  std::uint32_t picks = 0;
+  std::uint32_t top_k = 0;
   std::uint32_t width = 0;
   bool renormalise = false;
   bool interleaved = false;             // gate and up rows take turns
@@ -188,16 +188,16 @@ Network gated_shared_network(Decoder& decoder, const Mixture& mixture);
 
 struct MixtureKeys {
   Key experts = key::kRoutedExperts;
-  Key picks = key::kPicks;
+  Key top_k = key::kTopK;
 };
 
 struct GroupedDefaults {
   std::uint32_t experts = 256;
-  std::uint32_t picks = 8;
+  std::uint32_t top_k = 8;
   std::uint32_t width = 2048;
   float scale = 2.5F;
   std::uint32_t groups = 1;
-  std::uint32_t picked_groups = 1;
+  std::uint32_t top_k_groups = 1;
   Scoring scoring = Scoring::kSigmoid;
   bool has_bias = true;
   bool gguf_renormalises = false;  // where the file does not say

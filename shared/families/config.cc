@@ -13,7 +13,7 @@ namespace {
 using checkpoint::Keys;
 
 // GGUF may give these for each layer, with a zero where a layer lacks the block.
-constexpr std::array kLayerCounts{key::kHeads.gguf, key::kKvHeads.gguf, key::kPicks.gguf,
+constexpr std::array kLayerCounts{key::kHeads.gguf, key::kKvHeads.gguf, key::kTopK.gguf,
                                   key::kFeedForwardWidth.gguf, key::kExpertWidth.gguf};
 
 std::string read_architecture(const checkpoint::Checkpoint& checkpoint, bool is_gguf) {

@@ -39,8 +39,8 @@ inline constexpr Key kFeedForwardWidth{"intermediate_size", "feed_forward_length
 inline constexpr Key kExpertWidth{"moe_intermediate_size", "expert_feed_forward_length", kMaxWidth};
 inline constexpr Key kDraftLayers{"num_nextn_predict_layers", "nextn_predict_layers", 64};
 inline constexpr Key kExperts{"num_experts", "expert_count", 4096, "num_local_experts"};
-inline constexpr Key kPicks{"num_experts_per_tok", "expert_used_count", 4096,
-                            "num_experts_per_token"};
+inline constexpr Key kTopK{"num_experts_per_tok", "expert_used_count", 4096,
+                           "num_experts_per_token"};
 inline constexpr Key kRenormalise{"norm_topk_prob", "expert_weights_norm", 1, "moe_renormalize"};
 
 }  // namespace key

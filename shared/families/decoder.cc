@@ -36,7 +36,7 @@ void refuse_unsupported(const Config& config, std::string_view supported) {
 
 }  // namespace
 
-Junction plain_junction(Decoder& decoder, Site site) {
+Connection plain_connection(Decoder& decoder, Site site) {
   const Role role = site == Site::kMixer ? kAttentionNorm
                     : site == Site::kEnd ? kFinalNorm
                                          : kFeedForwardNorm;
@@ -79,7 +79,7 @@ void Decoder::take_ends() {
   model_.head = tied ? Linear{model_.embedding} : linear(kHead, rows_of(kHead));
   if (has(kHeadBias)) model_.head.bias = numbers(kHeadBias, {padded});
   if (defaults.norms_embedding) model_.embedding_norm = norm(kEmbeddingNorm, hidden());
-  model_.final_junction = defaults.junction(*this, Site::kEnd);
+  model_.final_connection = defaults.connection(*this, Site::kEnd);
 }
 
 // Most GGUF files have no key for it. An absurd extent is clamped, and then fails as a shape.
@@ -122,9 +122,9 @@ Norm Decoder::norm(Part part, std::uint32_t width) {
   return {numbers(part, {width}, adds_one ? Adjustment::kPlusOne : Adjustment::kNone), epsilon_};
 }
 
-Norm Decoder::lane_norm(Part part) {
-  const Shape shape = weights.outer_extent(id(part)) == lanes() ? Shape{lanes(), hidden()}
-                                                                : Shape{lanes() * hidden()};
+Norm Decoder::stream_norm(Part part) {
+  const Shape shape = weights.outer_extent(id(part)) == streams() ? Shape{streams(), hidden()}
+                                                                  : Shape{streams() * hidden()};
   return {numbers(part, shape, defaults.norms_add_one ? Adjustment::kPlusOne : Adjustment::kNone),
           epsilon_, hidden()};
 }
@@ -169,8 +169,8 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
                    .window = a->window.value_or(0)});
   }
   if (is_draft_head() && adds_draft_head()) model_.draft_head = draft_head(*this);
-  model_.layers.push_back({std::move(memory), defaults.junction(*this, Site::kMixer),
-                           std::move(mixer), defaults.junction(*this, Site::kFeedForward),
+  model_.layers.push_back({std::move(memory), defaults.connection(*this, Site::kMixer),
+                           std::move(mixer), defaults.connection(*this, Site::kFeedForward),
                            std::move(network.description)});
   model_.plan.layers.push_back(std::move(network.experts));
 }

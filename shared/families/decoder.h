@@ -15,7 +15,7 @@ namespace larder::families {
 class Decoder;
 
 // For the site kMixer, kFeedForward or kEnd. This one has only the norm.
-Junction plain_junction(Decoder& decoder, Site site);
+Connection plain_connection(Decoder& decoder, Site site);
 
 // The defaults of the family's config class in transformers, and what holds for all its layers.
 struct ClassDefaults {
@@ -33,7 +33,7 @@ struct ClassDefaults {
   std::uint32_t draft_layers = 0;
   bool norms_embedding = false;
   std::string_view activation = "silu";
-  Junction (*junction)(Decoder&, Site) = plain_junction;
+  Connection (*connection)(Decoder&, Site) = plain_connection;
   // A file that names draft layers, and neither has nor counts them.
   bool gguf_may_omit_drafts = false;
   // For a draft head that is not one more of the family's layers.
@@ -54,7 +54,7 @@ class Decoder {
   std::uint32_t draft_layers() const { return draft_layers_; }
   std::uint32_t hidden() const { return model_.hidden; }
   std::uint32_t vocabulary() const { return model_.vocabulary; }
-  std::uint32_t lanes() const { return model_.lane_weights.size(); }
+  std::uint32_t streams() const { return model_.stream_weights.size(); }
   std::uint32_t context() const { return config.count(key::kContext, defaults.context); }
   float epsilon() const { return epsilon_; }
   const RopeSettings& rope_settings() const { return model_.rope_settings; }
@@ -75,7 +75,7 @@ class Decoder {
   WeightId numbers(Part part, const Shape& shape, Adjustment adjustment = Adjustment::kNone);
   Norm norm(Part part, std::uint32_t width);
   // Each lane on its own, with weights of its own.
-  Norm lane_norm(Part part);
+  Norm stream_norm(Part part);
   Convolution convolution(Site site, std::uint32_t channels, std::uint32_t taps,
                           std::uint32_t dilation = 1);
 
@@ -86,8 +86,8 @@ class Decoder {
     return add({.kind = Slot::Kind::kFloats, .floats = count});
   }
   std::uint32_t add(RowTable table);
-  void set_lanes(std::vector<float> first_weights) {
-    model_.lane_weights = std::move(first_weights);
+  void set_streams(std::vector<float> first_weights) {
+    model_.stream_weights = std::move(first_weights);
   }
 
   Rope rope(std::uint32_t head_width);

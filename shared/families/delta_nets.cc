@@ -57,12 +57,12 @@ DeltaNet delta_net(Decoder& decoder) {
   const std::uint32_t hidden = decoder.hidden();
   const auto [inputs, gate] =
       take_pair(decoder, kDeltaInputs, d.channels(), kDeltaGate, d.value_channels(), hidden);
-  const auto [strength, decay] =
+  const auto [beta, decay] =
       take_pair(decoder, kDeltaStrength, d.value_heads, kDeltaDecay, d.value_heads, hidden);
   d.inputs = {{decoder.linear(kDeltaInputs, inputs),
                decoder.convolution(Site::kOnly, d.channels(), config.count(key::kTaps, 4))}};
   d.gate = decoder.linear(kDeltaGate, gate);
-  d.strength = decoder.linear(kDeltaStrength, strength, DenseUse::kChoice);
+  d.beta = decoder.linear(kDeltaStrength, beta, DenseUse::kChoice);
   d.decay = decoder.linear(kDeltaDecay, decay, DenseUse::kChoice);
   d.output = decoder.linear(kDeltaOutput, hidden, d.value_channels());
   d.decay_bias = decoder.numbers(kDecayBias, {d.value_heads});
@@ -116,7 +116,7 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
     d.gate = decoder.linear(kDeltaGate, channels, width);
   }
   d.gating = kernels::Gating::kSigmoid;
-  d.strength = decoder.linear(kDeltaStrength, heads, hidden, DenseUse::kChoice);
+  d.beta = decoder.linear(kDeltaStrength, heads, hidden, DenseUse::kChoice);
   d.decay_down = decoder.linear(kDeltaDecayDown, width, hidden, DenseUse::kChoice);
   d.decay = decoder.linear(kDeltaDecay, channels, width, DenseUse::kChoice);
   d.decay_bias = decoder.numbers(kDecayBias, {channels});

@@ -19,7 +19,7 @@ std::span<const TensorName> draft_head_names() {
   return kNames;
 }
 
-DraftHead draft_head(Decoder& decoder) {
+MtpHead draft_head(Decoder& decoder) {
   for (const Role copy : {kDraftEmbedding, kDraftOutput})
     decoder.weights.pass_over(decoder.id(copy));
   const std::uint32_t hidden = decoder.hidden();

@@ -10,6 +10,6 @@ namespace larder::families {
 std::span<const TensorName> draft_head_names();
 
 // While the decoder is at the head's layer.
-DraftHead draft_head(Decoder& decoder);
+MtpHead draft_head(Decoder& decoder);
 
 }  // namespace larder::families

@@ -12,13 +12,14 @@ SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio) 
 }
 
 // For each half of a projection: the largest gate, the sum of the weights and the weighted sum.
-void pool_groups(Decoder& decoder, KeyMaker& maker) {
-  maker.open_group = decoder.add_floats(std::uint64_t{3} * maker.projected_width());
+void pool_groups(Decoder& decoder, Compressor& compressor) {
+  compressor.open_group = decoder.add_floats(std::uint64_t{3} * compressor.projected_width());
 }
 
-void pool_by_gates(Decoder& decoder, Site site, KeyMaker& maker) {
-  pool_groups(decoder, maker);
-  maker.gates = decoder.linear({kPoolGates, site}, maker.projected_width(), decoder.hidden());
+void pool_by_gates(Decoder& decoder, Site site, Compressor& compressor) {
+  pool_groups(decoder, compressor);
+  compressor.gates =
+      decoder.linear({kPoolGates, site}, compressor.projected_width(), decoder.hidden());
 }
 
 Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
@@ -26,7 +27,7 @@ Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
   const Config& config = decoder.config;
   Indexer i{.heads = config.count(key::kIndexHeads, defaults.heads),
             .width = config.count(key::kIndexWidth, 128),
-            .chosen = config.count(key::kIndexedKeys, defaults.chosen)};
+            .top_k = config.count(key::kIndexedKeys, defaults.top_k)};
   if (i.width < decoder.rope_settings().width)
     config.refuse(key::kIndexWidth, "must be at least the rotated width");
   if (query_columns == 0) config.refuse(key::kQueryLatent, "the indexer needs a query latent");
@@ -37,9 +38,9 @@ Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
 
 void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
                       Indexer& indexer) {
-  if (indexer.chosen % ratio != 0)
+  if (indexer.top_k % ratio != 0)
     config.refuse(budget, fmt::format("must be a multiple of the {} tokens in a group", ratio));
-  indexer.chosen /= ratio;
+  indexer.top_k /= ratio;
   indexer.chooses_tokens = true;
 }
 

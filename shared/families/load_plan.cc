@@ -112,7 +112,7 @@ std::uint64_t hash(const LoadPlan& plan) {
   for (const DenseWeight& weight : plan.dense)
     add(result.add(weight.type).add(weight.transposed).add(weight.adjustment), weight.stored);
   for (const ExpertLayer& layer : plan.layers) {
-    result.add(layer.picks).add(layer.experts.size());
+    result.add(layer.top_k).add(layer.experts.size());
     for (const Expert& expert : layer.experts) {
       result.add(expert.parts.size());
       for (const StoredMatrix& part : expert.parts) add(result, part);

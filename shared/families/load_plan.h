@@ -79,7 +79,7 @@ enum ExpertPart : std::uint8_t { kGate, kUp, kDown };
 // A dense feed-forward layer is one expert, always picked.
 struct ExpertLayer {
   std::vector<Expert> experts;
-  std::uint32_t picks = 1;  // experts a token
+  std::uint32_t top_k = 1;  // experts a token
 };
 
 // Too large to keep: each token's rows are read when it comes.

@@ -21,7 +21,7 @@ class Collector {
              attention.heads * (2 * attention.latent_width + attention.rotated_width));
   }
 
-  void operator()(const PooledAttention& attention) {
+  void operator()(const CompressedAttention& attention) {
     if (attention.indexer) add_indexer(*attention.indexer);
     add_scan(attention.window, false, attention.heads * 2 * attention.width);
     if (attention.entries)
@@ -36,7 +36,7 @@ class Collector {
   void add_indexer(const Indexer& indexer) {
     most_chosen_ = indexer.most_seen(model_.slots[indexer.slot].ratio);
     add_scan(indexer.slot, false, indexer.heads * indexer.width);
-    cost_.scans.back().least_keys = indexer.chosen;
+    cost_.scans.back().least_keys = indexer.top_k;
   }
 
   void add_scan(SlotId id, bool is_sparse, double macs_each) {

@@ -10,8 +10,8 @@
 #include "shared/base/settings.h"
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/families/load_plan.h"
+#include "shared/families/parts/connections.h"
 #include "shared/families/parts/heads.h"
-#include "shared/families/parts/junctions.h"
 #include "shared/families/parts/mixers.h"
 #include "shared/families/parts/networks.h"
 
@@ -19,9 +19,9 @@ namespace larder::families {
 
 struct Layer {
   std::optional<NgramMemory> memory;
-  Junction mixer_junction;
+  Connection mixer_connection;
   Mixer mixer;
-  Junction feed_forward_junction;
+  Connection feed_forward_connection;
   FeedForward feed_forward;
 };
 
@@ -38,14 +38,14 @@ struct Model {
   WeightId embedding = 0;
   float embedding_scale = 1;
   std::optional<Norm> embedding_norm;
-  std::vector<float> lane_weights{1};  // that the stream carries at first, one for each lane
-  float residual_scale = 1;            // on each branch's output
+  std::vector<float> stream_weights{1};  // that the stream carries at first, one for each lane
+  float residual_scale = 1;              // on each branch's output
   std::vector<Layer> layers;
-  Junction final_junction;
+  Connection final_connection;
   Linear head;
   float logit_divisor = 1;
   std::uint32_t draft_layers = 0;  // the last of `layers`, for one of these
-  std::optional<DraftHead> draft_head;
+  std::optional<MtpHead> draft_head;
   std::optional<BlockHead> block_head;
 
   std::vector<Slot> slots;

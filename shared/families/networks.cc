@@ -67,7 +67,7 @@ Scoring read_scoring(const Decoder& decoder, Scoring usual) {
     return usual;
   }
   const std::optional<std::uint32_t> given = config.count(key::kScoring);
-  if (usual == Scoring::kRootOfSoftplus) {
+  if (usual == Scoring::kSqrtSoftplus) {
     if (given.value_or(4) != 4)
       config.refuse(key::kScoring, "this family has 4, the root of softplus");
     return usual;
@@ -107,7 +107,7 @@ kernels::Gating limited_gating(const Decoder& decoder) {
   if (config.of_layer(kSharedLimit, decoder.layer(), kMost).value_or(limit) != limit)
     config.refuse(kSharedLimit, "must equal the routed experts' limit");
   if (limit == 0) return kernels::Gating::kSilu;
-  return {kernels::Gating::kLimited, static_cast<float>(limit), static_cast<float>(limit)};
+  return {kernels::Gating::kClampedSilu, static_cast<float>(limit), static_cast<float>(limit)};
 }
 
 Network dense_network(Decoder& decoder, std::uint32_t width) {
@@ -119,15 +119,15 @@ Network dense_network(Decoder& decoder, std::uint32_t width) {
 }
 
 Network routed_network(Decoder& decoder, const Mixture& mixture) {
-  if (mixture.picks > mixture.experts) {
-    decoder.config.refuse(key::kPicks, fmt::format("there are only {} experts", mixture.experts));
+  if (mixture.top_k > mixture.experts) {
+    decoder.config.refuse(key::kTopK, fmt::format("there are only {} experts", mixture.experts));
   }
   const Router router{.logits = decoder.linear(kRouter, mixture.experts + mixture.shared_scores,
                                                decoder.hidden(), DenseUse::kChoice),
                       .renormalise = mixture.renormalise,
                       .shared_scores = mixture.shared_scores};
   return {{.router = router, .width = mixture.width, .interleaved = mixture.interleaved},
-          {take_experts(decoder, mixture), mixture.picks}};
+          {take_experts(decoder, mixture), mixture.top_k}};
 }
 
 SharedExpert shared_expert(Decoder& decoder, std::uint32_t width) {
@@ -151,7 +151,7 @@ Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
   const bool gguf = config.is_gguf();
   const Mixture mixture{
       .experts = config.count(defaults.keys.experts, defaults.experts),
-      .picks = config.count(defaults.keys.picks, defaults.picks),
+      .top_k = config.count(defaults.keys.top_k, defaults.top_k),
       .width = config.count(key::kExpertWidth, defaults.width),
       .renormalise = config.flag(key::kRenormalise).value_or(!gguf || defaults.gguf_renormalises),
       .inputs = defaults.inputs};
@@ -163,7 +163,7 @@ Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
       (!gguf || decoder.has(kSelectionBias)))
     router.selection_bias = decoder.numbers(kSelectionBias, {mixture.experts});
   router.groups = config.count(key::kGroups).value_or(defaults.groups);
-  router.picked_groups = config.count(key::kPickedGroups).value_or(defaults.picked_groups);
+  router.top_k_groups = config.count(key::kTopKGroups).value_or(defaults.top_k_groups);
   if (router.groups > 1 &&
       (router.scoring != Scoring::kSigmoid || mixture.experts % router.groups != 0 ||
        mixture.experts / router.groups < 2)) {
@@ -171,10 +171,10 @@ Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
                   fmt::format("groups need sigmoid scores, and two or more of the {} experts each",
                               mixture.experts));
   }
-  if (router.picked_groups > router.groups ||
-      mixture.experts / router.groups * router.picked_groups < mixture.picks) {
-    config.refuse(key::kPickedGroups, fmt::format("{} picks must come from that many of {} groups",
-                                                  mixture.picks, router.groups));
+  if (router.top_k_groups > router.groups ||
+      mixture.experts / router.groups * router.top_k_groups < mixture.top_k) {
+    config.refuse(key::kTopKGroups, fmt::format("{} picks must come from that many of {} groups",
+                                                mixture.top_k, router.groups));
   }
   if (const std::uint32_t shared =
           config.count_from_zero(key::kSharedExperts).value_or(gguf ? 0 : 1);

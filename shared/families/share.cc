@@ -27,7 +27,7 @@ Model cut_to_share(const Model& whole, const base::Share& share) {
     if (begin == end) continue;
     const ExpertLayer& all = whole.plan.layers[i];
     model.plan.layers[i] = {{all.experts.begin() + begin, all.experts.begin() + end},
-                            std::min(all.picks, end - begin)};
+                            std::min(all.top_k, end - begin)};
     const FeedForward& network = whole.layers[i].feed_forward;
     FeedForward& own = model.layers[i].feed_forward;
     own = {.width = network.width, .gating = network.gating, .interleaved = network.interleaved};

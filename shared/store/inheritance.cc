@@ -37,7 +37,7 @@ std::uint64_t former_plan_hash(const families::LoadPlan& plan) {
     add(weight.stored);
   }
   for (const families::ExpertLayer& layer : plan.layers) {
-    hash.add(layer.picks).add(layer.experts.size());
+    hash.add(layer.top_k).add(layer.experts.size());
     for (const families::Expert& expert : layer.experts) {
       hash.add(expert.parts.size());
       for (const families::StoredMatrix& part : expert.parts) add(part);

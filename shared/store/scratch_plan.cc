@@ -26,7 +26,7 @@ std::uint64_t decode_spans(const ComputeGrant& grant) {
 }
 
 std::uint64_t lanes_width(const families::Model& model) {
-  return model.lane_weights.size() * model.hidden;
+  return model.stream_weights.size() * model.hidden;
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ std::array<std::uint64_t, 5> row_widths(const families::LatentAttention& a) {
           a.gate ? heads * a.value_width : 0};
 }
 
-std::array<std::uint64_t, 7> row_widths(const families::PooledAttention& a) {
+std::array<std::uint64_t, 7> row_widths(const families::CompressedAttention& a) {
   const std::uint64_t channels = std::uint64_t{a.heads} * a.width;
   return {a.query_latent_width,
           channels,
@@ -72,14 +72,14 @@ std::array<std::uint64_t, 8> row_widths(const families::DeltaNet& net) {
           net.decay_down ? net.key_width : 0};
 }
 
-std::array<std::uint64_t, 2> row_widths(const families::MixedLanes& lanes,
+std::array<std::uint64_t, 2> row_widths(const families::HyperConnection& lanes,
                                         const families::Model& model) {
   return {lanes_width(model), model.plan.dense[lanes.weights.weight].rows()};
 }
 
-std::array<std::uint64_t, 4> row_widths(const families::GatedLanes& lanes,
+std::array<std::uint64_t, 4> row_widths(const families::GatedHyperConnection& lanes,
                                         const families::Model& model) {
-  return {lanes_width(model), lanes_width(model), lanes.rank, model.lane_weights.size()};
+  return {lanes_width(model), lanes_width(model), lanes.rank, model.stream_weights.size()};
 }
 
 std::array<std::uint64_t, 5> row_widths(const families::NgramMemory& memory,
@@ -89,7 +89,7 @@ std::array<std::uint64_t, 5> row_widths(const families::NgramMemory& memory,
 }
 
 std::uint64_t stream_width(const families::Model& model) {
-  const std::uint64_t lanes = model.lane_weights.size();
+  const std::uint64_t lanes = model.stream_weights.size();
   return lanes_width(model) + base::round_up(lanes * (2 + lanes), 16);
 }
 
@@ -104,8 +104,8 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
       make_room(inputs, weight.type, weight.columns(), rows);
   }
   for (const families::ExpertLayer& layer : model.plan.layers) {
-    grow(picks, rows * layer.picks);
-    grow(wave_picks, std::max<std::uint64_t>(rows, grant.decode_rows() * layer.picks));
+    grow(picks, rows * layer.top_k);
+    grow(wave_picks, std::max<std::uint64_t>(rows, grant.decode_rows() * layer.top_k));
   }
   const std::vector<SlotPlace> slots = SequenceLayout(model, grant.kv_type).slots;
   for (const SlotPlace& slot : slots) {
@@ -113,7 +113,7 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
     const std::uint64_t pages = rows / kernels::kPageKeys + std::uint64_t{2} * grant.parallel;
     grow(ring_bytes, pages * slot.page_bytes());
   }
-  fit_junction(model.final_junction, model);
+  fit_junction(model.final_connection, model);
   for (std::size_t i = 0; i < model.layers.size(); ++i) {
     const families::Layer& layer = model.layers[i];
     fit(layer.feed_forward, model.plan.layers[i], model);
@@ -124,8 +124,8 @@ ScratchPlan::ScratchPlan(const families::Model& model, const ComputeGrant& grant
     };
     std::visit(fit_mixer, layer.mixer);
     if (layer.memory) fit_rows(row_widths(*layer.memory, model));
-    fit_junction(layer.mixer_junction, model);
-    fit_junction(layer.feed_forward_junction, model);
+    fit_junction(layer.mixer_connection, model);
+    fit_junction(layer.feed_forward_connection, model);
   }
   // A row goes to no more workers than it has picks. A message is there as it is encoded, as ZeroMQ
   // holds it, and twice more while it is enciphered.
@@ -158,12 +158,12 @@ void ScratchPlan::fit_rows(const std::array<std::uint64_t, kCount>& widths) {
   grow(mixing, rows * std::reduce(widths.begin(), widths.end()));
 }
 
-void ScratchPlan::fit_junction(const families::Junction& junction, const families::Model& model) {
-  if (const auto* lanes = std::get_if<families::MixedLanes>(&junction.lanes))
+void ScratchPlan::fit_junction(const families::Connection& junction, const families::Model& model) {
+  if (const auto* lanes = std::get_if<families::HyperConnection>(&junction.streams))
     fit_rows(row_widths(*lanes, model));
-  if (const auto* lanes = std::get_if<families::GatedLanes>(&junction.lanes))
+  if (const auto* lanes = std::get_if<families::GatedHyperConnection>(&junction.streams))
     fit_rows(row_widths(*lanes, model));
-  if (const auto* lanes = std::get_if<families::DepthLanes>(&junction.lanes))
+  if (const auto* lanes = std::get_if<families::AttentionResidual>(&junction.streams))
     grow(mixing, rows * (lanes->earlier + 1));
 }
 
@@ -204,10 +204,10 @@ void ScratchPlan::fit(const families::LatentAttention& attention, Slots slots,
                                      std::max(attention.latent_width, attention.plain_width)));
 }
 
-void ScratchPlan::fit(const families::PooledAttention& attention, Slots slots,
+void ScratchPlan::fit(const families::CompressedAttention& attention, Slots slots,
                       const ComputeGrant& grant) {
   if (attention.indexer) fit(*attention.indexer, slots, grant);
-  if (attention.entry_maker) fit(*attention.entry_maker);
+  if (attention.compressor) fit(*attention.compressor);
   const std::uint64_t entries = attention.sparse ? most_keys
                                 : attention.entries
                                     ? grant.context / slots[*attention.entries].ratio
@@ -222,7 +222,7 @@ void ScratchPlan::fit(const families::PooledAttention& attention, Slots slots,
   fit_gathering(slots[attention.window].read_layout());
 }
 
-void ScratchPlan::fit(const families::KeyMaker& maker) {
+void ScratchPlan::fit(const families::Compressor& maker) {
   if (maker.open_group) grow(pooling, rows * 2 * maker.projected_width());
   grow(made_keys, rows * maker.width);
 }
@@ -233,15 +233,15 @@ void ScratchPlan::fit(const families::Indexer& indexer, Slots slots, const Compu
   if (slot.is_shared()) fit_gathering({slot.layout.type, indexer.width, 0});
   grow(index_queries, rows * indexer.heads * (indexer.width + 1));
   grow(most_keys, indexer.most_seen(slot.ratio));
-  if (indexer.shortlist) grow(most_blocks, indexer.shortlist->blocks);
-  grow(ratings, kRatedRows * grant.context * (indexer.shortlist ? 2 : 1));
+  if (indexer.candidates) grow(most_blocks, indexer.candidates->blocks);
+  grow(ratings, kRatedRows * grant.context * (indexer.candidates ? 2 : 1));
 }
 
 void ScratchPlan::fit(const families::FeedForward& network, const families::ExpertLayer& experts,
                       const families::Model& model) {
   grow(router_logits, rows * (experts.experts.size() + network.shared.size()));
   grow(expert_outputs,
-       rows * (experts.picks * std::uint64_t{network.space ? network.space->width : model.hidden} +
+       rows * (experts.top_k * std::uint64_t{network.space ? network.space->width : model.hidden} +
                network.shared.size() * model.hidden));
   grow(shared_weights, rows * network.shared.size());
   if (network.space) grow(expert_space, rows * network.space->width);

@@ -18,12 +18,12 @@ using ActivationBytes = std::array<std::uint64_t, kernels::kActivationTypeCount>
 // The floats that a mixer needs for each row, in the order in which its block names them.
 std::array<std::uint64_t, 8> row_widths(const families::Attention& attention);
 std::array<std::uint64_t, 5> row_widths(const families::LatentAttention& attention);
-std::array<std::uint64_t, 7> row_widths(const families::PooledAttention& attention);
+std::array<std::uint64_t, 7> row_widths(const families::CompressedAttention& attention);
 std::array<std::uint64_t, 8> row_widths(const families::DeltaNet& net);
 // The same for the other users of that buffer.
-std::array<std::uint64_t, 2> row_widths(const families::MixedLanes& lanes,
+std::array<std::uint64_t, 2> row_widths(const families::HyperConnection& lanes,
                                         const families::Model& model);
-std::array<std::uint64_t, 4> row_widths(const families::GatedLanes& lanes,
+std::array<std::uint64_t, 4> row_widths(const families::GatedHyperConnection& lanes,
                                         const families::Model& model);
 std::array<std::uint64_t, 5> row_widths(const families::NgramMemory& memory,
                                         const families::Model& model);
@@ -90,12 +90,12 @@ struct ScratchPlan {
 
   template <std::size_t kCount>
   void fit_rows(const std::array<std::uint64_t, kCount>& widths);
-  void fit_junction(const families::Junction& junction, const families::Model& model);
+  void fit_junction(const families::Connection& junction, const families::Model& model);
   void fit(const families::Attention& attention, Slots slots, const ComputeGrant& grant);
   void fit(const families::LatentAttention& attention, Slots slots, const ComputeGrant& grant);
-  void fit(const families::PooledAttention& attention, Slots slots, const ComputeGrant& grant);
+  void fit(const families::CompressedAttention& attention, Slots slots, const ComputeGrant& grant);
   void fit(const families::DeltaNet& /*net*/, Slots /*slots*/, const ComputeGrant& /*grant*/) {}
-  void fit(const families::KeyMaker& maker);
+  void fit(const families::Compressor& maker);
   void fit(const families::Indexer& indexer, Slots slots, const ComputeGrant& grant);
   void fit_head(const families::Model& model, const ComputeGrant& grant);
   void fit_gathering(const kernels::HeadLayout& layout);

@@ -12,7 +12,7 @@ class Tally {
  public:
   Tally(const families::Model& model, base::KvType kv_type, const Case& work)
       : model_(model), kv_type_(kv_type), work_(work), passes_(work.prefill ? 1 : work.tokens) {
-    for (const families::ExpertLayer& layer : model.plan.layers) picks_ += layer.picks;
+    for (const families::ExpertLayer& layer : model.plan.layers) picks_ += layer.top_k;
   }
 
   // Only the rows that give logits pass through the last experts and the head.
@@ -37,9 +37,9 @@ class Tally {
     const double rows = index + 1 == model_.own_layers() ? passes_ : work_.tokens;
     const families::ExpertLayer& experts = model_.plan.layers[index];
     for (const families::StoredMatrix& part : experts.experts.front().parts) {
-      add_product(part.type, rows * experts.picks * part.rows * part.columns);
+      add_product(part.type, rows * experts.top_k * part.rows * part.columns);
       demand.expert_bytes +=
-          static_cast<double>(part.range.bytes + part.scales.bytes) * experts.picks / picks_;
+          static_cast<double>(part.range.bytes + part.scales.bytes) * experts.top_k / picks_;
     }
   }
 

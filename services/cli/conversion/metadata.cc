@@ -28,7 +28,7 @@ class Settings {
     add(key::kContext, model_.max_context);
     add(key::kHidden, model_.hidden);
     add(key::kVocabulary, model_.vocabulary);
-    add(key::kEpsilon, model_.final_junction.norm.epsilon);
+    add(key::kEpsilon, model_.final_connection.norm.epsilon);
     add(key::kEmbeddingScale, model_.embedding_scale);
     add(key::kResidualScale, model_.residual_scale);
     add(key::kLogitDivisor, model_.logit_divisor);
@@ -115,14 +115,14 @@ class Settings {
     if (!a.indexer) return;
     add(key::kIndexHeads, a.indexer->heads);
     add(key::kIndexWidth, a.indexer->width);
-    add(key::kIndexedKeys, a.indexer->chosen);
+    add(key::kIndexedKeys, a.indexer->top_k);
     add_layer_flags(key::kIndexedLayers, [](const auto& mixer) {
       return std::get<families::LatentAttention>(mixer).indexer.has_value();
     });
   }
 
   // `convert` has refused the families that have one.
-  static void add_mixer(const families::PooledAttention& /*attention*/) {
+  static void add_mixer(const families::CompressedAttention& /*attention*/) {
     throw std::logic_error("no GGUF form");
   }
 
@@ -150,7 +150,7 @@ class Settings {
     if (!network.router) return add(key::kFeedForwardWidth, network.width);
     const families::Router& router = *network.router;
     add(key::kExperts, static_cast<std::uint32_t>(experts.experts.size()));
-    add(key::kPicks, experts.picks);
+    add(key::kTopK, experts.top_k);
     add(key::kExpertWidth, network.width);
     add(key::kRenormalise, router.renormalise);
     const std::uint32_t shared_width = network.shared.empty() ? 0 : network.shared.front().width;
@@ -159,7 +159,7 @@ class Settings {
     add(key::kScoring, 2U);
     add(key::kRoutedScale, router.scale);
     add(key::kGroups, router.groups);
-    add(key::kPickedGroups, router.picked_groups);
+    add(key::kTopKGroups, router.top_k_groups);
     add(key::kSharedExperts, shared_width / network.width);
   }
 

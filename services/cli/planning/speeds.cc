@@ -43,8 +43,8 @@ class Estimator {
       const families::ExpertLayer& layer = model_.plan.layers[i];
       const auto experts = static_cast<double>(layer.experts.size());
       const double rows = i + 1 == cached_.size() ? 1 : work.tokens;
-      const double used = experts * (1 - std::pow(1 - layer.picks / experts, rows));
-      const double missed = 1 - std::pow(cached_[i], layer.picks == experts ? 1 : power);
+      const double used = experts * (1 - std::pow(1 - layer.top_k / experts, rows));
+      const double missed = 1 - std::pow(cached_[i], layer.top_k == experts ? 1 : power);
       for (const families::StoredMatrix& part : layer.experts.front().parts) {
         const double bytes = used * static_cast<double>(part.range.bytes + part.scales.bytes);
         memory_bytes += bytes;

@@ -22,9 +22,10 @@ BlockLayers::BlockLayers(const families::Model& model, MixerWork& mixer_work,
       pair_(workspace_.plan.pair_biases) {
   for (std::uint32_t i = model.own_layers(); i < model.layers.size(); ++i) {
     const families::Layer& layer = model.layers[i];
-    stages_.push_back({layer,
-                       {std::get<families::PooledAttention>(layer.mixer), mixer_work, head_.rows},
-                       {model, i, workspace_, expert_work}});
+    stages_.push_back(
+        {layer,
+         {std::get<families::CompressedAttention>(layer.mixer), mixer_work, head_.rows},
+         {model, i, workspace_, expert_work}});
   }
 }
 
@@ -55,7 +56,7 @@ void BlockLayers::keep_keys(const Step& step, const Rows& taps) {
 
 // The rotations are shared with steps that have other positions.
 Rows BlockLayers::predict(const Step& step) {
-  const auto add_branch = [&](const families::Junction& junction, Block& block) {
+  const auto add_branch = [&](const families::Connection& junction, Block& block) {
     residual_.read(junction, 0, residual_.rows());
     block.run(step, residual_.branch());
     residual_.write(junction, step);
@@ -63,8 +64,8 @@ Rows BlockLayers::predict(const Step& step) {
   rotations_.forget();
   residual_.expand(step);
   for (Stage& stage : stages_) {
-    add_branch(stage.layer.mixer_junction, stage.attention);
-    add_branch(stage.layer.feed_forward_junction, stage.feed_forward);
+    add_branch(stage.layer.mixer_connection, stage.attention);
+    add_branch(stage.layer.feed_forward_connection, stage.feed_forward);
   }
   rotations_.forget();
   residual_.read({head_.final_norm}, 0, residual_.rows());

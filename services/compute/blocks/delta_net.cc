@@ -44,7 +44,7 @@ void DeltaNet::project_inputs(const Work& work, const Rows& narrow_gates,
       {input(0),
        {d.gate_down ? *d.gate_down : d.gate, (d.gate_down ? narrow_gates : work.gates).data},
        {d.decay_down ? *d.decay_down : d.decay, (d.decay_down ? narrow_decays : work.decays).data},
-       {d.strength, work.strengths.data}});
+       {d.beta, work.strengths.data}});
   if (d.inputs.size() > 1) project(workspace_, {input(1), input(2)});
   if (d.gate_down) project_from(workspace_, narrow_gates, d.gate, work.gates.data);
   if (d.decay_down) project_from(workspace_, narrow_decays, d.decay, work.decays.data);

@@ -52,13 +52,13 @@ void DraftLayer::add_branch(const Step& step, const families::Norm& norm, Block&
 void DraftLayer::fill(const Step& step) {
   join(step);
   rotations_.forget();
-  add_branch(step, model_.layers.back().mixer_junction.norm, *mixer_);
+  add_branch(step, model_.layers.back().mixer_connection.norm, *mixer_);
   rotations_.forget();
 }
 
 Rows DraftLayer::predict(const Step& step) {
   fill(step);
-  add_branch(step, model_.layers.back().feed_forward_junction.norm, *feed_forward_);
+  add_branch(step, model_.layers.back().feed_forward_connection.norm, *feed_forward_);
   normalise_stream(head_.final_norm, step.rows.size());
   project(workspace_, {{model_.head, logits_}});
   return {logits_, step.rows.size(), model_.vocabulary};

@@ -33,7 +33,7 @@ class DraftLayer {
   void add_branch(const Step& step, const families::Norm& norm, Block& block);
 
   const families::Model& model_;
-  const families::DraftHead& head_;
+  const families::MtpHead& head_;
   Workspace& workspace_;
   Rotations& rotations_;
   std::unique_ptr<Block> mixer_;

@@ -16,14 +16,14 @@ void FeedForward::route_rows(const Step& step, std::uint32_t layer, Routing& rou
   const families::ExpertLayer& experts = model_.plan.layers[layer];
   const families::FeedForward& network = model_.layers[layer].feed_forward;
   const std::size_t rows = workspace_.inputs.count();
-  routing.reset(rows, experts.picks);
+  routing.reset(rows, experts.top_k);
   if (const auto& router = network.router) {
     const Rows logits{workspace_.router_logits.data(), rows,
                       experts.experts.size() + router->shared_scores};
     project(workspace_, {{router->logits, logits.data}});
     const float* bias =
         router->selection_bias ? workspace_.vector(*router->selection_bias) : nullptr;
-    workspace_.cpu.each_row(rows, logits.width * experts.picks, [&](std::size_t row) {
+    workspace_.cpu.each_row(rows, logits.width * experts.top_k, [&](std::size_t row) {
       route(workspace_.cpu.kernels, *router, bias, step.rows[work_.step_rows[row]].token,
             {logits[row], logits.width}, routing.picks_of(row));
     });
@@ -52,9 +52,9 @@ void FeedForward::foresee(const Step& step) {
   const std::optional<families::Router>& router = model_.layers[layer_].feed_forward.router;
   if (!router || router->by_token.empty()) return;
   const families::ExpertLayer& experts = model_.plan.layers[layer_];
-  work_.guesses.reset(step.rows.size(), experts.picks);
+  work_.guesses.reset(step.rows.size(), experts.top_k);
   for (std::size_t row = 0; row < step.rows.size(); ++row) {
-    const std::uint16_t* expert = &router->by_token[step.rows[row].token * experts.picks];
+    const std::uint16_t* expert = &router->by_token[step.rows[row].token * experts.top_k];
     for (Pick& pick : work_.guesses.picks_of(row)) pick = {.expert = *expert++};
   }
   work_.guesses.sort_by_expert(experts.experts.size());
@@ -157,7 +157,7 @@ void FeedForward::run(const Step& step, const Rows& output) {
   store::Client::Lease lease(workspace_.store, layer_, work_.routing.experts(), step.use);
   weigh_shared(network);
   guess(step);
-  const std::size_t picks = model_.plan.layers[layer_].picks;
+  const std::size_t picks = model_.plan.layers[layer_].top_k;
   const Rows sums =
       network.space ? Rows{work_.space.data(), output.count, network.space->width} : output;
   const Rows results{work_.results.data(), output.count * picks, sums.width};

@@ -48,13 +48,13 @@ void choose_highest(std::span<const float> ratings, std::span<std::uint32_t> cho
 
 struct KeyChooser::Job {
   std::size_t blocks(std::size_t row) const {
-    return base::divide_up(keys.held(row), indexer.shortlist->block_keys);
+    return base::divide_up(keys.held(row), indexer.candidates->block_keys);
   }
   bool has_shortlist(std::size_t row) const {
-    return indexer.shortlist && blocks(row) > indexer.shortlist->blocks;
+    return indexer.candidates && blocks(row) > indexer.candidates->blocks;
   }
   bool needs_ratings(std::size_t row) const {
-    return keys.held(row) > indexer.chosen || has_shortlist(row);
+    return keys.held(row) > indexer.top_k || has_shortlist(row);
   }
 
   const Step& step;
@@ -114,7 +114,7 @@ void KeyChooser::rate(const Job& job, std::size_t first, std::size_t count) {
 
 // There is room for the blocks' ratings after the keys'.
 void KeyChooser::keep_to_shortlist(const Job& job, std::size_t row, std::span<float> ratings) {
-  const families::Shortlist& shortlist = *job.indexer.shortlist;
+  const families::CandidateBlocks& shortlist = *job.indexer.candidates;
   const std::span listed(list_of(job.step, row) + 1 + workspace_.plan.most_keys, shortlist.blocks);
   const std::span blocks(ratings.data() + ratings.size(), job.blocks(row));
   const auto keys_of = [&](std::size_t block) {
@@ -137,7 +137,7 @@ void KeyChooser::keep_to_shortlist(const Job& job, std::size_t row, std::span<fl
 }
 
 void KeyChooser::pick(const Job& job, std::size_t row, std::span<float> ratings) {
-  const std::size_t chosen = std::min<std::size_t>(job.indexer.chosen, ratings.size());
+  const std::size_t chosen = std::min<std::size_t>(job.indexer.top_k, ratings.size());
   const std::size_t each = job.indexer.chooses_tokens ? job.keys.place->ratio : 1;
   const std::size_t open = (job.step.rows[row].position + 1) % each;
   if (job.has_shortlist(row)) keep_to_shortlist(job, row, ratings);

@@ -44,7 +44,8 @@ struct OpenSum {
   std::array<std::array<float, kBand>, kParts> parts{};
 };
 
-void normalise_about_mean(const Workspace& workspace, const families::KeyMaker& maker, float* key) {
+void normalise_about_mean(const Workspace& workspace, const families::Compressor& maker,
+                          float* key) {
   const float mean = std::accumulate(key, key + maker.width, 0.0F) / maker.width;
   for (std::size_t i = 0; i < maker.width; ++i) key[i] -= mean;
   normalise(workspace, maker.norm, key, maker.width, key);
@@ -61,7 +62,7 @@ KeyMaker::KeyMaker(Workspace& workspace, const Rotations& rotations)
       earlier_keys_(workspace.plan.made_keys) {}
 
 // The gates follow the values. With overlap, the first sum is the next group's.
-void KeyMaker::pool(const Step& step, const families::KeyMaker& maker, const Rows& values,
+void KeyMaker::pool(const Step& step, const families::Compressor& maker, const Rows& values,
                     const Rows& keys, std::size_t channel) const {
   const std::size_t count = std::min(kBand, maker.width - channel), halves = maker.overlaps ? 2 : 1;
   const std::size_t ratio = workspace_.slots[maker.slot].ratio;
@@ -104,7 +105,7 @@ void KeyMaker::pool(const Step& step, const families::KeyMaker& maker, const Row
   }
 }
 
-Rows KeyMaker::make(const Step& step, const families::KeyMaker& maker) {
+Rows KeyMaker::make(const Step& step, const families::Compressor& maker) {
   std::swap(keys_, earlier_keys_);
   const Rows keys{keys_.data(), step.rows.size(), maker.width};
   const Rows values =
@@ -130,7 +131,7 @@ Rows KeyMaker::make(const Step& step, const families::KeyMaker& maker) {
   return keys;
 }
 
-void KeyMaker::store(const Step& step, const families::KeyMaker& maker, const Rows& keys) const {
+void KeyMaker::store(const Step& step, const families::Compressor& maker, const Rows& keys) const {
   const Stopwatch stopwatch(workspace_.times.attention_ns);
   const KeySource target{&workspace_.slots[maker.slot], step.rows};
   const std::size_t ratio = target.place->ratio;

@@ -14,14 +14,14 @@ class KeyMaker {
 
   // From the workspace's inputs, and not yet rotated. A row that ends no group has nothing of use.
   // The result lasts until the next call but one.
-  Rows make(const Step& step, const families::KeyMaker& maker);
+  Rows make(const Step& step, const families::Compressor& maker);
 
   // The rotations are prepared. It changes `keys`.
-  void store(const Step& step, const families::KeyMaker& maker, const Rows& keys) const;
+  void store(const Step& step, const families::Compressor& maker, const Rows& keys) const;
 
  private:
-  void pool(const Step& step, const families::KeyMaker& maker, const Rows& values, const Rows& keys,
-            std::size_t channel) const;
+  void pool(const Step& step, const families::Compressor& maker, const Rows& values,
+            const Rows& keys, std::size_t channel) const;
 
   Workspace& workspace_;
   const Rotations& rotations_;

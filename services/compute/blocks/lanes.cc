@@ -24,8 +24,8 @@ void softmax(const kernels::Kernels& kernels, std::span<float> values) {
 }
 
 // Sinkhorn's: rows and columns are scaled to sum to one by turns, the columns last.
-void balance(const kernels::Kernels& kernels, const families::MixedLanes& how, std::size_t size,
-             float* matrix) {
+void balance(const kernels::Kernels& kernels, const families::HyperConnection& how,
+             std::size_t size, float* matrix) {
   const auto scale_lines = [&](std::size_t along, std::size_t across) {
     for (std::size_t line = 0; line < size; ++line) {
       float sum = 0;
@@ -52,7 +52,7 @@ void set_write_weights(const Lanes& lanes, std::size_t row, const float* logits,
 // In place, some channels at a time.
 void mix(const Lanes& lanes, std::size_t row) {
   constexpr std::size_t kBand = 256;
-  std::array<std::array<float, kBand>, families::kMaxMixedLanes> before;
+  std::array<std::array<float, kBand>, families::kMaxStreams> before;
   for (std::size_t at = 0; at < lanes.model.hidden; at += kBand) {
     const std::size_t width = std::min(kBand, lanes.model.hidden - at);
     for (std::size_t from = 0; from < lanes.count(); ++from) {
@@ -69,8 +69,8 @@ void mix(const Lanes& lanes, std::size_t row) {
 
 }  // namespace
 
-void read_lanes(const families::PlainLanes& /*how*/, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs) {
+void read_lanes(const families::PlainResidual& /*how*/, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs) {
   lanes.each_row([&](std::size_t row) {
     const bool blends = lanes.count() > 1;
     if (blends) blend(lanes, row, {lanes.read_weights(row), lanes.count()}, inputs[row]);
@@ -79,8 +79,8 @@ void read_lanes(const families::PlainLanes& /*how*/, const families::Norm& norm,
   });
 }
 
-void read_lanes(const families::MixedLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs) {
+void read_lanes(const families::HyperConnection& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs) {
   Workspace& workspace = lanes.workspace;
   const kernels::Kernels& kernels = workspace.cpu.kernels;
   const auto [normed, logits] =
@@ -108,8 +108,8 @@ void read_lanes(const families::MixedLanes& how, const families::Norm& norm, con
   });
 }
 
-void read_lanes(const families::GatedLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs) {
+void read_lanes(const families::GatedHyperConnection& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs) {
   Workspace& workspace = lanes.workspace;
   const kernels::Kernels& kernels = workspace.cpu.kernels;
   const auto [normed, gates, narrow, writes] =
@@ -134,8 +134,8 @@ void read_lanes(const families::GatedLanes& how, const families::Norm& norm, con
   });
 }
 
-void read_lanes(const families::DepthLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs) {
+void read_lanes(const families::AttentionResidual& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs) {
   Workspace& workspace = lanes.workspace;
   const Rows scores{workspace.mixing.data(), inputs.count, how.earlier + 1};
   lanes.each_row([&](std::size_t row) {
@@ -153,14 +153,14 @@ void read_lanes(const families::DepthLanes& how, const families::Norm& norm, con
   });
 }
 
-void write_lanes(const families::Junction& junction, const Lanes& lanes, std::size_t row,
+void write_lanes(const families::Connection& junction, const Lanes& lanes, std::size_t row,
                  const float* result) {
   const auto add = [&](std::size_t lane, float weight) {
     lanes.workspace.cpu.kernels.add_scaled(lanes.lane(row, lane), result, weight,
                                            lanes.model.hidden);
   };
-  const bool mixes = std::holds_alternative<families::MixedLanes>(junction.lanes);
-  if (!mixes && !std::holds_alternative<families::GatedLanes>(junction.lanes))
+  const bool mixes = std::holds_alternative<families::HyperConnection>(junction.streams);
+  if (!mixes && !std::holds_alternative<families::GatedHyperConnection>(junction.streams))
     return add(0, lanes.model.residual_scale);
   if (mixes) mix(lanes, row);
   for (std::size_t lane = 0; lane < lanes.count(); ++lane)

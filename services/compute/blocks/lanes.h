@@ -8,7 +8,7 @@ namespace larder::compute {
 // Some rows of the stream. Each has its lanes, and then the weights that it
 // carries from one junction to the next, or from reading to writing.
 struct Lanes {
-  std::size_t count() const { return model.lane_weights.size(); }
+  std::size_t count() const { return model.stream_weights.size(); }
   std::size_t width() const { return count() * model.hidden; }
   float* lane(std::size_t row, std::size_t index) const { return rows[row] + index * model.hidden; }
   float* read_weights(std::size_t row) const { return rows[row] + width(); }
@@ -26,17 +26,17 @@ struct Lanes {
 };
 
 // Each fills in a block's `inputs`, norm included, and may use the workspace's.
-void read_lanes(const families::PlainLanes& how, const families::Norm& norm, const Lanes& lanes,
+void read_lanes(const families::PlainResidual& how, const families::Norm& norm, const Lanes& lanes,
                 const Rows& inputs);
-void read_lanes(const families::MixedLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs);
-void read_lanes(const families::GatedLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs);
-void read_lanes(const families::DepthLanes& how, const families::Norm& norm, const Lanes& lanes,
-                const Rows& inputs);
+void read_lanes(const families::HyperConnection& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs);
+void read_lanes(const families::GatedHyperConnection& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs);
+void read_lanes(const families::AttentionResidual& how, const families::Norm& norm,
+                const Lanes& lanes, const Rows& inputs);
 
 // One row, after it was read through the same junction.
-void write_lanes(const families::Junction& junction, const Lanes& lanes, std::size_t row,
+void write_lanes(const families::Connection& junction, const Lanes& lanes, std::size_t row,
                  const float* result);
 
 }  // namespace larder::compute

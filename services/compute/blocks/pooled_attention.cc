@@ -9,14 +9,14 @@ namespace larder::compute {
 
 // It may change the workspace's inputs.
 void PooledAttention::make_entries(const Step& step) {
-  const families::PooledAttention& a = description_;
+  const families::CompressedAttention& a = description_;
   KeyMaker& maker = work_.key_maker;
-  const Rows entries = maker.make(step, *a.entry_maker);
+  const Rows entries = maker.make(step, *a.compressor);
   if (a.indexer && a.indexer->keys_from_entries) {
     workspace_.inputs.set(entries);
     maker.store(step, *a.indexer->keys, maker.make(step, *a.indexer->keys));
   }
-  maker.store(step, *a.entry_maker, entries);
+  maker.store(step, *a.compressor, entries);
 }
 
 void PooledAttention::project_groups(const Rows& mixed, const Rows& inputs, const Rows& results,
@@ -33,7 +33,7 @@ void PooledAttention::project_groups(const Rows& mixed, const Rows& inputs, cons
 }
 
 KeySource PooledAttention::store_keys(const Step& step, const Rows& keys) {
-  const families::PooledAttention& a = description_;
+  const families::CompressedAttention& a = description_;
   const KeySource window = work_.ring.open(step, workspace_.slots[a.window]);
   workspace_.cpu.threads.run(keys.count, [&](std::size_t row, std::size_t) {
     normalise(workspace_, a.key_norm, keys[row], a.width, keys[row]);
@@ -61,14 +61,14 @@ void PooledAttention::keep_keys(const Step& step) {
 }
 
 void PooledAttention::run(const Step& step, const Rows& output) {
-  const families::PooledAttention& a = description_;
+  const families::CompressedAttention& a = description_;
   Cpu& cpu = workspace_.cpu;
   const auto [query_latents, queries, keys, mixed, group_inputs, group_results, joined] =
       workspace_.mixer_rows(store::row_widths(a), output.count);
   project(workspace_, {{a.query_down, query_latents.data}, {a.key, keys.data}});
   work_.rotations.prepare(step, a.rope);
   if (a.indexer) work_.begin_index(step, *a.indexer);
-  if (a.entry_maker) make_entries(step);
+  if (a.compressor) make_entries(step);
 
   const KeySource window = store_keys(step, keys);
   Attending attending{.layout = window.place->read_layout(),

@@ -9,7 +9,7 @@ namespace larder::compute {
 class PooledAttention final : public Block {
  public:
   // A sequence's rows in a step may be a block of `block_rows`, each of which sees them all.
-  PooledAttention(const families::PooledAttention& description, MixerWork& work,
+  PooledAttention(const families::CompressedAttention& description, MixerWork& work,
                   std::size_t block_rows = 1)
       : description_(description),
         workspace_(work.workspace),
@@ -30,7 +30,7 @@ class PooledAttention final : public Block {
   void project_groups(const Rows& mixed, const Rows& inputs, const Rows& results,
                       const Rows& joined);
 
-  const families::PooledAttention& description_;
+  const families::CompressedAttention& description_;
   Workspace& workspace_;
   MixerWork& work_;
   std::size_t block_rows_;

@@ -31,20 +31,20 @@ void Residual::expand(const Step& step) {
       normalise(workspace_, *model_.embedding_norm, values.data(), values.size(), values.data());
     for (std::size_t lane = 1; lane < all.count(); ++lane)
       std::ranges::copy(values, all.lane(row, lane));
-    std::ranges::copy(model_.lane_weights, all.read_weights(row));
+    std::ranges::copy(model_.stream_weights, all.read_weights(row));
   });
 }
 
-void Residual::read(const families::Junction& junction, std::size_t first, std::size_t count) {
+void Residual::read(const families::Connection& junction, std::size_t first, std::size_t count) {
   const Rows inputs{normed_.data(), count, model_.hidden};
   const Lanes some{model_, workspace_, stream_.part(first, count)};
   std::visit([&](const auto& how) { read_lanes(how, junction.norm, some, inputs); },
-             junction.lanes);
+             junction.streams);
   workspace_.inputs.set(inputs);
 }
 
 // The block's inputs have been used, so a convolution's result can take their place.
-std::optional<std::size_t> Residual::write(const families::Junction& junction, const Step& step) {
+std::optional<std::size_t> Residual::write(const families::Connection& junction, const Step& step) {
   const Rows results = branch();
   const Rows added =
       junction.convolution ? Rows{normed_.data(), results.count, results.width} : results;

@@ -20,14 +20,14 @@ class Residual {
   Lanes lanes() const { return {model_, workspace_, stream_}; }
 
   // Makes `count` rows from `first` the workspace's inputs.
-  void read(const families::Junction& junction, std::size_t first, std::size_t count);
+  void read(const families::Connection& junction, std::size_t first, std::size_t count);
 
   // Where a block puts its result, for write() to add.
   Rows branch() { return {branch_.data(), stream_.count, model_.hidden}; }
 
   // A junction with a convolution needs all the step's rows. Returns a row that is no longer
   // finite, if there is one.
-  std::optional<std::size_t> write(const families::Junction& junction, const Step& step);
+  std::optional<std::size_t> write(const families::Connection& junction, const Step& step);
 
   // Drops all rows but these, which ascend.
   void keep(std::span<const std::size_t> rows);

@@ -28,7 +28,7 @@ void choose(std::size_t count, Score score, Allowed allowed, std::span<Pick> bes
 
 template <typename Score>
 Groups choose_groups(const families::Router& router, std::size_t group_size, Score score) {
-  if (router.groups == router.picked_groups) return Groups().set();
+  if (router.groups == router.top_k_groups) return Groups().set();
   const auto any = [](std::size_t) { return true; };
   std::array<float, families::kMaxExpertGroups> sums{};
   for (std::size_t group = 0; group < router.groups; ++group) {
@@ -40,9 +40,9 @@ Groups choose_groups(const families::Router& router, std::size_t group_size, Sco
   std::array<Pick, families::kMaxExpertGroups> best;
   choose(
       router.groups, [&](std::size_t group) { return sums[group]; }, any,
-      std::span(best).first(router.picked_groups));
+      std::span(best).first(router.top_k_groups));
   Groups groups;
-  for (std::size_t i = 0; i < router.picked_groups; ++i) groups.set(best[i].expert);
+  for (std::size_t i = 0; i < router.top_k_groups; ++i) groups.set(best[i].expert);
   return groups;
 }
 
@@ -72,7 +72,7 @@ void route(const kernels::Kernels& kernels, const families::Router& router, cons
   if (router.scoring == families::Scoring::kSigmoid) {
     kernels.activate(kernels::Gating::kSigmoid, logits.data(), nullptr, logits.size());
     pick();
-  } else if (router.scoring == families::Scoring::kRootOfSoftplus) {
+  } else if (router.scoring == families::Scoring::kSqrtSoftplus) {
     for (float& logit : logits)
       logit = static_cast<float>(std::sqrt(kernels::math::softplus(logit)));
     pick();

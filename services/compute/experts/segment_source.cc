@@ -64,7 +64,7 @@ void SegmentSource::plan_experts(gpu::Plan& plan) const {
       if (!alike) break;
       plan.landing_bytes = std::max(plan.landing_bytes, kernels::cuda::landing_bytes(other));
     }
-    alike ? plan.add_layer(example, count, model_.plan.layers[layer].picks)
+    alike ? plan.add_layer(example, count, model_.plan.layers[layer].top_k)
           : plan.add_layer_for_cpu(count);
   }
 }

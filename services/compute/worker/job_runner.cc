@@ -37,7 +37,7 @@ Rows JobRunner::checked_inputs(const wire::Job& job) {
   require(inputs.count <= workspace_.plan.rows && float_bytes(inputs).size() == job.inputs.size());
   require(std::ranges::min(job.counts) > 0 && std::ranges::max(job.counts) <= inputs.count &&
           std::accumulate(job.counts.begin(), job.counts.end(), std::size_t{0}) == job.rows.size());
-  require(job.rows.size() <= inputs.count * layer.picks &&
+  require(job.rows.size() <= inputs.count * layer.top_k &&
           std::ranges::max(job.rows) < inputs.count);
   std::memcpy(inputs.data, job.inputs.data(), job.inputs.size());
   return inputs;

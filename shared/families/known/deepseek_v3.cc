@@ -14,7 +14,7 @@ constexpr ClassDefaults kDefaults{.layers = 61,
                                   .draft_layers = 1};
 constexpr LatentDefaults kLatentDefaults{
     .query_latent_width = 1536, .plain_width = 128, .value_width = 128};
-constexpr GroupedDefaults kGrouped{.groups = 8, .picked_groups = 4};
+constexpr GroupedDefaults kGrouped{.groups = 8, .top_k_groups = 4};
 
 // Early GGUF files lack the keys for V3's groups and for the first K2's YaRN, so those two are
 // known by their geometry.

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "shared/families/blocks.h"
+#include "shared/families/compressed_attention.h"
 #include "shared/families/family.h"
-#include "shared/families/pooled_attention.h"
 
 namespace larder::families::known {
 namespace {
@@ -18,7 +18,7 @@ constexpr ClassDefaults kDefaults{.layers = 43,
                                   .vocabulary = 129280,
                                   .context = 1 << 20,
                                   .epsilon = 1e-6F,
-                                  .junction = mixed_junction,
+                                  .connection = hyper_connection,
                                   .gguf_may_omit_drafts = true};
 
 constexpr std::string_view kWindowOnly = "sliding_attention";
@@ -55,20 +55,20 @@ std::vector<Entries> read_entries(const Decoder& decoder) {
   return entries;
 }
 
-KeyMaker pooled_keys(Decoder& decoder, Site site, std::uint32_t width, Entries entries) {
-  KeyMaker maker = key_maker(decoder, site, width, entries.indexed);
-  pool_by_gates(decoder, site, maker);
-  maker.gate_biases =
-      decoder.numbers({kPoolGateBiases, site}, {entries.ratio, maker.projected_width()});
-  maker.slot = decoder.add(Slot{.value_width = width, .ratio = entries.ratio});
-  return maker;
+Compressor pooled_keys(Decoder& decoder, Site site, std::uint32_t width, Entries entries) {
+  Compressor compressor = plain_compressor(decoder, site, width, entries.indexed);
+  pool_by_gates(decoder, site, compressor);
+  compressor.gate_biases =
+      decoder.numbers({kPoolGateBiases, site}, {entries.ratio, compressor.projected_width()});
+  compressor.slot = decoder.add(Slot{.value_width = width, .ratio = entries.ratio});
+  return compressor;
 }
 
-PooledAttention attention(Decoder& decoder, Entries entries) {
-  PooledAttention a = window_attention(decoder, entries.ratio > 0);
+CompressedAttention attention(Decoder& decoder, Entries entries) {
+  CompressedAttention a = window_attention(decoder, entries.ratio > 0);
   a.normalises_queries = true;
   if (entries.ratio == 0) return a;
-  a.entries = a.entry_maker.emplace(pooled_keys(decoder, kEntries, a.width, entries)).slot;
+  a.entries = a.compressor.emplace(pooled_keys(decoder, kEntries, a.width, entries)).slot;
   if (!entries.indexed) return a;
   a.sparse = true;
   Indexer& indexer = a.indexer.emplace(indexer_heads(decoder, {64, 512}, a.query_latent_width));
@@ -78,18 +78,18 @@ PooledAttention attention(Decoder& decoder, Entries entries) {
 
 Network hashed_network(Decoder& decoder) {
   Network network = limited_network(decoder, false);
-  const std::size_t picks = network.experts.picks;
+  const std::size_t top_k = network.experts.top_k;
   const TensorId id = decoder.id(kPicksByToken);
-  const auto listed = decoder.weights.read_integers(id, decoder.vocabulary() * picks, 0,
+  const auto listed = decoder.weights.read_integers(id, decoder.vocabulary() * top_k, 0,
                                                     network.experts.experts.size() - 1);
   std::vector<std::uint16_t>& table = network.description.router->by_token;
   table.assign(listed.begin(), listed.end());
-  for (std::size_t first = 0; first < table.size(); first += picks) {
-    const auto own = std::span(table).subspan(first, picks);
+  for (std::size_t first = 0; first < table.size(); first += top_k) {
+    const auto own = std::span(table).subspan(first, top_k);
     std::ranges::sort(own);
     if (std::ranges::adjacent_find(own) != own.end())
       decoder.weights.refuse_tensor(
-          id, "sends token " + std::to_string(first / picks) + " to one expert twice");
+          id, "sends token " + std::to_string(first / top_k) + " to one expert twice");
   }
   return network;
 }
@@ -101,7 +101,7 @@ Model describe(const Config& config, Weights& weights) {
   const std::uint32_t leading = config.count_from_zero(kHashedLayers).value_or(3);
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
-    PooledAttention mixer = attention(decoder, entries[layer]);
+    CompressedAttention mixer = attention(decoder, entries[layer]);
     const bool hashed = listed ? (*listed)[layer] : layer < leading;
     decoder.add_layer(std::move(mixer),
                       hashed ? hashed_network(decoder) : limited_network(decoder, true));

@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "shared/families/block_head.h"
+#include "shared/families/compressed_attention.h"
 #include "shared/families/family.h"
 #include "shared/families/listed_hashes.h"
 #include "shared/families/numpy_random.h"
-#include "shared/families/pooled_attention.h"
 #include "shared/text/folding.h"
 #include "shared/text/readers.h"
 
@@ -55,16 +55,16 @@ constexpr TensorName kNames[] = {
 };
 
 // The first reads the first lane alone.
-Junction late_junction(Decoder& decoder, Site site) {
+Connection late_connection(Decoder& decoder, Site site) {
   if (site == kEnd) {
-    std::vector<float> weights(mixed_lane_count(decoder.config));
+    std::vector<float> weights(stream_count(decoder.config));
     weights.front() = 1;
-    decoder.set_lanes(std::move(weights));
-    return plain_junction(decoder, site);
+    decoder.set_streams(std::move(weights));
+    return plain_connection(decoder, site);
   }
-  Junction junction = mixed_junction(decoder, site);
-  std::get<MixedLanes>(junction.lanes).reads_late = true;
-  return junction;
+  Connection connection = hyper_connection(decoder, site);
+  std::get<HyperConnection>(connection.streams).reads_late = true;
+  return connection;
 }
 
 constexpr ClassDefaults kDefaults{.layers = 40,
@@ -73,7 +73,7 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .vocabulary = 129280,
                                   .context = 1 << 20,
                                   .epsilon = 1e-20F,
-                                  .junction = late_junction,
+                                  .connection = late_connection,
                                   .gguf_may_omit_drafts = true,
                                   .block_head = add_block_head};
 
@@ -90,9 +90,9 @@ class Attentions {
                              .number(config_.spell(kShortlistLayer), -1, key::kLayers.most)
                              .value_or(-1)) {}
 
-  PooledAttention next() {
+  CompressedAttention next() {
     const std::uint32_t layer = decoder_.layer(), ratio = ratios_[layer];
-    PooledAttention a = window_attention(decoder_, ratio > 0);
+    CompressedAttention a = window_attention(decoder_, ratio > 0);
     a.rounding = Rounding::kFp8;
     if (ratio == 0) return a;
     if (makes_entries_[layer]) make_entries(ratio, a);
@@ -110,20 +110,20 @@ class Attentions {
                                    config_.listed_layers(key, decoder_.layer_count()));
   }
 
-  void make_entries(std::uint32_t ratio, PooledAttention& a) {
+  void make_entries(std::uint32_t ratio, CompressedAttention& a) {
     if (!chooses_[decoder_.layer()])
       config_.refuse(kIndexLayers, "a layer that makes entries must index them");
-    KeyMaker& maker = a.entry_maker.emplace(key_maker(decoder_, kEntries, a.width));
-    if (ratio > 1) pool_by_gates(decoder_, kEntries, maker);
-    maker.rounding = Rounding::kNvFp4;
-    entries_ = maker.slot = decoder_.add(Slot{.value_width = a.width, .ratio = ratio});
+    Compressor& compressor = a.compressor.emplace(plain_compressor(decoder_, kEntries, a.width));
+    if (ratio > 1) pool_by_gates(decoder_, kEntries, compressor);
+    compressor.rounding = Rounding::kNvFp4;
+    entries_ = compressor.slot = decoder_.add(Slot{.value_width = a.width, .ratio = ratio});
     held_ratio_ = ratio;
   }
 
-  Indexer indexer(const PooledAttention& a) {
+  Indexer indexer(const CompressedAttention& a) {
     Indexer i = indexer_heads(decoder_, {32, 512}, a.query_latent_width);
     i.rounding = Rounding::kMxFp4;
-    if (a.entry_maker) {
+    if (a.compressor) {
       index_keys_ = add_key_slot(decoder_, i.width, held_ratio_);
       i.keys_from_entries = true;
       i.keys = {.width = i.width,
@@ -135,12 +135,12 @@ class Attentions {
     i.slot = index_keys_;
     const double layer = decoder_.layer();
     if (shortlist_layer_ < 0 || layer < shortlist_layer_) return i;
-    const auto maker = static_cast<std::size_t>(shortlist_layer_);
-    if (!chooses_[maker] || ratios_[maker] != held_ratio_)
+    const auto source = static_cast<std::size_t>(shortlist_layer_);
+    if (!chooses_[source] || ratios_[source] != held_ratio_)
       config_.refuse(kShortlistLayer,
                      "that layer must have an indexer, and the ratio of the later ones");
-    i.shortlist = {config_.count(kShortlistBlockKeys, 8), config_.count(kShortlistBlocks, 2048),
-                   layer == shortlist_layer_};
+    i.candidates = {config_.count(kShortlistBlockKeys, 8), config_.count(kShortlistBlocks, 2048),
+                    layer == shortlist_layer_};
     return i;
   }
 
@@ -196,16 +196,16 @@ class Memories {
       derive_hash(rows_[index], shape, memory);
     }
     memory.tokens = decoder_.add_floats(longest - 1);
-    const std::uint32_t hidden = decoder_.hidden(), key_rows = decoder_.lanes() * hidden;
+    const std::uint32_t hidden = decoder_.hidden(), key_rows = decoder_.streams() * hidden;
     const StoredMatrix both =
         decoder_.take(kMemoryKeyValue, {key_rows + hidden, shape.heads * shape.columns});
     memory.key = decoder_.linear(kMemoryKey, both.slice_rows(0, key_rows));
     memory.value = decoder_.linear(kMemoryValue, both.slice_rows(key_rows, hidden));
-    memory.key_norm = decoder_.lane_norm(kMemoryKeyNorm);
+    memory.key_norm = decoder_.stream_norm(kMemoryKeyNorm);
     memory.query_norm = config_.is_gguf()
-                            ? Norm{add_ones(decoder_, kMemoryKeyNorm, {decoder_.lanes(), hidden}),
+                            ? Norm{add_ones(decoder_, kMemoryKeyNorm, {decoder_.streams(), hidden}),
                                    decoder_.epsilon(), hidden}
-                            : decoder_.lane_norm(kMemoryQueryNorm);
+                            : decoder_.stream_norm(kMemoryQueryNorm);
     return memory;
   }
 
@@ -257,7 +257,7 @@ Model describe(const Config& config, Weights& weights) {
   Memories memories(decoder);
   while (!decoder.is_done()) {
     std::optional<NgramMemory> memory = memories.next();
-    PooledAttention attention = attentions.next();
+    CompressedAttention attention = attentions.next();
     decoder.add_layer(std::move(attention), limited_network(decoder, true), std::move(memory));
   }
   return decoder.finish();

@@ -23,8 +23,8 @@ constexpr TensorName kNames[] = {
 };
 
 // At the end the lanes are averaged.
-Junction junction(Decoder& decoder, Site site) {
-  return site == kEnd ? plain_junction(decoder, site) : mixed_junction(decoder, site);
+Connection connection(Decoder& decoder, Site site) {
+  return site == kEnd ? plain_connection(decoder, site) : hyper_connection(decoder, site);
 }
 
 constexpr ClassDefaults kDefaults{.layers = 45,
@@ -34,7 +34,7 @@ constexpr ClassDefaults kDefaults{.layers = 45,
                                   .context = 1 << 20,
                                   .epsilon = 1e-5F,
                                   .draft_layers = 1,
-                                  .junction = junction};
+                                  .connection = connection};
 
 // A layer that takes over another's picks may still hold one.
 void pass_over_indexer(Decoder& decoder) {
@@ -56,7 +56,7 @@ LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
     return a;
   }
   const std::uint32_t ratio = decoder.config.count(kGroupTokens, 16);
-  KeyMaker& keys = *a.indexer.emplace(latent_indexer(decoder, a, ratio)).keys;
+  Compressor& keys = *a.indexer.emplace(latent_indexer(decoder, a, ratio)).keys;
   pool_by_gates(decoder, kIndex, keys);
   keys.gate_biases = decoder.numbers({kPoolGateBiases, kIndex}, {ratio, keys.width});
   return a;

@@ -51,7 +51,7 @@ void refuse_unsupported(const Decoder& decoder) {
 Network biased_network(Decoder& decoder, const Mixture& mixture) {
   Network network = routed_network(decoder, mixture);
   FeedForward& description = network.description;
-  description.gating = kernels::Gating::kClamped;
+  description.gating = kernels::Gating::kSwigluOai;
   description.router->logits.bias = decoder.numbers(Role::kRouterBias, {mixture.experts});
   const auto add = [&](Role role, std::uint32_t rows) {
     description.biases.push_back(decoder.numbers(role, {mixture.experts, rows}));
@@ -72,7 +72,7 @@ Model describe(const Config& config, Weights& weights) {
   // A softmax over the picked logits equals a renormalised softmax over all of them.
   const Mixture mixture{
       .experts = config.count(key::kExperts, 128),
-      .picks = config.count(key::kPicks, 4),
+      .top_k = config.count(key::kTopK, 4),
       .width =
           config.is_gguf() ? expert_width(decoder, 0) : config.count(key::kFeedForwardWidth, 2880),
       .renormalise = true,

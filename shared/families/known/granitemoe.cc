@@ -29,7 +29,7 @@ Model describe(const Config& config, Weights& weights) {
     config.refuse(kRotates, "Granite without RoPE is not supported");
   // A softmax over the picked logits equals a renormalised softmax over all of them.
   const Mixture mixture{.experts = config.count(key::kExperts, 8),
-                        .picks = config.count(key::kPicks, 2),
+                        .top_k = config.count(key::kTopK, 2),
                         .width = config.count(key::kFeedForwardWidth, 11008),
                         .renormalise = true};
   while (!decoder.is_done()) {

@@ -73,8 +73,8 @@ Convolution convolution(Decoder& decoder, Site site, std::uint32_t channels) {
   return decoder.convolution(site, channels, decoder.config.count(kTaps, 4));
 }
 
-Junction junction(Decoder& decoder, Site site) {
-  Junction plain = plain_junction(decoder, site);
+Connection connection(Decoder& decoder, Site site) {
+  Connection plain = plain_connection(decoder, site);
   if (site != kEnd) plain.convolution = convolution(decoder, site, decoder.hidden());
   return plain;
 }
@@ -85,7 +85,7 @@ constexpr ClassDefaults kDefaults{.layers = 66,
                                   .context = 131072,
                                   .epsilon = 1e-6F,
                                   .norms_embedding = true,
-                                  .junction = junction};
+                                  .connection = connection};
 
 // config.json has keys of their own for the windowed layers' heads, and GGUF lists the layers.
 std::uint32_t head_count(const Decoder& decoder, const Key& key, std::uint32_t class_default) {
@@ -152,7 +152,7 @@ Network weighted_network(Decoder& decoder, std::uint32_t width) {
   const std::uint32_t experts = config.count(key::kRoutedExperts, 256);
   const bool interleaved = !decoder.has(kSharedUp);
   Network network = routed_network(decoder, {.experts = experts,
-                                             .picks = config.count(key::kPicks, 6),
+                                             .top_k = config.count(key::kTopK, 6),
                                              .width = width,
                                              .renormalise = true,
                                              .interleaved = interleaved,

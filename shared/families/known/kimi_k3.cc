@@ -38,21 +38,22 @@ constexpr TensorName kNames[] = {
 };
 
 // Each block of layers starts a new sum, before its first mixer.
-Junction depth_junction(Decoder& decoder, Site site) {
+Connection attention_residual(Decoder& decoder, Site site) {
   const std::uint32_t block = decoder.config.count(kBlockLayers, 12);
   const std::uint32_t mixers_passed =
       site == kEnd ? decoder.layer_count() : decoder.layer() + (site == kFeedForward ? 1 : 0);
   const std::uint32_t earlier = base::divide_up(mixers_passed, block);
-  if (site == kEnd) decoder.set_lanes(std::vector<float>(1 + earlier));
-  Junction junction = plain_junction(decoder, site);
+  if (site == kEnd) decoder.set_streams(std::vector<float>(1 + earlier));
+  Connection connection = plain_connection(decoder, site);
   const WeightId query = decoder.config.is_gguf()
                              ? add_ones(decoder, {kDepthNorm, site}, {decoder.hidden()})
                              : decoder.numbers({kDepthQuery, site}, {decoder.hidden()});
-  junction.lanes = DepthLanes{.earlier = earlier,
-                              .key_norm = decoder.norm({kDepthNorm, site}, decoder.hidden()),
-                              .query = query,
-                              .starts_sum = site == kMixer && decoder.layer() % block == 0};
-  return junction;
+  connection.streams =
+      AttentionResidual{.earlier = earlier,
+                        .key_norm = decoder.norm({kDepthNorm, site}, decoder.hidden()),
+                        .query = query,
+                        .starts_sum = site == kMixer && decoder.layer() % block == 0};
+  return connection;
 }
 
 constexpr ClassDefaults kDefaults{.layers = 93,
@@ -62,7 +63,7 @@ constexpr ClassDefaults kDefaults{.layers = 93,
                                   .context = 1 << 20,
                                   .epsilon = 1e-5F,
                                   .activation = "situ",
-                                  .junction = depth_junction};
+                                  .connection = attention_residual};
 
 LatentAttention gated_latent_attention(Decoder& decoder) {
   LatentAttention a = latent_attention(decoder, kKimiLatent);
@@ -74,11 +75,11 @@ LatentAttention gated_latent_attention(Decoder& decoder) {
 Network narrow_network(Decoder& decoder) {
   const std::optional<std::uint32_t> width = decoder.config.count(kSpaceWidth);
   Network network = grouped_network(
-      decoder, {.experts = 896, .picks = 16, .width = 3072, .scale = 1, .inputs = width});
+      decoder, {.experts = 896, .top_k = 16, .width = 3072, .scale = 1, .inputs = width});
   if (!width) return network;
-  ExpertSpace& space = network.description.space.emplace(
-      ExpertSpace{*width, decoder.linear(kSpaceIn, *width, decoder.hidden()),
-                  decoder.linear(kSpaceOut, decoder.hidden(), *width)});
+  LatentMoe& space = network.description.space.emplace(
+      LatentMoe{*width, decoder.linear(kSpaceIn, *width, decoder.hidden()),
+                decoder.linear(kSpaceOut, decoder.hidden(), *width)});
   if (has_optional(decoder, "latent_moe_use_norm", kSpaceNorm))
     space.norm = decoder.norm(kSpaceNorm, *width);
   return network;
@@ -94,7 +95,7 @@ Model describe(const Config& config, Weights& weights) {
     Network network = dense[decoder.layer()]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 33792))
                           : narrow_network(decoder);
-    network.description.gating = {kernels::Gating::kSquashed, config.number(kGateLimit, 4),
+    network.description.gating = {kernels::Gating::kSitu, config.number(kGateLimit, 4),
                                   config.number(kUpLimit, 25)};
     decoder.add_layer(std::move(mixer), std::move(network));
   }

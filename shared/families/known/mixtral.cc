@@ -28,7 +28,7 @@ constexpr TensorName kNames[] = {
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 8),
-                        .picks = config.count(key::kPicks, 2),
+                        .top_k = config.count(key::kTopK, 2),
                         .width = config.count(key::kFeedForwardWidth, 14336),
                         .renormalise = true};
   while (!decoder.is_done()) {

@@ -15,7 +15,7 @@ constexpr ClassDefaults kDefaults{.layers = 16,
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 64),
-                        .picks = config.count(key::kPicks, 8),
+                        .top_k = config.count(key::kTopK, 8),
                         .width = config.count(key::kFeedForwardWidth, 2048),
                         .renormalise = config.flag(key::kRenormalise).value_or(false)};
   while (!decoder.is_done()) {

@@ -31,7 +31,7 @@ constexpr Key kOllamaRenormalise{"", "norm_top_k_prob"};
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 256),
-                        .picks = config.count(key::kPicks, 8),
+                        .top_k = config.count(key::kTopK, 8),
                         .width = expert_width(decoder, 512),
                         .renormalise = config.flag(kOllamaRenormalise).value_or(true)};
   const std::vector<bool> delta = delta_layers(decoder, {"full_attention"});

@@ -37,7 +37,7 @@ Mixture mixture(const Decoder& decoder) {
   const Config& config = decoder.config;
   const Key& renormalise = config.has(kOllamaRenormalise) ? kOllamaRenormalise : key::kRenormalise;
   return {.experts = config.count(key::kExperts, 128),
-          .picks = config.count(key::kPicks, 8),
+          .top_k = config.count(key::kTopK, 8),
           .width = expert_width(decoder, 768),
           .renormalise = config.flag(renormalise).value_or(config.is_gguf())};
 }

@@ -12,8 +12,8 @@ namespace {
 using enum Role;
 using enum Site;
 
-constexpr Key kLanes{"hc_count", "hyper_connection.count", kMaxMixedLanes};
-constexpr Key kLaneRank{"hc_lowrank", "hyper_connection.low_rank", key::kMaxWidth};
+constexpr Key kStreams{"hc_count", "hyper_connection.count", kMaxStreams};
+constexpr Key kStreamRank{"hc_lowrank", "hyper_connection.low_rank", key::kMaxWidth};
 constexpr Key kIndexHeads{"indexer_n_heads", "attention.indexer.head_count", 1024};
 constexpr Key kIndexKvHeads{"indexer_kv_heads", ""};
 constexpr Key kIndexWidth{"indexer_head_dim", "attention.indexer.key_length", 1024};
@@ -83,20 +83,21 @@ constexpr TensorName kNames[] = {
     {kDeltaStrength, "", "blk.{L}.ssm_beta_alpha.weight"},
 };
 
-Junction gated_junction(Decoder& decoder, Site site) {
-  decoder.set_lanes(std::vector<float>(decoder.config.count(kLanes, 4)));
-  const std::uint32_t rank = decoder.config.count(kLaneRank, 320);
-  const std::uint32_t width = decoder.lanes() * decoder.hidden();
+Connection gated_connection(Decoder& decoder, Site site) {
+  decoder.set_streams(std::vector<float>(decoder.config.count(kStreams, 4)));
+  const std::uint32_t rank = decoder.config.count(kStreamRank, 320);
+  const std::uint32_t width = decoder.streams() * decoder.hidden();
   const Part down{kLaneGateDown, site}, write{kLaneWriteGates, site};
-  GatedLanes lanes{.rank = rank, .up = decoder.linear({kLaneGateUp, site}, width, rank)};
+  GatedHyperConnection streams{.rank = rank,
+                               .up = decoder.linear({kLaneGateUp, site}, width, rank)};
   if (site == kEnd) {
-    lanes.down = decoder.linear(down, rank, width);
+    streams.down = decoder.linear(down, rank, width);
   } else {
-    const auto [first, second] = take_pair(decoder, down, rank, write, decoder.lanes(), width);
-    lanes.down = decoder.linear(down, first);
-    lanes.write_gates = decoder.linear(write, second, DenseUse::kChoice);
+    const auto [first, second] = take_pair(decoder, down, rank, write, decoder.streams(), width);
+    streams.down = decoder.linear(down, first);
+    streams.write_gates = decoder.linear(write, second, DenseUse::kChoice);
   }
-  return {decoder.lane_norm({kLaneNorm, site}), lanes};
+  return {decoder.stream_norm({kLaneNorm, site}), streams};
 }
 
 constexpr ClassDefaults kDefaults{.layers = 40,
@@ -109,7 +110,7 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .epsilon = 1e-6F,
                                   .rope = {.rotated_share = 0.25},
                                   .norms_add_one = true,
-                                  .junction = gated_junction};
+                                  .connection = gated_connection};
 
 // Some GGUF files have zero by a slip of their converter, and get the release's.
 std::uint32_t group_tokens(const Decoder& decoder) {
@@ -125,7 +126,7 @@ Attention sparse_attention(Decoder& decoder) {
   Attention a = gated_attention(decoder);
   Indexer& i = a.indexer.emplace(Indexer{.heads = config.count(kIndexHeads, 4),
                                          .width = config.count(kIndexWidth, 128),
-                                         .chosen = config.count(kIndexBudget, 2048)});
+                                         .top_k = config.count(kIndexBudget, 2048)});
   if (config.count(kIndexKvHeads).value_or(1) != 1)
     config.refuse(kIndexKvHeads, "this family has one");
   if (i.width < decoder.rope_settings().width)
@@ -193,13 +194,13 @@ NgramMemory ngram_memory(Decoder& decoder) {
   NgramMemory memory{.filler = ends.front(),
                      .ends_at_filler = true,
                      .tokens = decoder.add_floats(longest - 1),
-                     .key = decoder.linear(kMemoryKey, decoder.lanes() * hidden, width),
+                     .key = decoder.linear(kMemoryKey, decoder.streams() * hidden, width),
                      .value = decoder.linear(kMemoryValue, hidden, width),
-                     .key_norm = decoder.lane_norm(kMemoryKeyNorm),
-                     .query_norm = decoder.lane_norm(kMemoryQueryNorm),
-                     .convolution = decoder.convolution(kMemory, decoder.lanes() * hidden,
+                     .key_norm = decoder.stream_norm(kMemoryKeyNorm),
+                     .query_norm = decoder.stream_norm(kMemoryQueryNorm),
+                     .convolution = decoder.convolution(kMemory, decoder.streams() * hidden,
                                                         config.count(kMemoryTaps, 4), longest),
-                     .convolution_norm = decoder.lane_norm(kMemoryConvolutionNorm)};
+                     .convolution_norm = decoder.stream_norm(kMemoryConvolutionNorm)};
   (config.is_gguf() ? take_listed_hash : take_stored_hash)(decoder, {longest, heads, width / heads},
                                                            memory);
   return memory;
@@ -208,7 +209,7 @@ NgramMemory ngram_memory(Decoder& decoder) {
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const Mixture mixture{.experts = config.count(key::kExperts, 512),
-                        .picks = config.count(key::kPicks, 10),
+                        .top_k = config.count(key::kTopK, 10),
                         .width = config.count(key::kExpertWidth, 512),
                         .renormalise = config.flag(key::kRenormalise).value_or(true)};
   const std::vector<bool> delta =

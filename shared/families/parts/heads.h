@@ -10,7 +10,7 @@ namespace larder::families {
 
 // Multi-token prediction. Its layer takes a token's embedding and the final hidden state before
 // that token, and gives what the model's output matrix turns into a guess at the next.
-struct DraftHead {
+struct MtpHead {
   Norm embedding_norm, hidden_norm;
   Linear join;  // of those two, in that order
   Norm final_norm;

@@ -14,7 +14,7 @@ namespace larder::families {
 
 // Makes one key of each group of its slot's `ratio` tokens. The order is projection, pooling, norm,
 // rotation to the group's first position, rounding.
-struct KeyMaker {
+struct Compressor {
   std::uint32_t projected_width() const { return overlaps ? 2 * width : width; }
 
   std::uint32_t width = 0;
@@ -31,7 +31,7 @@ struct KeyMaker {
 };
 
 // A first level of choice: the blocks of keys whose best rate highest, and the newest block.
-struct Shortlist {
+struct CandidateBlocks {
   std::uint32_t block_keys = 0;
   std::uint32_t blocks = 0;
   bool is_made_here = false;  // or else the latest that was made is kept to
@@ -41,7 +41,7 @@ struct Shortlist {
 struct Indexer {
   // Of the attention's keys, for its slot's `ratio`.
   std::uint32_t most_seen(std::uint32_t ratio) const {
-    return chooses_tokens ? (chosen + 1) * ratio - 1 : chosen;
+    return chooses_tokens ? (top_k + 1) * ratio - 1 : top_k;
   }
 
   std::uint32_t heads = 0;
@@ -50,12 +50,12 @@ struct Indexer {
   std::optional<Norm> query_norm;
   std::optional<Linear> head_weights;
   kernels::Rounding rounding = kernels::Rounding::kNone;  // of the queries
-  std::optional<KeyMaker> keys;                           // none where an earlier layer makes them
+  std::optional<Compressor> keys;                         // none where an earlier layer makes them
   bool keys_from_entries = false;  // they are made of the attention's entries, and not of its input
   SlotId slot = 0;
-  std::uint32_t chosen = 0;
+  std::uint32_t top_k = 0;
   bool chooses_tokens = false;  // a key stands for its group's tokens, and the open group is added
-  std::optional<Shortlist> shortlist;
+  std::optional<CandidateBlocks> candidates;
 };
 
 // For each head, a mixture of learned curves over the distance to a key. Beyond them it is zero.
@@ -119,7 +119,7 @@ struct LatentAttention {
 
 // One wide head that is both key and value, for all the queries: a window of tokens, and perhaps
 // entries that each stand for a group of them. Its results are rotated back.
-struct PooledAttention {
+struct CompressedAttention {
   std::uint32_t heads = 0;
   std::uint32_t width = 0;
   std::uint32_t query_latent_width = 0;
@@ -132,8 +132,8 @@ struct PooledAttention {
   kernels::Rounding rounding = kernels::Rounding::kNone;  // of the window's keys
   SlotId window = 0;
   std::optional<SlotId> entries;
-  std::optional<KeyMaker> entry_maker;  // none where an earlier layer makes them
-  bool sparse = false;                  // of the entries, it sees only the latest indexer's choice
+  std::optional<Compressor> compressor;  // none where an earlier layer makes them
+  bool sparse = false;                   // of the entries, it sees only the latest indexer's choice
   std::optional<Indexer> indexer;
   std::uint32_t group_width = 0;
   std::vector<Linear> groups;  // each takes its share of the heads to that width
@@ -158,7 +158,7 @@ struct DeltaNet {
   std::uint32_t value_width = 0;
   bool tiled = false;  // neighbouring value heads take the key heads in turn, and do not share one
   std::vector<Input> inputs;  // queries, keys and values, together or apart
-  Linear gate, strength, decay, output;
+  Linear gate, beta, decay, output;
   // These come first, and are `key_width` wide. With the second, each key channel has its own
   // decay.
   std::optional<Linear> gate_down, decay_down;
@@ -170,6 +170,6 @@ struct DeltaNet {
   SlotId matrices = 0;
 };
 
-using Mixer = std::variant<Attention, LatentAttention, PooledAttention, DeltaNet>;
+using Mixer = std::variant<Attention, LatentAttention, CompressedAttention, DeltaNet>;
 
 }  // namespace larder::families

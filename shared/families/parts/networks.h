@@ -10,7 +10,7 @@
 
 namespace larder::families {
 
-enum class Scoring { kSoftmax, kSigmoid, kRootOfSoftplus };
+enum class Scoring { kSoftmax, kSigmoid, kSqrtSoftplus };
 
 // Scores all experts, then takes the best ExpertLayer::picks.
 struct Router {
@@ -19,7 +19,7 @@ struct Router {
   std::optional<WeightId> selection_bias;  // changes the picks, and not their weights
   // Picks come from the groups whose two best experts score highest.
   std::uint32_t groups = 1;
-  std::uint32_t picked_groups = 1;
+  std::uint32_t top_k_groups = 1;
   bool renormalise = false;  // the picked weights sum to 1, before `scale`
   float scale = 1;
   std::uint32_t shared_scores = 0;      // after the routed ones; they weigh the shared experts
@@ -37,7 +37,7 @@ struct SharedExpert {
 };
 
 // The routed experts work in a space of their own, and their sum comes back from it.
-struct ExpertSpace {
+struct LatentMoe {
   std::uint32_t width = 0;
   Linear in, out;
   std::optional<Norm> norm;  // of the sum
@@ -52,7 +52,7 @@ struct FeedForward {
   std::vector<WeightId> biases;  // none, or for each part: [expert][row]
   float dense_scale = 1;         // on a dense layer's result
   std::vector<SharedExpert> shared;
-  std::optional<ExpertSpace> space;
+  std::optional<LatentMoe> space;
 };
 
 }  // namespace larder::families

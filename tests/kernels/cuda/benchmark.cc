@@ -14,7 +14,7 @@ namespace {
 
 using namespace cuda;
 
-constexpr std::size_t kHidden = 6144, kWidth = 2048, kPicks = 8, kGroups = 4, kManyTokens = 32;
+constexpr std::size_t kHidden = 6144, kWidth = 2048, kTopK = 8, kGroups = 4, kManyTokens = 32;
 constexpr std::size_t kRounds = 40;
 
 // The median of five.
@@ -49,24 +49,24 @@ void measure(WeightType type, double bandwidth) {
   const Network network{gate.matrix, gate.matrix, down.matrix};
   const Bundle bundle(network);
   const auto device = open_device(0);
-  std::byte* experts = device->allocate(kGroups * kPicks * bundle.bytes);
+  std::byte* experts = device->allocate(kGroups * kTopK * bundle.bytes);
   upload(*device, network, experts, device->allocate(landing_bytes(network) + 1));
-  for (std::size_t i = 1; i < kGroups * kPicks; ++i)
+  for (std::size_t i = 1; i < kGroups * kTopK; ++i)
     device->copy(Queue::kCopy, experts + i * bundle.bytes, experts, bundle.bytes);
   device->wait(Queue::kCopy);
 
   Runner::Limits limits;
-  limits.allow(bundle, kManyTokens, kPicks * kManyTokens);
+  limits.allow(bundle, kManyTokens, kTopK * kManyTokens);
   Runner runner(*device, limits, device->allocate(limits.device_bytes()));
   const std::vector<float> values = random_floats(random, kManyTokens * kHidden, 0.01F);
   std::vector<float> results(limits.output_floats);
   std::vector<std::uint32_t> rows(kManyTokens);
   std::iota(rows.begin(), rows.end(), 0);
-  std::vector<Task> tasks(kPicks);
+  std::vector<Task> tasks(kTopK);
   const auto layer_seconds = [&](std::size_t tokens) {
     return seconds_each([&](std::size_t round) {
-      for (std::size_t i = 0; i < kPicks; ++i) {
-        tasks[i] = {experts + (round % kGroups * kPicks + i) * bundle.bytes,
+      for (std::size_t i = 0; i < kTopK; ++i) {
+        tasks[i] = {experts + (round % kGroups * kTopK + i) * bundle.bytes,
                     std::span(rows).first(tokens), &results[i * tokens * kHidden]};
       }
       runner.begin({values.data(), tokens, kHidden});
@@ -75,11 +75,10 @@ void measure(WeightType type, double bandwidth) {
     });
   };
   const double one = layer_seconds(1);
-  const double rate = kPicks * bundle.bytes / one;
-  std::printf(
-      "%-8s %8.0f %8.0f %8.0f%% %12.1f\n", std::string(info(type).name).c_str(), one * 1e6,
-      rate / 1e9, 100 * rate / bandwidth,
-      2.0 * 3 * kWidth * kHidden * kPicks * kManyTokens / layer_seconds(kManyTokens) / 1e12);
+  const double rate = kTopK * bundle.bytes / one;
+  std::printf("%-8s %8.0f %8.0f %8.0f%% %12.1f\n", std::string(info(type).name).c_str(), one * 1e6,
+              rate / 1e9, 100 * rate / bandwidth,
+              2.0 * 3 * kWidth * kHidden * kTopK * kManyTokens / layer_seconds(kManyTokens) / 1e12);
 }
 
 int run() {

@@ -155,7 +155,7 @@ class Comparison : public Checks {
       std::vector<std::vector<float>> got, wanted;
       std::vector<Task> tasks;
       std::optional<Bundle> bundle;
-      const Gating gating(static_cast<Gating::Kind>(random_() % (Gating::kClamped + 1)), 0.5F,
+      const Gating gating(static_cast<Gating::Kind>(random_() % (Gating::kSwigluOai + 1)), 0.5F,
                           0.75F);
       for (const auto& rows : picks) {
         const Weights gate(random_, type, kWidth, kColumns);

@@ -103,7 +103,7 @@ TEST(Describe, FillsInClassDefaults) {
       R"({"head_dim": null, "rope_scaling": null, "num_experts": null, "num_local_experts": 4})");
   EXPECT_EQ(model.family, "qwen3_moe");
   EXPECT_EQ(model.max_context, 32768);
-  EXPECT_EQ(model.final_junction.norm.epsilon, 1e-6F);
+  EXPECT_EQ(model.final_connection.norm.epsilon, 1e-6F);
   const Layer& layer = model.layers.at(0);
   EXPECT_EQ(attention_of(model).key_width, 16);
   EXPECT_EQ(attention_of(model).scale, 0.25F);
@@ -275,7 +275,7 @@ TEST(LoadPlan, HashFollowsRangesAndNotPaths) {
   EXPECT_FALSE(changes_hash([](LoadPlan& p) { p.files[0] = {"elsewhere", 0, 5}; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[0].type = WeightType::kQ8_0; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.dense[1].stored.range.file; }));
-  EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.layers[0].picks; }));
+  EXPECT_TRUE(changes_hash([](LoadPlan& p) { ++p.layers[0].top_k; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].adjustment = Adjustment::kPlusOne; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].transposed = true; }));
   EXPECT_TRUE(changes_hash([](LoadPlan& p) { p.dense[1].stored.grid.block_rows = 128; }));

@@ -10,14 +10,14 @@
 
 namespace larder::families {
 
-inline constexpr std::uint32_t kMaxMixedLanes = 16;
+inline constexpr std::uint32_t kMaxStreams = 16;
 
 // Reads the lanes by the weights that the stream carries, and adds to the first.
-struct PlainLanes {};
+struct PlainResidual {};
 
 // From all the lanes come weights to read them by, weights to write by, and a doubly stochastic
 // matrix that mixes them. The last junction has only the first.
-struct MixedLanes {
+struct HyperConnection {
   Linear weights;
   WeightId biases = 0;
   WeightId scales = 0;  // one for each of the three
@@ -27,23 +27,23 @@ struct MixedLanes {
 };
 
 // The norm comes first, lane by lane. The input is the lanes' mean under a gate for each channel.
-struct GatedLanes {
+struct GatedHyperConnection {
   std::uint32_t rank = 0;
   Linear down, up;
   std::optional<Linear> write_gates;  // none in the last junction
 };
 
 // The first lane is the sum so far, and the others are earlier sums. The input attends to them all.
-struct DepthLanes {
+struct AttentionResidual {
   std::uint32_t earlier = 0;
   Norm key_norm;
   WeightId query = 0;
   bool starts_sum = false;  // after reading, the sum so far becomes an earlier one
 };
 
-struct Junction {
+struct Connection {
   Norm norm;
-  std::variant<PlainLanes, MixedLanes, GatedLanes, DepthLanes> lanes;
+  std::variant<PlainResidual, HyperConnection, GatedHyperConnection, AttentionResidual> streams;
   std::optional<Convolution> convolution;  // on the block's result, and added to it
 };
 

@@ -1,4 +1,4 @@
-#include "shared/families/pooled_attention.h"
+#include "shared/families/compressed_attention.h"
 
 #include <fmt/format.h>
 
@@ -83,7 +83,7 @@ Rope tail_rope(Decoder& decoder, std::uint32_t head_width, bool has_entries) {
   return rope;
 }
 
-void take_output(Decoder& decoder, PooledAttention& a) {
+void take_output(Decoder& decoder, CompressedAttention& a) {
   const std::uint32_t groups = decoder.config.count(kGroups, 8);
   if (a.heads % groups != 0)
     decoder.config.refuse(kGroups, fmt::format("must divide the {} heads", a.heads));
@@ -110,12 +110,12 @@ std::vector<std::uint32_t> listed_ratios(const Decoder& decoder) {
   return ratios;
 }
 
-PooledAttention window_attention(Decoder& decoder, bool has_entries) {
+CompressedAttention window_attention(Decoder& decoder, bool has_entries) {
   const Config& config = decoder.config;
   if (config.count(key::kKvHeads, 1) != 1) config.refuse(key::kKvHeads, "this family has one");
-  PooledAttention a{.heads = config.count(key::kHeads, decoder.defaults.heads),
-                    .width = config.count(key::kKeyWidth, 512),
-                    .query_latent_width = config.count(key::kQueryLatent, 1024)};
+  CompressedAttention a{.heads = config.count(key::kHeads, decoder.defaults.heads),
+                        .width = config.count(key::kKeyWidth, 512),
+                        .query_latent_width = config.count(key::kQueryLatent, 1024)};
   a.query_down = decoder.linear(kQueryDown, a.query_latent_width, decoder.hidden());
   a.query_norm = decoder.norm(kQueryLatentNorm, a.query_latent_width);
   a.query = decoder.linear(kQueryUp, a.heads * a.width, a.query_latent_width);
@@ -130,17 +130,18 @@ PooledAttention window_attention(Decoder& decoder, bool has_entries) {
   return a;
 }
 
-KeyMaker key_maker(Decoder& decoder, Site site, std::uint32_t width, bool overlaps) {
-  KeyMaker maker{
+Compressor plain_compressor(Decoder& decoder, Site site, std::uint32_t width, bool overlaps) {
+  Compressor compressor{
       .width = width, .overlaps = overlaps, .norm = decoder.norm({kPoolNorm, site}, width)};
-  maker.values = decoder.linear({kPoolValues, site}, maker.projected_width(), decoder.hidden());
-  return maker;
+  compressor.values =
+      decoder.linear({kPoolValues, site}, compressor.projected_width(), decoder.hidden());
+  return compressor;
 }
 
 Network limited_network(Decoder& decoder, bool has_bias, const MixtureKeys& keys) {
-  Network network = grouped_network(decoder, {.picks = 6,
+  Network network = grouped_network(decoder, {.top_k = 6,
                                               .scale = 1.5F,
-                                              .scoring = Scoring::kRootOfSoftplus,
+                                              .scoring = Scoring::kSqrtSoftplus,
                                               .has_bias = has_bias,
                                               .keys = keys});
   network.description.gating = limited_gating(decoder);

@@ -14,10 +14,11 @@ std::span<const TensorName> pooled_tensor_names();
 std::vector<std::uint32_t> listed_ratios(const Decoder& decoder);
 
 // With no entries yet.
-PooledAttention window_attention(Decoder& decoder, bool has_entries);
+CompressedAttention window_attention(Decoder& decoder, bool has_entries);
 
 // Of `width` channels, from the layer's input. Pooling and a slot are the caller's to add.
-KeyMaker key_maker(Decoder& decoder, Site site, std::uint32_t width, bool overlaps = false);
+Compressor plain_compressor(Decoder& decoder, Site site, std::uint32_t width,
+                            bool overlaps = false);
 
 Network limited_network(Decoder& decoder, bool has_bias, const MixtureKeys& keys = {});
 
