@@ -17,15 +17,15 @@ std::size_t float_bytes(std::size_t floats) { return aligned(floats * sizeof(flo
 
 }  // namespace
 
-void Runner::Limits::allow(const Bundle& bundle, std::size_t tokens, std::size_t picked) {
+void Runner::Limits::allow(const Bundle& bundle, std::size_t tokens, std::size_t assigned) {
   grow(input_floats, padded_floats(tokens, bundle.input_columns()));
-  grow(picks, picked);
-  grow(gated_floats, padded_floats(picked, bundle.gate.rows));
-  grow(output_floats, picked * bundle.down.rows);
+  grow(assignments, assigned);
+  grow(gated_floats, padded_floats(assigned, bundle.gate.rows));
+  grow(output_floats, assigned * bundle.down.rows);
 }
 
 // At worst each pick is a run, whose one row is padded to the size of a job.
-std::size_t Runner::Limits::table_bytes() const { return aligned(picks * 2 * sizeof(Job)); }
+std::size_t Runner::Limits::table_bytes() const { return aligned(assignments * 2 * sizeof(Job)); }
 
 std::size_t Runner::Limits::device_bytes() const {
   return 2 * (float_bytes(input_floats) + float_bytes(gated_floats)) + float_bytes(output_floats) +
@@ -46,7 +46,7 @@ Runner::Runner(Device& device, const Limits& limits, std::byte* memory)
   table_ = memory;
   host_table_ = device.allocate_on_host(limits.table_bytes());
   returned_ = reinterpret_cast<float*>(device.allocate_on_host(float_bytes(limits_.return_floats)));
-  deliveries_.reserve(limits.picks);
+  deliveries_.reserve(limits.assignments);
 }
 
 void Runner::begin(const Inputs& inputs) {
@@ -55,13 +55,14 @@ void Runner::begin(const Inputs& inputs) {
   if (std::exchange(state_, State::kOpen) != State::kIdle) device_.wait(Queue::kWork);
   inputs_ = {floats_, inputs.tokens, inputs.columns};
   prepared_.type.reset();
-  table_end_ = picks_ = output_end_ = 0;
+  table_end_ = assignments_ = output_end_ = 0;
   deliveries_.clear();
   device_.copy(Queue::kWork, floats_, inputs.values,
                inputs.tokens * inputs.columns * sizeof(float));
 }
 
-Products Runner::describe(const Bundle& bundle, std::span<const Task> tasks, std::size_t picks) {
+Products Runner::describe(const Bundle& bundle, std::span<const Task> tasks,
+                          std::size_t assignments) {
   const std::size_t rows_at = table_end_ + tasks.size() * sizeof(Job);
   Products products{.jobs = reinterpret_cast<const Job*>(table_ + table_end_),
                     .job_count = static_cast<std::uint32_t>(tasks.size()),
@@ -77,7 +78,7 @@ Products Runner::describe(const Bundle& bundle, std::span<const Task> tasks, std
     products.most_tokens = std::max(products.most_tokens, tokens);
     deliveries_.push_back({task.results, task.rows.size() * bundle.down.rows});
   }
-  const std::size_t end = rows_at + picks * sizeof(std::uint32_t);
+  const std::size_t end = rows_at + assignments * sizeof(std::uint32_t);
   device_.copy(Queue::kWork, table_ + table_end_, host_table_ + table_end_, end - table_end_);
   table_end_ = aligned(end, sizeof(Job));
   return products;
@@ -96,24 +97,25 @@ void Runner::multiply(Products products, const Inputs& inputs, Prepared& prepare
 }
 
 void Runner::run(const Bundle& bundle, std::span<const Task> tasks) {
-  std::size_t picks = 0;
+  std::size_t assignments = 0;
   for (const Task& task : tasks) {
     if (task.rows.empty() || std::ranges::max(task.rows) >= inputs_.tokens)
       throw Error("a task needs rows, and only those that the inputs have");
-    picks += task.rows.size();
+    assignments += task.rows.size();
   }
   if (state_ != State::kOpen || bundle.input_columns() != inputs_.columns)
     throw Error("a run needs an open batch, as wide as its weights");
-  picks_ += picks;
-  if (picks_ > limits_.picks || padded_floats(picks, bundle.gate.rows) > limits_.gated_floats ||
-      output_end_ + picks * bundle.down.rows > limits_.output_floats) {
+  assignments_ += assignments;
+  if (assignments_ > limits_.assignments ||
+      padded_floats(assignments, bundle.gate.rows) > limits_.gated_floats ||
+      output_end_ + assignments * bundle.down.rows > limits_.output_floats) {
     throw Error("a batch has more tasks than were allowed for");
   }
 
-  Products last = describe(bundle, tasks, picks);
+  Products last = describe(bundle, tasks, assignments);
   Products first = last;
   last.matrices[0] = bundle.down;
-  last.output = output_ + std::exchange(output_end_, output_end_ + picks * bundle.down.rows);
+  last.output = output_ + std::exchange(output_end_, output_end_ + assignments * bundle.down.rows);
   if (!bundle.is_gated()) return multiply(last, inputs_, prepared_);
 
   first.output = gated_;
@@ -130,7 +132,7 @@ void Runner::run(const Bundle& bundle, std::span<const Task> tasks) {
 
   Prepared gated{gated_prepared_};
   last.input_rows = nullptr;
-  multiply(last, {gated_, picks, bundle.gate.rows}, gated);
+  multiply(last, {gated_, assignments, bundle.gate.rows}, gated);
 }
 
 void Runner::fetch(std::size_t first) {

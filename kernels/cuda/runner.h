@@ -28,13 +28,13 @@ class Runner {
   // The most that a batch may hold.
   struct Limits {
     // Makes room for a batch in which this many of `tokens` go through such bundles.
-    void allow(const Bundle& bundle, std::size_t tokens, std::size_t picked);
+    void allow(const Bundle& bundle, std::size_t tokens, std::size_t assigned);
 
     std::size_t device_bytes() const;
     std::size_t table_bytes() const;
 
     std::size_t input_floats = 0;
-    std::size_t picks = 0;  // pairs of a token and a bundle
+    std::size_t assignments = 0;  // pairs of a token and a bundle
     std::size_t gated_floats = 0;
     std::size_t output_floats = 0;
     std::size_t return_floats = 1 << 21;  // come back at a time
@@ -67,7 +67,7 @@ class Runner {
     std::size_t floats = 0;
   };
 
-  Products describe(const Bundle& bundle, std::span<const Task> tasks, std::size_t picks);
+  Products describe(const Bundle& bundle, std::span<const Task> tasks, std::size_t assignments);
   void multiply(Products products, const Inputs& inputs, Prepared& prepared);
   void fetch(std::size_t first);
 
@@ -85,7 +85,7 @@ class Runner {
   State state_ = State::kIdle;
   Inputs inputs_;
   std::size_t table_end_ = 0;
-  std::size_t picks_ = 0;
+  std::size_t assignments_ = 0;
   std::size_t output_end_ = 0;
   std::vector<Delivery> deliveries_;
 };

@@ -13,7 +13,7 @@ constexpr std::chrono::milliseconds kRestoreTurn{100};
 // Or a step that waited out a loader's restart would hold up its streams as long again.
 constexpr std::chrono::seconds kMostDecodeDebt{1};
 // With so many, the experts that most rows are guessed to pick are as good as certain.
-constexpr std::size_t kRowsForSureGuesses = 32;
+constexpr std::size_t kRowsToAlwaysPrefetch = 32;
 
 // Thrown through the forward pass when the step is no longer worth finishing.
 struct StepAbandoned : std::exception {};
@@ -198,8 +198,8 @@ void Engine::decode() {
   for (const Slice& slice : step_.slices) {
     if (!slice.request->announced) report_progress(*slice.request, 0);
   }
-  step_.step.prefetches = prefetches(payoff_.should_guess());
-  const auto lost_ns = [this] { return times().waiting_ns + times().guessing_ns; };
+  step_.step.prefetches = prefetches(payoff_.should_prefetch());
+  const auto lost_ns = [this] { return times().waiting_ns + times().prefetch_ns; };
   const std::uint64_t lost_before_ns = lost_ns(), misses_before = store_.decode_misses();
   forward_.begin(step_.step);
   Course course = Course::kUnderWay;
@@ -217,7 +217,7 @@ void Engine::prefill() {
     scheduler_.plan_chunk(chunk_);
     if (chunk_.empty()) return;
     for (const Slice& slice : chunk_.slices) report_progress(*slice.request, 0);
-    const bool pays = payoff_.pays() || chunk_.step.rows.size() >= kRowsForSureGuesses;
+    const bool pays = payoff_.pays() || chunk_.step.rows.size() >= kRowsToAlwaysPrefetch;
     chunk_.step.prefetches = prefetches(pays);
     forward_.begin(chunk_.step);
     pace_.begin(chunk_);

@@ -15,7 +15,7 @@
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
 #include "services/compute/sequences/archive.h"
-#include "shared/policy/guess_payoff.h"
+#include "shared/policy/prefetch_payoff.h"
 
 namespace larder::compute {
 
@@ -92,7 +92,7 @@ class Engine {
   Scheduler scheduler_;
   PrefillPace pace_;
   base::Switch prefetch_;
-  policy::GuessPayoff payoff_;
+  policy::PrefetchPayoff payoff_;
   NgramDrafter ngrams_;
   std::optional<HeadDrafter> head_;
   std::size_t trail_floats_ = 0;  // the most that a request keeps for it

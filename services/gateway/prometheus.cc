@@ -83,7 +83,8 @@ void add_workers(Page& page, const std::vector<wire::WorkerStatus>& workers) {
   };
   add("worker_on", "1 while it has joined.", &Worker::is_on);
   add("worker_experts_resident", "Experts in its RAM.", &Worker::experts_resident);
-  add("worker_picks_total", "Pairs of a token and an expert that it has run.", &Worker::picks);
+  add("worker_picks_total", "Pairs of a token and an expert that it has run.",
+      &Worker::assignments);
   add("worker_fallbacks_total", "Layers that the local disk took over.", &Worker::fallbacks);
 }
 
@@ -92,9 +93,9 @@ void add_store(Page& page, const wire::LoaderStatus& store) {
            store.hits);
   page.add("expert_misses_total", "Experts that were not.", store.misses);
   page.add("prefetches_used_total", "Experts read on a guess, and then picked.",
-           store.guesses_used);
+           store.prefetches_used);
   page.add("prefetches_total", "Experts read on a guess.",
-           store.guesses_used + store.guesses_wasted);
+           store.prefetches_used + store.prefetches_wasted);
   page.add("read_bytes_total", "Weights read from disk.", store.bytes_read);
   page.add("drives_off", "Entries of /status whose drive has been dropped.",
            std::ranges::count(store.drives, false, &wire::DriveStatus::is_on));
@@ -114,7 +115,7 @@ void add_gpus(Page& page, const std::vector<wire::GpuStatus>& gpus) {
   add("gpu_experts", "Experts in its memory.", &Gpu::experts);
   add("gpu_dense_weights", "Dense weights in its memory.", &Gpu::dense_weights);
   add("gpu_promotions_total", "Experts that were moved to it.", &Gpu::promotions);
-  add("gpu_picks_total", "Pairs of a token and an expert that it has run.", &Gpu::picks);
+  add("gpu_picks_total", "Pairs of a token and an expert that it has run.", &Gpu::assignments);
   add("gpu_dense_rows_total", "Pairs of a token and a dense weight.", &Gpu::dense_rows);
   add("gpu_fallbacks_total", "Failures after which the CPU took over.", &Gpu::fallbacks);
 }

@@ -63,7 +63,7 @@ std::string store_json(const wire::LoaderStatus& status) {
       R"("bytes_read":{}}})",
       api::quote(status.io), status.dense_bytes, status.dense_bytes_loaded, status.memory_bytes,
       status.expert_cache_bytes, status.experts_total, status.expert_slots, status.experts_resident,
-      status.pins, status.hits, status.misses, status.guesses_used, status.guesses_wasted,
+      status.pins, status.hits, status.misses, status.prefetches_used, status.prefetches_wasted,
       status.bytes_read);
 }
 
@@ -88,8 +88,8 @@ std::string gpus_json(const wire::ComputeStatus& status) {
         R"("experts":{},"dense_weights":{},"promotions":{},"picks":{},"dense_rows":{},)"
         R"("fallbacks":{}}})",
         gpu.number, api::quote(gpu.name), api::quote(gpu.state), api::quote(gpu.reason),
-        gpu.bytes_total, gpu.bytes_used, gpu.experts, gpu.dense_weights, gpu.promotions, gpu.picks,
-        gpu.dense_rows, gpu.fallbacks));
+        gpu.bytes_total, gpu.bytes_used, gpu.experts, gpu.dense_weights, gpu.promotions,
+        gpu.assignments, gpu.dense_rows, gpu.fallbacks));
   }
   return fmt::format("[{}]", fmt::join(gpus, ","));
 }
@@ -103,7 +103,7 @@ std::string workers_json(const wire::ComputeStatus& status) {
                     R"("experts_resident":{},"picks":{},"fallbacks":{}}})",
                     api::quote(worker.address), worker.is_on ? "on" : "off",
                     api::quote(worker.reason), api::quote(worker.share), worker.experts,
-                    worker.experts_resident, worker.picks, worker.fallbacks));
+                    worker.experts_resident, worker.assignments, worker.fallbacks));
   }
   return fmt::format("[{}]", fmt::join(workers, ","));
 }

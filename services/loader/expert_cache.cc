@@ -26,15 +26,15 @@ std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
 }
 
 // How many experts of that size a token picks, on average.
-double picks_per_token(const store::WeightSegment& weights, std::size_t size_class) {
-  double picks = 0;
+double experts_per_token(const store::WeightSegment& weights, std::size_t size_class) {
+  double per_token = 0;
   for (store::ExpertId id = 0; const families::ExpertLayer& layer : weights.plan().layers) {
     for (std::size_t i = 0; i < layer.experts.size(); ++i, ++id) {
       if (weights.experts().size_class(id) == size_class)
-        picks += static_cast<double>(layer.top_k) / layer.experts.size();
+        per_token += static_cast<double>(layer.top_k) / layer.experts.size();
     }
   }
-  return picks;
+  return per_token;
 }
 
 }  // namespace
@@ -48,13 +48,13 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       repacker_(weights, kernels),
       rows_(weights, drives),
       pools_(weights.experts().size_classes().size()),
-      is_guessed_(weights.experts().size()),
+      in_prefetch_(weights.experts().size()),
       refills_(by_rising_heat(weights)) {
   for (ExpertId expert = 0; expert < weights.experts().size(); ++expert) {
     policy_.seed(expert, weights.heat()[expert]);
     if (!directory_.find(expert).placed) continue;
     directory_.set_evicting(expert, false);
-    directory_.settle_guess(expert);
+    directory_.settle_prefetch(expert);
     pool_of(expert).placed.push_back(expert);
   }
   for (std::size_t i = 0; i < pools_.size(); ++i) {
@@ -70,9 +70,9 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       if (weights.resident(expert)) repacker_.note_whole(expert);
     }
     const std::uint64_t enough = kStreamingBytes / weights.experts().size_classes()[i].slot_bytes;
-    const double picks = picks_per_token(weights, i);
-    pool.turns_over = slots < kWarmTokens * picks;
-    const std::uint64_t share = slots < picks ? slots : slots / kStreamingDivisor;
+    const double per_token = experts_per_token(weights, i);
+    pool.turns_over = slots < kWarmTokens * per_token;
+    const std::uint64_t share = slots < per_token ? slots : slots / kStreamingDivisor;
     pool.streaming_slots = std::max<std::uint64_t>(2, std::min(enough, share));
   }
 }
@@ -88,8 +88,8 @@ void ExpertCache::fill() {
 void ExpertCache::receive(const wire::Message& message) {
   if (const auto* request = std::get_if<wire::Fetch>(&message)) {
     if (request->client < store::kMaxClients && knows(request->experts)) return fetch(*request);
-  } else if (const auto* guess = std::get_if<wire::Guess>(&message)) {
-    if (knows(guess->experts)) return replace_guess(*guess);
+  } else if (const auto* prefetch = std::get_if<wire::Prefetch>(&message)) {
+    if (knows(prefetch->experts)) return replace_prefetch(*prefetch);
   } else {
     return;
   }
@@ -100,18 +100,18 @@ bool ExpertCache::knows(std::span<const ExpertId> experts) const {
   return std::ranges::all_of(experts, [&](ExpertId id) { return id < weights_.experts().size(); });
 }
 
-void ExpertCache::replace_guess(const wire::Guess& guess) {
-  for (const ExpertId expert : guess_.experts) {
-    directory_.settle_guess(expert);
-    is_guessed_[expert] = false;
+void ExpertCache::replace_prefetch(const wire::Prefetch& prefetch) {
+  for (const ExpertId expert : prefetch_.experts) {
+    directory_.settle_prefetch(expert);
+    in_prefetch_[expert] = false;
   }
-  guess_ = guess;
-  guesses_tried_ = 0;
-  for (const ExpertId expert : guess_.experts) is_guessed_[expert] = true;
+  prefetch_ = prefetch;
+  prefetch_cursor_ = 0;
+  for (const ExpertId expert : prefetch_.experts) in_prefetch_[expert] = true;
 }
 
 void ExpertCache::fetch(const wire::Fetch& request) {
-  replace_guess({});  // its layer has come
+  replace_prefetch({});  // its layer has come
   for (const ExpertId expert : request.experts) {
     const Want want{expert, request.client, request.serial, request.streaming};
     if (!is_live(want)) continue;
@@ -130,19 +130,19 @@ bool ExpertCache::advance() {
   learn();
   serve_wants();
   rows_.advance();
-  read_guesses();
+  read_prefetches();
   refill();
   return wants_.empty() && loads_.empty() && rows_.is_idle() && repacker_.advance();
 }
 
 void ExpertCache::learn() {
   for (store::ClientArea& client : weights_.header().clients) {
-    while (const auto layer = client.picks.pop(picks_)) {
-      policy_.observe(*layer, picks_);
-      add_heat(weights_, *layer, picks_);
-      for (const ExpertId expert : picks_) {
+    while (const auto layer = client.routing.pop(routed_)) {
+      policy_.observe(*layer, routed_);
+      add_heat(weights_, *layer, routed_);
+      for (const ExpertId expert : routed_) {
         std::erase(pool_of(expert).streamed, expert);
-        repacker_.note_picked(expert);
+        repacker_.note_routed(expert);
       }
     }
   }
@@ -199,14 +199,15 @@ bool ExpertCache::is_disk_idle() const {
              loads_, [](const auto& load) { return load.second.serials == Load().serials; });
 }
 
-void ExpertCache::read_guesses() {
-  for (; guesses_tried_ < guess_.experts.size() && is_disk_idle(); ++guesses_tried_) {
-    const Want want{
-        .expert = guess_.experts[guesses_tried_], .streaming = guess_.streaming, .guessed = true};
+void ExpertCache::read_prefetches() {
+  for (; prefetch_cursor_ < prefetch_.experts.size() && is_disk_idle(); ++prefetch_cursor_) {
+    const Want want{.expert = prefetch_.experts[prefetch_cursor_],
+                    .streaming = prefetch_.streaming,
+                    .prefetched = true};
     if (directory_.find(want.expert).placed) continue;
     const bool may_wait = want.streaming || pool_of(want.expert).turns_over;
     if (may_wait ? place_or_ask_for_slot(want) : place(want)) {
-      ++weights_.header().guesses;
+      ++weights_.header().prefetches;
       load(want);
     } else if (may_wait) {
       return;  // the layer at hand is about to give its slots back
@@ -251,21 +252,21 @@ bool ExpertCache::place(const Want& want) {
     std::erase(pool.streamed, *victim);
     *std::ranges::find(pool.placed, *victim) = want.expert;
     if (want.streaming && !directory_.in_vram(*victim)) pool.streamed.push_back(want.expert);
-    directory_.place(want.expert, slot, want.guessed);
+    directory_.place(want.expert, slot, want.prefetched);
     return true;
   }
   pool.placed.push_back(want.expert);
-  directory_.place(want.expert, pool.free_slots.back(), want.guessed);
+  directory_.place(want.expert, pool.free_slots.back(), want.prefetched);
   pool.free_slots.pop_back();
   return true;
 }
 
 std::optional<store::ExpertId> ExpertCache::choose_victim(const Pool& pool, const Want& want) {
   const auto idle = [&](ExpertId id) {
-    return !directory_.pinned(id) && !loads_.contains(id) && !(want.guessed && is_guessed_[id]);
+    return !directory_.pinned(id) && !loads_.contains(id) && !(want.prefetched && in_prefetch_[id]);
   };
   const auto yields = [&](ExpertId id) {
-    return !want.guessed || pool.turns_over || policy_.yields_to_guess(id, want.expert);
+    return !want.prefetched || pool.turns_over || policy_.yields_to_prefetch(id, want.expert);
   };
   const auto spare = std::ranges::find_if(
       pool.placed, [&](ExpertId id) { return directory_.in_vram(id) && idle(id); });

@@ -32,8 +32,8 @@ class ExpertCache {
   // Has free slots refilled with experts that were never used, too.
   void fill();
 
-  // Acts on a Fetch or a Guess. One that names no client or no expert of this model is logged and
-  // dropped.
+  // Acts on a Fetch or a Prefetch. One that names no client or no expert of this model is logged
+  // and dropped.
   void receive(const wire::Message& message);
 
   // Publishes what has arrived, learns from the clients' picks, and starts the reads that now have
@@ -49,7 +49,7 @@ class ExpertCache {
     store::ClientId client = 0;
     std::uint32_t serial = 0;
     bool streaming = false;
-    bool guessed = false;
+    bool prefetched = false;
   };
 
   struct Load {
@@ -71,12 +71,12 @@ class ExpertCache {
   Pool& pool_of(ExpertId expert) { return pools_[weights_.experts().size_class(expert)]; }
   bool knows(std::span<const ExpertId> experts) const;
   void fetch(const wire::Fetch& request);
-  void replace_guess(const wire::Guess& guess);
+  void replace_prefetch(const wire::Prefetch& prefetch);
   void learn();
   void publish(const Arrival& arrival);
   void serve_wants();
   bool is_disk_idle() const;
-  void read_guesses();
+  void read_prefetches();
   void refill();
   bool is_live(const Want& want) const;
   bool place_or_ask_for_slot(const Want& want);
@@ -93,10 +93,10 @@ class ExpertCache {
   std::vector<Pool> pools_;
   std::deque<Want> wants_;  // those with no slot yet, oldest first
   std::map<ExpertId, Load> loads_;
-  wire::Guess guess_;
-  std::size_t guesses_tried_ = 0;
-  std::vector<bool> is_guessed_;  // for each expert: whether guess_ names it
-  std::vector<ExpertId> picks_;
+  wire::Prefetch prefetch_;
+  std::size_t prefetch_cursor_ = 0;
+  std::vector<bool> in_prefetch_;  // for each expert: whether prefetch_ names it
+  std::vector<ExpertId> routed_;
   std::vector<ExpertId> refills_;  // the hottest last
 };
 

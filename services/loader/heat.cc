@@ -21,14 +21,14 @@ constexpr std::chrono::seconds kSaveEvery{30};
 }  // namespace
 
 void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
-              std::span<const store::ExpertId> picks) {
+              std::span<const store::ExpertId> routed) {
   const auto heat = weights.heat();
   for (std::atomic<float>& value : heat.subspan(weights.experts().first_of_layer(layer),
                                                 weights.plan().layers[layer].experts.size())) {
     const float cooled = value * (1 - kRate);
     value.store(cooled < kLeastHeat ? 0 : cooled, std::memory_order_relaxed);
   }
-  for (const store::ExpertId id : picks)
+  for (const store::ExpertId id : routed)
     heat[id].store(heat[id] + kRate, std::memory_order_relaxed);
 }
 

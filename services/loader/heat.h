@@ -14,7 +14,7 @@ namespace larder::loader {
 
 // One layer's picks for one step.
 void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
-              std::span<const store::ExpertId> picks);
+              std::span<const store::ExpertId> routed);
 
 // The experts that have any, the hottest last.
 std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights);

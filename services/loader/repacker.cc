@@ -7,7 +7,7 @@ namespace larder::loader {
 namespace {
 
 // Where experts come and go, a copy costs about what this many uses save.
-constexpr std::uint8_t kPicksToRepay = 16;
+constexpr std::uint8_t kUsesToRepay = 16;
 // In a smaller pool that does not hold all its experts, the spare would be missed.
 constexpr std::uint32_t kLeastSlots = 128;
 constexpr std::uint64_t kStepBytes = 256 * base::kKiB;
@@ -25,7 +25,7 @@ Repacker::Repacker(const store::WeightSegment& weights, const kernels::Kernels& 
     : weights_(weights),
       kernels_(kernels),
       spares_(weights.experts().size_classes().size()),
-      picks_(weights.experts().size()) {}
+      uses_(weights.experts().size()) {}
 
 bool Repacker::holds_all(std::size_t size_class) const {
   return weights_.header().slots[size_class] >
@@ -39,8 +39,8 @@ void Repacker::take_spare(std::size_t size_class, std::vector<std::uint32_t>& fr
 }
 
 void Repacker::enqueue(store::ExpertId expert) {
-  if (picks_[expert] == kPicksToRepay) return;
-  picks_[expert] = kPicksToRepay;
+  if (uses_[expert] == kUsesToRepay) return;
+  uses_[expert] = kUsesToRepay;
   if (spares_[weights_.experts().size_class(expert)] &&
       !weights_.directory().find(expert).repacked) {
     queue_.push_back(expert);
@@ -51,17 +51,17 @@ void Repacker::note_whole(store::ExpertId expert) {
   if (holds_all(weights_.experts().size_class(expert))) enqueue(expert);
 }
 
-void Repacker::note_picked(store::ExpertId expert) {
+void Repacker::note_routed(store::ExpertId expert) {
   if (!weights_.resident(expert)) return;
-  if (picks_[expert] + 1 < kPicksToRepay) {
-    ++picks_[expert];
+  if (uses_[expert] + 1 < kUsesToRepay) {
+    ++uses_[expert];
   } else {
     enqueue(expert);
   }
 }
 
 void Repacker::note_evicted(store::ExpertId expert) {
-  if (std::exchange(picks_[expert], 0) < kPicksToRepay) return;
+  if (std::exchange(uses_[expert], 0) < kUsesToRepay) return;
   if (!queue_.empty() && queue_.front() == expert) part_ = row_ = 0;
   std::erase(queue_, expert);
 }

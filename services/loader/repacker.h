@@ -26,7 +26,7 @@ class Repacker {
   void take_spare(std::size_t size_class, std::vector<std::uint32_t>& free_slots);
 
   void note_whole(store::ExpertId expert);
-  void note_picked(store::ExpertId expert);
+  void note_routed(store::ExpertId expert);
   void note_evicted(store::ExpertId expert);
 
   // Copies so little that no miss waits long. Returns whether it could go on at once.
@@ -40,7 +40,7 @@ class Repacker {
   const store::WeightSegment& weights_;
   const kernels::Kernels& kernels_;
   std::vector<std::optional<std::uint32_t>> spares_;  // for each size class
-  std::vector<std::uint8_t> picks_;                   // since each expert got its slot
+  std::vector<std::uint8_t> uses_;                    // since each expert got its slot
   std::deque<store::ExpertId> queue_;                 // the first is being copied
   std::size_t part_ = 0;
   std::size_t row_ = 0;

@@ -219,9 +219,9 @@ class Service {
                               .experts_total = weights_.experts().size(),
                               .hits = header.hits,
                               .misses = header.misses,
-                              .guesses_used = header.guesses_used};
-    status.guesses_wasted =
-        header.guesses - std::min<std::uint64_t>(header.guesses, status.guesses_used);
+                              .prefetches_used = header.prefetches_used};
+    status.prefetches_wasted =
+        header.prefetches - std::min<std::uint64_t>(header.prefetches, status.prefetches_used);
     if (cache != nullptr) status.experts_to_repack = cache->repacker().waiting();
     status.dense_bytes_loaded = header.dense_ready ? status.dense_bytes : dense_bytes_loaded_;
     for (std::size_t i = 0; i < weights_.experts().size_classes().size(); ++i) {

@@ -32,31 +32,31 @@ void Eviction::seed(ExpertId expert, float rate) {
   experts_.at(expert).slow = std::max(rate, kLeastRate);
 }
 
-void Eviction::observe(std::uint32_t layer, std::span<const ExpertId> picks) {
+void Eviction::observe(std::uint32_t layer, std::span<const ExpertId> routed) {
   current_layer_ = layer;
   for (ExpertId id = layer_starts_.at(layer); id < layer_starts_.at(layer + 1); ++id) {
     Use& use = experts_[id];
     use.quick = std::max(use.quick * (1 - kQuickRate), kLeastRate);
     use.slow = std::max(use.slow * (1 - kSlowRate), kLeastRate);
-    use.picked = false;
+    use.was_routed = false;
   }
-  for (const ExpertId id : picks) {
+  for (const ExpertId id : routed) {
     Use& use = experts_.at(id);
     use.quick += kQuickRate;
     use.slow += kSlowRate;
-    use.picked = true;
+    use.was_routed = true;
   }
-  precedents_.observe(layer, picks);
+  precedents_.observe(layer, routed);
 }
 
-bool Eviction::yields_to_guess(ExpertId resident, ExpertId guessed) const {
+bool Eviction::yields_to_prefetch(ExpertId resident, ExpertId prefetched) const {
   const float rate = experts_[resident].rate();
-  return rate < kWarmRate || rate <= experts_[guessed].rate();
+  return rate < kWarmRate || rate <= experts_[prefetched].rate();
 }
 
 float Eviction::expected_wait(ExpertId expert) {
   const Use& use = experts_[expert];
-  if (use.picked && use.layer == current_layer_) return 0;
+  if (use.was_routed && use.layer == current_layer_) return 0;
   const std::uint32_t layers = layer_starts_.size() - 1;
   const std::uint32_t ahead =
       use.layer - current_layer_ + (use.layer > current_layer_ ? 0 : layers);

@@ -23,7 +23,7 @@ class Eviction {
   void seed(ExpertId expert, float rate);
 
   // One layer's picks for one token, ascending.
-  void observe(std::uint32_t layer, std::span<const ExpertId> picks);
+  void observe(std::uint32_t layer, std::span<const ExpertId> routed);
 
   // The index in `residents` of the expert to evict, among those that `may_evict` allows.
   template <typename Predicate>
@@ -41,7 +41,7 @@ class Eviction {
   }
 
   // False if the resident is warm, and hotter than the expert that is only guessed.
-  bool yields_to_guess(ExpertId resident, ExpertId guessed) const;
+  bool yields_to_prefetch(ExpertId resident, ExpertId prefetched) const;
 
   // In tokens. Zero for the latest picks, which are in use.
   float expected_wait(ExpertId expert);
@@ -53,7 +53,7 @@ class Eviction {
     float quick = 0;
     float slow = 0;
     std::uint32_t layer = 0;
-    bool picked = false;  // when its layer was last observed
+    bool was_routed = false;  // when its layer was last observed
   };
 
   std::vector<Use> experts_;

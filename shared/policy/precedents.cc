@@ -29,16 +29,16 @@ Precedents::Precedents(std::size_t layers, std::size_t experts) : layers_(layers
   for (Poll& poll : polls_) poll.votes.resize(experts);
 }
 
-void Precedents::observe(std::uint32_t layer, std::span<const ExpertId> picks) {
+void Precedents::observe(std::uint32_t layer, std::span<const ExpertId> routed) {
   History& history = layers_.at(layer);
   const float rate = std::min(1.0F, 1 / (kMemoryTokens * layers_.size()));
-  for (std::size_t lag = 1; lag <= history.picks.size(); ++lag) {
+  for (std::size_t lag = 1; lag <= history.routed.size(); ++lag) {
     float& likeness = likeness_[lag];
-    likeness += rate * (share_in_common(picks, history.ago(lag)) - likeness);
+    likeness += rate * (share_in_common(routed, history.ago(lag)) - likeness);
     likeness = std::max(likeness, kLeastLikeness);
   }
-  if (history.picks.size() < kTokens) history.picks.emplace_back();
-  history.picks[history.turns++ % kTokens].assign(picks.begin(), picks.end());
+  if (history.routed.size() < kTokens) history.routed.emplace_back();
+  history.routed[history.turns++ % kTokens].assign(routed.begin(), routed.end());
   polls_are_stale_ = true;
 }
 
@@ -46,7 +46,7 @@ void Precedents::vote(std::size_t lag, float weight, Poll& poll) const {
   if (lag == 0) return;  // what came after is still to come
   poll.total += weight;
   for (const History& history : layers_) {
-    if (lag > history.picks.size()) continue;
+    if (lag > history.routed.size()) continue;
     for (const ExpertId expert : history.ago(lag)) poll.votes[expert] += weight;
   }
 }

@@ -22,7 +22,7 @@ class Precedents {
   Precedents(std::size_t layers, std::size_t experts);
 
   // One layer's picks for one token, ascending.
-  void observe(std::uint32_t layer, std::span<const ExpertId> picks);
+  void observe(std::uint32_t layer, std::span<const ExpertId> routed);
 
   // For the next turn and the one after. A precedent whose picks were all the same has one vote.
   const std::array<Poll, 2>& polls();
@@ -32,10 +32,10 @@ class Precedents {
 
   struct History {
     const std::vector<ExpertId>& ago(std::size_t lag) const {
-      return picks[(turns - lag) % kTokens];
+      return routed[(turns - lag) % kTokens];
     }
 
-    std::vector<std::vector<ExpertId>> picks;  // a ring
+    std::vector<std::vector<ExpertId>> routed;  // a ring
     std::uint64_t turns = 0;
   };
 

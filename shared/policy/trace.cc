@@ -31,15 +31,15 @@ void add_token(Trace& trace, const Json& token, const std::string& where) {
     base::fail("{}: expected a list of experts for each of {} layers", where, trace.layers);
   }
   for (const Json& layer : token) {
-    std::vector<std::uint32_t>& picks = trace.picks.emplace_back();
+    std::vector<std::uint32_t>& routed = trace.routed.emplace_back();
     for (const Json& id : layer) {
       if (!id.is_number_unsigned() || id >= trace.experts) {
         base::fail("{}: {:.40} is not an expert id below {}", where, id.dump(), trace.experts);
       }
-      picks.push_back(id);
+      routed.push_back(id);
     }
-    std::ranges::sort(picks);
-    picks.erase(std::unique(picks.begin(), picks.end()), picks.end());
+    std::ranges::sort(routed);
+    routed.erase(std::unique(routed.begin(), routed.end()), routed.end());
   }
 }
 

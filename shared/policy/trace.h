@@ -14,7 +14,7 @@ struct Trace {
   std::uint32_t layers = 0;
   std::uint32_t experts = 0;  // in each layer
   // For each token and then each layer, distinct ids within the layer, ascending.
-  std::vector<std::vector<std::uint32_t>> picks;
+  std::vector<std::vector<std::uint32_t>> routed;
 };
 
 // Throws an Error that names the line.

@@ -205,15 +205,15 @@ class Planner {
     const auto classes = experts_.size_classes();
     std::vector<std::uint32_t> slots(classes.size(), 1);
     for (const SizeClass& size : classes) arena_bytes -= std::min(arena_bytes, size.slot_bytes);
-    for (const bool always_picked : {true, false}) {
+    for (const bool always_routed : {true, false}) {
       std::uint64_t wanted_bytes = 0;
       for (const SizeClass& size : classes) {
-        if (size.always_picked == always_picked)
+        if (size.always_routed == always_routed)
           wanted_bytes += (size.most_slots() - 1) * size.slot_bytes;
       }
       for (std::size_t i = 0; i < classes.size(); ++i) {
         const std::uint64_t wanted = classes[i].most_slots() - 1;
-        if (classes[i].always_picked != always_picked || wanted == 0) continue;
+        if (classes[i].always_routed != always_routed || wanted == 0) continue;
         const std::uint64_t given = wanted * std::min(arena_bytes, wanted_bytes) / wanted_bytes;
         slots[i] += given;
         arena_bytes -= given * classes[i].slot_bytes;

@@ -74,17 +74,17 @@ bool Client::lacks_any_of(std::uint32_t layer, Use use) const {
   return false;
 }
 
-void Client::guess(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use) {
-  auto& guess = std::get<wire::Guess>(guess_);
-  guess.streaming = use == Use::kStream;
-  guess.experts.clear();
+void Client::prefetch(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use) {
+  auto& prefetch = std::get<wire::Prefetch>(prefetch_);
+  prefetch.streaming = use == Use::kStream;
+  prefetch.experts.clear();
   for (const std::uint32_t expert : experts) {
     const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
-    if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) guess.experts.push_back(id);
+    if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) prefetch.experts.push_back(id);
   }
-  guess_stands_ =
-      !std::ranges::all_of(guess.experts, [&](ExpertId id) { return weights_.resident(id); });
-  if (guess_stands_) loader_.send(guess_);
+  prefetch_pending_ =
+      !std::ranges::all_of(prefetch.experts, [&](ExpertId id) { return weights_.resident(id); });
+  if (prefetch_pending_) loader_.send(prefetch_);
 }
 
 bool Client::hold(ExpertId id) {
@@ -118,22 +118,22 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
                      Use use)
     : client_(client), layer_(layer), first_(client.weights_.experts().first_of_layer(layer_)) {
   std::size_t misses = 0;
-  client.picked_.clear();
+  client.routed_.clear();
   client.in_vram_.clear();
   client.on_workers_.clear();
   for (const std::uint32_t expert : experts) {
-    const ExpertId id = client.picked_.emplace_back(first_ + expert);
+    const ExpertId id = client.routed_.emplace_back(first_ + expert);
     if (client.in_vram(id) || client.is_left_to_worker(layer, expert, use)) {
       (client.in_vram(id) ? client.in_vram_ : client.on_workers_).push_back(expert);
       continue;
     }
     client.held_.push_back(id);
     client.weights_.directory().pin(client.seat_.id, id);
-    const bool guessed = client.weights_.directory().find(id).guessed;
-    if (guessed) ++client.weights_.header().guesses_used;
-    if (guessed || !client.weights_.resident(id)) ++misses;
+    const bool prefetched = client.weights_.directory().find(id).prefetched;
+    if (prefetched) ++client.weights_.header().prefetches_used;
+    if (prefetched || !client.weights_.resident(id)) ++misses;
   }
-  if (use == Use::kDecode) client.area().picks.push(layer, client.picked_);
+  if (use == Use::kDecode) client.area().routing.push(layer, client.routed_);
   client.area().failure = ReadFailure{};
   client.fetch().serial = client.area().last_serial % UINT32_MAX + 1;
   client.area().last_serial = client.fetch().serial;
@@ -167,7 +167,7 @@ void Client::Lease::fetch_missing() {
   missing.clear();
   std::ranges::copy_if(client_.held_, std::back_inserter(missing),
                        [&](ExpertId id) { return !client_.weights_.resident(id); });
-  if (std::exchange(client_.guess_stands_, false) || !missing.empty()) {
+  if (std::exchange(client_.prefetch_pending_, false) || !missing.empty()) {
     client_.loader_.send(client_.fetch_);
   }
 }

@@ -38,7 +38,7 @@ class Client {
   bool lacks_any_of(std::uint32_t layer, Use use) const;
 
   // What the layer that comes next will probably pick, likeliest first.
-  void guess(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
+  void prefetch(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
 
   const WeightSegment& weights() const { return weights_; }
 
@@ -126,14 +126,14 @@ class Client {
 
   // The present lease's state, kept here so that a lease allocates nothing.
   std::vector<ExpertId> held_;
-  std::vector<ExpertId> picked_;
+  std::vector<ExpertId> routed_;
   std::vector<std::uint32_t> in_vram_;
   std::vector<std::uint32_t> on_workers_;
   std::vector<std::uint32_t> ready_;
   wire::Message fetch_ = wire::Fetch{};
   std::uint32_t fetch_epoch_ = 0;
-  wire::Message guess_ = wire::Guess{};
-  bool guess_stands_ = false;
+  wire::Message prefetch_ = wire::Prefetch{};
+  bool prefetch_pending_ = false;
 };
 
 }  // namespace larder::store

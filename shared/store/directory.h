@@ -29,8 +29,8 @@ struct Placement {
   std::uint16_t ready_ranges = 0;  // a bit for each range whose bytes are all there
   bool placed : 1 = false;
   bool evicting : 1 = false;
-  bool repacked : 1 = false;  // each part is in its best layout, from the start of its room
-  bool guessed : 1 = false;   // read for a layer that is still to come
+  bool repacked : 1 = false;    // each part is in its best layout, from the start of its room
+  bool prefetched : 1 = false;  // read for a layer that is still to come
   std::uint16_t unused : 12 = 0;
 
   // Whether the first `ranges` may be used.
@@ -94,14 +94,14 @@ class Directory {
   }
 
   // The loader's side.
-  void place(ExpertId id, std::uint32_t slot, bool guessed = false) {
-    entries_[id].placement = {.slot = slot, .placed = true, .guessed = guessed};
+  void place(ExpertId id, std::uint32_t slot, bool prefetched = false) {
+    entries_[id].placement = {.slot = slot, .placed = true, .prefetched = prefetched};
   }
 
-  void settle_guess(ExpertId id) {
+  void settle_prefetch(ExpertId id) {
     Placement placement = find(id);
-    if (!placement.guessed) return;
-    placement.guessed = false;
+    if (!placement.prefetched) return;
+    placement.prefetched = false;
     entries_[id].placement = placement;
   }
 

@@ -39,7 +39,7 @@ ExpertTable::ExpertTable(const families::LoadPlan& plan) {
       }
       if (index == size_classes_.size()) size_classes_.push_back({.slot_bytes = bytes});
       ++size_classes_[index].experts;
-      size_classes_[index].always_picked &= layer.top_k == layer.experts.size();
+      size_classes_[index].always_routed &= layer.top_k == layer.experts.size();
       for (const families::StoredMatrix& part : expert.parts) {
         size_classes_[index].repackable |= kernels::suits_panels(part.type, part.rows);
       }

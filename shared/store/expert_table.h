@@ -23,7 +23,7 @@ std::uint64_t widened_bytes(std::uint64_t bytes);
 struct SizeClass {
   std::uint64_t slot_bytes = 0;
   std::uint32_t experts = 0;
-  bool always_picked = true;
+  bool always_routed = true;
   bool repackable = false;  // some part has a better layout than its file's
 
   // Repacking needs one more slot than there are experts in the pool.

@@ -19,7 +19,7 @@
 #include "shared/store/budget.h"
 #include "shared/store/directory.h"
 #include "shared/store/expert_table.h"
-#include "shared/store/pick_ring.h"
+#include "shared/store/routing_ring.h"
 #include "shared/store/row_exchange.h"
 #include "shared/store/segment.h"
 #include "shared/store/signal.h"
@@ -44,7 +44,7 @@ struct FileStamp {
 struct ClientArea {
   std::atomic<std::uint32_t> last_serial;
   std::atomic<ReadFailure> failure;
-  PickRing picks;
+  RoutingRing routing;
 };
 
 struct WeightHeader {
@@ -65,8 +65,8 @@ struct WeightHeader {
   Signal arrivals;                      // of experts, rows and failures
   std::atomic<std::uint64_t> hits;
   std::atomic<std::uint64_t> misses;
-  std::atomic<std::uint64_t> guesses;  // experts that were read on one
-  std::atomic<std::uint64_t> guesses_used;
+  std::atomic<std::uint64_t> prefetches;  // experts that were read on one
+  std::atomic<std::uint64_t> prefetches_used;
   std::atomic<double> disk_bytes_per_second;  // zero until it has been measured
   std::array<ClientArea, kMaxClients> clients;
 };

@@ -226,9 +226,9 @@ struct WorkTimes {
   std::uint64_t dense_ns = 0;
   std::uint64_t experts_ns = 0;
   std::uint64_t waiting_ns = 0;   // for the disk
-  std::uint64_t guessing_ns = 0;  // most of which counts as dense too
+  std::uint64_t prefetch_ns = 0;  // most of which counts as dense too
 
-  auto fields() { return std::tie(attention_ns, dense_ns, experts_ns, waiting_ns, guessing_ns); }
+  auto fields() { return std::tie(attention_ns, dense_ns, experts_ns, waiting_ns, prefetch_ns); }
 };
 
 // The counts run from the start of compute's process.
@@ -242,14 +242,14 @@ struct GpuStatus {
   std::uint64_t experts = 0;
   std::uint64_t dense_weights = 0;
   std::uint64_t promotions = 0;
-  std::uint64_t picks = 0;       // pairs of a token and an expert that it has worked out
-  std::uint64_t dense_rows = 0;  // and of a token and a dense weight
+  std::uint64_t assignments = 0;  // pairs of a token and an expert that it has worked out
+  std::uint64_t dense_rows = 0;   // and of a token and a dense weight
   std::uint64_t fallbacks = 0;
 
   bool operator==(const GpuStatus&) const = default;
   auto fields() {
     return std::tie(number, name, state, reason, bytes_total, bytes_used, experts, dense_weights,
-                    promotions, picks, dense_rows, fallbacks);
+                    promotions, assignments, dense_rows, fallbacks);
   }
 };
 
@@ -261,12 +261,13 @@ struct WorkerStatus {
   std::string share;
   std::uint64_t experts = 0;
   std::uint64_t experts_resident = 0;
-  std::uint64_t picks = 0;
+  std::uint64_t assignments = 0;
   std::uint64_t fallbacks = 0;  // layers that the local disk took over
 
   bool operator==(const WorkerStatus&) const = default;
   auto fields() {
-    return std::tie(address, is_on, reason, share, experts, experts_resident, picks, fallbacks);
+    return std::tie(address, is_on, reason, share, experts, experts_resident, assignments,
+                    fallbacks);
   }
 };
 
@@ -324,8 +325,8 @@ struct LoaderStatus {
   std::uint32_t pins = 0;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
-  std::uint64_t guesses_used = 0;
-  std::uint64_t guesses_wasted = 0;  // with those whose layer is still to come
+  std::uint64_t prefetches_used = 0;
+  std::uint64_t prefetches_wasted = 0;  // with those whose layer is still to come
   std::uint64_t bytes_read = 0;
   std::vector<DriveStatus> drives;
   std::vector<LayerStatus> layers;
@@ -334,8 +335,8 @@ struct LoaderStatus {
   auto fields() {
     return std::tie(pid, io, fault, dense_bytes, dense_bytes_loaded, memory_bytes,
                     expert_cache_bytes, experts_total, expert_slots, experts_resident,
-                    experts_to_repack, pins, hits, misses, guesses_used, guesses_wasted, bytes_read,
-                    drives, layers);
+                    experts_to_repack, pins, hits, misses, prefetches_used, prefetches_wasted,
+                    bytes_read, drives, layers);
   }
 };
 
@@ -351,8 +352,8 @@ struct Fetch {
 };
 
 // Compute to the loader: what the next layer will probably pick, likeliest first. It stands until
-// the next Fetch or Guess.
-struct Guess {
+// the next Fetch or Prefetch.
+struct Prefetch {
   bool streaming = false;
   std::vector<std::uint32_t> experts;
 
@@ -417,7 +418,7 @@ struct Results {
 };
 
 using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
-                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Guess, Vocabulary,
-                             Join, Welcome, Job, Results, Outlook>;
+                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Prefetch,
+                             Vocabulary, Join, Welcome, Job, Results, Outlook>;
 
 }  // namespace larder::wire

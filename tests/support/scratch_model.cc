@@ -46,7 +46,7 @@ ScratchModel::ScratchModel(const std::vector<LayerShape>& layers)
          .feed_forward = {.width = shape.width}});
     model.slots.push_back({.key_width = 32, .value_width = 32});
     families::ExpertLayer& layer = model.plan.layers.emplace_back();
-    layer.top_k = shape.picks;
+    layer.top_k = shape.top_k;
     for (std::uint32_t i = 0; i < shape.experts; ++i) {
       layer.experts.push_back(
           {{matrix(shape.width, kHidden, shape.type), matrix(shape.width, kHidden, shape.type),

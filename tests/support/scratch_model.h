@@ -14,7 +14,7 @@ namespace larder::test {
 
 struct LayerShape {
   std::uint32_t experts = 1;
-  std::uint32_t picks = 1;
+  std::uint32_t top_k = 1;
   std::uint32_t width = 4;  // sets the size class
   kernels::WeightType type = kernels::WeightType::kF32;
 };

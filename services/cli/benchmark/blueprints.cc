@@ -89,11 +89,11 @@ void set_heads(Drawing& d, std::uint32_t heads, std::uint32_t kv_heads, std::uin
             {"attention.value_length", value_width}});
 }
 
-void set_experts(Drawing& d, std::uint32_t experts, std::uint32_t picks, std::uint32_t width) {
+void set_experts(Drawing& d, std::uint32_t experts, std::uint32_t top_k, std::uint32_t width) {
   d.counts({{"expert_count", experts},
-            {"expert_used_count", picks},
+            {"expert_used_count", top_k},
             {"expert_feed_forward_length", width},
-            {"feed_forward_length", width * picks}});
+            {"feed_forward_length", width * top_k}});
 }
 
 void set_indexer(Drawing& d, std::uint32_t heads, std::uint32_t chosen) {

@@ -12,7 +12,7 @@ class Tally {
  public:
   Tally(const families::Model& model, base::KvType kv_type, const Case& work)
       : model_(model), kv_type_(kv_type), work_(work), passes_(work.prefill ? 1 : work.tokens) {
-    for (const families::ExpertLayer& layer : model.plan.layers) picks_ += layer.top_k;
+    for (const families::ExpertLayer& layer : model.plan.layers) assignments_ += layer.top_k;
   }
 
   // Only the rows that give logits pass through the last experts and the head.
@@ -39,7 +39,7 @@ class Tally {
     for (const families::StoredMatrix& part : experts.experts.front().parts) {
       add_product(part.type, rows * experts.top_k * part.rows * part.columns);
       demand.expert_bytes +=
-          static_cast<double>(part.range.bytes + part.scales.bytes) * experts.top_k / picks_;
+          static_cast<double>(part.range.bytes + part.scales.bytes) * experts.top_k / assignments_;
     }
   }
 
@@ -64,7 +64,7 @@ class Tally {
   base::KvType kv_type_;
   const Case& work_;
   double passes_;
-  double picks_ = 0;  // of a token, in all layers
+  double assignments_ = 0;  // of a token, in all layers
 };
 
 }  // namespace

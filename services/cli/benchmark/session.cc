@@ -81,8 +81,8 @@ void Session::add_run(const Case& work, Measurement& measurement) {
   }
   measurement.hits += after.hits - before.hits;
   measurement.misses += after.misses - before.misses;
-  measurement.guesses_used += after.guesses_used - before.guesses_used;
-  measurement.guesses_wasted += after.guesses_wasted - before.guesses_wasted;
+  measurement.prefetches_used += after.prefetches_used - before.prefetches_used;
+  measurement.prefetches_wasted += after.prefetches_wasted - before.prefetches_wasted;
 }
 
 Measurement Session::measure(const Case& work, std::uint32_t runs, bool through_gateway) {

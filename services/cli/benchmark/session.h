@@ -17,8 +17,8 @@ struct Measurement {
   wire::WorkTimes times;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
-  std::uint64_t guesses_used = 0;
-  std::uint64_t guesses_wasted = 0;
+  std::uint64_t prefetches_used = 0;
+  std::uint64_t prefetches_wasted = 0;
 };
 
 class Session {

@@ -25,11 +25,11 @@ void FeedForward::route_rows(const Step& step, std::uint32_t layer, Routing& rou
         router->selection_bias ? workspace_.vector(*router->selection_bias) : nullptr;
     workspace_.cpu.each_row(rows, logits.width * experts.top_k, [&](std::size_t row) {
       route(workspace_.cpu.kernels, *router, bias, step.rows[work_.step_rows[row]].token,
-            {logits[row], logits.width}, routing.picks_of(row));
+            {logits[row], logits.width}, routing.assignments_of(row));
     });
   } else {
     for (std::size_t row = 0; row < rows; ++row)
-      routing.picks_of(row)[0] = {.weight = network.dense_scale};
+      routing.assignments_of(row)[0] = {.weight = network.dense_scale};
   }
   routing.sort_by_expert(experts.experts.size());
 }
@@ -52,17 +52,17 @@ void FeedForward::foresee(const Step& step) {
   const std::optional<families::Router>& router = model_.layers[layer_].feed_forward.router;
   if (!router || router->by_token.empty()) return;
   const families::ExpertLayer& experts = model_.plan.layers[layer_];
-  work_.guesses.reset(step.rows.size(), experts.top_k);
+  work_.prefetches.reset(step.rows.size(), experts.top_k);
   for (std::size_t row = 0; row < step.rows.size(); ++row) {
     const std::uint16_t* expert = &router->by_token[step.rows[row].token * experts.top_k];
-    for (Pick& pick : work_.guesses.picks_of(row)) pick = {.expert = *expert++};
+    for (Assignment& pick : work_.prefetches.assignments_of(row)) pick = {.expert = *expert++};
   }
-  work_.guesses.sort_by_expert(experts.experts.size());
-  workspace_.store.guess(layer_, work_.guesses.experts(), step.use);
+  work_.prefetches.sort_by_expert(experts.experts.size());
+  workspace_.store.prefetch(layer_, work_.prefetches.experts(), step.use);
 }
 
 // A layer that routes by token needs no guessing, so its experts are always asked for.
-void FeedForward::guess(const Step& step) {
+void FeedForward::prefetch(const Step& step) {
   // Of a chunk, hardly a row reaches the last layer's experts, unless for a draft head.
   const bool skips_last = step.use == store::Use::kStream && !model_.draft_head;
   if (layer_ + 1 >= model_.own_layers() - (skips_last ? 1 : 0)) return;
@@ -70,15 +70,16 @@ void FeedForward::guess(const Step& step) {
   const bool is_certain = next && !next->by_token.empty();
   if (!(step.prefetches || is_certain) || !workspace_.store.lacks_any_of(layer_ + 1, step.use))
     return;
-  const Stopwatch stopwatch(workspace_.times.guessing_ns);
-  route_rows(step, layer_ + 1, work_.guesses);
-  workspace_.store.guess(layer_ + 1, work_.guesses.by_weight(), step.use);
+  const Stopwatch stopwatch(workspace_.times.prefetch_ns);
+  route_rows(step, layer_ + 1, work_.prefetches);
+  workspace_.store.prefetch(layer_ + 1, work_.prefetches.by_weight(), step.use);
 }
 
 void FeedForward::record() {
   for (std::size_t routed = 0; const std::uint32_t row : work_.step_rows) {
     work_.trace->begin_layer(row, layer_);
-    for (const Pick& pick : work_.routing.picks_of(routed++)) work_.trace->add(row, pick.expert);
+    for (const Assignment& pick : work_.routing.assignments_of(routed++))
+      work_.trace->add(row, pick.expert);
     work_.trace->end_layer(row, layer_);
   }
 }
@@ -130,7 +131,7 @@ void FeedForward::sum_row(std::size_t row, const Rows& results, float* sum) cons
     workspace_.cpu.kernels.add_scaled(sum, values, weight, results.width);
   };
   std::fill_n(sum, results.width, 0.0F);
-  for (const Pick& pick : work_.routing.picks_of(row)) {
+  for (const Assignment& pick : work_.routing.assignments_of(row)) {
     add(results[pick.place], pick.weight);
     if (!network.biases.empty())
       add(workspace_.vector(network.biases.back()) + pick.expert * results.width, pick.weight);
@@ -156,7 +157,7 @@ void FeedForward::run(const Step& step, const Rows& output) {
   route_rows(step, layer_, work_.routing);
   store::Client::Lease lease(workspace_.store, layer_, work_.routing.experts(), step.use);
   weigh_shared(network);
-  guess(step);
+  prefetch(step);
   const std::size_t picks = model_.plan.layers[layer_].top_k;
   const Rows sums =
       network.space ? Rows{work_.space.data(), output.count, network.space->width} : output;

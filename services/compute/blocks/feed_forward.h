@@ -17,7 +17,7 @@ namespace larder::compute {
 struct ExpertWork {
   ExpertWork(Workspace& workspace, policy::TraceWriter* writer)
       : routing(workspace.plan.picks),
-        guesses(workspace.plan.picks),
+        prefetches(workspace.plan.picks),
         results(workspace.plan.expert_outputs),
         shared_weights(workspace.plan.shared_weights),
         space(workspace.plan.expert_space),
@@ -31,7 +31,7 @@ struct ExpertWork {
   }
 
   Routing routing;
-  Routing guesses;
+  Routing prefetches;
   Buffer<float> results;
   Buffer<float> shared_weights;  // [expert][row]
   Buffer<float> space;
@@ -57,7 +57,7 @@ class FeedForward final : public Block {
  private:
   void route_rows(const Step& step, std::uint32_t layer, Routing& routing);
   void weigh_shared(const families::FeedForward& network);
-  void guess(const Step& step);
+  void prefetch(const Step& step);
   void run_shared(const families::FeedForward& network, const Rows& outputs);
   void run_experts(const ExpertTask& task, const Rows& shared_output);
   void sum_row(std::size_t row, const Rows& results, float* sum) const;

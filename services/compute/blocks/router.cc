@@ -14,7 +14,7 @@ using Groups = std::bitset<families::kMaxExpertGroups>;
 
 // Of those below `count` that `allowed` admits, into the `expert` of each of `best`.
 template <typename Score, typename Allowed>
-void choose(std::size_t count, Score score, Allowed allowed, std::span<Pick> best) {
+void choose(std::size_t count, Score score, Allowed allowed, std::span<Assignment> best) {
   std::size_t seen = 0;
   for (std::uint32_t index = 0; index < count; ++index) {
     if (!allowed(index)) continue;
@@ -33,11 +33,11 @@ Groups choose_groups(const families::Router& router, std::size_t group_size, Sco
   std::array<float, families::kMaxExpertGroups> sums{};
   for (std::size_t group = 0; group < router.groups; ++group) {
     const auto within = [&](std::size_t i) { return score(group * group_size + i); };
-    std::array<Pick, 2> two;
+    std::array<Assignment, 2> two;
     choose(group_size, within, any, two);
     sums[group] = within(two[0].expert) + within(two[1].expert);
   }
-  std::array<Pick, families::kMaxExpertGroups> best;
+  std::array<Assignment, families::kMaxExpertGroups> best;
   choose(
       router.groups, [&](std::size_t group) { return sums[group]; }, any,
       std::span(best).first(router.top_k_groups));
@@ -49,7 +49,7 @@ Groups choose_groups(const families::Router& router, std::size_t group_size, Sco
 }  // namespace
 
 void route(const kernels::Kernels& kernels, const families::Router& router, const float* bias,
-           std::uint32_t token, std::span<float> logits, std::span<Pick> picks) {
+           std::uint32_t token, std::span<float> logits, std::span<Assignment> picks) {
   const std::size_t experts = logits.size() - router.shared_scores;
   const std::uint32_t group_size = experts / router.groups;
   const auto pick = [&] {
@@ -65,7 +65,7 @@ void route(const kernels::Kernels& kernels, const families::Router& router, cons
     choose(
         experts, score,
         [&](std::uint32_t expert) { return groups.all() || groups[expert / group_size]; }, picks);
-    std::ranges::sort(picks, {}, &Pick::expert);
+    std::ranges::sort(picks, {}, &Assignment::expert);
   };
 
   float total = 1;
@@ -83,10 +83,10 @@ void route(const kernels::Kernels& kernels, const families::Router& router, cons
   }
   if (router.renormalise) {
     total = 1e-20F;
-    for (const Pick& one : picks) total += logits[one.expert];
+    for (const Assignment& one : picks) total += logits[one.expert];
     for (const float score : logits.subspan(experts)) total += score;
   }
-  for (Pick& one : picks) one.weight = logits[one.expert] / total * router.scale;
+  for (Assignment& one : picks) one.weight = logits[one.expert] / total * router.scale;
   for (float& score : logits.subspan(experts)) score = score / total * router.scale;
 }
 

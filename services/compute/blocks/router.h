@@ -14,6 +14,6 @@ namespace larder::compute {
 // `bias` is the router's selection bias, or null. Its shared scores end up as those experts'
 // weights.
 void route(const kernels::Kernels& kernels, const families::Router& router, const float* bias,
-           std::uint32_t token, std::span<float> logits, std::span<Pick> picks);
+           std::uint32_t token, std::span<float> logits, std::span<Assignment> picks);
 
 }  // namespace larder::compute

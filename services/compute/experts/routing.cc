@@ -6,28 +6,28 @@
 
 namespace larder::compute {
 
-Routing::Routing(std::size_t most_picks) {
-  picks_.reserve(most_picks);
-  rows_.reserve(most_picks);
+Routing::Routing(std::size_t most_assignments) {
+  assignments_.reserve(most_assignments);
+  rows_.reserve(most_assignments);
 }
 
-void Routing::reset(std::size_t rows, std::size_t picks_per_row) {
-  picks_per_row_ = picks_per_row;
-  picks_.resize(rows * picks_per_row);
-  rows_.resize(picks_.size());
+void Routing::reset(std::size_t rows, std::size_t top_k) {
+  top_k_ = top_k;
+  assignments_.resize(rows * top_k);
+  rows_.resize(assignments_.size());
 }
 
 void Routing::sort_by_expert(std::size_t experts) {
   starts_.assign(experts + 1, 0);
-  for (Pick& pick : picks_) pick.place = starts_[pick.expert]++;
+  for (Assignment& assignment : assignments_) assignment.place = starts_[assignment.expert]++;
   experts_.clear();
   for (std::uint32_t expert = 0; expert < experts; ++expert) {
     if (starts_[expert] > 0) experts_.push_back(expert);
   }
   std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), 0U);
-  for (std::size_t i = 0; i < picks_.size(); ++i) {
-    picks_[i].place += starts_[picks_[i].expert];
-    rows_[picks_[i].place] = i / picks_per_row_;
+  for (std::size_t i = 0; i < assignments_.size(); ++i) {
+    assignments_[i].place += starts_[assignments_[i].expert];
+    rows_[assignments_[i].place] = i / top_k_;
   }
 }
 
@@ -42,8 +42,8 @@ void Routing::assign(std::span<const std::uint32_t> experts, std::span<const std
 
 std::span<const std::uint32_t> Routing::by_weight() {
   weights_.assign(starts_.size(), 0);
-  for (const Pick& pick : picks_) {
-    if (!std::isnan(pick.weight)) weights_[pick.expert] += pick.weight;
+  for (const Assignment& assignment : assignments_) {
+    if (!std::isnan(assignment.weight)) weights_[assignment.expert] += assignment.weight;
   }
   by_weight_ = experts_;
   std::ranges::sort(by_weight_, std::greater(), [&](std::uint32_t id) { return weights_[id]; });

@@ -7,7 +7,7 @@
 
 namespace larder::compute {
 
-struct Pick {
+struct Assignment {
   std::uint32_t expert = 0;
   float weight = 0;
   std::uint32_t place = 0;  // in the order by expert
@@ -15,13 +15,13 @@ struct Pick {
 
 class Routing {
  public:
-  explicit Routing(std::size_t most_picks);
+  explicit Routing(std::size_t most_assignments);
 
-  void reset(std::size_t rows, std::size_t picks_per_row);
+  void reset(std::size_t rows, std::size_t top_k);
 
   // The router fills these in, in ascending expert id.
-  std::span<Pick> picks_of(std::size_t row) {
-    return std::span(picks_).subspan(row * picks_per_row_, picks_per_row_);
+  std::span<Assignment> assignments_of(std::size_t row) {
+    return std::span(assignments_).subspan(row * top_k_, top_k_);
   }
 
   void sort_by_expert(std::size_t experts);
@@ -41,8 +41,8 @@ class Routing {
   }
 
  private:
-  std::size_t picks_per_row_ = 0;
-  std::vector<Pick> picks_;
+  std::size_t top_k_ = 0;
+  std::vector<Assignment> assignments_;
   std::vector<std::uint32_t> rows_;    // for each place
   std::vector<std::uint32_t> starts_;  // each expert's first place, and the end
   std::vector<std::uint32_t> experts_;

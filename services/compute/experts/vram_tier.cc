@@ -11,7 +11,7 @@ VramTier::VramTier(const families::Model& model, Workspace& workspace, gpu::Opti
       placement_(fleet_),
       batch_(fleet_, placement_),
       dense_(fleet_) {
-  uses_.reserve(fleet_.plan().limits.picks);
+  uses_.reserve(fleet_.plan().limits.assignments);
   workspace.offload = &dense_;
 }
 
@@ -51,9 +51,9 @@ bool VramTier::should_stream(const ExpertTask& task) {
     return false;
   }
   if (fleet_.options().offload) return *fleet_.options().offload;
-  raced_picks_ = task.results.count;
-  for (const gpu::ExpertUse& hit : uses_) raced_picks_ -= hit.rows.size();
-  race_ = &races_.at(raced_picks_ / task.lease.size());
+  raced_assignments_ = task.results.count;
+  for (const gpu::ExpertUse& hit : uses_) raced_assignments_ -= hit.rows.size();
+  race_ = &races_.at(raced_assignments_ / task.lease.size());
   race_start_ = working_time();
   return race_->is_gpus_turn();
 }
@@ -74,7 +74,7 @@ void VramTier::finish(const ExpertTask& task) {
   const Stopwatch stopwatch(workspace_.times.experts_ns);
   for (const gpu::ExpertId id : batch_.collect()) task.lease.take_back(id - first_of(task));
   if (race_ != nullptr)
-    race_->record(static_cast<double>((working_time() - race_start_).count()) / raced_picks_);
+    race_->record(static_cast<double>((working_time() - race_start_).count()) / raced_assignments_);
 }
 
 }  // namespace larder::compute

@@ -41,7 +41,7 @@ class VramTier final : public Tier {
   // Streaming against the CPU, by the tokens that an expert has.
   gpu::Races races_;
   gpu::Race* race_ = nullptr;
-  std::size_t raced_picks_ = 0;
+  std::size_t raced_assignments_ = 0;
   Clock::time_point race_start_;
 };
 

@@ -135,7 +135,7 @@ std::optional<wire::FloatBytes> WorkerLink::collect(std::uint64_t bytes, Clock::
     }
     if (patience.is_resting(now)) turn_off("it is slower than the local disk");
     if (!came) break;
-    status_.picks += job().rows.size();
+    status_.assignments += job().rows.size();
     return results->outputs;
   }
   ++status_.fallbacks;

@@ -4,7 +4,7 @@ namespace larder::compute::gpu {
 
 ExpertBatch::ExpertBatch(Fleet& fleet, const Placement& placement)
     : fleet_(fleet), placement_(placement) {
-  const std::size_t most = fleet.plan().limits.picks;
+  const std::size_t most = fleet.plan().limits.assignments;
   tasks_.reserve(most);
   given_.reserve(most);
   lost_.reserve(most);
@@ -81,7 +81,7 @@ std::span<const ExpertId> ExpertBatch::collect() {
     const bool lasted = fleet_.collect(index);
     for (const Given& given : given_) {
       if (given.gpu != index) continue;
-      if (lasted) fleet_.status(index).picks += given.tokens;
+      if (lasted) fleet_.status(index).assignments += given.tokens;
       if (!lasted) lost_.push_back(given.id);
     }
   }

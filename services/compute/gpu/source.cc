@@ -21,12 +21,12 @@ std::uint16_t Plan::add_kind(const cuda::Network& network) {
   return index_among(bundles, cuda::Bundle(network));
 }
 
-void Plan::add_layer(const cuda::Network& expert, std::size_t experts, std::size_t picks) {
+void Plan::add_layer(const cuda::Network& expert, std::size_t experts, std::size_t top_k) {
   const std::uint16_t kind = add_kind(expert);
   kinds.insert(kinds.end(), experts, kind);
-  limits.allow(bundles[kind], tokens, tokens * picks);
+  limits.allow(bundles[kind], tokens, tokens * top_k);
   landing_bytes = std::max(landing_bytes, cuda::landing_bytes(expert));
-  if (experts > picks) staged_bytes = std::max(staged_bytes, bundles[kind].bytes);
+  if (experts > top_k) staged_bytes = std::max(staged_bytes, bundles[kind].bytes);
 }
 
 void Plan::add_layer_for_cpu(std::size_t experts) { kinds.resize(kinds.size() + experts); }
@@ -38,7 +38,7 @@ std::size_t Plan::add_dense(const cuda::Network& network) {
   own.allow(bundles[dense_kinds.back()], tokens, tokens);
   limits.input_floats = std::max(limits.input_floats, own.input_floats);
   limits.gated_floats = std::max(limits.gated_floats, own.gated_floats);
-  limits.picks = std::max(limits.picks, kMostTogether * tokens);
+  limits.assignments = std::max(limits.assignments, kMostTogether * tokens);
   return dense.size() - 1;
 }
 

@@ -20,7 +20,7 @@ inline constexpr std::size_t kMostTogether = 4;  // dense weights in one batch
 
 struct Plan {
   // `picks` is for each token. The network shows the types, the shapes and the file's layout.
-  void add_layer(const cuda::Network& expert, std::size_t experts, std::size_t picks);
+  void add_layer(const cuda::Network& expert, std::size_t experts, std::size_t top_k);
   void add_layer_for_cpu(std::size_t experts);
   // Those added first get VRAM first. Returns its number. The caller knows how many results come
   // at once, and raises limits.output_floats to that.

@@ -148,7 +148,7 @@ class Comparison : public Checks {
   // Three experts in one run, with an up matrix of the gate's type and of another.
   void networks(WeightType type, WeightType other) {
     constexpr std::size_t kColumns = 256, kWidth = 40, kOutputs = 5, kTokens = 6;
-    const std::vector<std::vector<std::uint32_t>> picks = {{4}, {0, 1, 2, 3, 5}, {5, 0}};
+    const std::vector<std::vector<std::uint32_t>> rows_by_expert = {{4}, {0, 1, 2, 3, 5}, {5, 0}};
     const auto values = random_floats(random_, kTokens * kColumns, 0.1F);
     const Inputs inputs{values.data(), kTokens, kColumns};
     for (const WeightType up_type : {type, other}) {
@@ -157,7 +157,7 @@ class Comparison : public Checks {
       std::optional<Bundle> bundle;
       const Gating gating(static_cast<Gating::Kind>(random_() % (Gating::kSwigluOai + 1)), 0.5F,
                           0.75F);
-      for (const auto& rows : picks) {
+      for (const auto& rows : rows_by_expert) {
         const Weights gate(random_, type, kWidth, kColumns);
         const Weights up(random_, up_type, kWidth, kColumns);
         const Weights down(random_, WeightType::kBF16, kOutputs, kWidth);

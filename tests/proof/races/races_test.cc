@@ -44,9 +44,9 @@ void use_experts(const test::ScratchModel& scratch, std::uint32_t seed) {
   store::Client client(scratch.instance, scratch.model);
   std::mt19937 random(seed);
   for (int i = 0; i < kLeases; ++i) {
-    std::set<std::uint32_t> picks;
-    while (picks.size() < 2) picks.insert(random() % kExperts);
-    store::Client::Lease lease(client, 0, std::vector(picks.begin(), picks.end()),
+    std::set<std::uint32_t> routed;
+    while (routed.size() < 2) routed.insert(random() % kExperts);
+    store::Client::Lease lease(client, 0, std::vector(routed.begin(), routed.end()),
                                i % 5 == 0 ? store::Use::kStream : store::Use::kDecode);
     while (!lease.done()) {
       const auto ready = lease.ready(10ms);

@@ -10,7 +10,7 @@ target_compile_options(simulation PRIVATE -O1)
 set_source_files_properties(simulation_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 # The protocol's own sources, compiled so that each atomic operation is a call into machine.cc. As
-# the program's first objects, they also supply the inline functions of Directory and PickRing.
+# the program's first objects, they also supply the inline functions of Directory and RoutingRing.
 add_executable(simulation_test ${PROJECT_SOURCE_DIR}/shared/store/client.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/expert_cache.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/repacker.cc)

@@ -20,9 +20,9 @@ using Ids = std::vector<std::uint32_t>;
 // Few experts, so that clients and the loader often meet at one. Two size classes, and the
 // second is repacked when it has a slot to spare.
 constexpr std::uint32_t kExperts = 4;
-constexpr test::LayerShape kRouted{.experts = kExperts, .picks = 2, .width = 1};
+constexpr test::LayerShape kRouted{.experts = kExperts, .top_k = 2, .width = 1};
 constexpr test::LayerShape kLarger{
-    .experts = 2, .picks = 1, .width = 32, .type = kernels::WeightType::kQ8_0};
+    .experts = 2, .top_k = 1, .width = 32, .type = kernels::WeightType::kQ8_0};
 constexpr std::uint32_t kMostSlots = 3;
 constexpr std::uint32_t kMostClients = 3;
 constexpr std::uint32_t kLeases = 4;  // of each client
@@ -103,11 +103,11 @@ class Run {
     for (std::uint32_t i = 0; i < kLeases && !scheduler_.killed(); ++i) {
       const std::uint32_t layer = scheduler_.draw(3) == 0 ? 1 : 0;
       const std::uint32_t count = layer == 0 ? kExperts : kLarger.experts;
-      const std::set<std::uint32_t> picks{scheduler_.draw(count), scheduler_.draw(count)};
+      const std::set<std::uint32_t> routed{scheduler_.draw(count), scheduler_.draw(count)};
       const auto use = scheduler_.draw(4) == 0 ? store::Use::kStream : store::Use::kDecode;
       try {
-        store::Client::Lease lease(client, layer, Ids(picks.begin(), picks.end()), use);
-        if (layer == 0 && scheduler_.draw(2) == 0) client.guess(1, Ids{1, 0}, use);
+        store::Client::Lease lease(client, layer, Ids(routed.begin(), routed.end()), use);
+        if (layer == 0 && scheduler_.draw(2) == 0) client.prefetch(1, Ids{1, 0}, use);
         while (!lease.done() && !scheduler_.killed()) use_wave(lease, layer);
       } catch (const base::Error&) {
         read_failed_ = true;

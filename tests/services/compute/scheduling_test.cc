@@ -28,7 +28,7 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 
 TEST(Router, TiesGoToTheLowerExpertAndNanStillPicksDistinctOnes) {
   const auto picked = [](std::vector<float> logits) {
-    std::vector<Pick> picks(2);
+    std::vector<Assignment> picks(2);
     route(kernels::reference_kernels(), {}, nullptr, 0, logits, picks);
     return std::vector{picks[0].expert, picks[1].expert};
   };
@@ -39,7 +39,7 @@ TEST(Router, TiesGoToTheLowerExpertAndNanStillPicksDistinctOnes) {
 TEST(Router, AGroupCountsItsBestTwoAndTheBiasChangesNoWeight) {
   std::vector<float> logits{9, -9, -9, 0, 0, 1};
   const std::vector<float> bias{0, 0, 0, 0.5F, 0.5F, 0};
-  std::vector<Pick> picks(2);
+  std::vector<Assignment> picks(2);
   route(kernels::reference_kernels(),
         {.scoring = families::Scoring::kSigmoid, .groups = 2, .scale = 3}, bias.data(), 0, logits,
         picks);

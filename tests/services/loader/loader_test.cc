@@ -173,13 +173,13 @@ policy::Trace skewed_trace(std::uint32_t layers, std::uint32_t experts, std::siz
   policy::Trace trace{layers, experts};
   std::mt19937 random(1);
   for (std::size_t step = 0; step < tokens * layers; ++step) {
-    Ids& picks = trace.picks.emplace_back();
-    while (picks.size() < 4) {
+    Ids& routed = trace.routed.emplace_back();
+    while (routed.size() < 4) {
       const std::uint32_t id =
           (random() % experts * (random() % experts) / experts + step / 64) % experts;
-      if (std::ranges::count(picks, id) == 0) picks.push_back(id);
+      if (std::ranges::count(routed, id) == 0) routed.push_back(id);
     }
-    std::ranges::sort(picks);
+    std::ranges::sort(routed);
   }
   return trace;
 }
@@ -189,8 +189,8 @@ TEST(Loader, MissesInDecodeAreWithinTwoPercentOfReplay) {
   for (const std::uint32_t slots : {1, 3, 8, 16, 32, 64, 128}) {
     Rig rig({4, {32, 4}}, {slots});
     rig.use(2, {0}, Use::kStream);
-    for (std::size_t step = 0; step < trace.picks.size(); ++step)
-      rig.use(step % 4, trace.picks[step]);
+    for (std::size_t step = 0; step < trace.routed.size(); ++step)
+      rig.use(step % 4, trace.routed[step]);
     const double expected = policy::replay(trace, slots).misses;
     EXPECT_NEAR(rig.client->decode_misses(), expected, 0.02 * expected) << slots << " slots";
   }
@@ -235,9 +235,9 @@ TEST(Loader, AnExpertInVramLeavesFirstUnlessItIsHeld) {
 }
 
 // For layer 1, into twelve slots that layer 2 has filled.
-class Guesses : public testing::Test {
+class Prefetches : public testing::Test {
  protected:
-  explicit Guesses(std::uint32_t picks = 1) : rig_({{1, 1}, {16, picks}, {16, picks}}, {12}) {}
+  explicit Prefetches(std::uint32_t top_k = 1) : rig_({{1, 1}, {16, top_k}, {16, top_k}}, {12}) {}
 
   static Ids first(std::uint32_t count) {
     Ids ids(count);
@@ -256,11 +256,11 @@ class Guesses : public testing::Test {
   }
 
   // Returns once the loader has done all that it will about the guess.
-  void guess(const Ids& experts, Use how = Use::kDecode) {
+  void prefetch(const Ids& experts, Use how = Use::kDecode) {
     Drives drives(rig_.scratch.model.plan.files, make_thread_reader(), true,
                   rig_.weights.bytes_read());
     ExpertCache cache(rig_.weights, drives);
-    wire::Guess message{how == Use::kStream, experts};
+    wire::Prefetch message{how == Use::kStream, experts};
     for (std::uint32_t& id : message.experts) id += rig_.weights.experts().first_of_layer(1);
     cache.receive(message);
     const auto is_loading = [&](std::uint32_t id) {
@@ -274,67 +274,67 @@ class Guesses : public testing::Test {
   store::WeightHeader& header_ = rig_.weights.header();
 };
 
-TEST_F(Guesses, AreAdmittedToAFullCacheOfColdExpertsAndAreNotHits) {
-  guess({5, 6});
-  EXPECT_EQ(header_.guesses, 2U);
+TEST_F(Prefetches, AreAdmittedToAFullCacheOfColdExpertsAndAreNotHits) {
+  prefetch({5, 6});
+  EXPECT_EQ(header_.prefetches, 2U);
   const std::uint64_t bytes = rig_.weights.bytes_read()[0];
   rig_.use(1, {6});
   EXPECT_EQ(rig_.weights.bytes_read()[0], bytes);
-  EXPECT_EQ(header_.guesses_used, 1U);
+  EXPECT_EQ(header_.prefetches_used, 1U);
   EXPECT_EQ(header_.hits, 0U);
 }
 
-TEST_F(Guesses, AreRefusedByAFullCacheOfWarmExperts) {
+TEST_F(Prefetches, AreRefusedByAFullCacheOfWarmExperts) {
   warm_residents();
-  guess({5, 6});
-  EXPECT_EQ(header_.guesses, 0U);
+  prefetch({5, 6});
+  EXPECT_EQ(header_.prefetches, 0U);
 }
 
-TEST_F(Guesses, DoNotEvictEachOther) {
-  guess(first(16));
-  EXPECT_EQ(header_.guesses, 12U);
+TEST_F(Prefetches, DoNotEvictEachOther) {
+  prefetch(first(16));
+  EXPECT_EQ(header_.prefetches, 12U);
   EXPECT_TRUE(rig_.weights.resident(1));
 }
 
-TEST_F(Guesses, InPrefillStayWithinTheStreamingSlots) {
-  guess(first(16), Use::kStream);
-  EXPECT_EQ(header_.guesses, 3U);
+TEST_F(Prefetches, InPrefillStayWithinTheStreamingSlots) {
+  prefetch(first(16), Use::kStream);
+  EXPECT_EQ(header_.prefetches, 3U);
 }
 
-class GuessesInACacheOfTwoTokens : public Guesses {
+class PrefetchesInACacheOfTwoTokens : public Prefetches {
  protected:
-  GuessesInACacheOfTwoTokens() : Guesses(2) {}
+  PrefetchesInACacheOfTwoTokens() : Prefetches(2) {}
 };
 
-class GuessesInACacheSmallerThanAToken : public Guesses {
+class PrefetchesInACacheSmallerThanAToken : public Prefetches {
  protected:
-  GuessesInACacheSmallerThanAToken() : Guesses(8) {}
+  PrefetchesInACacheSmallerThanAToken() : Prefetches(8) {}
 };
 
-TEST_F(GuessesInACacheOfTwoTokens, TakeThePlaceOfWarmExperts) {
+TEST_F(PrefetchesInACacheOfTwoTokens, TakeThePlaceOfWarmExperts) {
   warm_residents();
-  guess({5, 6});
-  EXPECT_EQ(header_.guesses, 2U);
+  prefetch({5, 6});
+  EXPECT_EQ(header_.prefetches, 2U);
 }
 
-TEST_F(GuessesInACacheOfTwoTokens, WaitForASlot) {
+TEST_F(PrefetchesInACacheOfTwoTokens, WaitForASlot) {
   Drives drives(rig_.scratch.model.plan.files, make_thread_reader(), true,
                 rig_.weights.bytes_read());
   ExpertCache cache(rig_.weights, drives);
   store::Client::Lease lease(*rig_.client, 2, first(12), Use::kDecode);
-  cache.receive(wire::Guess{false, {5}});
+  cache.receive(wire::Prefetch{false, {5}});
   cache.advance();
-  EXPECT_EQ(header_.guesses, 0U);
+  EXPECT_EQ(header_.prefetches, 0U);
   EXPECT_TRUE(header_.loader_needs_slot);
   lease.release(Ids{0});
   cache.advance();
-  ASSERT_EQ(header_.guesses, 1U);
+  ASSERT_EQ(header_.prefetches, 1U);
   while (!rig_.weights.resident(5)) cache.advance();
 }
 
-TEST_F(GuessesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
-  guess(first(16), Use::kStream);
-  EXPECT_EQ(header_.guesses, 12U);
+TEST_F(PrefetchesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
+  prefetch(first(16), Use::kStream);
+  EXPECT_EQ(header_.prefetches, 12U);
 }
 
 constexpr test::LayerShape kQuantized{200, 2, 32, kernels::WeightType::kQ8_0};

@@ -6,7 +6,7 @@
 
 #include "shared/base/error.h"
 #include "shared/policy/eviction.h"
-#include "shared/policy/guess_payoff.h"
+#include "shared/policy/prefetch_payoff.h"
 #include "shared/policy/replay.h"
 
 namespace larder::policy {
@@ -35,47 +35,47 @@ TEST(Eviction, WithNoPrecedentTheWaitIsTheOddsAgainstPlusTheWayToItsLayer) {
 }
 
 // By its rate alone, the expert that has waited longest would go.
-TEST(Eviction, KeepsWhatFollowedTheSamePicksBefore) {
+TEST(Eviction, KeepsWhatFollowedTheSameRoutingBefore) {
   Eviction policy(std::vector<std::uint32_t>{8});
   for (ExpertId token = 0; token < 8 * 20 + 3; ++token) policy.observe(0, std::vector{token % 8});
   const std::vector<ExpertId> residents{3, 4, 1};
   EXPECT_EQ(policy.victim(residents, [](ExpertId) { return true; }), 2U);
 }
 
-TEST(Eviction, OnlyAWarmAndHotterExpertStandsUpToAGuess) {
+TEST(Eviction, OnlyAWarmAndHotterExpertStandsUpToAPrefetch) {
   Eviction policy(std::vector<std::uint32_t>{4});
   policy.seed(1, 0.05F);
   policy.seed(2, 0.3F);
   policy.seed(3, 0.6F);
-  EXPECT_TRUE(policy.yields_to_guess(1, 0));
-  EXPECT_FALSE(policy.yields_to_guess(2, 0));
-  EXPECT_TRUE(policy.yields_to_guess(2, 3));
+  EXPECT_TRUE(policy.yields_to_prefetch(1, 0));
+  EXPECT_FALSE(policy.yields_to_prefetch(2, 0));
+  EXPECT_TRUE(policy.yields_to_prefetch(2, 3));
 }
 
-TEST(GuessPayoff, FollowsWhicheverWayLosesLessTime) {
-  GuessPayoff payoff;
+TEST(PrefetchPayoff, FollowsWhicheverWayLosesLessTime) {
+  PrefetchPayoff payoff;
   std::mt19937 random(1);
-  const auto share_guessing = [&](double guessing_ns) {
-    int guessing = 0;
+  const auto share_prefetching = [&](double prefetch_ns) {
+    int prefetching = 0;
     for (int step = -400; step < 400; ++step) {
-      const bool guesses = payoff.should_guess();
+      const bool prefetches = payoff.should_prefetch();
       const std::uint64_t misses = 50 + random() % 50;
       const double noise = 0.9 + random() % 21 / 100.0;
-      payoff.record(misses, misses * (guesses ? guessing_ns : 1000) * noise);
-      guessing += guesses && step >= 0 ? 1 : 0;
+      payoff.record(misses, misses * (prefetches ? prefetch_ns : 1000) * noise);
+      prefetching += prefetches && step >= 0 ? 1 : 0;
     }
-    return guessing / 400.0;
+    return prefetching / 400.0;
   };
-  EXPECT_GT(share_guessing(850), 0.9);
-  EXPECT_LT(share_guessing(1150), 0.1);
-  EXPECT_GT(share_guessing(850), 0.9);
+  EXPECT_GT(share_prefetching(850), 0.9);
+  EXPECT_LT(share_prefetching(1150), 0.1);
+  EXPECT_GT(share_prefetching(850), 0.9);
   payoff.record(0, 0);
-  EXPECT_FALSE(payoff.should_guess());
+  EXPECT_FALSE(payoff.should_prefetch());
 }
 
 // An LRU cache would miss every time.
 TEST(Replay, ADenseModelKeepsAllTheLayersThatFit) {
-  const Trace trace{.layers = 20, .experts = 1, .picks = {2000, {0}}};
+  const Trace trace{.layers = 20, .experts = 1, .routed = {2000, {0}}};
   const ReplayResult result = replay(trace, 15);
   EXPECT_EQ(result.accesses, 2000U);
   EXPECT_LE(result.misses, 20U + 99 * 6);
@@ -84,7 +84,7 @@ TEST(Replay, ADenseModelKeepsAllTheLayersThatFit) {
 
 TEST(Trace, ReadsAsPeopleSaveIt) {
   const Trace trace = parse("\xEF\xBB\xBF{\"layers\": 2, \"experts\": 4}\r\n\r\n[[3,1],[0]]");
-  EXPECT_EQ(trace.picks, (std::vector<std::vector<std::uint32_t>>{{1, 3}, {0}}));
+  EXPECT_EQ(trace.routed, (std::vector<std::vector<std::uint32_t>>{{1, 3}, {0}}));
 }
 
 TEST(Trace, ABadLineIsNamed) {

@@ -147,16 +147,16 @@ TEST(Directory, ASlotIsNeverReusedUnderAPin) {
   }
 }
 
-TEST(PickRing, WrapsAndDropsWhatDoesNotFit) {
-  const auto ring = std::make_unique<PickRing>();
+TEST(RoutingRing, WrapsAndDropsWhatDoesNotFit) {
+  const auto ring = std::make_unique<RoutingRing>();
   const std::vector<ExpertId> many(30000, 5);
-  std::vector<ExpertId> picks;
+  std::vector<ExpertId> routed;
   for (std::uint32_t layer = 0; layer < 9; layer += 3) {
     for (std::uint32_t i = 0; i < 3; ++i) ring->push(layer + i, many);
-    EXPECT_EQ(ring->pop(picks), layer);
-    EXPECT_EQ(ring->pop(picks), layer + 1);
-    EXPECT_EQ(picks, many);
-    EXPECT_EQ(ring->pop(picks), std::nullopt);
+    EXPECT_EQ(ring->pop(routed), layer);
+    EXPECT_EQ(ring->pop(routed), layer + 1);
+    EXPECT_EQ(routed, many);
+    EXPECT_EQ(ring->pop(routed), std::nullopt);
   }
 }
 

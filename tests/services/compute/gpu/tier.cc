@@ -80,7 +80,7 @@ class Tier : public kernels::test::Checks {
     rig.settle();
     const Outcome outcome = rig.run_layer({0, 3, 6, 7, 8, 30});
     expect(outcome.is_exact && outcome.left_to_cpu == 2, "hits are exact, and misses the CPU's");
-    expect(rig.status(0).picks == 1 + 4 + 7 + 1, "each token of a hit is counted");
+    expect(rig.status(0).assignments == 1 + 4 + 7 + 1, "each token of a hit is counted");
     expect(rig.run_dense().left_to_cpu == 1, "without offload, dense weights stay");
   }
 

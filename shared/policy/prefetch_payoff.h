@@ -6,14 +6,14 @@
 
 namespace larder::policy {
 
-class GuessPayoff {
+class PrefetchPayoff {
  public:
   bool pays() const { return gain_ > 0; }
 
   // In the next decode step.
-  bool should_guess() const;
+  bool should_prefetch() const;
 
-  // The step that should_guess() was last asked about. Its lost time is waiting and guessing.
+  // The step that should_prefetch() was last asked about. Its lost time is waiting and guessing.
   void record(std::uint64_t misses, std::uint64_t lost_ns);
 
  private:

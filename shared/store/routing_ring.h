@@ -14,25 +14,25 @@
 
 namespace larder::store {
 
-class PickRing {
+class RoutingRing {
  public:
   // Drops the record if the ring is full: that costs the policy a little, and no result.
-  void push(std::uint32_t layer, std::span<const ExpertId> picks) {
+  void push(std::uint32_t layer, std::span<const ExpertId> routed) {
     std::uint64_t at = written_;
-    if (at + 2 + picks.size() > read_ + kWords) return;
+    if (at + 2 + routed.size() > read_ + kWords) return;
     words_[at++ % kWords] = layer;
-    words_[at++ % kWords] = picks.size();
-    for (const ExpertId id : picks) words_[at++ % kWords] = id;
+    words_[at++ % kWords] = routed.size();
+    for (const ExpertId id : routed) words_[at++ % kWords] = id;
     written_ = at;
   }
 
   // The oldest record's layer, with its picks put in `picks`.
-  std::optional<std::uint32_t> pop(std::vector<ExpertId>& picks) {
+  std::optional<std::uint32_t> pop(std::vector<ExpertId>& routed) {
     std::uint64_t at = read_;
     if (at == written_) return std::nullopt;
     const std::uint32_t layer = words_[at++ % kWords];
-    picks.resize(words_[at++ % kWords]);
-    for (ExpertId& id : picks) id = words_[at++ % kWords];
+    routed.resize(words_[at++ % kWords]);
+    for (ExpertId& id : routed) id = words_[at++ % kWords];
     read_ = at;
     return layer;
   }

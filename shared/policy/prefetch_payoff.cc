@@ -1,4 +1,4 @@
-#include "shared/policy/guess_payoff.h"
+#include "shared/policy/prefetch_payoff.h"
 
 namespace larder::policy {
 namespace {
@@ -8,9 +8,9 @@ constexpr double kRoundWeight = 0.2;
 
 }  // namespace
 
-bool GuessPayoff::should_guess() const { return missed_ && pays() != is_trial(); }
+bool PrefetchPayoff::should_prefetch() const { return missed_ && pays() != is_trial(); }
 
-void GuessPayoff::record(std::uint64_t misses, std::uint64_t lost_ns) {
+void PrefetchPayoff::record(std::uint64_t misses, std::uint64_t lost_ns) {
   const bool counts = missed_ && misses > 0;
   missed_ = misses > 0;
   if (!counts) return;
