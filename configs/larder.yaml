@@ -6,7 +6,7 @@
 # A relative path starts from the working directory.
 model:
 
-# Copies of the model, or of parts of it, on other drives. The flag may be repeated.
+# Whole or partial copies of the model on other drives, to spread the reads.
 mirror: []
 
 # Names the shared-memory segments and the sockets, so that several instances can run.
@@ -16,23 +16,23 @@ instance: default
 host: 127.0.0.1
 port: 8080
 
-# Required on any address but loopback. LARDER_API_KEY wins over this, and keeps it out of files.
+# Required on any address but loopback. LARDER_API_KEY overrides it, and keeps keys out of files.
 # A list gives several keys: [KEY_OF_ANN, KEY_OF_BOB]
 api-key:
 
 # Each key has its own cached prompts and stored responses. off lets all keys share them.
 isolate-keys: on
 
-# On loopback, a request's Host must be this machine, or one of these names, as a proxy may send.
+# Extra names that a loopback server accepts in the Host header, such as a reverse proxy's.
 allow-hosts: []
 
-# Web pages that may call the server from a browser, such as https://chat.example.org; "*" is all.
+# CORS origins that may call the server, such as https://chat.example.org; "*" allows all.
 allow-origins: []
 
-# on lets /metrics be read without the API key, as a router does.
+# on serves /metrics without the API key.
 public-metrics: off
 
-# Seconds that open requests get to end after SIGTERM, while /health tells a balancer to send none.
+# Seconds that open requests get to finish after SIGTERM. /health returns 503 meanwhile.
 drain: 0
 
 # The model's name in replies and in /v1/models. Requests may use any name.
@@ -41,7 +41,7 @@ alias:
 # A Jinja file that replaces the model's chat template.
 chat-template:
 
-# The defaults of requests, for clients that cannot send these fields. auto leaves one to the model.
+# Defaults for requests that leave these fields out. auto uses the model's own value.
 temperature: auto
 top-k: auto
 top-p: auto
@@ -58,7 +58,7 @@ reasoning-effort:
 # Template variables, such as {enable_thinking: false}.
 chat-template-kwargs:
 
-# The bound on all services and segments together: bytes, 24G or 24GiB (both binary), or 50% of
+# The memory limit for the whole instance: bytes, 24G or 24GiB (both binary), or 50% of
 # RAM. auto follows free memory and the cgroup's limit.
 memory: auto
 
@@ -66,8 +66,8 @@ memory: auto
 # never more than all experts.
 expert-cache: auto
 
-# Tokens that a request may hold, prompt and answer together, such as 8192 or 32k. A longer prompt
-# is refused, never cut. auto is what the model allows, as far as memory does.
+# The context length of one request, prompt and answer together, such as 8192 or 32k. A longer
+# prompt is refused, never truncated. auto is the model's maximum, or as much as fits in memory.
 context: auto
 
 # Requests decoded together, up to 256.
@@ -80,7 +80,7 @@ threads: auto
 # takes more memory.
 prefill-chunk: auto
 
-# The attention cache: f16; f32, at twice the size; or q8_0, at 56% of it and less exact.
+# The KV cache's type: f16; f32, at twice the size; or q8_0, at 56% of the size and less exact.
 kv-type: f16
 
 # Quantizes float attention, embedding and output matrices as they are loaded, to q8_0, q6_k, q5_k,
@@ -91,12 +91,12 @@ dense-type: stored
 # JSON object that a model card gives, in quotes. It changes the answers.
 rope-scaling:
 
-# Reads experts that the next layer will probably pick, while the disk would be idle: on, off, or
-# auto, which in decode does so only while it is measured to pay.
+# Prefetches the next layer's likely experts while the disk is idle: on, off, or auto, which
+# prefetches in decode only while that measures faster.
 prefetch: auto
 
-# Checks drafts of the next tokens in each decode step, which changes no token: on, off, or auto,
-# which does so only while it is measured to pay.
+# Speculative decoding, which never changes the answer: on, off, or auto, which uses it only while
+# it measures faster.
 speculation: auto
 
 # A file to which each decoded token's routing is appended, for `larder replay`.
@@ -105,31 +105,31 @@ trace:
 # Requests that may wait beside those that run, up to 512. More are answered with 429.
 queue: 128
 
-# A folder in which conversations and the experts' heat outlast a reboot, one for each instance.
-# Without it, nothing is written to disk.
+# A folder that keeps conversations' KV caches and the experts' heat across reboots. Give each
+# instance its own. Without it, nothing is written to disk.
 state-dir:
 
-# The bound on the saved conversations. The least recently used go first.
+# The disk limit for saved conversations. The least recently used are deleted first.
 state-size: 10G
 
 # Seconds after which `larder serve` kills a service that makes no progress, and a swap gives up on
-# its successor. Under systemd, the units' WatchdogSec does the first.
+# its successor. Under systemd, the units' WatchdogSec sets the time for the kill.
 watchdog: 30
 
 # The NVIDIA GPUs that take the hottest experts: off, or numbers such as 0,1. auto is all of them.
 gpu: auto
 
-# The bound on each GPU: a size, or 80% of what is free there. auto leaves 512 MiB free.
+# The VRAM limit for each GPU: a size, or 80% of what is free there. auto leaves 512 MiB free.
 gpu-memory: auto
 
-# Whether dense weights, and a prompt's experts that are not in VRAM, go to the GPUs too: on, off,
-# or auto, which is where that measures faster.
+# Also runs dense matmuls, and uncached experts in prefill, on the GPUs: on, off, or auto, which
+# does so where it measures faster.
 gpu-offload: auto
 
 # Expert workers on other machines, such as 10.0.0.2:7700.
 workers: []
 
-# A file of 64 hex digits, the same on each worker and on those who use it. Required off loopback.
+# A file of 64 hex digits, shared by the workers and their coordinators. Required off loopback.
 worker-key:
 
 # For `larder worker` alone: its part of each layer's experts, such as 2/4, or 1-3/4.
@@ -139,8 +139,8 @@ share:
 # bits. auto is the CPU's best.
 isa: auto
 
-# How weights are read: io_uring or threads, both past the page cache, or buffered. auto is the
-# first of these that the host allows.
+# How weights are read: io_uring or threads, which both bypass the page cache, or buffered. auto is
+# the first of these that the host allows.
 io: auto
 
 # debug, info, warning or error. Prompts and keys are never logged.
