@@ -1,11 +1,11 @@
 #include <fmt/format.h>
 
+#include <cassert>
+
 #include "shared/families/blocks.h"
 
 namespace larder::families {
 namespace {
-
-using enum Role;
 
 constexpr Key kAttentionBias{"attention_bias", ""};
 
@@ -30,6 +30,7 @@ bool has_bias(const Decoder& decoder, bool is_present) {
 }  // namespace
 
 Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated) {
+  assert(shape.kv_heads > 0 && shape.heads % shape.kv_heads == 0);
   Attention a{.heads = shape.heads,
               .kv_heads = shape.kv_heads,
               .key_width = shape.key_width,
@@ -49,7 +50,7 @@ Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated) 
   return a;
 }
 
-Attention grouped_attention(Decoder& decoder, bool gated) {
+Attention grouped_query_attention(Decoder& decoder, bool gated) {
   const Config& config = decoder.config;
   HeadShape a{.heads = config.count(key::kHeads, decoder.defaults.heads)};
   a.kv_heads =
@@ -70,7 +71,7 @@ Attention grouped_attention(Decoder& decoder, bool gated) {
 }
 
 Attention gated_attention(Decoder& decoder) {
-  Attention attention = grouped_attention(decoder, true);
+  Attention attention = grouped_query_attention(decoder, true);
   attention.query_norm = decoder.norm(kQueryNorm, attention.key_width);
   attention.key_norm = decoder.norm(kKeyNorm, attention.key_width);
   return attention;

@@ -4,19 +4,22 @@
 
 #include "kernels/attention.h"
 #include "shared/families/compressed_attention.h"
+#include "shared/families/draft_head.h"
 
 namespace larder::families {
 namespace {
-
-using enum Role;
 
 // A ring has room for one more page of a step's own keys.
 constexpr Key kBlockRows{"dspark_block_size", "", kernels::kPageKeys};
 constexpr Key kFiller{"dspark_noise_token_id", ""};
 constexpr Key kTappedLayers{"dspark_target_layer_ids", ""};
 constexpr Key kPairRank{"dspark_markov_rank", "", 1 << 16};
-constexpr MixtureKeys kMixtureKeys{{"dspark_n_routed_experts", "", key::kExperts.most},
-                                   {"dspark_num_experts_per_tok", ""}};
+constexpr MoeKeys kMoeKeys{{"dspark_n_routed_experts", "", key::kExperts.most},
+                           {"dspark_num_experts_per_tok", ""}};
+
+constexpr TensorName kDraftPairDown{".markov_head.embed.weight"};
+constexpr TensorName kDraftPairUp{".markov_head.head.weight"};
+constexpr TensorName kDraftConfidence{".confidence_head.proj.weight"};
 
 BlockHead read_settings(const Decoder& decoder) {
   const Config& config = decoder.config;
@@ -47,15 +50,13 @@ BlockHead add_block_head(Decoder& decoder) {
   head.join =
       decoder.linear(kDraftJoin, decoder.hidden(), head.tapped_layers.size() * decoder.hidden());
   head.join_norm = decoder.norm(kDraftHiddenNorm, decoder.hidden());
-  const MixtureKeys keys =
-      decoder.config.count(kMixtureKeys.experts) ? kMixtureKeys : MixtureKeys{};
+  const MoeKeys keys = decoder.config.count(kMoeKeys.experts) ? kMoeKeys : MoeKeys{};
   for (std::uint32_t left = std::max(1U, decoder.draft_layers()); left > 0; --left) {
     if (left == 1) take_outputs(decoder, head);
     CompressedAttention attention = window_attention(decoder, false);
     attention.rounding = kernels::Rounding::kFp8;
     ++decoder.slot(attention.window).window;  // a whole window lies before the block's first key
-    decoder.weights.pass_over(decoder.id(kVisionSelectionBias));
-    decoder.add_layer(std::move(attention), limited_network(decoder, true, keys));
+    decoder.add_layer(std::move(attention), clamped_network(decoder, true, keys));
   }
   return head;
 }

@@ -5,7 +5,7 @@
 
 namespace larder::families {
 
-// After the model's own layers.
+// Call it after the model's own layers have been added.
 BlockHead add_block_head(Decoder& decoder);
 
 }  // namespace larder::families

@@ -1,5 +1,5 @@
-// The blocks that families share. Each function takes its settings, and its tensors for the layer
-// that the decoder is building.
+// The blocks that families share, each with the names of its tensors. A function reads its block's
+// settings, and takes its tensors for the layer that the decoder is building.
 #pragma once
 
 #include <array>
@@ -57,29 +57,26 @@ inline constexpr Key kLogitDivisor{"logits_scaling", "logit_scale"};
 
 }  // namespace key
 
-// transformers has this in the latent norms and the index keys', whatever the settings say.
+// transformers uses this for MLA's latent norms and the indexer's key norm, whatever the config.
 inline constexpr float kInnerEpsilon = 1e-6F;
 
 inline float inverse_root(double width) { return static_cast<float>(1 / std::sqrt(width)); }
 
 // tensor_forms.cc
 
-// A tensor that config.json announces with `flag`, and GGUF only by having it.
-bool has_optional(const Decoder& decoder, std::string_view flag, Part part);
+// Whether an optional tensor applies: config.json sets `flag`, and a GGUF simply holds the tensor.
+bool has_optional(const Decoder& decoder, std::string_view flag, const TensorName& name);
 // Two matrices over one input. Where the second is absent, its rows follow the first's.
-std::pair<StoredMatrix, StoredMatrix> take_pair(Decoder& decoder, Part first,
-                                                std::uint32_t first_rows, Part second,
+std::pair<StoredMatrix, StoredMatrix> take_pair(Decoder& decoder, const TensorName& first,
+                                                std::uint32_t first_rows, const TensorName& second,
                                                 std::uint32_t second_rows, std::uint32_t columns);
 // A mixer's query, key and value projections, which a GGUF may fuse into one tensor.
 class QkvTensors {
  public:
-  static constexpr std::array kWeights{Role::kQuery, Role::kKey, Role::kValue};
-  static constexpr std::array kBiases{Role::kQueryBias, Role::kKeyBias, Role::kValueBias};
-
   QkvTensors(Decoder& decoder, const std::array<std::uint32_t, 3>& rows)
       : decoder_(decoder), rows_(rows) {}
 
-  // `which` counts in that order.
+  // `which` is 0 for the query, 1 for the key and 2 for the value.
   Linear linear(std::size_t which) const;
   bool has_bias(std::size_t which) const;
   WeightId bias(std::size_t which) const;
@@ -90,10 +87,29 @@ class QkvTensors {
   Decoder& decoder_;
   std::array<std::uint32_t, 3> rows_;
 };
-// For a factor that GGUF's converter has multiplied into `product`.
-WeightId add_ones(Decoder& decoder, Part product, const Shape& shape);
+// All ones, in place of a factor that GGUF's converter has already multiplied into `product`.
+WeightId add_ones(Decoder& decoder, const TensorName& product, const Shape& shape);
 
-// attention.cc
+// attention.cc: grouped-query attention (GQA)
+
+// The second GGUF spellings here, and in kDecayBias and kSelectionBias, are Ollama's.
+inline constexpr TensorName kQuery{".self_attn.q_proj.weight", ".attn_q.weight"};
+inline constexpr TensorName kKey{".self_attn.k_proj.weight", ".attn_k.weight"};
+inline constexpr TensorName kValue{".self_attn.v_proj.weight", ".attn_v.weight"};
+inline constexpr TensorName kOutput{".self_attn.o_proj.weight",
+                                    ".attn_output.weight|.attn_out.weight"};
+inline constexpr TensorName kQueryBias{".self_attn.q_proj.bias", ".attn_q.bias"};
+inline constexpr TensorName kKeyBias{".self_attn.k_proj.bias", ".attn_k.bias"};
+inline constexpr TensorName kValueBias{".self_attn.v_proj.bias", ".attn_v.bias"};
+inline constexpr TensorName kOutputBias{".self_attn.o_proj.bias",
+                                        ".attn_output.bias|.attn_out.bias"};
+inline constexpr TensorName kQueryNorm{".self_attn.q_norm.weight", ".attn_q_norm.weight"};
+inline constexpr TensorName kKeyNorm{".self_attn.k_norm.weight", ".attn_k_norm.weight"};
+inline constexpr TensorName kSinks{".self_attn.sinks", ".attn_sinks.weight|.attn_sinks"};
+inline constexpr TensorName kAttentionGate{".self_attn.g_proj.weight", ".attn_gate.weight"};
+// The query's rows, then the key's, then the value's.
+inline constexpr TensorName kFusedQkv{"", ".attn_qkv.weight"};
+inline constexpr TensorName kFusedQkvBias{"", ".attn_qkv.bias"};
 
 struct HeadShape {
   std::uint32_t heads = 0;
@@ -104,25 +120,48 @@ struct HeadShape {
 
 // The four projections, and no RoPE.
 Attention attention_heads(Decoder& decoder, const HeadShape& shape, bool gated = false);
-Attention grouped_attention(Decoder& decoder, bool gated = false);
+Attention grouped_query_attention(Decoder& decoder, bool gated = false);
 // Qwen3.5's: with a gate, and a norm for each head's query and key.
 Attention gated_attention(Decoder& decoder);
 void keep_only_window(Attention& attention, std::uint32_t window);
 
-// latent_attention.cc
+// latent_attention.cc: multi-head latent attention (MLA)
+
+inline constexpr TensorName kQueryDown{".self_attn.q_a_proj.weight", ".attn_q_a.weight"};
+inline constexpr TensorName kQueryLatentNorm{".self_attn.q_a_layernorm.weight",
+                                             ".attn_q_a_norm.weight"};
+inline constexpr TensorName kQueryUp{".self_attn.q_b_proj.weight", ".attn_q_b.weight"};
+inline constexpr TensorName kLatent{".self_attn.kv_a_proj_with_mqa.weight",
+                                    ".attn_kv_a_mqa.weight"};
+inline constexpr TensorName kLatentNorm{".self_attn.kv_a_layernorm.weight",
+                                        ".attn_kv_a_norm.weight"};
+// For each head, its key rows and then its value rows.
+inline constexpr TensorName kLatentUp{".self_attn.kv_b_proj.weight", ".attn_kv_b.weight"};
+inline constexpr TensorName kLatentKeys{"", ".attn_k_b.weight"};    // [head, latent, channel]
+inline constexpr TensorName kLatentValues{"", ".attn_v_b.weight"};  // [head, channel, latent]
 
 struct LatentDefaults {
   std::uint32_t query_latent_width = 0;
   std::uint32_t plain_width = 0;
   std::uint32_t value_width = 0;
   std::uint32_t rotated_width = 64;
-  bool rotates = true;  // if not, those channels are there all the same
+  bool rotates = true;  // without RoPE, its channels are still there
   float epsilon = kInnerEpsilon;
 };
 
 LatentAttention latent_attention(Decoder& decoder, const LatentDefaults& defaults);
 
-// indexers.cc
+// indexers.cc: the indexers and compressors of sparse attention
+
+inline constexpr TensorName kIndexQuery{".self_attn.indexer.wq_b.weight",
+                                        ".indexer.attn_q_b.weight"};
+inline constexpr TensorName kIndexWeights{".self_attn.indexer.weights_proj.weight",
+                                          ".indexer.proj.weight"};
+inline constexpr TensorName kIndexKey{".self_attn.indexer.wk.weight", ".indexer.attn_k.weight"};
+inline constexpr TensorName kIndexKeyNorm{".self_attn.indexer.k_norm.weight",
+                                          ".indexer.k_norm.weight"};
+inline constexpr TensorName kIndexKeyNormBias{".self_attn.indexer.k_norm.bias",
+                                              ".indexer.k_norm.bias"};
 
 struct IndexDefaults {
   std::uint32_t heads = 0;
@@ -131,62 +170,125 @@ struct IndexDefaults {
 
 SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio);
 void pool_groups(Decoder& decoder, Compressor& compressor);
-void pool_by_gates(Decoder& decoder, Site site, Compressor& compressor);
-// With no keys yet.
+void pool_by_gates(Decoder& decoder, const TensorName& gate, Compressor& compressor);
+// The indexer's query side. The caller adds its keys.
 Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults, std::uint32_t query_columns);
-// For an indexer whose `budget` counts tokens.
-void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
+// Converts the indexer's top-k from tokens, which the key `budget` counts, to groups of `ratio`.
+void select_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
                       Indexer& indexer);
-// DeepSeek V3.2's and GLM's. Any pooling is the caller's to add.
+// DeepSeek V3.2's and GLM's. The caller adds any compression of the keys.
 Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio,
                        std::uint32_t default_heads = 32);
-// Those with an indexer of their own.
+// Which layers have their own indexer.
 std::vector<bool> indexed_layers(const Decoder& decoder);
 
-// delta_nets.cc
+// delta_nets.cc: Gated DeltaNet, and Kimi Delta Attention (KDA)
+
+// kDeltaInputs holds queries, keys and values. The self_attn spellings are KDA's.
+inline constexpr TensorName kDeltaInputs{".linear_attn.in_proj_qkv.weight", ".attn_qkv.weight"};
+inline constexpr TensorName kDeltaConvolution{".linear_attn.conv1d.weight", ".ssm_conv1d.weight"};
+inline constexpr TensorName kQueryConvolution{".self_attn.q_conv1d.weight", ".ssm_conv1d_q.weight"};
+inline constexpr TensorName kKeyConvolution{".self_attn.k_conv1d.weight", ".ssm_conv1d_k.weight"};
+inline constexpr TensorName kValueConvolution{".self_attn.v_conv1d.weight", ".ssm_conv1d_v.weight"};
+inline constexpr TensorName kDeltaGate{".linear_attn.in_proj_z.weight|.self_attn.g_b_proj.weight",
+                                       ".attn_gate.weight|.ssm_g_b.weight"};
+inline constexpr TensorName kDeltaGateDown{".self_attn.g_a_proj.weight", ".ssm_g_a.weight"};
+inline constexpr TensorName kDeltaBeta{".linear_attn.in_proj_b.weight|.self_attn.b_proj.weight",
+                                       ".ssm_beta.weight"};
+inline constexpr TensorName kDeltaDecay{".linear_attn.in_proj_a.weight|.self_attn.f_b_proj.weight",
+                                        ".ssm_alpha.weight|.ssm_f_b.weight"};
+inline constexpr TensorName kDeltaDecayDown{".self_attn.f_a_proj.weight", ".ssm_f_a.weight"};
+inline constexpr TensorName kDecayBias{".linear_attn.dt_bias|.self_attn.dt_bias",
+                                       ".ssm_dt.bias|.ssm_dt"};
+inline constexpr TensorName kDecayRate{".linear_attn.A_log|.self_attn.A_log", ".ssm_a"};
+inline constexpr TensorName kDeltaNorm{".linear_attn.norm.weight|.self_attn.o_norm.weight",
+                                       ".ssm_norm.weight"};
+inline constexpr TensorName kDeltaOutput{".linear_attn.out_proj.weight", ".ssm_out.weight"};
 
 DeltaNet delta_net(Decoder& decoder);
-// Those that have it. `others` are the names of the other kinds.
+// Which layers are Gated DeltaNet. `others` are the other values allowed in layer_types.
 std::vector<bool> delta_layers(const Decoder& decoder,
                                std::initializer_list<std::string_view> others);
-// Kimi's, with a decay for each channel.
+// KDA, which has a decay for each channel.
 DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
                            std::optional<float> default_least_log_decay = {});
-// Those that have it, if the settings list them. `others` are the names of the other kinds.
+// Which layers are KDA, if the settings list them. `others` is as above.
 std::optional<std::vector<bool>> channel_delta_layers(
     const Decoder& decoder, std::initializer_list<std::string_view> others);
 
 // hyper_connections.cc
 
+inline constexpr NamesByPlace kHyperWeights{{".hc_attn_fn", ".hc_attn_fn.weight"},
+                                            {".hc_ffn_fn", ".hc_ffn_fn.weight"},
+                                            {"model.hc_head_fn", "output_hc_fn.weight"}};
+inline constexpr NamesByPlace kHyperBiases{{".hc_attn_base", ".hc_attn_base.weight"},
+                                           {".hc_ffn_base", ".hc_ffn_base.weight"},
+                                           {"model.hc_head_base", "output_hc_base.weight"}};
+inline constexpr NamesByPlace kHyperScales{{".hc_attn_scale", ".hc_attn_scale.weight"},
+                                           {".hc_ffn_scale", ".hc_ffn_scale.weight"},
+                                           {"model.hc_head_scale", "output_hc_scale.weight"}};
+
 std::uint32_t stream_count(const Config& config);
-// Unless the family has set the lanes, they start with equal weights.
-Connection hyper_connection(Decoder& decoder, Site site);
+// Unless the family has set the streams, they start with equal weights.
+Connection hyper_connection(Decoder& decoder, Place place);
 
-// networks.cc
+// networks.cc: feed-forward networks, dense and mixture-of-experts (MoE)
 
-struct Mixture {
+inline constexpr TensorName kDenseGate{".mlp.gate_proj.weight", ".ffn_gate.weight"};
+inline constexpr TensorName kDenseUp{".mlp.up_proj.weight", ".ffn_up.weight"};
+inline constexpr TensorName kDenseDown{".mlp.down_proj.weight", ".ffn_down.weight"};
+inline constexpr TensorName kRouter{".mlp.gate.weight", ".ffn_gate_inp.weight"};
+inline constexpr TensorName kSelectionBias{".mlp.gate.e_score_correction_bias",
+                                           ".exp_probs_b.bias|.exp_probs_b"};
+inline constexpr TensorName kSharedGate{
+    ".mlp.shared_experts.gate_proj.weight|.mlp.shared_expert.gate_proj.weight",
+    ".ffn_gate_shexp.weight"};
+inline constexpr TensorName kSharedUp{
+    ".mlp.shared_experts.up_proj.weight|.mlp.shared_expert.up_proj.weight", ".ffn_up_shexp.weight"};
+inline constexpr TensorName kSharedDown{
+    ".mlp.shared_experts.down_proj.weight|.mlp.shared_expert.down_proj.weight",
+    ".ffn_down_shexp.weight"};
+inline constexpr TensorName kSharedWeight{".mlp.shared_expert_gate.weight",
+                                          ".ffn_gate_inp_shexp.weight"};
+inline constexpr TensorName kExpertGate{".mlp.experts.{E}.gate_proj.weight"};
+inline constexpr TensorName kExpertUp{".mlp.experts.{E}.up_proj.weight"};
+inline constexpr TensorName kExpertDown{".mlp.experts.{E}.down_proj.weight"};
+// All of a layer's experts: [expert, row, column]. In kStackedGateUp, gate rows precede up rows.
+inline constexpr TensorName kStackedGate{"", ".ffn_gate_exps.weight"};
+inline constexpr TensorName kStackedUp{"", ".ffn_up_exps.weight"};
+inline constexpr TensorName kStackedDown{".mlp.experts.down_proj", ".ffn_down_exps.weight"};
+inline constexpr TensorName kStackedGateUp{".mlp.experts.gate_up_proj", ".ffn_gate_up_exps.weight"};
+// Their biases: [expert, row].
+inline constexpr TensorName kGateBiases{"", ".ffn_gate_exps.bias"};
+inline constexpr TensorName kUpBiases{"", ".ffn_up_exps.bias"};
+inline constexpr TensorName kDownBiases{".mlp.experts.down_proj_bias", ".ffn_down_exps.bias"};
+inline constexpr TensorName kGateUpBiases{".mlp.experts.gate_up_proj_bias",
+                                          ".ffn_gate_up_exps.bias"};
+
+struct MoeSettings {
   std::uint32_t experts = 0;
   std::uint32_t top_k = 0;
   std::uint32_t width = 0;
   bool renormalise = false;
-  bool interleaved = false;             // gate and up rows take turns
+  bool interleaved = false;             // gate and up rows alternate
   bool by_columns = false;              // as gpt-oss has them in safetensors, unless MXFP4
   std::optional<std::uint32_t> inputs;  // of an expert, if not the hidden size
   std::uint32_t shared_scores = 0;
 };
 
 std::vector<bool> dense_layers(const Decoder& decoder, std::uint32_t default_leading);
-// Of a routed expert in this layer.
+// The intermediate size of this layer's routed experts.
 std::uint32_t expert_width(const Decoder& decoder, std::uint32_t class_default);
-kernels::Gating limited_gating(const Decoder& decoder);
+// SwiGLU, clamped at this layer's swiglu_limit.
+kernels::Gating clamped_gating(const Decoder& decoder);
 
 Network dense_network(Decoder& decoder, std::uint32_t width);
-Network routed_network(Decoder& decoder, const Mixture& mixture);
+Network routed_network(Decoder& decoder, const MoeSettings& moe);
 SharedExpert shared_expert(Decoder& decoder, std::uint32_t width);
 // Qwen3.5's: one shared expert, under a gate.
-Network gated_shared_network(Decoder& decoder, const Mixture& mixture);
+Network gated_shared_network(Decoder& decoder, const MoeSettings& moe);
 
-struct MixtureKeys {
+struct MoeKeys {
   Key experts = key::kRoutedExperts;
   Key top_k = key::kTopK;
 };
@@ -202,7 +304,7 @@ struct GroupedDefaults {
   bool has_bias = true;
   bool gguf_renormalises = false;  // where the file does not say
   std::optional<std::uint32_t> inputs;
-  MixtureKeys keys;
+  MoeKeys keys;
 };
 
 // DeepSeek V3's: scores with a selection bias, groups, and shared experts.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include "shared/base/error.h"
 #include "shared/families/draft_head.h"
@@ -10,8 +11,6 @@
 
 namespace larder::families {
 namespace {
-
-using enum Role;
 
 constexpr Key kTiedHead{"tie_word_embeddings", ""};
 constexpr Key kUnpadded{"unpadded_vocab_size", "unpadded_vocab_size"};
@@ -36,11 +35,9 @@ void refuse_unsupported(const Config& config, std::string_view supported) {
 
 }  // namespace
 
-Connection plain_connection(Decoder& decoder, Site site) {
-  const Role role = site == Site::kMixer ? kAttentionNorm
-                    : site == Site::kEnd ? kFinalNorm
-                                         : kFeedForwardNorm;
-  return {decoder.norm(role, decoder.hidden())};
+Connection plain_connection(Decoder& decoder, Place place) {
+  constexpr NamesByPlace kNorms{kAttentionNorm, kFeedForwardNorm, kFinalNorm};
+  return {decoder.norm(kNorms[place], decoder.hidden())};
 }
 
 Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults)
@@ -65,12 +62,13 @@ Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& 
   take_ends();
 }
 
-// Rows that only pad the vocabulary are left out.
+// Takes the embedding, the output head and the final norm. Rows that only pad the vocabulary are
+// left out.
 void Decoder::take_ends() {
   const std::uint32_t padded = read_vocabulary();
   model_.vocabulary = std::min(padded, config.count(kUnpadded).value_or(padded));
-  const auto rows_of = [&](Role role) {
-    return take(role, {padded, hidden()}).slice_rows(0, model_.vocabulary);
+  const auto rows_of = [&](const TensorName& name) {
+    return take(name, {padded, hidden()}).slice_rows(0, model_.vocabulary);
   };
   // A tied pair is saved under either of its names.
   const bool head_only = config.flag(kTiedHead) == true && !has(kEmbedding) && has(kHead);
@@ -79,7 +77,7 @@ void Decoder::take_ends() {
   model_.head = tied ? Linear{model_.embedding} : linear(kHead, rows_of(kHead));
   if (has(kHeadBias)) model_.head.bias = numbers(kHeadBias, {padded});
   if (defaults.norms_embedding) model_.embedding_norm = norm(kEmbeddingNorm, hidden());
-  model_.final_connection = defaults.connection(*this, Site::kEnd);
+  model_.final_connection = defaults.connection(*this, Place::kEnd);
 }
 
 // Most GGUF files have no key for it. An absurd extent is clamped, and then fails as a shape.
@@ -94,46 +92,49 @@ WeightId Decoder::add(const DenseWeight& weight) {
 }
 
 SlotId Decoder::add(const Slot& slot) {
+  assert(slot.ratio == 1 || (slot.ratio > 1 && slot.key_width == 0));
   model_.slots.push_back(slot);
   return static_cast<SlotId>(model_.slots.size() - 1);
 }
 
 std::uint32_t Decoder::add(RowTable table) {
+  assert(!table.shards.empty());
   model_.plan.tables.push_back(std::move(table));
   return static_cast<std::uint32_t>(model_.plan.tables.size() - 1);
 }
 
-Linear Decoder::linear(Part part, std::uint32_t rows, std::uint32_t columns, DenseUse use) {
-  return linear(part, take(part, {rows, columns}), use);
+Linear Decoder::linear(const TensorName& name, std::uint32_t rows, std::uint32_t columns,
+                       DenseUse use) {
+  return linear(name, take(name, {rows, columns}), use);
 }
 
-Linear Decoder::linear(Part part, const StoredMatrix& stored, DenseUse use) {
-  return {add({id(part), stored, stored.type, use})};
+Linear Decoder::linear(const TensorName& name, const StoredMatrix& stored, DenseUse use) {
+  return {add({id(name), stored, stored.type, use})};
 }
 
-WeightId Decoder::numbers(Part part, const Shape& shape, Adjustment adjustment) {
-  return add({.id = id(part),
-              .stored = take(part, shape),
+WeightId Decoder::numbers(const TensorName& name, const Shape& shape, Adjustment adjustment) {
+  return add({.id = id(name),
+              .stored = take(name, shape),
               .adjustment = config.is_gguf() ? Adjustment::kNone : adjustment});
 }
 
-Norm Decoder::norm(Part part, std::uint32_t width) {
-  const bool adds_one = defaults.norms_add_one && part.role != kDeltaNorm;
-  return {numbers(part, {width}, adds_one ? Adjustment::kPlusOne : Adjustment::kNone), epsilon_};
+Norm Decoder::norm(const TensorName& name, std::uint32_t width) {
+  return {numbers(name, {width}, defaults.norms_add_one ? Adjustment::kPlusOne : Adjustment::kNone),
+          epsilon_};
 }
 
-Norm Decoder::stream_norm(Part part) {
-  const Shape shape = weights.outer_extent(id(part)) == streams() ? Shape{streams(), hidden()}
+Norm Decoder::stream_norm(const TensorName& name) {
+  const Shape shape = weights.outer_extent(id(name)) == streams() ? Shape{streams(), hidden()}
                                                                   : Shape{streams() * hidden()};
-  return {numbers(part, shape, defaults.norms_add_one ? Adjustment::kPlusOne : Adjustment::kNone),
+  return {numbers(name, shape, defaults.norms_add_one ? Adjustment::kPlusOne : Adjustment::kNone),
           epsilon_, hidden()};
 }
 
-Convolution Decoder::convolution(Site site, std::uint32_t channels, std::uint32_t taps,
+Convolution Decoder::convolution(const TensorName& name, std::uint32_t channels, std::uint32_t taps,
                                  std::uint32_t dilation) {
-  const Part part{kConvolution, site};
+  assert(taps > 0 && dilation > 0);
   Convolution c{channels, taps, dilation,
-                add({.id = id(part), .stored = take(part, {channels, taps}), .transposed = true})};
+                add({.id = id(name), .stored = take(name, {channels, taps}), .transposed = true})};
   c.tail = add_floats(std::uint64_t{c.reach()} * channels);
   return c;
 }
@@ -169,8 +170,8 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
                    .window = a->window.value_or(0)});
   }
   if (is_draft_head() && adds_draft_head()) model_.draft_head = draft_head(*this);
-  model_.layers.push_back({std::move(memory), defaults.connection(*this, Site::kMixer),
-                           std::move(mixer), defaults.connection(*this, Site::kFeedForward),
+  model_.layers.push_back({std::move(memory), defaults.connection(*this, Place::kMixer),
+                           std::move(mixer), defaults.connection(*this, Place::kFeedForward),
                            std::move(network.description)});
   model_.plan.layers.push_back(std::move(network.experts));
 }

@@ -14,8 +14,31 @@ namespace larder::families {
 
 class Decoder;
 
-// For the site kMixer, kFeedForward or kEnd. This one has only the norm.
-Connection plain_connection(Decoder& decoder, Site site);
+inline constexpr TensorName kEmbedding{"model.embed_tokens.weight", "token_embd.weight"};
+inline constexpr TensorName kEmbeddingNorm{"model.embed_norm.weight", "token_embd_norm.weight"};
+inline constexpr TensorName kAttentionNorm{".input_layernorm.weight", ".attn_norm.weight"};
+inline constexpr TensorName kFeedForwardNorm{".post_attention_layernorm.weight",
+                                             ".ffn_norm.weight"};
+inline constexpr TensorName kFinalNorm{"model.norm.weight", "output_norm.weight"};
+inline constexpr TensorName kHead{"lm_head.weight", "output.weight"};
+inline constexpr TensorName kHeadBias{"lm_head.bias", "output.bias"};
+inline constexpr TensorName kRopeDivisors{"", "rope_freqs.weight"};
+
+// Where a residual connection is: before a mixer, before a feed-forward network, or at the end.
+enum class Place { kMixer, kFeedForward, kEnd };
+
+// A residual connection's tensor, which has a name for each place.
+struct NamesByPlace {
+  constexpr const TensorName& operator[](Place place) const {
+    if (place == Place::kEnd) return end;
+    return place == Place::kMixer ? mixer : feed_forward;
+  }
+
+  TensorName mixer, feed_forward, end = {};
+};
+
+// A pre-norm and a plain residual sum.
+Connection plain_connection(Decoder& decoder, Place place);
 
 // The defaults of the family's config class in transformers, and what holds for all its layers.
 struct ClassDefaults {
@@ -33,8 +56,8 @@ struct ClassDefaults {
   std::uint32_t draft_layers = 0;
   bool norms_embedding = false;
   std::string_view activation = "silu";
-  Connection (*connection)(Decoder&, Site) = plain_connection;
-  // A file that names draft layers, and neither has nor counts them.
+  Connection (*connection)(Decoder&, Place) = plain_connection;
+  // A GGUF may declare draft layers that it neither holds nor counts in block_count.
   bool gguf_may_omit_drafts = false;
   // For a draft head that is not one more of the family's layers.
   BlockHead (*block_head)(Decoder&) = nullptr;
@@ -62,26 +85,30 @@ class Decoder {
   // The layer that is being built.
   std::uint32_t layer() const { return static_cast<std::uint32_t>(model_.layers.size()); }
   bool is_done() const { return layer() == layer_count_ + (adds_draft_head() ? 1 : 0); }
-  // It follows the layer_count() others, and no setting lists it.
+  // The MTP head's layer follows the layer_count() others. Per-layer settings do not cover it.
   bool is_draft_head() const { return layer() == layer_count_; }
-  TensorId id(Part part) const { return {part.role, layer(), 0, part.site}; }
-  bool has(Part part) const { return weights.has(id(part)); }
+  TensorId id(const TensorName& name) const { return {name, layer()}; }
+  bool has(const TensorName& name) const { return weights.has(id(name)); }
 
   // These take that layer's tensors, or those that belong to no layer.
-  StoredMatrix take(Part part, const Shape& shape) { return weights.take(id(part), shape); }
-  Linear linear(Part part, std::uint32_t rows, std::uint32_t columns,
+  StoredMatrix take(const TensorName& name, const Shape& shape) {
+    return weights.take(id(name), shape);
+  }
+  Linear linear(const TensorName& name, std::uint32_t rows, std::uint32_t columns,
                 DenseUse use = DenseUse::kProduct);
-  Linear linear(Part part, const StoredMatrix& stored, DenseUse use = DenseUse::kProduct);
-  WeightId numbers(Part part, const Shape& shape, Adjustment adjustment = Adjustment::kNone);
-  Norm norm(Part part, std::uint32_t width);
-  // Each lane on its own, with weights of its own.
-  Norm stream_norm(Part part);
-  Convolution convolution(Site site, std::uint32_t channels, std::uint32_t taps,
+  Linear linear(const TensorName& name, const StoredMatrix& stored,
+                DenseUse use = DenseUse::kProduct);
+  WeightId numbers(const TensorName& name, const Shape& shape,
+                   Adjustment adjustment = Adjustment::kNone);
+  Norm norm(const TensorName& name, std::uint32_t width);
+  // Normalises each residual stream separately, with its own weights.
+  Norm stream_norm(const TensorName& name);
+  Convolution convolution(const TensorName& name, std::uint32_t channels, std::uint32_t taps,
                           std::uint32_t dilation = 1);
 
   WeightId add(const DenseWeight& weight);
   SlotId add(const Slot& slot);
-  Slot& slot(SlotId id) { return model_.slots[id]; }
+  Slot& slot(SlotId id) { return model_.slots.at(id); }
   SlotId add_floats(std::uint64_t count) {
     return add({.kind = Slot::Kind::kFloats, .floats = count});
   }
@@ -91,7 +118,7 @@ class Decoder {
   }
 
   Rope rope(std::uint32_t head_width);
-  // For a family with several: the one that `rope-scaling` stretches.
+  // In a family with several RoPEs, pass the one that `rope-scaling` stretches.
   Rope rope(const RopeSettings& settings);
 
   void add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory = {});

@@ -7,8 +7,6 @@
 namespace larder::families {
 namespace {
 
-using enum Role;
-
 constexpr Key kDeltaValueWidth{"linear_value_head_dim", "", 1024};
 // transformers has the first spellings; the releases have the second, in an object of their own.
 constexpr Key kHeads{"linear_num_heads", key::kHeads.gguf, 1024, "num_heads"};
@@ -22,7 +20,12 @@ void check_value_width(const Config& config, const Key& key, const DeltaNet& d) 
     config.refuse(key, "a value head's width must be a multiple of 16");
 }
 
-// K3's files pad them.
+// Its weights are used as they are, even in a family whose other norms add one.
+Norm output_norm(Decoder& decoder, std::uint32_t width) {
+  return {decoder.numbers(kDeltaNorm, {width}), decoder.epsilon()};
+}
+
+// K3's files pad A_log beyond the number of heads.
 WeightId take_rates(Decoder& decoder, std::uint32_t heads) {
   const std::uint64_t held = decoder.weights.outer_extent(decoder.id(kDecayRate));
   StoredMatrix stored = decoder.take(kDecayRate, {std::max<std::uint64_t>(held, heads)});
@@ -58,16 +61,16 @@ DeltaNet delta_net(Decoder& decoder) {
   const auto [inputs, gate] =
       take_pair(decoder, kDeltaInputs, d.channels(), kDeltaGate, d.value_channels(), hidden);
   const auto [beta, decay] =
-      take_pair(decoder, kDeltaStrength, d.value_heads, kDeltaDecay, d.value_heads, hidden);
+      take_pair(decoder, kDeltaBeta, d.value_heads, kDeltaDecay, d.value_heads, hidden);
   d.inputs = {{decoder.linear(kDeltaInputs, inputs),
-               decoder.convolution(Site::kOnly, d.channels(), config.count(key::kTaps, 4))}};
+               decoder.convolution(kDeltaConvolution, d.channels(), config.count(key::kTaps, 4))}};
   d.gate = decoder.linear(kDeltaGate, gate);
-  d.beta = decoder.linear(kDeltaStrength, beta, DenseUse::kChoice);
+  d.beta = decoder.linear(kDeltaBeta, beta, DenseUse::kChoice);
   d.decay = decoder.linear(kDeltaDecay, decay, DenseUse::kChoice);
   d.output = decoder.linear(kDeltaOutput, hidden, d.value_channels());
   d.decay_bias = decoder.numbers(kDecayBias, {d.value_heads});
   d.decay_rate = decoder.numbers(kDecayRate, {d.value_heads}, Adjustment::kMinusExp);
-  d.norm = decoder.norm(kDeltaNorm, d.value_width);
+  d.norm = output_norm(decoder, d.value_width);
   d.matrices = decoder.add_floats(std::uint64_t{d.key_width} * d.value_channels());
   return d;
 }
@@ -78,7 +81,7 @@ std::vector<bool> delta_layers(const Decoder& decoder,
   const std::uint32_t layers = decoder.layer_count();
   if (auto listed = config.layer_flags(key::kRecurrentLayers, layers, "linear_attention", others))
     return *listed;
-  // Ollama's files tell them by their heads.
+  // Ollama's files mark a recurrent layer by zero KV heads.
   if (config.keys().is_list(key::kKvHeads.gguf)) {
     std::vector<bool> recurrent = layers_without_kv_heads(decoder);
     if (std::ranges::count(recurrent, true) > 0) return recurrent;
@@ -103,9 +106,9 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
   DeltaNet d{heads, heads, width, width};
   check_value_width(config, kWidth, d);
   const QkvTensors inputs(decoder, {channels, channels, channels});
-  for (const Site site : {Site::kQueries, Site::kKeys, Site::kValues}) {
+  for (const TensorName& name : {kQueryConvolution, kKeyConvolution, kValueConvolution}) {
     d.inputs.push_back(
-        {inputs.linear(d.inputs.size()), decoder.convolution(site, channels, count(kTaps, 4))});
+        {inputs.linear(d.inputs.size()), decoder.convolution(name, channels, count(kTaps, 4))});
   }
   if (config.keys()
           .flag("use_full_rank_gate")
@@ -116,7 +119,7 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
     d.gate = decoder.linear(kDeltaGate, channels, width);
   }
   d.gating = kernels::Gating::kSigmoid;
-  d.beta = decoder.linear(kDeltaStrength, heads, hidden, DenseUse::kChoice);
+  d.beta = decoder.linear(kDeltaBeta, heads, hidden, DenseUse::kChoice);
   d.decay_down = decoder.linear(kDeltaDecayDown, width, hidden, DenseUse::kChoice);
   d.decay = decoder.linear(kDeltaDecay, channels, width, DenseUse::kChoice);
   d.decay_bias = decoder.numbers(kDecayBias, {channels});
@@ -126,13 +129,13 @@ DeltaNet channel_delta_net(Decoder& decoder, std::uint32_t default_heads,
                                               (!inner || config.keys().flag("safe_gate") == false));
   if (!unbounded) d.least_log_decay = default_least_log_decay;
   if (const auto least = config.keys().number(bound, -80, 0)) d.least_log_decay = *least;
-  d.norm = decoder.norm(kDeltaNorm, width);
+  d.norm = output_norm(decoder, width);
   d.output = decoder.linear(kOutput, hidden, channels);
   d.matrices = decoder.add_floats(std::uint64_t{width} * channels);
   return d;
 }
 
-// GGUF gives them no key heads.
+// GGUF marks a KDA layer by zero KV heads.
 std::optional<std::vector<bool>> channel_delta_layers(
     const Decoder& decoder, std::initializer_list<std::string_view> others) {
   const Config& config = decoder.config;

@@ -1,15 +1,21 @@
-// The tensors around a draft head's layer, which a family builds like its other layers.
+// The tensors around an MTP head's layer. A family builds that layer like its others.
 #pragma once
-
-#include <span>
 
 #include "shared/families/decoder.h"
 
 namespace larder::families {
 
-std::span<const TensorName> draft_head_names();
+inline constexpr TensorName kDraftEmbeddingNorm{".enorm.weight", ".nextn.enorm.weight"};
+inline constexpr TensorName kDraftHiddenNorm{".hnorm.weight", ".nextn.hnorm.weight"};
+inline constexpr TensorName kDraftJoin{".eh_proj.weight", ".nextn.eh_proj.weight"};
+inline constexpr TensorName kDraftFinalNorm{".shared_head.norm.weight",
+                                            ".nextn.shared_head_norm.weight"};
+// Copies of the model's embedding and output head, which are not used.
+inline constexpr TensorName kDraftEmbedding{".embed_tokens.weight", ".nextn.embed_tokens.weight"};
+inline constexpr TensorName kDraftOutput{".shared_head.head.weight",
+                                         ".nextn.shared_head_head.weight"};
 
-// While the decoder is at the head's layer.
+// Call it while the decoder is at the head's layer.
 MtpHead draft_head(Decoder& decoder);
 
 }  // namespace larder::families

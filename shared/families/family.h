@@ -8,7 +8,6 @@
 
 #include "shared/families/config.h"
 #include "shared/families/model.h"
-#include "shared/families/tensor_names.h"
 #include "shared/families/weights.h"
 
 namespace larder::families {
@@ -21,10 +20,10 @@ struct Family {
   // Tells apart the families that share a GGUF architecture.
   bool (*claims_gguf)(const Config&) = nullptr;
   bool gguf_pairs_channels = false;  // GGUF's converter permutes the q and k rows for adjacent RoPE
-  std::span<const TensorName> tensor_names;     // besides the common ones
-  std::span<const TensorName> inherited_names;  // and those of the family that it builds on
-  bool takes_draft_head = false;                // where a checkpoint has one
-  std::string_view draft_layer;  // how its names start in a folder, if not as further layers'
+  std::span<const Respelling> respellings;            // of the shared blocks' tensors
+  std::span<const Respelling> inherited_respellings;  // tried after those
+  bool takes_draft_head = false;                      // where a checkpoint has one
+  std::string_view draft_layer;  // a draft layer's prefix in safetensors, if it has its own
   Model (*describe)(const Config&, Weights&) = nullptr;
 };
 

@@ -1,25 +1,25 @@
 #include <fmt/format.h>
 
+#include <cassert>
+
 #include "shared/families/blocks.h"
 
 namespace larder::families {
-
-using enum Role;
 
 SlotId add_key_slot(Decoder& decoder, std::uint32_t width, std::uint32_t ratio) {
   return decoder.add(ratio == 1 ? Slot{.key_width = width}
                                 : Slot{.value_width = width, .ratio = ratio});
 }
 
-// For each half of a projection: the largest gate, the sum of the weights and the weighted sum.
+// The open group is an online softmax. For each channel it keeps the largest gate, the sum of the
+// weights and the weighted sum.
 void pool_groups(Decoder& decoder, Compressor& compressor) {
   compressor.open_group = decoder.add_floats(std::uint64_t{3} * compressor.projected_width());
 }
 
-void pool_by_gates(Decoder& decoder, Site site, Compressor& compressor) {
+void pool_by_gates(Decoder& decoder, const TensorName& gate, Compressor& compressor) {
   pool_groups(decoder, compressor);
-  compressor.gates =
-      decoder.linear({kPoolGates, site}, compressor.projected_width(), decoder.hidden());
+  compressor.gates = decoder.linear(gate, compressor.projected_width(), decoder.hidden());
 }
 
 Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
@@ -36,8 +36,9 @@ Indexer indexer_heads(Decoder& decoder, const IndexDefaults& defaults,
   return i;
 }
 
-void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
+void select_groups_of(std::uint32_t ratio, const Config& config, const Key& budget,
                       Indexer& indexer) {
+  assert(ratio > 0);
   if (indexer.top_k % ratio != 0)
     config.refuse(budget, fmt::format("must be a multiple of the {} tokens in a group", ratio));
   indexer.top_k /= ratio;
@@ -47,18 +48,18 @@ void choose_groups_of(std::uint32_t ratio, const Config& config, const Key& budg
 Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::uint32_t ratio,
                        std::uint32_t default_heads) {
   Indexer i = indexer_heads(decoder, {default_heads, 2048}, attention.query_latent_width);
-  choose_groups_of(ratio, decoder.config, key::kIndexedKeys, i);
+  select_groups_of(ratio, decoder.config, key::kIndexedKeys, i);
   i.slot = add_key_slot(decoder, i.width, ratio);
   i.keys = {.width = i.width,
-            .values = decoder.linear({kPoolValues, Site::kIndex}, i.width, decoder.hidden()),
-            .norm = {decoder.numbers({kPoolNorm, Site::kIndex}, {i.width}), kInnerEpsilon},
-            .norm_bias = decoder.numbers({kPoolNormBias, Site::kIndex}, {i.width}),
+            .values = decoder.linear(kIndexKey, i.width, decoder.hidden()),
+            .norm = {decoder.numbers(kIndexKeyNorm, {i.width}), kInnerEpsilon},
+            .norm_bias = decoder.numbers(kIndexKeyNormBias, {i.width}),
             .slot = i.slot};
   return i;
 }
 
 // Early GGUF files do not list them, and may hold copies in the other layers. Of those files only
-// GLM-5.2's share picks, and llama.cpp too knows them by their context.
+// GLM-5.2's share an indexer between layers, and llama.cpp too knows them by their context.
 std::vector<bool> indexed_layers(const Decoder& decoder) {
   const Config& config = decoder.config;
   const std::uint32_t layers = decoder.layer_count();

@@ -3,24 +3,9 @@
 namespace larder::families {
 namespace {
 
-using enum Role;
-
-constexpr TensorName kKimiNames[] = {
-    {kRouter, "model.layers.{L}.block_sparse_moe.gate.weight", ""},
-    {kSelectionBias, "model.layers.{L}.block_sparse_moe.gate.e_score_correction_bias", ""},
-    {kSharedGate, "model.layers.{L}.block_sparse_moe.shared_experts.gate_proj.weight", ""},
-    {kSharedUp, "model.layers.{L}.block_sparse_moe.shared_experts.up_proj.weight", ""},
-    {kSharedDown, "model.layers.{L}.block_sparse_moe.shared_experts.down_proj.weight", ""},
-    {kExpertGate, "model.layers.{L}.block_sparse_moe.experts.{E}.w1.weight", ""},
-    {kExpertUp, "model.layers.{L}.block_sparse_moe.experts.{E}.w3.weight", ""},
-    {kExpertDown, "model.layers.{L}.block_sparse_moe.experts.{E}.w2.weight", ""},
-};
-
 constexpr Key kRecurrentList{"kda_layers", ""};
 
 }  // namespace
-
-std::span<const TensorName> kimi_tensor_names() { return kKimiNames; }
 
 std::vector<bool> kimi_recurrent_layers(const Decoder& decoder) {
   const Config& config = decoder.config;

@@ -1,3 +1,4 @@
+#include <cassert>
 #include <cmath>
 
 #include "shared/families/blocks.h"
@@ -5,8 +6,6 @@
 
 namespace larder::families {
 namespace {
-
-using enum Role;
 
 using key::kRotatedWidth;
 
@@ -38,15 +37,16 @@ void read_latent_widths(const Config& config, const LatentDefaults& defaults, La
   a.query_latent_width = config.count(key::kQueryLatent).value_or(0);
 }
 
-// Returns the first head's.
+// Adds one matrix for each head, with consecutive ids, and returns the first id.
 template <typename Make>
-WeightId add_for_each_head(Decoder& decoder, Role role, std::uint32_t heads, bool transposed,
-                           Make make) {
+WeightId add_for_each_head(Decoder& decoder, const TensorName& name, std::uint32_t heads,
+                           bool transposed, Make make) {
+  assert(heads > 0);
   WeightId last = 0;
   for (std::uint32_t head = 0; head < heads; ++head) {
     const StoredMatrix stored = make(head);
     DenseWeight weight{
-        {role, decoder.layer()}, stored, stored.type, DenseUse::kProduct, transposed};
+        {name, decoder.layer()}, stored, stored.type, DenseUse::kProduct, transposed};
     // Scales do not survive transposing. F16 is far finer than any of GGUF's quantized types.
     if (transposed && stored.scales.bytes > 0) weight.type = kernels::WeightType::kF32;
     if (transposed && kernels::info(stored.type).block_columns > 1)
@@ -58,8 +58,8 @@ WeightId add_for_each_head(Decoder& decoder, Role role, std::uint32_t heads, boo
 
 void take_head_matrices(Decoder& decoder, LatentAttention& a) {
   // A file may have both forms, and ik_llama.cpp's have the halves in a shape of its own.
-  for (const Role role : {kLatentUp, kLatentKeys, kLatentValues})
-    decoder.weights.pass_over({role, decoder.layer()});
+  for (const TensorName& name : {kLatentUp, kLatentKeys, kLatentValues})
+    decoder.weights.pass_over({name, decoder.layer()});
   if (decoder.has(kLatentKeys) &&
       (!decoder.has(kLatentUp) ||
        decoder.weights.outer_extent({kLatentKeys, decoder.layer()}) == a.heads)) {

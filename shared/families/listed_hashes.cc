@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
 
 namespace larder::families {
@@ -12,19 +13,22 @@ constexpr Key kMultipliers{"", "ple.layer_multipliers"};
 constexpr Key kHeadStarts{"", "ple.head_offsets"};
 constexpr Key kHeadRows{"", "ple.head_vocab_sizes"};
 
+constexpr TensorName kMemoryTable{"", "per_layer_token_embd.weight"};
+
 // This layer's part of a list that has `each` numbers for each memory.
 std::vector<std::uint64_t> own_part(const Decoder& decoder, const Key& key, std::uint32_t each) {
   const std::vector<std::uint32_t> layers = decoder.config.keys().indices("ple.layers");
   const std::vector<std::uint64_t> all = decoder.config.integers(key, layers.size() * each);
-  const auto first =
-      all.begin() + (std::ranges::find(layers, decoder.layer()) - layers.begin()) * each;
+  const auto own = std::ranges::find(layers, decoder.layer());
+  assert(own != layers.end());
+  const auto first = all.begin() + (own - layers.begin()) * each;
   return {first, first + each};
 }
 
 }  // namespace
 
 void take_listed_hash(Decoder& decoder, const HashShape& shape, NgramMemory& memory) {
-  const TensorId id = decoder.id(Role::kMemoryTable);
+  const TensorId id = decoder.id(kMemoryTable);
   const std::uint64_t rows = decoder.weights.outer_extent(id);
   if (rows > std::numeric_limits<std::uint32_t>::max())
     decoder.weights.refuse_tensor(id, "must have fewer than 2^32 rows");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cassert>
 
 #include "kernels/reference/decode.h"
 #include "kernels/reference/math.h"
@@ -31,6 +32,7 @@ kernels::Matrix StoredMatrix::view_panels(const std::byte* panels,
 }
 
 StoredMatrix StoredMatrix::slice_rows(std::uint64_t first, std::uint32_t count) const {
+  assert(layout != kernels::Layout::kColumns && first + count <= rows);
   StoredMatrix slice = *this;
   const std::uint64_t row_bytes = kernels::row_bytes(type, layout, columns);
   slice.rows = count;
@@ -71,6 +73,7 @@ kernels::Matrix DenseWeight::placed(const std::byte* at) const {
 }
 
 std::vector<float> DenseWeight::rebuild(const kernels::Matrix& whole) const {
+  assert(whole.rows == stored.rows && whole.columns == stored.columns);
   std::vector<float> values(whole.rows * whole.columns);
   std::vector<float> row(whole.columns);
   for (std::size_t r = 0; r < whole.rows; ++r) {

@@ -8,7 +8,7 @@
 
 #include "kernels/matrix.h"
 #include "shared/checkpoint/checkpoint.h"
-#include "shared/families/tensor_names.h"
+#include "shared/families/tensor_name.h"
 
 namespace larder::families {
 
@@ -20,10 +20,10 @@ struct StoredMatrix {
   // The same once it is in panels. Scales that always lie apart have not moved.
   kernels::Matrix view_panels(const std::byte* panels, const std::byte* scale_bytes) const;
 
-  // Of a layout other than kColumns.
+  // The rows must lie within the matrix, and the layout must not be kColumns.
   StoredMatrix slice_rows(std::uint64_t first, std::uint32_t count) const;
 
-  // Of the stack whose first this is.
+  // Matrix `index` of the stack whose first matrix this is.
   StoredMatrix in_stack(std::uint64_t index) const;
 
   kernels::WeightType type = kernels::WeightType::kF32;
@@ -38,11 +38,11 @@ struct StoredMatrix {
 
 enum class DenseUse : std::uint8_t {
   kNumbers,  // norms, biases and the like, which become F32
-  kChoice,   // a small matrix that steers: never quantized, since a slight error picks another way
+  kChoice,   // a small matrix, such as a router, that is too sensitive to be quantized
   kProduct,
 };
 
-// GGUF's converter has already made the second and third. kOnes keeps only the tensor's shape.
+// GGUF's converter has already applied kPlusOne and kMinusExp. kOnes keeps only the tensor's shape.
 enum class Adjustment : std::uint8_t { kNone, kPlusOne, kMinusExp, kOnes };
 
 struct DenseWeight {
@@ -72,14 +72,14 @@ struct Expert {
   std::vector<StoredMatrix> parts;
 };
 
-// The parts of a gated feed-forward expert. One whose gate and up rows take turns in one matrix has
+// The parts of a gated feed-forward expert. One whose gate and up rows alternate in one matrix has
 // that and its down matrix.
 enum ExpertPart : std::uint8_t { kGate, kUp, kDown };
 
-// A dense feed-forward layer is one expert, always picked.
+// A dense feed-forward layer is one expert, always selected.
 struct ExpertLayer {
   std::vector<Expert> experts;
-  std::uint32_t top_k = 1;  // experts a token
+  std::uint32_t top_k = 1;  // experts per token
 };
 
 // Too large to keep: each token's rows are read when it comes.
@@ -99,13 +99,13 @@ struct LoadPlan {
   std::uint64_t settings_hash = 0;  // of the small tensors that the description itself has read
 };
 
-// In any one layer.
+// The largest number of experts in a layer.
 std::uint32_t most_experts(const LoadPlan& plan);
 
-// Of how a matrix's bytes are to be read, wherever they lie.
+// A hash of a matrix's type, shape and layout, but not of its place in a file.
 std::uint64_t hash_format(const StoredMatrix& matrix);
 
-// Of all that decides what the segment holds, but for the files' bytes, paths and times.
+// A hash of all that decides the segment's contents, except the files' bytes, paths and times.
 std::uint64_t hash(const LoadPlan& plan);
 
 }  // namespace larder::families

@@ -7,25 +7,24 @@
 namespace larder::families {
 namespace {
 
-using enum Role;
-
 constexpr Key kDenseList{"mlp_layer_types", ""};
 constexpr Key kLimit{"swiglu_limit", "swiglu_clamp_exp"};
 constexpr Key kSharedLimit{"", "swiglu_clamp_shexp"};
 
-// The first expert's parts, or nothing if each expert has tensors of its own.
-std::vector<StoredMatrix> take_stacks(Decoder& decoder, const Mixture& mixture) {
+// The first expert's matrices from the stacked tensors, or nothing if each expert has tensors of
+// its own.
+std::vector<StoredMatrix> take_stacks(Decoder& decoder, const MoeSettings& moe) {
   Weights& weights = decoder.weights;
-  const std::uint32_t layer = decoder.layer(), hidden = mixture.inputs.value_or(decoder.hidden());
-  const std::uint32_t count = mixture.experts, width = mixture.width;
-  const auto take = [&](Role role, std::uint32_t rows, std::uint32_t columns) {
-    return mixture.by_columns && !weights.is_split({role, layer})
-               ? weights.take_columns({role, layer}, count, rows, columns)
-               : weights.take({role, layer}, {count, rows, columns});
+  const std::uint32_t layer = decoder.layer(), hidden = moe.inputs.value_or(decoder.hidden());
+  const std::uint32_t count = moe.experts, width = moe.width;
+  const auto take = [&](const TensorName& name, std::uint32_t rows, std::uint32_t columns) {
+    return moe.by_columns && !weights.is_split({name, layer})
+               ? weights.take_columns({name, layer}, count, rows, columns)
+               : weights.take({name, layer}, {count, rows, columns});
   };
   // With no experts at all, the error should name the form that the format usually has.
   const bool gguf = decoder.config.is_gguf();
-  const bool stacked = mixture.interleaved || decoder.has(kStackedGateUp) ||
+  const bool stacked = moe.interleaved || decoder.has(kStackedGateUp) ||
                        decoder.has(kStackedDown) || (gguf && !decoder.has(kExpertGate));
   if (!stacked) return {};
   if (gguf && !decoder.has(kStackedGateUp)) {
@@ -35,27 +34,27 @@ std::vector<StoredMatrix> take_stacks(Decoder& decoder, const Mixture& mixture) 
   return {take(kStackedGateUp, 2 * width, hidden), take(kStackedDown, hidden, width)};
 }
 
-std::vector<Expert> take_experts(Decoder& decoder, const Mixture& mixture) {
-  const std::uint32_t width = mixture.width, hidden = mixture.inputs.value_or(decoder.hidden());
-  const std::vector<StoredMatrix> stacks = take_stacks(decoder, mixture);
-  std::vector<Expert> experts(mixture.experts);
-  for (std::uint32_t i = 0; i < mixture.experts; ++i) {
-    const auto own = [&](Role role, const Shape& shape) {
-      return decoder.weights.take({role, decoder.layer(), i}, shape);
+std::vector<Expert> take_experts(Decoder& decoder, const MoeSettings& moe) {
+  const std::uint32_t width = moe.width, hidden = moe.inputs.value_or(decoder.hidden());
+  const std::vector<StoredMatrix> stacks = take_stacks(decoder, moe);
+  std::vector<Expert> experts(moe.experts);
+  for (std::uint32_t i = 0; i < moe.experts; ++i) {
+    const auto own = [&](const TensorName& name, const Shape& shape) {
+      return decoder.weights.take({name, decoder.layer(), i}, shape);
     };
     std::vector<StoredMatrix>& parts = experts[i].parts;
     for (const StoredMatrix& stack : stacks) parts.push_back(stack.in_stack(i));
     if (stacks.empty()) {
       parts = {own(kExpertGate, {width, hidden}), own(kExpertUp, {width, hidden}),
                own(kExpertDown, {hidden, width})};
-    } else if (stacks.size() == 2 && !mixture.interleaved) {
+    } else if (stacks.size() == 2 && !moe.interleaved) {
       parts = {parts[0].slice_rows(0, width), parts[0].slice_rows(width, width), parts[1]};
     }
   }
   return experts;
 }
 
-// A GGUF from before the key has sigmoid scores if it has their bias.
+// A GGUF that predates expert_gating_func has sigmoid scores if it has a selection bias.
 Scoring read_scoring(const Decoder& decoder, Scoring usual) {
   const Config& config = decoder.config;
   if (!config.is_gguf()) {
@@ -99,7 +98,7 @@ std::uint32_t expert_width(const Decoder& decoder, std::uint32_t class_default) 
   return std::clamp<std::uint64_t>(shape.empty() ? 1 : shape.back(), 1, key::kExpertWidth.most);
 }
 
-kernels::Gating limited_gating(const Decoder& decoder) {
+kernels::Gating clamped_gating(const Decoder& decoder) {
   constexpr double kMost = 1e9;
   const Config& config = decoder.config;
   const double limit =
@@ -118,16 +117,16 @@ Network dense_network(Decoder& decoder, std::uint32_t width) {
   return {{.width = width}, {.experts = {expert}}};
 }
 
-Network routed_network(Decoder& decoder, const Mixture& mixture) {
-  if (mixture.top_k > mixture.experts) {
-    decoder.config.refuse(key::kTopK, fmt::format("there are only {} experts", mixture.experts));
+Network routed_network(Decoder& decoder, const MoeSettings& moe) {
+  if (moe.top_k > moe.experts) {
+    decoder.config.refuse(key::kTopK, fmt::format("there are only {} experts", moe.experts));
   }
-  const Router router{.logits = decoder.linear(kRouter, mixture.experts + mixture.shared_scores,
+  const Router router{.logits = decoder.linear(kRouter, moe.experts + moe.shared_scores,
                                                decoder.hidden(), DenseUse::kChoice),
-                      .renormalise = mixture.renormalise,
-                      .shared_scores = mixture.shared_scores};
-  return {{.router = router, .width = mixture.width, .interleaved = mixture.interleaved},
-          {take_experts(decoder, mixture), mixture.top_k}};
+                      .renormalise = moe.renormalise,
+                      .shared_scores = moe.shared_scores};
+  return {{.router = router, .width = moe.width, .interleaved = moe.interleaved},
+          {take_experts(decoder, moe), moe.top_k}};
 }
 
 SharedExpert shared_expert(Decoder& decoder, std::uint32_t width) {
@@ -138,8 +137,8 @@ SharedExpert shared_expert(Decoder& decoder, std::uint32_t width) {
           .up = decoder.linear(kSharedUp, width, hidden)};
 }
 
-Network gated_shared_network(Decoder& decoder, const Mixture& mixture) {
-  Network network = routed_network(decoder, mixture);
+Network gated_shared_network(Decoder& decoder, const MoeSettings& moe) {
+  Network network = routed_network(decoder, moe);
   SharedExpert& shared = network.description.shared.emplace_back(
       shared_expert(decoder, decoder.config.count(key::kSharedWidth, 512)));
   shared.weight = decoder.linear(kSharedWeight, 1, decoder.hidden(), DenseUse::kChoice);
@@ -149,37 +148,37 @@ Network gated_shared_network(Decoder& decoder, const Mixture& mixture) {
 Network grouped_network(Decoder& decoder, const GroupedDefaults& defaults) {
   const Config& config = decoder.config;
   const bool gguf = config.is_gguf();
-  const Mixture mixture{
+  const MoeSettings moe{
       .experts = config.count(defaults.keys.experts, defaults.experts),
       .top_k = config.count(defaults.keys.top_k, defaults.top_k),
       .width = config.count(key::kExpertWidth, defaults.width),
       .renormalise = config.flag(key::kRenormalise).value_or(!gguf || defaults.gguf_renormalises),
       .inputs = defaults.inputs};
-  Network network = routed_network(decoder, mixture);
+  Network network = routed_network(decoder, moe);
   Router& router = *network.description.router;
   router.scoring = read_scoring(decoder, defaults.scoring);
   router.scale = config.number(key::kRoutedScale).value_or(gguf ? 1 : defaults.scale);
   if (router.scoring != Scoring::kSoftmax && defaults.has_bias &&
       (!gguf || decoder.has(kSelectionBias)))
-    router.selection_bias = decoder.numbers(kSelectionBias, {mixture.experts});
+    router.selection_bias = decoder.numbers(kSelectionBias, {moe.experts});
   router.groups = config.count(key::kGroups).value_or(defaults.groups);
   router.top_k_groups = config.count(key::kTopKGroups).value_or(defaults.top_k_groups);
-  if (router.groups > 1 &&
-      (router.scoring != Scoring::kSigmoid || mixture.experts % router.groups != 0 ||
-       mixture.experts / router.groups < 2)) {
+  if (router.groups > 1 && (router.scoring != Scoring::kSigmoid ||
+                            moe.experts % router.groups != 0 || moe.experts / router.groups < 2)) {
     config.refuse(key::kGroups,
                   fmt::format("groups need sigmoid scores, and two or more of the {} experts each",
-                              mixture.experts));
+                              moe.experts));
   }
   if (router.top_k_groups > router.groups ||
-      mixture.experts / router.groups * router.top_k_groups < mixture.top_k) {
-    config.refuse(key::kTopKGroups, fmt::format("{} picks must come from that many of {} groups",
-                                                mixture.top_k, router.groups));
+      moe.experts / router.groups * router.top_k_groups < moe.top_k) {
+    config.refuse(key::kTopKGroups,
+                  fmt::format("{} selected experts must come from that many of {} groups",
+                              moe.top_k, router.groups));
   }
   if (const std::uint32_t shared =
           config.count_from_zero(key::kSharedExperts).value_or(gguf ? 0 : 1);
       shared > 0) {
-    network.description.shared = {shared_expert(decoder, shared * mixture.width)};
+    network.description.shared = {shared_expert(decoder, shared * moe.width)};
   }
   return network;
 }

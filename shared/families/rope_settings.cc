@@ -147,25 +147,26 @@ RopeSettings read_rope_settings(const Config& config, const RopeDefaults& defaul
 
 RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t context) {
   constexpr Key kPlainTheta{"rope_theta", "rope.freq_base"};
-  constexpr Key kPooledTheta{"compress_rope_theta", "attention.compress_rope_freq_base"};
+  constexpr Key kCompressedTheta{"compress_rope_theta", "attention.compress_rope_freq_base"};
   const Keys& keys = config.keys();
   RopeSettings plain{.width = width, .original_context = context};
-  RopeSettings pooled = config.is_gguf() ? from_gguf(config, {}, width, context) : plain;
+  RopeSettings compressed = config.is_gguf() ? from_gguf(config, {}, width, context) : plain;
   plain.theta = keys.number(config.spell(kPlainTheta), kLeastTheta, kMostTheta).value_or(10000);
-  pooled.theta = keys.number(config.spell(kPooledTheta), kLeastTheta, kMostTheta).value_or(160000);
+  compressed.theta =
+      keys.number(config.spell(kCompressedTheta), kLeastTheta, kMostTheta).value_or(160000);
   std::optional<Keys> scaling = keys.object("rope_scaling");
   if (!scaling) scaling = keys.object("rope_parameters");
   if (scaling && scaling->object("main") && scaling->object("compress")) {
     apply_json(*scaling->object("main"), context, plain);
-    apply_json(*scaling->object("compress"), context, pooled);
+    apply_json(*scaling->object("compress"), context, compressed);
   } else if (scaling) {
-    const double theta = pooled.theta;
-    apply_json(*scaling, context, pooled);
-    pooled.theta = theta;
+    const double theta = compressed.theta;
+    apply_json(*scaling, context, compressed);
+    compressed.theta = theta;
   }
-  apply_text(config.rope_scaling(), "rope-scaling", context, pooled);
-  pooled.amplitude = pooled.amplitude.value_or(1);
-  return {plain, pooled};
+  apply_text(config.rope_scaling(), "rope-scaling", context, compressed);
+  compressed.amplitude = compressed.amplitude.value_or(1);
+  return {plain, compressed};
 }
 
 }  // namespace larder::families

@@ -21,9 +21,9 @@ struct RopeDefaults {
 RopeSettings read_rope_settings(const Config& config, const RopeDefaults& defaults,
                                 std::uint32_t head_width, std::uint32_t context);
 
-// DeepSeek V4 rotates in two ways. Only the layers with pooled entries are scaled.
+// DeepSeek V4 has two RoPEs. Only that of the layers with compressed attention is scaled.
 struct RopePair {
-  RopeSettings plain, pooled;
+  RopeSettings plain, compressed;
 };
 
 RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t context);

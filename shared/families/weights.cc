@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -21,7 +22,8 @@ using checkpoint::Format;
 
 constexpr std::string_view kRoot = "model.";
 constexpr std::string_view kLayers = "model.layers.";
-// What a checkpoint may have in its place.
+constexpr std::string_view kBlocks = "blk.";  // GGUF's
+// What a checkpoint may have in place of kRoot.
 constexpr std::array kOtherRoots{"model.language_model.", "language_model.model.", "model.llm.",
                                  ""};
 
@@ -51,16 +53,25 @@ void fill_in(std::string& name, std::string_view placeholder, std::uint32_t numb
 
 std::vector<std::string> spellings(const Family& family, TensorId id, Format format) {
   std::vector<std::string> names;
-  for (const std::span<const TensorName> table :
-       {family.tensor_names, family.inherited_names, common_tensor_names(), draft_head_names()}) {
-    for (const TensorName& row : table) {
-      const std::string_view pattern = format == Format::kGguf ? row.gguf : row.safetensors;
-      if (row.part.role != id.role || row.part.site != id.site || pattern.empty()) continue;
+  const bool gguf = format == Format::kGguf;
+  const auto append = [&](std::string_view alternatives) {
+    while (!alternatives.empty()) {
+      const std::string_view pattern = alternatives.substr(0, alternatives.find('|'));
+      assert(!pattern.empty());
+      alternatives.remove_prefix(std::min(pattern.size() + 1, alternatives.size()));
       std::string& name = names.emplace_back(pattern);
-      fill_in(name, "{L}", id.layer);
+      if (pattern.front() == '.')
+        name = fmt::format("{}{}{}", gguf ? kBlocks : kLayers, id.layer, pattern);
       fill_in(name, "{E}", id.expert);
     }
+  };
+  for (const std::span<const Respelling> table :
+       {family.respellings, family.inherited_respellings}) {
+    for (const Respelling& row : table) {
+      if (row.tensor == id.name) append(gguf ? row.gguf : row.safetensors);
+    }
   }
+  append(gguf ? id.name.gguf : id.name.safetensors);
   return names;
 }
 
@@ -83,7 +94,7 @@ bool Weights::pairs_channels() const {
 bool Weights::find_draft_head(std::uint32_t layer) {
   if (!family_.takes_draft_head) return false;
   if (!family_.draft_layer.empty()) first_renamed_layer_ = layer;
-  return has({Role::kDraftJoin, layer});
+  return has({kDraftJoin, layer});
 }
 
 std::string Weights::name_of(TensorId id) const {
@@ -175,7 +186,8 @@ void Weights::refuse_tensor(TensorId id, std::string_view why) const {
 }
 
 std::string Weights::check_all_taken(std::uint32_t layers, std::uint32_t draft_layers) const {
-  const std::string in_layer = checkpoint_.format == Format::kGguf ? "blk." : root_ + "layers.";
+  const std::string in_layer =
+      checkpoint_.format == Format::kGguf ? std::string(kBlocks) : root_ + "layers.";
   std::map<std::string_view, std::size_t> skipped;
   for (const TensorEntry& entry : checkpoint_.tensors) {
     const std::string& name = entry.first;

@@ -1,4 +1,4 @@
-// A checkpoint's tensors by role. Taking one checks its presence, shape and type, and throws an
+// A checkpoint's tensors by name. Taking one checks its presence, shape and type, and throws an
 // Error that names the file and the tensor.
 #pragma once
 
@@ -16,7 +16,7 @@ namespace larder::families {
 
 struct Family;
 
-// The family's names for a tensor, the released one first.
+// A tensor's full names in order of preference: the family's, the inherited ones, the block's.
 std::vector<std::string> spellings(const Family& family, TensorId id, checkpoint::Format format);
 
 class Weights {
@@ -29,13 +29,13 @@ class Weights {
   // Whether RoPE pairs adjacent channels, where transformers pairs the halves.
   bool pairs_channels() const;
 
-  // Whether there is a draft head to take, whose first layer then has this number.
+  // Whether the checkpoint has a draft head that the family takes. Its first layer is `layer`.
   bool find_draft_head(std::uint32_t layer);
 
   bool has(TensorId id) const { return storage_.find(name_of(id)) != nullptr; }
   bool is_split(TensorId id) const { return storage_.is_split(name_of(id)); }
   std::uint64_t outer_extent(TensorId id) const;
-  // Of a tensor that is there.
+  // Throws if it is missing.
   const checkpoint::Tensor& tensor(TensorId id) const { return require(id).second; }
 
   // The result is the first matrix of a stack.
@@ -48,20 +48,20 @@ class Weights {
   std::vector<std::uint64_t> read_integers(TensorId id, std::uint64_t count, std::uint64_t least,
                                            std::uint64_t most);
 
-  // Of all that those two have read, in the layers below this one.
+  // A hash of what read_floats() and read_integers() have read in the first `layers` layers.
   std::uint64_t settings_hash(std::size_t layers) const;
 
   [[noreturn]] void refuse_tensor(TensorId id, std::string_view why) const;
 
-  // For one that a file may hold though the model does not use it.
+  // Marks a tensor as taken that a file may hold though the model does not use it.
   void pass_over(TensorId id) { storage_.pass_over(name_of(id), taken_); }
 
-  // A layer's tensor that nothing took is a part of the model that would be left out. Returns, in
-  // words, the towers and the draft layers that were.
+  // Throws if nothing took one of a layer's tensors, since a part of the model would be missing.
+  // Returns a description of the towers and draft layers that were skipped.
   std::string check_all_taken(std::uint32_t layers, std::uint32_t draft_layers) const;
 
  private:
-  // The spelling that the checkpoint has, or else the released one.
+  // The spelling that the checkpoint has, or else the first.
   std::string name_of(TensorId id) const;
   const TensorEntry& require(TensorId id) const { return storage_.require(name_of(id)); }
   std::string read_setting(TensorId id, const checkpoint::FileRange& range);

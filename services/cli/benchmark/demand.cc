@@ -19,7 +19,7 @@ class Tally {
   void add_dense(const families::DenseWeight& weight) {
     const bool is_head = &weight == &model_.plan.dense[model_.head.weight];
     if (weight.use == families::DenseUse::kNumbers ||
-        (weight.id.role == families::Role::kEmbedding && !is_head))
+        (&weight == &model_.plan.dense[model_.embedding] && !is_head))
       return;
     demand.memory_bytes += passes_ * weight.bytes();
     add_product(weight.type, (is_head ? passes_ : work_.tokens) * weight.rows() * weight.columns());

@@ -4,17 +4,14 @@
 #include <array>
 #include <numeric>
 
+#include "shared/families/blocks.h"
 #include "shared/families/rope.h"
 
 namespace larder::cli {
 namespace {
 
-using families::DenseUse;
-using families::DenseWeight;
-using families::Role;
-using families::TensorId;
+using families::DenseUse, families::DenseWeight, families::TensorId, families::TensorName;
 using kernels::WeightType;
-using enum families::Role;
 
 // For the places that come next, [outer][inner][width] becomes [inner][outer][width].
 void append_swapped(Order& order, std::uint32_t outer, std::uint32_t inner, std::uint32_t width) {
@@ -55,16 +52,17 @@ class Lister {
   }
 
   void add_dense(DenseWeight weight) {
-    const auto [role, layer, expert, site] = weight.id;
-    if (role == kGateUpBiases) {
+    const auto [name, layer, expert] = weight.id;
+    if (name == families::kGateUpBiases) {
       for (const std::uint32_t half : {0, 1}) {
-        tensors_.push_back({.name = name_of({half == 0 ? kGateBiases : kUpBiases, layer}),
-                            .sources = {weight},
-                            .column_order = every_other(half, weight.columns() / 2)});
+        tensors_.push_back(
+            {.name = name_of({half == 0 ? families::kGateBiases : families::kUpBiases, layer}),
+             .sources = {weight},
+             .column_order = every_other(half, weight.columns() / 2)});
       }
       return;
     }
-    if (role == kConvolution) weight.transposed = false;
+    if (name == families::kDeltaConvolution) weight.transposed = false;
     if (!tensors_.empty() && tensors_.back().sources.front().id == weight.id) {
       tensors_.back().sources.push_back(weight);
       return;
@@ -73,43 +71,49 @@ class Lister {
         tensors_.emplace_back(OutputTensor{.name = name_of(weight.id), .sources = {weight}});
     if (weight.use == DenseUse::kProduct)
       tensor.type = kernels::fitting_type(types_.dense, weight.columns());
-    std::visit([&](const auto& mixer) { reorder(mixer, role, tensor); },
+    std::visit([&](const auto& mixer) { reorder(mixer, weight.id.name, tensor); },
                model_.layers[layer].mixer);
   }
 
-  // Each head's halves take turns, where llama.cpp rotates adjacent channels.
-  void reorder(const families::Attention& a, Role role, OutputTensor& tensor) const {
-    const bool is_bias = role == kQueryBias || role == kKeyBias;
-    if (!family_.gguf_pairs_channels || (role != kQuery && role != kKey && !is_bias)) return;
-    const std::uint32_t heads = role == kQuery || role == kQueryBias ? a.heads : a.kv_heads;
+  // Each head's halves are interleaved, where llama.cpp rotates adjacent channels.
+  void reorder(const families::Attention& a, const TensorName& name, OutputTensor& tensor) const {
+    const bool is_bias = name == families::kQueryBias || name == families::kKeyBias;
+    if (!family_.gguf_pairs_channels ||
+        (name != families::kQuery && name != families::kKey && !is_bias))
+      return;
+    const std::uint32_t heads =
+        name == families::kQuery || name == families::kQueryBias ? a.heads : a.kv_heads;
     for (std::uint32_t head = 0; head < heads; ++head)
       append_swapped(is_bias ? tensor.column_order : tensor.row_order, 2, a.key_width / 2, 1);
   }
 
-  void reorder(const auto& /*mixer*/, Role /*role*/, OutputTensor& /*tensor*/) const {}
+  void reorder(const auto& /*mixer*/, const TensorName& /*name*/, OutputTensor& /*tensor*/) const {}
 
   // Value heads go from being grouped by their key head to taking the key heads in turn.
-  void reorder(const families::DeltaNet& d, Role role, OutputTensor& tensor) const {
+  void reorder(const families::DeltaNet& d, const TensorName& name, OutputTensor& tensor) const {
     const auto tile = [&](Order& order, std::uint32_t kept, std::uint32_t width) {
       order.resize(kept);
       std::iota(order.begin(), order.end(), 0);
       append_swapped(order, d.key_heads, d.value_heads / d.key_heads, width);
     };
-    if (role == kDeltaInputs || role == kConvolution)
+    if (name == families::kDeltaInputs || name == families::kDeltaConvolution)
       tile(tensor.row_order, 2 * d.key_channels(), d.value_width);
-    if (role == kDeltaGate) tile(tensor.row_order, 0, d.value_width);
-    if (role == kDeltaStrength || role == kDeltaDecay) tile(tensor.row_order, 0, 1);
-    if (role == kDecayBias || role == kDecayRate) tile(tensor.column_order, 0, 1);
-    if (role == kDeltaOutput) tile(tensor.column_order, 0, d.value_width);
+    if (name == families::kDeltaGate) tile(tensor.row_order, 0, d.value_width);
+    if (name == families::kDeltaBeta || name == families::kDeltaDecay) tile(tensor.row_order, 0, 1);
+    if (name == families::kDecayBias || name == families::kDecayRate)
+      tile(tensor.column_order, 0, 1);
+    if (name == families::kDeltaOutput) tile(tensor.column_order, 0, d.value_width);
   }
 
   void add_experts(std::uint32_t layer) {
     const families::FeedForward& network = model_.layers[layer].feed_forward;
-    const auto roles = network.router ? std::array{kStackedGate, kStackedUp, kStackedDown}
-                                      : std::array{kDenseGate, kDenseUp, kDenseDown};
-    for (std::uint32_t part = 0; part < roles.size(); ++part) {
+    const auto names =
+        network.router
+            ? std::array{families::kStackedGate, families::kStackedUp, families::kStackedDown}
+            : std::array{families::kDenseGate, families::kDenseUp, families::kDenseDown};
+    for (std::uint32_t part = 0; part < names.size(); ++part) {
       OutputTensor& tensor =
-          tensors_.emplace_back(OutputTensor{.name = name_of({roles[part], layer})});
+          tensors_.emplace_back(OutputTensor{.name = name_of({names[part], layer})});
       for (const families::Expert& expert : model_.plan.layers[layer].experts) {
         tensor.sources.push_back({.stored = expert.parts[network.interleaved ? part / 2 : part]});
       }
@@ -133,8 +137,9 @@ class Lister {
     std::vector<float> divisors =
         families::make_rope({.width = rope.width, .theta = rope.theta}).frequencies;
     std::ranges::transform(divisors, make_rope(rope).frequencies, divisors.begin(), std::divides());
-    tensors_.push_back(
-        {.name = name_of({kRopeDivisors}), .shape = {divisors.size()}, .values = divisors});
+    tensors_.push_back({.name = name_of({families::kRopeDivisors}),
+                        .shape = {divisors.size()},
+                        .values = divisors});
   }
 
   const families::Family& family_;

@@ -1,4 +1,4 @@
-// A GGUF's tensors, from a model's load plan: the family's table of names, read backwards.
+// A GGUF's tensors, from a model's load plan: each under its first GGUF spelling.
 #pragma once
 
 #include <cstdint>

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "services/cli/planning/speeds.h"
+#include "shared/families/decoder.h"
 #include "shared/store/expert_table.h"
 
 namespace larder::cli {
@@ -48,8 +49,8 @@ void count_bytes(const families::LoadPlan& plan, Forecast& forecast) {
 void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecast& forecast) {
   auto room = static_cast<std::uint64_t>(kUsableVramShare * static_cast<double>(vram_bytes));
   for (const families::DenseWeight& weight : plan.dense) {
-    if (weight.use != families::DenseUse::kProduct ||
-        weight.id.role == families::Role::kEmbedding || weight.bytes() > room)
+    if (weight.use != families::DenseUse::kProduct || weight.id.name == families::kEmbedding ||
+        weight.bytes() > room)
       continue;
     forecast.dense_bytes_in_vram += weight.bytes();
     room -= weight.bytes();

@@ -1,4 +1,4 @@
-// DeepSeek V3 and R1, and Kimi K2: latent attention, a few dense layers, then grouped routing.
+// DeepSeek V3 and R1, and Kimi K2: MLA, a few dense layers, then grouped routing.
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 

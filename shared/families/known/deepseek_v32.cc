@@ -1,4 +1,4 @@
-// DeepSeek V3.2: V3, with attention only to the keys that each layer's indexer picks.
+// DeepSeek V3.2: V3, with attention only to the keys that each layer's indexer selects.
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
@@ -23,7 +23,7 @@ Model describe(const Config& config, Weights& weights) {
   while (!decoder.is_done()) {
     LatentAttention attention = latent_attention(decoder, kLatentDefaults);
     const bool is_head = decoder.is_draft_head();
-    attention.sparse = !is_head || decoder.has(Role::kIndexQuery);
+    attention.sparse = !is_head || decoder.has(kIndexQuery);
     if (attention.sparse) {
       attention.indexer = latent_indexer(decoder, attention, 1, kIndexHeads);
       attention.indexer->keys->pairing = RopePairing::kHalf;  // unlike the attention's, and GLM's

@@ -1,5 +1,6 @@
-// DeepSeek V4: mixed lanes, and attention to a window and to pooled entries. Entries of a few
-// tokens overlap and are indexed; those of many are all seen. The first layers route by token.
+// DeepSeek V4: hyper-connections, and attention to a sliding window and to compressed KV. At a low
+// ratio the groups overlap and an indexer selects among them; at a high ratio all are attended.
+// The first layers route by token id.
 #include <algorithm>
 
 #include "shared/families/blocks.h"
@@ -8,9 +9,6 @@
 
 namespace larder::families::known {
 namespace {
-
-using enum Role;
-using enum Site;
 
 constexpr ClassDefaults kDefaults{.layers = 43,
                                   .hidden = 4096,
@@ -29,57 +27,74 @@ constexpr Key kKinds{"layer_types", ""};
 constexpr Key kHashedList{"mlp_layer_types", ""};
 constexpr Key kHashedLayers{"num_hash_layers", "hash_layer_count"};
 
-struct Entries {
+constexpr TensorName kCompressorGateBias{".attn.compressor.ape", ".attn_compressor_ape.weight"};
+constexpr TensorName kIndexGate{".attn.indexer.compressor.wgate.weight",
+                                ".indexer_compressor_gate.weight"};
+constexpr TensorName kIndexGateBias{".attn.indexer.compressor.ape",
+                                    ".indexer_compressor_ape.weight"};
+constexpr TensorName kExpertsByToken{".ffn.gate.tid2eid", ".ffn_gate_tid2eid.weight"};
+
+struct CompressorNames {
+  TensorName values, norm, gate, gate_bias;
+};
+constexpr CompressorNames kKvNames{kCompressorKv, kCompressorNorm, kCompressorGate,
+                                   kCompressorGateBias};
+constexpr CompressorNames kIndexNames{kIndexKey, kIndexKeyNorm, kIndexGate, kIndexGateBias};
+
+struct Compression {
   std::uint32_t ratio = 0;
   bool indexed = false;
 };
 
 // The releases list ratios, and transformers lists kinds.
-std::vector<Entries> read_entries(const Decoder& decoder) {
+std::vector<Compression> read_compression(const Decoder& decoder) {
   const Config& config = decoder.config;
   const std::uint32_t layers = decoder.layer_count();
-  std::vector<Entries> entries;
+  std::vector<Compression> compression;
   const auto fine = config.layer_flags(kKinds, layers, kFine, {kCoarse, kWindowOnly});
   if (!fine) {
     for (const std::uint32_t ratio : listed_ratios(decoder))
-      entries.push_back({ratio, ratio == kFineRatio});
-    return entries;
+      compression.push_back({ratio, ratio == kFineRatio});
+    return compression;
   }
   const auto coarse = config.layer_flags(kKinds, layers, kCoarse, {kFine, kWindowOnly});
   const Config rates = config.within("compress_rates").value_or(config);
   for (std::uint32_t layer = 0; layer < layers; ++layer) {
-    Entries& own = entries.emplace_back();
+    Compression& own = compression.emplace_back();
     if ((*fine)[layer]) own = {rates.count({kFine, "", key::kRatios.most}, kFineRatio), true};
     if ((*coarse)[layer]) own.ratio = rates.count({kCoarse, "", key::kRatios.most}, 128);
   }
-  return entries;
+  return compression;
 }
 
-Compressor pooled_keys(Decoder& decoder, Site site, std::uint32_t width, Entries entries) {
-  Compressor compressor = plain_compressor(decoder, site, width, entries.indexed);
-  pool_by_gates(decoder, site, compressor);
+Compressor gated_compressor(Decoder& decoder, const CompressorNames& names, std::uint32_t width,
+                            Compression compression) {
+  Compressor compressor =
+      plain_compressor(decoder, names.values, names.norm, width, compression.indexed);
+  pool_by_gates(decoder, names.gate, compressor);
   compressor.gate_biases =
-      decoder.numbers({kPoolGateBiases, site}, {entries.ratio, compressor.projected_width()});
-  compressor.slot = decoder.add(Slot{.value_width = width, .ratio = entries.ratio});
+      decoder.numbers(names.gate_bias, {compression.ratio, compressor.projected_width()});
+  compressor.slot = decoder.add(Slot{.value_width = width, .ratio = compression.ratio});
   return compressor;
 }
 
-CompressedAttention attention(Decoder& decoder, Entries entries) {
-  CompressedAttention a = window_attention(decoder, entries.ratio > 0);
+CompressedAttention attention(Decoder& decoder, Compression compression) {
+  CompressedAttention a = window_attention(decoder, compression.ratio > 0);
   a.normalises_queries = true;
-  if (entries.ratio == 0) return a;
-  a.entries = a.compressor.emplace(pooled_keys(decoder, kEntries, a.width, entries)).slot;
-  if (!entries.indexed) return a;
+  if (compression.ratio == 0) return a;
+  a.entries = a.compressor.emplace(gated_compressor(decoder, kKvNames, a.width, compression)).slot;
+  if (!compression.indexed) return a;
   a.sparse = true;
   Indexer& indexer = a.indexer.emplace(indexer_heads(decoder, {64, 512}, a.query_latent_width));
-  indexer.slot = indexer.keys.emplace(pooled_keys(decoder, kIndex, indexer.width, entries)).slot;
+  indexer.slot =
+      indexer.keys.emplace(gated_compressor(decoder, kIndexNames, indexer.width, compression)).slot;
   return a;
 }
 
 Network hashed_network(Decoder& decoder) {
-  Network network = limited_network(decoder, false);
+  Network network = clamped_network(decoder, false);
   const std::size_t top_k = network.experts.top_k;
-  const TensorId id = decoder.id(kPicksByToken);
+  const TensorId id = decoder.id(kExpertsByToken);
   const auto listed = decoder.weights.read_integers(id, decoder.vocabulary() * top_k, 0,
                                                     network.experts.experts.size() - 1);
   std::vector<std::uint16_t>& table = network.description.router->by_token;
@@ -96,15 +111,15 @@ Network hashed_network(Decoder& decoder) {
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  const std::vector<Entries> entries = read_entries(decoder);
+  const std::vector<Compression> compression = read_compression(decoder);
   const auto listed = config.layer_flags(kHashedList, decoder.layer_count(), "hash_moe", {"moe"});
   const std::uint32_t leading = config.count_from_zero(kHashedLayers).value_or(3);
   while (!decoder.is_done()) {
     const std::uint32_t layer = decoder.layer();
-    CompressedAttention mixer = attention(decoder, entries[layer]);
+    CompressedAttention mixer = attention(decoder, compression[layer]);
     const bool hashed = listed ? (*listed)[layer] : layer < leading;
     decoder.add_layer(std::move(mixer),
-                      hashed ? hashed_network(decoder) : limited_network(decoder, true));
+                      hashed ? hashed_network(decoder) : clamped_network(decoder, true));
   }
   return decoder.finish();
 }
@@ -115,7 +130,7 @@ Family deepseek_v4() {
   return {.name = "deepseek_v4",
           .gguf_architecture = "deepseek4",
           .converts = false,
-          .inherited_names = pooled_tensor_names(),
+          .respellings = kDeepSeekV4Respellings,
           .describe = describe};
 }
 

@@ -1,11 +1,12 @@
-// DeepSeek V4.1: V4's attention, with entries and choices that a few layers make for those after
-// them, and caches that are rounded. A junction reads by the weights of the one before, and some
-// layers look up n-grams in tables that stay on disk.
+// DeepSeek V4.1: V4's attention with a rounded KV cache, where a few layers compute the compressed
+// KV and the indexer's top-k for the layers after them. A hyper-connection reads with the weights
+// that the previous one computed. Some layers look up n-grams in tables that stay on disk (Engram).
 #include <algorithm>
 #include <limits>
 
 #include "shared/families/block_head.h"
 #include "shared/families/compressed_attention.h"
+#include "shared/families/draft_head.h"
 #include "shared/families/family.h"
 #include "shared/families/listed_hashes.h"
 #include "shared/families/numpy_random.h"
@@ -15,17 +16,15 @@
 namespace larder::families::known {
 namespace {
 
-using enum Role;
-using enum Site;
 using kernels::Rounding;
 
-constexpr Key kEntryLayers{"kv_source_layer_ids", "attention.kv_source_layers"};
+constexpr Key kKvSourceLayers{"kv_source_layer_ids", "attention.kv_source_layers"};
 constexpr Key kIndexLayers{"index_source_layer_ids", "attention.indexer.source_layers"};
-constexpr Key kShortlistLayer{"candidate_source_layer_id",
+constexpr Key kCandidateLayer{"candidate_source_layer_id",
                               "attention.indexer.candidate_source_layer"};
-constexpr Key kShortlistBlocks{"candidate_topk_blocks", "attention.indexer.candidate_top_k_blocks",
+constexpr Key kCandidateBlocks{"candidate_topk_blocks", "attention.indexer.candidate_top_k_blocks",
                                1 << 16};
-constexpr Key kShortlistBlockKeys{"candidate_block_size", "attention.indexer.candidate_block_size",
+constexpr Key kCandidateBlockKeys{"candidate_block_size", "attention.indexer.candidate_block_size",
                                   1 << 16};
 constexpr Key kMemoryLayers{"engram_layer_ids", "ple.layers"};
 constexpr Key kMemoryRows{"engram_num_embeddings", ""};
@@ -37,32 +36,28 @@ constexpr Key kFiller{"engram_pad_token_id", "engram.pad_token_id"};
 constexpr Key kFolding{"", "engram.token_map"};
 constexpr Key kFoldedTokens{"engram_compressed_vocab_size", "", key::kVocabulary.most};
 
-constexpr TensorName kNames[] = {
-    {{kPoolValues, kIndex},
-     "model.layers.{L}.attn.indexer.wk.weight",
-     "blk.{L}.indexer.attn_k.weight"},
-    {{kPoolNorm, kIndex}, "model.layers.{L}.attn.indexer.k_norm.weight", ""},
-    {kMemoryTable, "model.layers.{L}.engram.embed.weight", ""},
-    {kMemoryKeyValue, "model.layers.{L}.engram.wkv.weight", "blk.{L}.engram_kv.weight"},
-    {kMemoryKeyNorm, "model.layers.{L}.engram.k_weight", "blk.{L}.engram_gate.weight"},
-    {kMemoryQueryNorm, "model.layers.{L}.engram.q_weight", ""},
-    {kDraftJoin, "model.layers.{L}.main_proj.weight", ""},
-    {kDraftHiddenNorm, "model.layers.{L}.main_norm.weight", ""},
-    {kDraftFinalNorm, "model.layers.{L}.norm.weight", ""},
-    {kDraftPairDown, "model.layers.{L}.markov_head.embed.weight", ""},
-    {kDraftPairUp, "model.layers.{L}.markov_head.head.weight", ""},
-    {kDraftConfidence, "model.layers.{L}.confidence_head.proj.weight", ""},
+constexpr TensorName kMemoryTable{".engram.embed.weight"};
+constexpr TensorName kMemoryKeyValue{".engram.wkv.weight", ".engram_kv.weight"};
+constexpr TensorName kMemoryKeyNorm{".engram.k_weight", ".engram_gate.weight"};
+constexpr TensorName kMemoryQueryNorm{".engram.q_weight"};
+
+constexpr Respelling kRespellings[] = {
+    {kIndexKey, ".attn.indexer.wk.weight", ".indexer.attn_k.weight"},
+    {kIndexKeyNorm, ".attn.indexer.k_norm.weight"},
+    {kDraftJoin, ".main_proj.weight"},
+    {kDraftHiddenNorm, ".main_norm.weight"},
+    {kDraftFinalNorm, ".norm.weight"},
 };
 
-// The first reads the first lane alone.
-Connection late_connection(Decoder& decoder, Site site) {
-  if (site == kEnd) {
+// The first connection has no predecessor, and reads only the first stream.
+Connection delayed_connection(Decoder& decoder, Place place) {
+  if (place == Place::kEnd) {
     std::vector<float> weights(stream_count(decoder.config));
     weights.front() = 1;
     decoder.set_streams(std::move(weights));
-    return plain_connection(decoder, site);
+    return plain_connection(decoder, place);
   }
-  Connection connection = hyper_connection(decoder, site);
+  Connection connection = hyper_connection(decoder, place);
   std::get<HyperConnection>(connection.streams).reads_late = true;
   return connection;
 }
@@ -73,21 +68,21 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .vocabulary = 129280,
                                   .context = 1 << 20,
                                   .epsilon = 1e-20F,
-                                  .connection = late_connection,
+                                  .connection = delayed_connection,
                                   .gguf_may_omit_drafts = true,
                                   .block_head = add_block_head};
 
-// Hands what one layer makes to those after it.
+// Builds each layer's attention, and remembers the slots that later layers share.
 class Attentions {
  public:
   explicit Attentions(Decoder& decoder)
       : decoder_(decoder),
         config_(decoder.config),
         ratios_(listed_ratios(decoder)),
-        makes_entries_(listed(kEntryLayers)),
-        chooses_(listed(kIndexLayers)),
-        shortlist_layer_(config_.keys()
-                             .number(config_.spell(kShortlistLayer), -1, key::kLayers.most)
+        compresses_(listed(kKvSourceLayers)),
+        has_indexer_(listed(kIndexLayers)),
+        candidate_layer_(config_.keys()
+                             .number(config_.spell(kCandidateLayer), -1, key::kLayers.most)
                              .value_or(-1)) {}
 
   CompressedAttention next() {
@@ -95,11 +90,11 @@ class Attentions {
     CompressedAttention a = window_attention(decoder_, ratio > 0);
     a.rounding = Rounding::kFp8;
     if (ratio == 0) return a;
-    if (makes_entries_[layer]) make_entries(ratio, a);
+    if (compresses_[layer]) add_compressor(ratio, a);
     if (ratio != held_ratio_)
-      config_.refuse(kEntryLayers, "each run of layers with one ratio must start with one");
-    if (chooses_[layer]) a.indexer = indexer(a);
-    a.entries = entries_;
+      config_.refuse(kKvSourceLayers, "each run of layers with one ratio must start with one");
+    if (has_indexer_[layer]) a.indexer = indexer(a);
+    a.entries = compressed_kv_;
     a.sparse = true;
     return a;
   }
@@ -110,13 +105,14 @@ class Attentions {
                                    config_.listed_layers(key, decoder_.layer_count()));
   }
 
-  void make_entries(std::uint32_t ratio, CompressedAttention& a) {
-    if (!chooses_[decoder_.layer()])
-      config_.refuse(kIndexLayers, "a layer that makes entries must index them");
-    Compressor& compressor = a.compressor.emplace(plain_compressor(decoder_, kEntries, a.width));
-    if (ratio > 1) pool_by_gates(decoder_, kEntries, compressor);
+  void add_compressor(std::uint32_t ratio, CompressedAttention& a) {
+    if (!has_indexer_[decoder_.layer()])
+      config_.refuse(kIndexLayers, "a layer with a compressor must have an indexer");
+    Compressor& compressor =
+        a.compressor.emplace(plain_compressor(decoder_, kCompressorKv, kCompressorNorm, a.width));
+    if (ratio > 1) pool_by_gates(decoder_, kCompressorGate, compressor);
     compressor.rounding = Rounding::kNvFp4;
-    entries_ = compressor.slot = decoder_.add(Slot{.value_width = a.width, .ratio = ratio});
+    compressed_kv_ = compressor.slot = decoder_.add(Slot{.value_width = a.width, .ratio = ratio});
     held_ratio_ = ratio;
   }
 
@@ -127,31 +123,31 @@ class Attentions {
       index_keys_ = add_key_slot(decoder_, i.width, held_ratio_);
       i.keys_from_entries = true;
       i.keys = {.width = i.width,
-                .values = decoder_.linear({kPoolValues, kIndex}, i.width, a.width),
-                .norm = decoder_.norm({kPoolNorm, kIndex}, i.width),
+                .values = decoder_.linear(kIndexKey, i.width, a.width),
+                .norm = decoder_.norm(kIndexKeyNorm, i.width),
                 .rounding = i.rounding,
                 .slot = index_keys_};
     }
     i.slot = index_keys_;
     const double layer = decoder_.layer();
-    if (shortlist_layer_ < 0 || layer < shortlist_layer_) return i;
-    const auto source = static_cast<std::size_t>(shortlist_layer_);
-    if (!chooses_[source] || ratios_[source] != held_ratio_)
-      config_.refuse(kShortlistLayer,
+    if (candidate_layer_ < 0 || layer < candidate_layer_) return i;
+    const auto source = static_cast<std::size_t>(candidate_layer_);
+    if (!has_indexer_[source] || ratios_[source] != held_ratio_)
+      config_.refuse(kCandidateLayer,
                      "that layer must have an indexer, and the ratio of the later ones");
-    i.candidates = {config_.count(kShortlistBlockKeys, 8), config_.count(kShortlistBlocks, 2048),
-                    layer == shortlist_layer_};
+    i.candidates = {config_.count(kCandidateBlockKeys, 8), config_.count(kCandidateBlocks, 2048),
+                    layer == candidate_layer_};
     return i;
   }
 
   Decoder& decoder_;
   const Config& config_;
   std::vector<std::uint32_t> ratios_;
-  std::vector<bool> makes_entries_;
-  std::vector<bool> chooses_;
-  double shortlist_layer_;
+  std::vector<bool> compresses_;
+  std::vector<bool> has_indexer_;
+  double candidate_layer_;
   std::uint32_t held_ratio_ = 0;
-  SlotId entries_ = 0;
+  SlotId compressed_kv_ = 0;
   SlotId index_keys_ = 0;
 };
 
@@ -193,14 +189,14 @@ class Memories {
     if (config_.is_gguf()) {
       take_listed_hash(decoder_, shape, memory);
     } else {
-      derive_hash(rows_[index], shape, memory);
+      derive_hash(rows_.at(index), shape, memory);
     }
     memory.tokens = decoder_.add_floats(longest - 1);
     const std::uint32_t hidden = decoder_.hidden(), key_rows = decoder_.streams() * hidden;
     const StoredMatrix both =
         decoder_.take(kMemoryKeyValue, {key_rows + hidden, shape.heads * shape.columns});
-    memory.key = decoder_.linear(kMemoryKey, both.slice_rows(0, key_rows));
-    memory.value = decoder_.linear(kMemoryValue, both.slice_rows(key_rows, hidden));
+    memory.key = decoder_.linear(kMemoryKeyValue, both.slice_rows(0, key_rows));
+    memory.value = decoder_.linear(kMemoryKeyValue, both.slice_rows(key_rows, hidden));
     memory.key_norm = decoder_.stream_norm(kMemoryKeyNorm);
     memory.query_norm = config_.is_gguf()
                             ? Norm{add_ones(decoder_, kMemoryKeyNorm, {decoder_.streams(), hidden}),
@@ -258,7 +254,7 @@ Model describe(const Config& config, Weights& weights) {
   while (!decoder.is_done()) {
     std::optional<NgramMemory> memory = memories.next();
     CompressedAttention attention = attentions.next();
-    decoder.add_layer(std::move(attention), limited_network(decoder, true), std::move(memory));
+    decoder.add_layer(std::move(attention), clamped_network(decoder, true), std::move(memory));
   }
   return decoder.finish();
 }
@@ -270,8 +266,8 @@ Family deepseek_v41() {
           .alias = "deepseek_v41_text",
           .gguf_architecture = "deepseek41",
           .converts = false,
-          .tensor_names = kNames,
-          .inherited_names = pooled_tensor_names(),
+          .respellings = kRespellings,
+          .inherited_respellings = kDeepSeekV4Respellings,
           .takes_draft_head = true,
           .draft_layer = "mtp.{L}.",
           .describe = describe};

@@ -1,30 +1,23 @@
-// GLM-5.3-Flash: mixed lanes, Kimi's delta rule in most layers, and in the rest latent attention to
-// the groups of tokens that an indexer picks. Nothing in it knows a position.
+// GLM-5.3-Flash: hyper-connections, KDA in most layers, and in the rest MLA over the groups of
+// tokens that an indexer selects. It has no positional encoding.
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
 namespace larder::families::known {
 namespace {
 
-using enum Role;
-using enum Site;
-
 constexpr Key kGroupTokens{"index_kpool", "attention.indexer.kpool", 1024};
 constexpr Key kSeesOpenGroup{"index_kpool_always_select_tail",
                              "attention.indexer.kpool_select_tail"};
 
-constexpr TensorName kNames[] = {
-    {{kPoolGates, kIndex},
-     "model.layers.{L}.self_attn.indexer.index_kpool_compress_gate",
-     "blk.{L}.indexer_compressor_gate.weight"},
-    {{kPoolGateBiases, kIndex},
-     "model.layers.{L}.self_attn.indexer.index_kpool_compress_ape",
-     "blk.{L}.indexer_compressor_ape.weight"},
-};
+constexpr TensorName kIndexGate{".self_attn.indexer.index_kpool_compress_gate",
+                                ".indexer_compressor_gate.weight"};
+constexpr TensorName kIndexGateBias{".self_attn.indexer.index_kpool_compress_ape",
+                                    ".indexer_compressor_ape.weight"};
 
-// At the end the lanes are averaged.
-Connection connection(Decoder& decoder, Site site) {
-  return site == kEnd ? plain_connection(decoder, site) : hyper_connection(decoder, site);
+// At the end the streams are averaged.
+Connection connection(Decoder& decoder, Place place) {
+  return place == Place::kEnd ? plain_connection(decoder, place) : hyper_connection(decoder, place);
 }
 
 constexpr ClassDefaults kDefaults{.layers = 45,
@@ -36,11 +29,11 @@ constexpr ClassDefaults kDefaults{.layers = 45,
                                   .draft_layers = 1,
                                   .connection = connection};
 
-// A layer that takes over another's picks may still hold one.
+// A layer that reuses an earlier indexer's top-k may still have indexer tensors.
 void pass_over_indexer(Decoder& decoder) {
-  for (const Role role : {kIndexQuery, kIndexWeights}) decoder.weights.pass_over(decoder.id(role));
-  for (const Role role : {kPoolValues, kPoolGates, kPoolGateBiases, kPoolNorm, kPoolNormBias})
-    decoder.weights.pass_over(decoder.id({role, kIndex}));
+  for (const TensorName& name : {kIndexQuery, kIndexWeights, kIndexKey, kIndexGate, kIndexGateBias,
+                                 kIndexKeyNorm, kIndexKeyNormBias})
+    decoder.weights.pass_over(decoder.id(name));
 }
 
 LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
@@ -57,8 +50,8 @@ LatentAttention sparse_attention(Decoder& decoder, bool indexed) {
   }
   const std::uint32_t ratio = decoder.config.count(kGroupTokens, 16);
   Compressor& keys = *a.indexer.emplace(latent_indexer(decoder, a, ratio)).keys;
-  pool_by_gates(decoder, kIndex, keys);
-  keys.gate_biases = decoder.numbers({kPoolGateBiases, kIndex}, {ratio, keys.width});
+  pool_by_gates(decoder, kIndexGate, keys);
+  keys.gate_biases = decoder.numbers(kIndexGateBias, {ratio, keys.width});
   return a;
 }
 
@@ -70,18 +63,18 @@ Model describe(const Config& config, Weights& weights) {
       channel_delta_layers(decoder, {"deepseek_sparse_attention", "full_attention"});
   const std::vector<bool> indexed = indexed_layers(decoder);
   const std::vector<bool> dense = dense_layers(decoder, 3);
-  for (bool has_choice = false; !decoder.is_done();) {
+  for (bool has_indexer = false; !decoder.is_done();) {
     const std::uint32_t layer = decoder.layer();
     const bool recurrent = listed ? (*listed)[layer] : layer % 4 != 3;
-    has_choice = has_choice || (!recurrent && indexed[layer]);
-    if (!recurrent && !has_choice)
+    has_indexer = has_indexer || (!recurrent && indexed[layer]);
+    if (!recurrent && !has_indexer)
       config.refuse(key::kIndexedLayers, "the first layer with attention needs an indexer");
     Mixer mixer = recurrent ? Mixer(channel_delta_net(decoder, 64, -5))
                             : Mixer(sparse_attention(decoder, indexed[layer]));
     Network network = dense[layer]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
                           : grouped_network(decoder, {.experts = 288});
-    network.description.gating = limited_gating(decoder);
+    network.description.gating = clamped_gating(decoder);
     decoder.add_layer(std::move(mixer), std::move(network));
   }
   return decoder.finish();
@@ -94,7 +87,6 @@ Family glm5_next() {
           .alias = "glm5_next_text",
           .gguf_architecture = "glm5-next",
           .converts = false,
-          .tensor_names = kNames,
           .describe = describe};
 }
 

@@ -1,5 +1,5 @@
-// GLM-5 to GLM-5.2: DeepSeek V3, with attention only to the keys that an indexer picks. A layer
-// with no indexer takes the picks of the one before.
+// GLM-5 to GLM-5.2: DeepSeek V3, with attention only to the keys that an indexer selects. A layer
+// with no indexer reuses the previous indexer's top-k.
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
@@ -17,7 +17,6 @@ constexpr LatentDefaults kLatentDefaults{
     .query_latent_width = 2048, .plain_width = 192, .value_width = 256};
 
 Model describe(const Config& config, Weights& weights) {
-  using enum Role;
   Decoder decoder(config, weights, kDefaults);
   const std::vector<bool> indexed = indexed_layers(decoder);
   if (!indexed.front()) config.refuse(key::kIndexedLayers, "the first layer needs an indexer");
@@ -29,19 +28,19 @@ Model describe(const Config& config, Weights& weights) {
     LatentAttention attention = latent_attention(decoder, kLatentDefaults);
     const bool is_head = decoder.is_draft_head();
     const bool has_indexer = is_head ? decoder.has(kIndexQuery) : sparse && indexed[layer];
-    // A head runs apart, with no picks to take over.
+    // The MTP head runs separately, so it cannot reuse another layer's top-k.
     attention.sparse = has_indexer || (sparse && !is_head);
     if (has_indexer) attention.indexer = latent_indexer(decoder, attention, 1);
-    for (const Role role : {kIndexQuery, kIndexWeights}) weights.pass_over({role, layer});
-    for (const Role role : {kPoolValues, kPoolNorm, kPoolNormBias})
-      weights.pass_over(decoder.id({role, Site::kIndex}));
+    for (const TensorName& name :
+         {kIndexQuery, kIndexWeights, kIndexKey, kIndexKeyNorm, kIndexKeyNormBias})
+      weights.pass_over({name, layer});
     decoder.add_layer(std::move(attention),
                       !is_head && dense[layer]
                           ? dense_network(decoder, config.count(key::kFeedForwardWidth, 12288))
                           : grouped_network(decoder, {}));
   }
   Model model = decoder.finish();
-  // Up to this many, an indexer would pick every key.
+  // Up to top-k tokens an indexer selects every key, so dense attention gives the same result.
   if (!sparse)
     model.max_context = std::min(model.max_context, config.count(key::kIndexedKeys).value_or(2048));
   return model;

@@ -12,13 +12,11 @@ constexpr ClassDefaults kDefaults{.layers = 32,
                                   .context = 2048,
                                   .epsilon = 1e-6F};
 
-constexpr TensorName kNames[] = {
-    {Role::kRouter, "model.layers.{L}.block_sparse_moe.router.layer.weight", ""},
-    {Role::kStackedGateUp, "model.layers.{L}.block_sparse_moe.input_linear.weight", ""},
-    {Role::kStackedDown, "model.layers.{L}.block_sparse_moe.output_linear.weight", ""},
-    {Role::kRouter, "model.layers.{L}.block_sparse_moe.router.weight", ""},
-    {Role::kStackedGateUp, "model.layers.{L}.block_sparse_moe.experts.gate_up_proj", ""},
-    {Role::kStackedDown, "model.layers.{L}.block_sparse_moe.experts.down_proj", ""},
+constexpr Respelling kRespellings[] = {
+    {kRouter, ".block_sparse_moe.router.layer.weight|.block_sparse_moe.router.weight"},
+    {kStackedGateUp,
+     ".block_sparse_moe.input_linear.weight|.block_sparse_moe.experts.gate_up_proj"},
+    {kStackedDown, ".block_sparse_moe.output_linear.weight|.block_sparse_moe.experts.down_proj"},
 };
 
 Model describe(const Config& config, Weights& weights) {
@@ -27,16 +25,16 @@ Model describe(const Config& config, Weights& weights) {
   constexpr Key kRotates{"", "rope.scaling.finetuned"};
   if (config.flag(kRotates) == false)
     config.refuse(kRotates, "Granite without RoPE is not supported");
-  // A softmax over the picked logits equals a renormalised softmax over all of them.
-  const Mixture mixture{.experts = config.count(key::kExperts, 8),
+  // A softmax over the top-k logits equals a renormalised softmax over all of them.
+  const MoeSettings moe{.experts = config.count(key::kExperts, 8),
                         .top_k = config.count(key::kTopK, 2),
                         .width = config.count(key::kFeedForwardWidth, 11008),
                         .renormalise = true};
   while (!decoder.is_done()) {
-    Attention attention = grouped_attention(decoder);
+    Attention attention = grouped_query_attention(decoder);
     attention.scale =
         config.number(key::kAttentionScale).value_or(config.is_gguf() ? attention.scale : 1);
-    decoder.add_layer(attention, routed_network(decoder, mixture));
+    decoder.add_layer(attention, routed_network(decoder, moe));
   }
   Model model = decoder.finish();
   model.embedding_scale = config.number(key::kEmbeddingScale).value_or(1);
@@ -51,7 +49,7 @@ Family granitemoe() {
   return {.name = "granitemoe",
           .gguf_architecture = "granitemoe",
           .gguf_pairs_channels = true,
-          .tensor_names = kNames,
+          .respellings = kRespellings,
           .describe = describe};
 }
 

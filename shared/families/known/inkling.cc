@@ -1,5 +1,5 @@
 // Inkling: a learned bias by distance in place of RoPE, short convolutions on keys, values and
-// every branch, and shared experts that the router weighs along with the picked ones.
+// every branch, and shared experts that the router weighs along with the routed ones.
 #include <algorithm>
 #include <limits>
 
@@ -8,9 +8,6 @@
 
 namespace larder::families::known {
 namespace {
-
-using enum Role;
-using enum Site;
 
 constexpr Key kTaps{"conv_kernel_size", "shortconv_kernel", 64, "sconv_kernel_size"};
 constexpr Key kLocalLayers{"local_layer_ids", ""};
@@ -28,54 +25,51 @@ constexpr Key kDenseWidth{"dense_intermediate_size", key::kFeedForwardWidth.gguf
 constexpr Key kRouteScale{"route_scale", key::kRoutedScale.gguf};
 constexpr Key kLogitDivisor{"logits_mup_width_multiplier", "logit_scale_denom"};
 
-constexpr TensorName kNames[] = {
-    {kEmbedding, "model.embed.weight", ""},
-    {kEmbeddingNorm, "model.embed_norm.weight", "token_embd_norm.weight"},
-    {kHead, "model.unembed.weight", ""},
-    {kAttentionNorm, "model.layers.{L}.attn_norm.weight", ""},
-    {kFeedForwardNorm, "model.layers.{L}.mlp_norm.weight", ""},
-    {kQuery, "model.layers.{L}.attn.wq_du.weight", ""},
-    {kKey, "model.layers.{L}.attn.wk_dv.weight", ""},
-    {kValue, "model.layers.{L}.attn.wv_dv.weight", ""},
-    {kOutput, "model.layers.{L}.attn.wo_ud.weight", ""},
-    {kQueryNorm, "model.layers.{L}.attn.q_norm.weight", ""},
-    {kKeyNorm, "model.layers.{L}.attn.k_norm.weight", ""},
-    {kRelativeMixture, "model.layers.{L}.attn.wr_du.weight", "blk.{L}.attn_r.weight"},
-    {kRelativeCurves, "model.layers.{L}.attn.rel_logits_proj.proj", "blk.{L}.attn_rel_proj.weight"},
-    {{kConvolution, kKeys}, "model.layers.{L}.attn.k_sconv.weight", "blk.{L}.shortconv_k.weight"},
-    {{kConvolution, kValues}, "model.layers.{L}.attn.v_sconv.weight", "blk.{L}.shortconv_v.weight"},
-    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.weight", "blk.{L}.shortconv_attn.weight"},
-    {{kConvolution, kFeedForward},
-     "model.layers.{L}.mlp_sconv.weight",
-     "blk.{L}.shortconv_mlp.weight"},
-    {kDenseGateUp, "model.layers.{L}.mlp.w13_dn.weight", ""},
-    {kDenseDown, "model.layers.{L}.mlp.w2_md.weight", ""},
-    {kDenseScale, "model.layers.{L}.mlp.global_scale", "blk.{L}.ffn_gscale.weight"},
-    {kSelectionBias, "model.layers.{L}.mlp.gate.bias", ""},
-    {kRouterScale, "model.layers.{L}.mlp.gate.global_scale", "blk.{L}.ffn_gscale.weight"},
-    {kStackedGateUp, "model.layers.{L}.mlp.experts.w13_weight", ""},
-    {kStackedDown, "model.layers.{L}.mlp.experts.w2_weight", ""},
-    {kSharedGateUp, "model.layers.{L}.mlp.shared_experts.shared_w13_weight", ""},
-    {kSharedDown, "model.layers.{L}.mlp.shared_experts.shared_w2_weight", ""},
-    // colibri's container has transformers' names, and its gate and up rows do not take turns.
-    {kRelativeMixture, "model.layers.{L}.self_attn.r_proj.weight", ""},
-    {kRelativeCurves, "model.layers.{L}.self_attn.rel_logits_proj.proj", ""},
-    {{kConvolution, kKeys}, "model.layers.{L}.self_attn.k_sconv.conv1d.weight", ""},
-    {{kConvolution, kValues}, "model.layers.{L}.self_attn.v_sconv.conv1d.weight", ""},
-    {{kConvolution, kMixer}, "model.layers.{L}.attn_sconv.conv1d.weight", ""},
-    {{kConvolution, kFeedForward}, "model.layers.{L}.mlp_sconv.conv1d.weight", ""},
-    {kSharedGate, "model.layers.{L}.mlp.shared_experts.gate_proj", ""},
-    {kSharedUp, "model.layers.{L}.mlp.shared_experts.up_proj", ""},
-    {kSharedDown, "model.layers.{L}.mlp.shared_experts.down_proj", ""},
+// Second spellings are transformers', as in colibri's container, where gate and up are separate.
+constexpr TensorName kRelativeMixture{".attn.wr_du.weight|.self_attn.r_proj.weight",
+                                      ".attn_r.weight"};
+constexpr TensorName kRelativeCurves{".attn.rel_logits_proj.proj|.self_attn.rel_logits_proj.proj",
+                                     ".attn_rel_proj.weight"};
+constexpr NamesByPlace kBranchConvolution{
+    {".attn_sconv.weight|.attn_sconv.conv1d.weight", ".shortconv_attn.weight"},
+    {".mlp_sconv.weight|.mlp_sconv.conv1d.weight", ".shortconv_mlp.weight"}};
+constexpr TensorName kDenseGateUp{".mlp.w13_dn.weight"};
+constexpr TensorName kDenseScale{".mlp.global_scale", ".ffn_gscale.weight"};
+constexpr TensorName kRouterScale{".mlp.gate.global_scale", ".ffn_gscale.weight"};
+constexpr TensorName kSharedGateUp{".mlp.shared_experts.shared_w13_weight"};
+
+constexpr Respelling kRespellings[] = {
+    {kEmbedding, "model.embed.weight"},
+    {kHead, "model.unembed.weight"},
+    {kAttentionNorm, ".attn_norm.weight"},
+    {kFeedForwardNorm, ".mlp_norm.weight"},
+    {kQuery, ".attn.wq_du.weight"},
+    {kKey, ".attn.wk_dv.weight"},
+    {kValue, ".attn.wv_dv.weight"},
+    {kOutput, ".attn.wo_ud.weight"},
+    {kQueryNorm, ".attn.q_norm.weight"},
+    {kKeyNorm, ".attn.k_norm.weight"},
+    {kKeyConvolution, ".attn.k_sconv.weight|.self_attn.k_sconv.conv1d.weight",
+     ".shortconv_k.weight"},
+    {kValueConvolution, ".attn.v_sconv.weight|.self_attn.v_sconv.conv1d.weight",
+     ".shortconv_v.weight"},
+    {kDenseDown, ".mlp.w2_md.weight"},
+    {kSelectionBias, ".mlp.gate.bias"},
+    {kStackedGateUp, ".mlp.experts.w13_weight"},
+    {kStackedDown, ".mlp.experts.w2_weight"},
+    {kSharedDown, ".mlp.shared_experts.shared_w2_weight|.mlp.shared_experts.down_proj"},
+    {kSharedGate, ".mlp.shared_experts.gate_proj"},
+    {kSharedUp, ".mlp.shared_experts.up_proj"},
 };
 
-Convolution convolution(Decoder& decoder, Site site, std::uint32_t channels) {
-  return decoder.convolution(site, channels, decoder.config.count(kTaps, 4));
+Convolution convolution(Decoder& decoder, const TensorName& name, std::uint32_t channels) {
+  return decoder.convolution(name, channels, decoder.config.count(kTaps, 4));
 }
 
-Connection connection(Decoder& decoder, Site site) {
-  Connection plain = plain_connection(decoder, site);
-  if (site != kEnd) plain.convolution = convolution(decoder, site, decoder.hidden());
+Connection connection(Decoder& decoder, Place place) {
+  Connection plain = plain_connection(decoder, place);
+  if (place != Place::kEnd)
+    plain.convolution = convolution(decoder, kBranchConvolution[place], decoder.hidden());
   return plain;
 }
 
@@ -114,8 +108,8 @@ Attention attention(Decoder& decoder, bool local) {
   a.scale = 1.0F / a.key_width;
   a.query_norm = decoder.norm(kQueryNorm, a.key_width);
   a.key_norm = decoder.norm(kKeyNorm, a.key_width);
-  a.key_convolution = convolution(decoder, kKeys, a.kv_heads * a.key_width);
-  a.value_convolution = convolution(decoder, kValues, a.kv_heads * a.value_width);
+  a.key_convolution = convolution(decoder, kKeyConvolution, a.kv_heads * a.key_width);
+  a.value_convolution = convolution(decoder, kValueConvolution, a.kv_heads * a.value_width);
   if (local) keep_only_window(a, config.count(kWindow, 512));
   const std::uint32_t curves = config.count(kCurves, 16);
   const std::uint32_t extent =
@@ -130,8 +124,8 @@ Attention attention(Decoder& decoder, bool local) {
   return a;
 }
 
-float learned_scale(Decoder& decoder, Role role) {
-  return decoder.weights.read_floats(decoder.id(role), 1, std::numeric_limits<float>::lowest())[0];
+float learned_scale(Decoder& decoder, const TensorName& name) {
+  return decoder.weights.read_floats(decoder.id(name), 1, std::numeric_limits<float>::lowest())[0];
 }
 
 Network scaled_dense_network(Decoder& decoder, std::uint32_t width) {
@@ -161,7 +155,7 @@ Network weighted_network(Decoder& decoder, std::uint32_t width) {
   router.scoring = Scoring::kSigmoid;
   router.selection_bias = decoder.numbers(kSelectionBias, {experts});
   router.scale = config.number(kRouteScale, 8) * learned_scale(decoder, kRouterScale);
-  const Role gate = interleaved ? kSharedGateUp : kSharedGate;
+  const TensorName& gate = interleaved ? kSharedGateUp : kSharedGate;
   const StoredMatrix gates = decoder.take(gate, {shared, (interleaved ? 2 : 1) * width, hidden});
   const StoredMatrix downs = decoder.take(kSharedDown, {shared, hidden, width});
   const StoredMatrix ups = interleaved ? gates : decoder.take(kSharedUp, {shared, width, hidden});
@@ -174,13 +168,13 @@ Network weighted_network(Decoder& decoder, std::uint32_t width) {
   return network;
 }
 
-// Settings that change the result, and that no tensor would betray.
+// Settings that change the result, and that no tensor reveals.
 void refuse_unsupported(const Config& config) {
   const checkpoint::Keys& keys = config.keys();
   if (keys.flag("shared_expert_sink") == false)
     keys.refuse("shared_expert_sink", "the router must weigh the shared experts");
   if (keys.flag("norm_after_topk") == false)
-    keys.refuse("norm_after_topk", "this family renormalises the picked weights");
+    keys.refuse("norm_after_topk", "this family renormalises the top-k weights");
   if (keys.text("gate_activation").value_or("sigmoid") != "sigmoid")
     keys.refuse("gate_activation", "this family has sigmoid");
   if (config.is_gguf() && config.count(key::kScoring).value_or(2) != 2)
@@ -224,7 +218,7 @@ Family inkling() {
           .alias = "inkling_mm_model",
           .gguf_architecture = "inkling",
           .converts = false,
-          .tensor_names = kNames,
+          .respellings = kRespellings,
           .describe = describe};
 }
 

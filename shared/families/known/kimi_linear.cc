@@ -1,4 +1,4 @@
-// Kimi Linear: the delta rule with a decay for each channel, and latent attention now and then.
+// Kimi Linear: KDA in most layers, and MLA in the rest.
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 #include "shared/families/kimi.h"
@@ -35,7 +35,7 @@ Family kimi_linear() {
   return {.name = "kimi_linear",
           .gguf_architecture = "kimi-linear",
           .converts = false,
-          .inherited_names = kimi_tensor_names(),
+          .respellings = kKimiRespellings,
           .describe = describe};
 }
 

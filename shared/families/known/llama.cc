@@ -16,7 +16,7 @@ Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   const std::uint32_t width = config.count(key::kFeedForwardWidth, 11008);
   while (!decoder.is_done()) {
-    Attention attention = grouped_attention(decoder);
+    Attention attention = grouped_query_attention(decoder);
     // Mistral's dense models have this architecture in GGUF.
     if (config.is_gguf()) attention.window = config.count(key::kWindow);
     decoder.add_layer(attention, dense_network(decoder, width));

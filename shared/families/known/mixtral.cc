@@ -15,26 +15,23 @@ constexpr ClassDefaults kDefaults{.layers = 32,
                                   .rope = {.theta = 1e6}};
 
 // Early GGUF files have a tensor for each expert.
-constexpr TensorName kNames[] = {
-    {Role::kRouter, "model.layers.{L}.block_sparse_moe.gate.weight", ""},
-    {Role::kExpertGate, "model.layers.{L}.block_sparse_moe.experts.{E}.w1.weight",
-     "blk.{L}.ffn_gate.{E}.weight"},
-    {Role::kExpertUp, "model.layers.{L}.block_sparse_moe.experts.{E}.w3.weight",
-     "blk.{L}.ffn_up.{E}.weight"},
-    {Role::kExpertDown, "model.layers.{L}.block_sparse_moe.experts.{E}.w2.weight",
-     "blk.{L}.ffn_down.{E}.weight"},
+constexpr Respelling kRespellings[] = {
+    {kRouter, ".block_sparse_moe.gate.weight"},
+    {kExpertGate, ".block_sparse_moe.experts.{E}.w1.weight", ".ffn_gate.{E}.weight"},
+    {kExpertUp, ".block_sparse_moe.experts.{E}.w3.weight", ".ffn_up.{E}.weight"},
+    {kExpertDown, ".block_sparse_moe.experts.{E}.w2.weight", ".ffn_down.{E}.weight"},
 };
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  const Mixture mixture{.experts = config.count(key::kExperts, 8),
+  const MoeSettings moe{.experts = config.count(key::kExperts, 8),
                         .top_k = config.count(key::kTopK, 2),
                         .width = config.count(key::kFeedForwardWidth, 14336),
                         .renormalise = true};
   while (!decoder.is_done()) {
-    Attention attention = grouped_attention(decoder);
+    Attention attention = grouped_query_attention(decoder);
     attention.window = config.count(key::kWindow);
-    decoder.add_layer(attention, routed_network(decoder, mixture));
+    decoder.add_layer(attention, routed_network(decoder, moe));
   }
   return decoder.finish();
 }
@@ -47,7 +44,7 @@ Family mixtral() {
       .gguf_architecture = "llama",
       .claims_gguf = [](const Config& config) { return config.count(key::kExperts).has_value(); },
       .gguf_pairs_channels = true,
-      .tensor_names = kNames,
+      .respellings = kRespellings,
       .describe = describe};
 }
 

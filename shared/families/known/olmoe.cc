@@ -14,17 +14,17 @@ constexpr ClassDefaults kDefaults{.layers = 16,
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  const Mixture mixture{.experts = config.count(key::kExperts, 64),
+  const MoeSettings moe{.experts = config.count(key::kExperts, 64),
                         .top_k = config.count(key::kTopK, 8),
                         .width = config.count(key::kFeedForwardWidth, 2048),
                         .renormalise = config.flag(key::kRenormalise).value_or(false)};
   while (!decoder.is_done()) {
-    Attention attention = grouped_attention(decoder);
+    Attention attention = grouped_query_attention(decoder);
     const std::uint32_t width = attention.key_width;
-    attention.query_norm = decoder.norm(Role::kQueryNorm, attention.heads * width);
-    attention.key_norm = decoder.norm(Role::kKeyNorm, attention.kv_heads * width);
+    attention.query_norm = decoder.norm(kQueryNorm, attention.heads * width);
+    attention.key_norm = decoder.norm(kKeyNorm, attention.kv_heads * width);
     attention.clip = config.number(key::kClip);
-    decoder.add_layer(attention, routed_network(decoder, mixture));
+    decoder.add_layer(attention, routed_network(decoder, moe));
   }
   return decoder.finish();
 }

@@ -1,6 +1,7 @@
 // Qwen3.5 and Qwen3.6: Gated DeltaNet in most layers, gated attention in the rest, and a gated
 // shared expert. For text, its three-axis RoPE is the plain one.
 #include "shared/families/blocks.h"
+#include "shared/families/draft_head.h"
 #include "shared/families/family.h"
 
 namespace larder::families::known {
@@ -17,12 +18,12 @@ constexpr ClassDefaults kDefaults{.layers = 40,
                                   .rope = {.rotated_share = 0.25},
                                   .norms_add_one = true};
 
-constexpr TensorName kNames[] = {
-    {Role::kFeedForwardNorm, "", "blk.{L}.post_attention_norm.weight"},
-    {Role::kDraftEmbeddingNorm, "mtp.pre_fc_norm_embedding.weight", ""},
-    {Role::kDraftHiddenNorm, "mtp.pre_fc_norm_hidden.weight", ""},
-    {Role::kDraftJoin, "mtp.fc.weight", ""},
-    {Role::kDraftFinalNorm, "mtp.norm.weight", ""},
+constexpr Respelling kRespellings[] = {
+    {kFeedForwardNorm, "", ".post_attention_norm.weight"},
+    {kDraftEmbeddingNorm, "mtp.pre_fc_norm_embedding.weight"},
+    {kDraftHiddenNorm, "mtp.pre_fc_norm_hidden.weight"},
+    {kDraftJoin, "mtp.fc.weight"},
+    {kDraftFinalNorm, "mtp.norm.weight"},
 };
 
 // Only Ollama's files can turn it off: transformers and llama.cpp always renormalise.
@@ -30,7 +31,7 @@ constexpr Key kOllamaRenormalise{"", "norm_top_k_prob"};
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  const Mixture mixture{.experts = config.count(key::kExperts, 256),
+  const MoeSettings moe{.experts = config.count(key::kExperts, 256),
                         .top_k = config.count(key::kTopK, 8),
                         .width = expert_width(decoder, 512),
                         .renormalise = config.flag(kOllamaRenormalise).value_or(true)};
@@ -38,7 +39,7 @@ Model describe(const Config& config, Weights& weights) {
   while (!decoder.is_done()) {
     const bool recurrent = !decoder.is_draft_head() && delta[decoder.layer()];
     Mixer mixer = recurrent ? Mixer(delta_net(decoder)) : Mixer(gated_attention(decoder));
-    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture));
+    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, moe));
   }
   return decoder.finish();
 }
@@ -49,7 +50,7 @@ Family qwen3_5_moe() {
   return {.name = "qwen3_5_moe",
           .alias = "qwen3_5_moe_text",
           .gguf_architecture = "qwen35moe",
-          .tensor_names = kNames,
+          .respellings = kRespellings,
           .takes_draft_head = true,
           .draft_layer = "mtp.layers.{L}.",
           .describe = describe};

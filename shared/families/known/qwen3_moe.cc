@@ -25,14 +25,14 @@ std::optional<std::uint32_t> window(const Config& config) {
 }
 
 bool is_dense(const Config& config, const Weights& weights, std::uint32_t layer) {
-  if (config.is_gguf()) return weights.has({Role::kDenseGate, layer});
+  if (config.is_gguf()) return weights.has({kDenseGate, layer});
   const std::vector<std::uint32_t> dense = config.keys().indices("mlp_only_layers");
   return std::ranges::find(dense, layer) != dense.end() ||
          (layer + 1) % config.keys().count("decoder_sparse_step", 1).value_or(1) != 0;
 }
 
 // GGUF files seldom have the flag, and llama.cpp always renormalises.
-Mixture mixture(const Decoder& decoder) {
+MoeSettings moe(const Decoder& decoder) {
   constexpr Key kOllamaRenormalise{"", "norm_top_k_prob"};
   const Config& config = decoder.config;
   const Key& renormalise = config.has(kOllamaRenormalise) ? kOllamaRenormalise : key::kRenormalise;
@@ -45,15 +45,15 @@ Mixture mixture(const Decoder& decoder) {
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
   while (!decoder.is_done()) {
-    Attention attention = grouped_attention(decoder);
-    attention.query_norm = decoder.norm(Role::kQueryNorm, attention.key_width);
-    attention.key_norm = decoder.norm(Role::kKeyNorm, attention.key_width);
+    Attention attention = grouped_query_attention(decoder);
+    attention.query_norm = decoder.norm(kQueryNorm, attention.key_width);
+    attention.key_norm = decoder.norm(kKeyNorm, attention.key_width);
     attention.window = window(config);
     if (is_dense(config, weights, decoder.layer())) {
       decoder.add_layer(attention,
                         dense_network(decoder, config.count(key::kFeedForwardWidth, 6144)));
     } else {
-      decoder.add_layer(attention, routed_network(decoder, mixture(decoder)));
+      decoder.add_layer(attention, routed_network(decoder, moe(decoder)));
     }
   }
   return decoder.finish();

@@ -1,5 +1,5 @@
-// Qwen3.8: Qwen3.5's blocks on gated lanes. Its attention sees the groups of tokens that an indexer
-// picks, and a layer may look up n-grams in a table that stays on disk.
+// Qwen3.8: Qwen3.5's blocks with gated hyper-connections. Attention sees the groups of tokens that
+// an indexer selects, and a layer may look up n-grams in a table that stays on disk.
 #include <limits>
 
 #include "shared/families/blocks.h"
@@ -8,9 +8,6 @@
 
 namespace larder::families::known {
 namespace {
-
-using enum Role;
-using enum Site;
 
 constexpr Key kStreams{"hc_count", "hyper_connection.count", kMaxStreams};
 constexpr Key kStreamRank{"hc_lowrank", "hyper_connection.low_rank", key::kMaxWidth};
@@ -27,77 +24,60 @@ constexpr Key kMemoryTaps{"ple_conv_kernel_size", "ple.conv_kernel", 64};
 constexpr Key kLongestNgram{"ngram_size", "ple.ngram_size", 16};
 constexpr Key kHeadsPerNgram{"heads_per_ngram", "ple.heads_per_ngram", 64};
 
-constexpr TensorName kNames[] = {
-    {{kLaneNorm, kMixer},
-     "model.layers.{L}.attn_hyper_connection.hc_norm.weight",
-     "blk.{L}.hc_attn_norm.weight"},
-    {{kLaneGateDown, kMixer},
-     "model.layers.{L}.attn_hyper_connection.input_mix_weight_down.weight",
-     "blk.{L}.hc_attn_down.weight"},
-    {{kLaneGateUp, kMixer},
-     "model.layers.{L}.attn_hyper_connection.input_mix_weight_up.weight",
-     "blk.{L}.hc_attn_up.weight"},
-    {{kLaneWriteGates, kMixer},
-     "model.layers.{L}.attn_hyper_connection.block_inject_weight.weight",
-     "blk.{L}.hc_attn_inject.weight"},
-    {{kLaneNorm, kFeedForward},
-     "model.layers.{L}.mlp_hyper_connection.hc_norm.weight",
-     "blk.{L}.hc_ffn_norm.weight"},
-    {{kLaneGateDown, kFeedForward},
-     "model.layers.{L}.mlp_hyper_connection.input_mix_weight_down.weight",
-     "blk.{L}.hc_ffn_down.weight"},
-    {{kLaneGateUp, kFeedForward},
-     "model.layers.{L}.mlp_hyper_connection.input_mix_weight_up.weight",
-     "blk.{L}.hc_ffn_up.weight"},
-    {{kLaneWriteGates, kFeedForward},
-     "model.layers.{L}.mlp_hyper_connection.block_inject_weight.weight",
-     "blk.{L}.hc_ffn_inject.weight"},
-    {{kLaneNorm, kEnd}, "model.hyper_connection_mixer.hc_norm.weight", "output_hc_norm.weight"},
-    {{kLaneGateDown, kEnd},
-     "model.hyper_connection_mixer.input_mix_weight_down.weight",
-     "output_hc_down.weight"},
-    {{kLaneGateUp, kEnd},
-     "model.hyper_connection_mixer.input_mix_weight_up.weight",
-     "output_hc_up.weight"},
-    {{kPoolValues, kIndex}, "", "blk.{L}.indexer.k_proj.weight"},
-    {kIndexQuery, "model.layers.{L}.self_attn.indexer.index_qk_proj.weight",
-     "blk.{L}.indexer.q_proj.weight"},
-    {kIndexQueryNorm, "model.layers.{L}.self_attn.indexer.q_layernorm.weight",
-     "blk.{L}.indexer.q_norm.weight"},
-    {{kPoolNorm, kIndex}, "model.layers.{L}.self_attn.indexer.k_layernorm.weight", ""},
-    {kMemoryTable, "model.layers.{L}.ple.ple_embedding.ngram_embedding.shard_{E}.weight", ""},
-    {kMemoryMultipliers, "model.layers.{L}.ple.ple_embedding.layer_multipliers", ""},
-    {kMemoryHeadRows, "model.layers.{L}.ple.ple_embedding.ngram_heads_vocab_sizes", ""},
-    {kMemoryHeadStarts, "model.layers.{L}.ple.ple_embedding.ngram_heads_offsets", ""},
-    {kMemoryKey, "model.layers.{L}.ple.key_proj.weight", "blk.{L}.ple_key.weight"},
-    {kMemoryValue, "model.layers.{L}.ple.value_proj.weight", "blk.{L}.ple_value.weight"},
-    {kMemoryKeyNorm, "model.layers.{L}.ple.norm_key.weight", "blk.{L}.ple_norm_key.weight"},
-    {kMemoryQueryNorm, "model.layers.{L}.ple.norm_query.weight", "blk.{L}.ple_norm_query.weight"},
-    {kMemoryConvolutionNorm, "model.layers.{L}.ple.norm_conv.weight",
-     "blk.{L}.ple_norm_conv.weight"},
-    {{kConvolution, kMemory}, "model.layers.{L}.ple.conv1d.weight", "blk.{L}.ple_conv1d.weight"},
-    // A GGUF made from the BF16 release joins each of these to the matrix that shares its input.
-    {{kLaneGateDown, kMixer}, "", "blk.{L}.hc_attn_down_inject.weight"},
-    {{kLaneGateDown, kFeedForward}, "", "blk.{L}.hc_ffn_down_inject.weight"},
-    {kDeltaInputs, "", "blk.{L}.attn_qkv_gate.weight"},
-    {kDeltaStrength, "", "blk.{L}.ssm_beta_alpha.weight"},
+constexpr NamesByPlace kStreamNorm{
+    {".attn_hyper_connection.hc_norm.weight", ".hc_attn_norm.weight"},
+    {".mlp_hyper_connection.hc_norm.weight", ".hc_ffn_norm.weight"},
+    {"model.hyper_connection_mixer.hc_norm.weight", "output_hc_norm.weight"}};
+constexpr NamesByPlace kReadGateDown{
+    {".attn_hyper_connection.input_mix_weight_down.weight",
+     ".hc_attn_down.weight|.hc_attn_down_inject.weight"},
+    {".mlp_hyper_connection.input_mix_weight_down.weight",
+     ".hc_ffn_down.weight|.hc_ffn_down_inject.weight"},
+    {"model.hyper_connection_mixer.input_mix_weight_down.weight", "output_hc_down.weight"}};
+constexpr NamesByPlace kReadGateUp{
+    {".attn_hyper_connection.input_mix_weight_up.weight", ".hc_attn_up.weight"},
+    {".mlp_hyper_connection.input_mix_weight_up.weight", ".hc_ffn_up.weight"},
+    {"model.hyper_connection_mixer.input_mix_weight_up.weight", "output_hc_up.weight"}};
+constexpr NamesByPlace kWriteGates{
+    {".attn_hyper_connection.block_inject_weight.weight", ".hc_attn_inject.weight"},
+    {".mlp_hyper_connection.block_inject_weight.weight", ".hc_ffn_inject.weight"}};
+constexpr TensorName kIndexQueryNorm{".self_attn.indexer.q_layernorm.weight",
+                                     ".indexer.q_norm.weight"};
+constexpr TensorName kMemoryTable{".ple.ple_embedding.ngram_embedding.shard_{E}.weight"};
+constexpr TensorName kMemoryMultipliers{".ple.ple_embedding.layer_multipliers"};
+constexpr TensorName kMemoryHeadRows{".ple.ple_embedding.ngram_heads_vocab_sizes"};
+constexpr TensorName kMemoryHeadStarts{".ple.ple_embedding.ngram_heads_offsets"};
+constexpr TensorName kMemoryKey{".ple.key_proj.weight", ".ple_key.weight"};
+constexpr TensorName kMemoryValue{".ple.value_proj.weight", ".ple_value.weight"};
+constexpr TensorName kMemoryKeyNorm{".ple.norm_key.weight", ".ple_norm_key.weight"};
+constexpr TensorName kMemoryQueryNorm{".ple.norm_query.weight", ".ple_norm_query.weight"};
+constexpr TensorName kMemoryConvolutionNorm{".ple.norm_conv.weight", ".ple_norm_conv.weight"};
+constexpr TensorName kMemoryConvolution{".ple.conv1d.weight", ".ple_conv1d.weight"};
+
+// A GGUF made from the BF16 release fuses some matrices that share an input: see take_pair().
+constexpr Respelling kRespellings[] = {
+    {kIndexKey, "", ".indexer.k_proj.weight"},
+    {kIndexQuery, ".self_attn.indexer.index_qk_proj.weight", ".indexer.q_proj.weight"},
+    {kIndexKeyNorm, ".self_attn.indexer.k_layernorm.weight"},
+    {kDeltaInputs, "", ".attn_qkv_gate.weight"},
+    {kDeltaBeta, "", ".ssm_beta_alpha.weight"},
 };
 
-Connection gated_connection(Decoder& decoder, Site site) {
+Connection gated_connection(Decoder& decoder, Place place) {
   decoder.set_streams(std::vector<float>(decoder.config.count(kStreams, 4)));
   const std::uint32_t rank = decoder.config.count(kStreamRank, 320);
   const std::uint32_t width = decoder.streams() * decoder.hidden();
-  const Part down{kLaneGateDown, site}, write{kLaneWriteGates, site};
-  GatedHyperConnection streams{.rank = rank,
-                               .up = decoder.linear({kLaneGateUp, site}, width, rank)};
-  if (site == kEnd) {
+  const TensorName& down = kReadGateDown[place];
+  const TensorName& write = kWriteGates[place];
+  GatedHyperConnection streams{.rank = rank, .up = decoder.linear(kReadGateUp[place], width, rank)};
+  if (place == Place::kEnd) {
     streams.down = decoder.linear(down, rank, width);
   } else {
     const auto [first, second] = take_pair(decoder, down, rank, write, decoder.streams(), width);
     streams.down = decoder.linear(down, first);
     streams.write_gates = decoder.linear(write, second, DenseUse::kChoice);
   }
-  return {decoder.stream_norm({kLaneNorm, site}), streams};
+  return {decoder.stream_norm(kStreamNorm[place]), streams};
 }
 
 constexpr ClassDefaults kDefaults{.layers = 40,
@@ -132,15 +112,15 @@ Attention sparse_attention(Decoder& decoder) {
   if (i.width < decoder.rope_settings().width)
     config.refuse(kIndexWidth, "must be at least the rotated width");
   const std::uint32_t ratio = group_tokens(decoder);
-  choose_groups_of(ratio, config, kIndexBudget, i);
-  const auto [queries, keys] = take_pair(decoder, kIndexQuery, i.heads * i.width,
-                                         {kPoolValues, kIndex}, i.width, decoder.hidden());
+  select_groups_of(ratio, config, kIndexBudget, i);
+  const auto [queries, keys] =
+      take_pair(decoder, kIndexQuery, i.heads * i.width, kIndexKey, i.width, decoder.hidden());
   i.query = decoder.linear(kIndexQuery, queries);
   i.query_norm = decoder.norm(kIndexQueryNorm, i.width);
   i.slot = add_key_slot(decoder, i.width, ratio);
   i.keys = {.width = i.width,
-            .values = decoder.linear({kPoolValues, kIndex}, keys),
-            .norm = decoder.norm({kPoolNorm, kIndex}, i.width),
+            .values = decoder.linear(kIndexKey, keys),
+            .norm = decoder.norm(kIndexKeyNorm, i.width),
             .slot = i.slot};
   pool_groups(decoder, *i.keys);
   return a;
@@ -191,16 +171,17 @@ NgramMemory ngram_memory(Decoder& decoder) {
   const std::vector<std::uint32_t> ends = config.keys().indices(config.spell(kFiller));
   if (ends.empty() || ends.front() >= decoder.vocabulary())
     config.refuse(kFiller, "the n-gram table needs one of the vocabulary");
-  NgramMemory memory{.filler = ends.front(),
-                     .ends_at_filler = true,
-                     .tokens = decoder.add_floats(longest - 1),
-                     .key = decoder.linear(kMemoryKey, decoder.streams() * hidden, width),
-                     .value = decoder.linear(kMemoryValue, hidden, width),
-                     .key_norm = decoder.stream_norm(kMemoryKeyNorm),
-                     .query_norm = decoder.stream_norm(kMemoryQueryNorm),
-                     .convolution = decoder.convolution(kMemory, decoder.streams() * hidden,
-                                                        config.count(kMemoryTaps, 4), longest),
-                     .convolution_norm = decoder.stream_norm(kMemoryConvolutionNorm)};
+  NgramMemory memory{
+      .filler = ends.front(),
+      .ends_at_filler = true,
+      .tokens = decoder.add_floats(longest - 1),
+      .key = decoder.linear(kMemoryKey, decoder.streams() * hidden, width),
+      .value = decoder.linear(kMemoryValue, hidden, width),
+      .key_norm = decoder.stream_norm(kMemoryKeyNorm),
+      .query_norm = decoder.stream_norm(kMemoryQueryNorm),
+      .convolution = decoder.convolution(kMemoryConvolution, decoder.streams() * hidden,
+                                         config.count(kMemoryTaps, 4), longest),
+      .convolution_norm = decoder.stream_norm(kMemoryConvolutionNorm)};
   (config.is_gguf() ? take_listed_hash : take_stored_hash)(decoder, {longest, heads, width / heads},
                                                            memory);
   return memory;
@@ -208,7 +189,7 @@ NgramMemory ngram_memory(Decoder& decoder) {
 
 Model describe(const Config& config, Weights& weights) {
   Decoder decoder(config, weights, kDefaults);
-  const Mixture mixture{.experts = config.count(key::kExperts, 512),
+  const MoeSettings moe{.experts = config.count(key::kExperts, 512),
                         .top_k = config.count(key::kTopK, 10),
                         .width = config.count(key::kExpertWidth, 512),
                         .renormalise = config.flag(key::kRenormalise).value_or(true)};
@@ -221,7 +202,7 @@ Model describe(const Config& config, Weights& weights) {
     std::optional<NgramMemory> memory;
     if (remembers && (*remembers)[layer]) memory = ngram_memory(decoder);
     Mixer mixer = delta[layer] ? Mixer(gated_delta_net(decoder)) : Mixer(sparse_attention(decoder));
-    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, mixture), std::move(memory));
+    decoder.add_layer(std::move(mixer), gated_shared_network(decoder, moe), std::move(memory));
   }
   return decoder.finish();
 }
@@ -233,7 +214,7 @@ Family qwen4_exp() {
           .alias = "qwen4_exp_text",
           .gguf_architecture = "qwen4exp",
           .converts = false,
-          .tensor_names = kNames,
+          .respellings = kRespellings,
           .describe = describe};
 }
 
