@@ -3,6 +3,7 @@
 
 #include "services/cli/benchmark/report.h"
 #include "services/cli/benchmark/synthetic_model.h"
+#include "services/cli/client/private_instance.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/stop_signals.h"
@@ -119,9 +120,9 @@ std::vector<base::Settings> variants(const base::Settings& settings, const char*
 
 void run_cases(base::Settings settings, const BenchOptions& options,
                const std::vector<Case>& cases) {
-  base::Settings plain = settings;  // the bound is that of one row for each token
+  base::LoadOptions plain = settings.load;  // the bound is that of one row for each token
   plain.speculation = base::Switch::kOff;
-  const families::Model model = families::describe(plain);
+  const families::Model model = families::describe(settings.source, plain);
   if (settings.context > model.max_context) {
     base::fail("these cases need a context of {}, and the model has {}", *settings.context,
                model.max_context);
@@ -137,7 +138,9 @@ void run_cases(base::Settings settings, const BenchOptions& options,
     print_note(fmt::format("{} on {} threads: {}", kernels.name, threads, describe(limits)));
     if (!options.json && results.empty()) print_result(table_heading(options.gateway));
     for (const base::Settings& cached : variants(threaded, "expert-cache", options.caches)) {
-      Session session(cached);
+      const PrivateInstance instance(cached);
+      Session session(base::Instance(instance.name()),
+                      GatewayClient(instance.url(), instance.api_key()));
       const wire::LoaderStatus loader = session.loader_status();
       const double share = static_cast<double>(loader.expert_slots) / loader.experts_total;
       for (const Case& work : cases) {
@@ -149,7 +152,7 @@ void run_cases(base::Settings settings, const BenchOptions& options,
       }
     }
   }
-  if (options.json) print_result(results_json(settings.model, results));
+  if (options.json) print_result(results_json(settings.source.model, results));
 }
 
 void write_synthetic(const Blueprint& blueprint, const std::filesystem::path& path) {
@@ -172,14 +175,15 @@ void bench(base::Command command, base::Arguments arguments) {
   // A --config file may be a server's, whose saved state and trace are not for random tokens.
   settings->state_dir.clear();
   settings->trace.clear();
-  if (settings->model.empty()) settings->mirrors.clear();
+  if (settings->source.model.empty()) settings->source.mirrors.clear();
 
   defer_stop_signals();
   const Blueprint blueprint = draw_blueprint(options.synthetic, options.layers);
   if (!options.written.empty()) return write_synthetic(blueprint, options.written);
   std::optional<SyntheticModel> synthetic;
-  settings->model = settings->model.empty() ? synthetic.emplace(options.folder, blueprint).path()
-                                            : resolve_model(settings->model);
+  settings->source.model = settings->source.model.empty()
+                               ? synthetic.emplace(options.folder, blueprint).path()
+                               : resolve_model(settings->source.model);
   run_cases(*settings, options, cases);
 }
 

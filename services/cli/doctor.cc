@@ -57,14 +57,16 @@ void doctor(base::Command command, base::Arguments arguments) {
       {"--json", "", "Print JSON", [&](const std::string&) { json = true; }}};
   const auto settings = base::parse_settings(std::move(command), arguments, suits_doctor);
   if (!settings) return;
-  if (verify && settings->model.empty()) base::fail<base::UsageError>("--verify needs a model");
+  if (verify && settings->source.model.empty())
+    base::fail<base::UsageError>("--verify needs a model");
   defer_stop_signals();
   Findings findings;
-  examine_machine(*settings, findings);
-  if (settings->model.empty()) {
+  examine_machine(settings->budget(), settings->isa, findings);
+  if (settings->source.model.empty()) {
     examine_drive(hub_cache_folder(), findings);
   } else {
-    examine_model(*settings, verify, findings);
+    examine_model(base::Instance(settings->instance), settings->source, settings->load,
+                  settings->budget(), verify, findings);
   }
   print_result(json ? to_json(findings) : table(findings));
   const auto problems = std::ranges::count(findings, Level::kProblem, &Finding::level);

@@ -19,8 +19,8 @@ std::optional<checkpoint::Holder> try_holding(base::Command command,
       base::parse_settings(std::move(command), arguments);
   if (!settings) return std::nullopt;
   base::start_logging("holder", settings->log_level);
-  checkpoint::Holder holder(*settings, [&](const checkpoint::Checkpoint& checkpoint) {
-    families::describe(checkpoint, *settings);
+  checkpoint::Holder holder(settings->source, [&](const checkpoint::Checkpoint& checkpoint) {
+    families::describe(checkpoint, settings->load);
   });
   const base::Instance instance(settings->instance);
   instance.create_folder();

@@ -72,7 +72,7 @@ void launch(base::Command command, base::Arguments arguments) {
   if (!settings) return;
   const Agent& agent = find_agent(name);
   const Endpoint endpoint =
-      ask_gateway(url.empty() ? url_of(settings->instance) : url, settings->first_api_key());
+      ask_gateway(url.empty() ? url_of(settings->instance) : url, settings->server.first_api_key());
   if (endpoint.context < agent.working_context) {
     print_note(fmt::format("larder: a context of {} is small for {}; serve with --context {}",
                            endpoint.context, agent.name, agent.working_context));

@@ -63,10 +63,10 @@ void mirror_model(base::Command command, base::Arguments arguments) {
   std::optional<base::Settings> settings =
       base::parse_settings(std::move(command), arguments, suits_mirror);
   if (!settings) return;
-  if (settings->model.empty()) base::fail<base::UsageError>("mirror needs a model");
+  if (settings->source.model.empty()) base::fail<base::UsageError>("mirror needs a model");
   defer_stop_signals();
-  settings->model = resolve_model(settings->model);
-  const families::Model model = families::describe(*settings);
+  settings->source.model = resolve_model(settings->source.model);
+  const families::Model model = families::describe(settings->source, settings->load);
   std::uint64_t model_bytes = 0;
   for (const checkpoint::File& file : model.plan.files) model_bytes += file.bytes;
 

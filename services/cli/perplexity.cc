@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "services/cli/client/compute_line.h"
+#include "services/cli/client/private_instance.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
@@ -88,10 +89,10 @@ class Distributions {
 
 // As llama-perplexity cuts them: a model that wants a BOS gets one in place of each chunk's first
 // token.
-Chunks cut_text(const base::Settings& settings, const std::string& text, std::size_t length,
+Chunks cut_text(const base::ModelSource& source, const std::string& text, std::size_t length,
                 std::size_t most) {
   const text::Tokenizer tokenizer(
-      checkpoint::open(settings.model, checkpoint::Vocabulary::kRead, {settings.mirrors}));
+      checkpoint::open(source.model, checkpoint::Vocabulary::kRead, {source.mirrors}));
   const std::vector<wire::TokenId> tokens =
       tokenizer.encode({text, {{0, text.size()}}}, text::AddSpecial::kYes);
   if (tokens.size() < length)
@@ -116,7 +117,8 @@ std::uint64_t scored_tokens(const Chunks& chunks) {
 // Distributions are large, and compute does not wait for their reader, so they come in pieces.
 void score(const base::Settings& settings, const Chunks& chunks, bool distributions,
            const std::function<void(const wire::Token&)>& take) {
-  ComputeLine line(settings);
+  const PrivateInstance instance(settings);
+  ComputeLine line{base::Instance(instance.name())};
   Progress progress("scoring", Progress::Unit::kTokens);
   std::uint64_t done = 0;
   const auto take_token = [&](const wire::Message& message) {
@@ -144,19 +146,19 @@ void score(const base::Settings& settings, const Chunks& chunks, bool distributi
 Scores compare(const base::Settings& settings, const PerplexityOptions& options,
                const std::string& text, const Chunks& chunks) {
   base::Settings exact = settings;
-  exact.model = resolve_model(options.base);
-  exact.dense_type.clear();
-  exact.mirrors.clear();
-  exact.workers.clear();
+  exact.source.model = resolve_model(options.base);
+  exact.load.dense_type.clear();
+  exact.source.mirrors.clear();
+  exact.workers.addresses.clear();
   exact.kv_type = base::KvType::kF32;
   const auto vocabulary = [](const base::Settings& of) {
-    return families::describe(of).vocabulary;
+    return families::describe(of.source, of.load).vocabulary;
   };
   std::vector<float> theirs(vocabulary(exact));
   if (theirs.size() != vocabulary(settings) ||
-      cut_text(exact, text, chunks.front().size(), chunks.size()) != chunks) {
+      cut_text(exact.source, text, chunks.front().size(), chunks.size()) != chunks) {
     base::fail("{} and {} have different vocabularies, or tokenize the text differently",
-               settings.model, exact.model);
+               settings.source.model, exact.source.model);
   }
   Distributions kept(options.folder, scored_tokens(chunks) * theirs.size() * sizeof(float));
   Scores scores;
@@ -224,18 +226,18 @@ void perplexity(base::Command command, base::Arguments arguments) {
   std::optional<base::Settings> settings =
       base::parse_settings(std::move(command), arguments, suits_perplexity);
   if (!settings) return;
-  if (settings->model.empty()) base::fail<base::UsageError>("no model is given");
+  if (settings->source.model.empty()) base::fail<base::UsageError>("no model is given");
   settings->context = settings->context.value_or(kDefaultContext);
   if (settings->context < 3U) base::fail<base::UsageError>("--context must be at least 3");
   settings->parallel = 1;
-  settings->speculation = base::Switch::kOff;
+  settings->load.speculation = base::Switch::kOff;
   settings->state_dir.clear();
   settings->trace.clear();
 
   const std::string text = base::plain_text(base::read_file(options.file, kMaxTextBytes));
   defer_stop_signals();
-  settings->model = resolve_model(settings->model);
-  const Chunks chunks = cut_text(*settings, text, *settings->context, options.chunks);
+  settings->source.model = resolve_model(settings->source.model);
+  const Chunks chunks = cut_text(settings->source, text, *settings->context, options.chunks);
   Scores scores;
   if (options.base.empty()) {
     score(*settings, chunks, false,

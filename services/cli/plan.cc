@@ -65,7 +65,7 @@ bool suits_plan(std::string_view name) {
 // Of each device that has the model's files, or whole copies of them, together.
 std::optional<double> drives_rate(const families::Model& model, const base::Settings& settings) {
   std::vector<checkpoint::File> files = model.plan.files;
-  for (const std::string& folder : settings.mirrors) {
+  for (const std::string& folder : settings.source.mirrors) {
     for (const mirror::Copy& copy : mirror::find_copies(folder, model)) {
       if (copy.extents.bytes() == copy.file.bytes) files.push_back(copy.file);
     }
@@ -122,10 +122,10 @@ Machine find_machine(const PlanOptions& options, const base::Settings& settings)
 
 families::Model describe_from_hub(const base::Settings& settings) {
   if (hub_is_offline())
-    base::fail("{} has not been downloaded, and HF_HUB_OFFLINE is set", settings.model);
-  print_note(fmt::format("Reading the headers of {}", settings.model));
-  Skeleton skeleton(parse_hub_name(settings.model).value());
-  return skeleton.describe(settings);
+    base::fail("{} has not been downloaded, and HF_HUB_OFFLINE is set", settings.source.model);
+  print_note(fmt::format("Reading the headers of {}", settings.source.model));
+  Skeleton skeleton(parse_hub_name(settings.source.model).value());
+  return skeleton.describe(settings.load);
 }
 
 }  // namespace
@@ -136,22 +136,23 @@ void plan(base::Command command, base::Arguments arguments) {
   std::optional<base::Settings> settings =
       base::parse_settings(std::move(command), arguments, suits_plan);
   if (!settings) return;
-  if (settings->model.empty()) base::fail<base::UsageError>("plan needs a model");
-  if (settings->share)
+  if (settings->source.model.empty()) base::fail<base::UsageError>("plan needs a model");
+  if (settings->load.share)
     base::fail<base::UsageError>("plan is for a whole model, and not a worker's share");
   defer_stop_signals();
-  const std::string name = settings->model;
+  const std::string name = settings->source.model;
   const std::optional<std::filesystem::path> local = find_local_model(name);
-  settings->model = local.value_or(name);
+  settings->source.model = local.value_or(name);
   const families::Model model =
-      local ? families::describe(*settings) : describe_from_hub(*settings);
+      local ? families::describe(settings->source, settings->load) : describe_from_hub(*settings);
 
   Machine machine = find_machine(options, *settings);
   std::optional<double>& disk = machine.limits.disk_bytes = options.disk_speed;
   if (!disk) disk = local ? drives_rate(model, *settings) : disk_rate_at(hub_cache_folder());
   if (!disk) base::fail("the drive's speed cannot be measured here; give --disk-speed");
 
-  const Forecast forecast = make_forecast(model, *settings, machine, options.prompt_tokens);
+  const Forecast forecast =
+      make_forecast(model, settings->budget(), machine, options.prompt_tokens);
   print_result((options.json ? forecast_json : forecast_table)({name, model, machine}, forecast));
   if (!forecast.fits)
     base::fail("it needs --memory {}M; the figures are for that",

@@ -18,7 +18,7 @@ void run(base::Command command, base::Arguments arguments) {
   if (!options->prompt && prompt.empty()) {
     base::fail<base::UsageError>(
         "run needs a prompt: after the model, after -p, or from a pipe{}",
-        options->settings.model.empty() ? "" : ". A first argument is taken as the model");
+        options->settings.source.model.empty() ? "" : ". A first argument is taken as the model");
   }
   // With the text first, another question about it finds it in the attention cache.
   if (const std::string question = options->prompt.value_or(""); !question.empty()) {

@@ -13,7 +13,6 @@
 #include "shared/base/host.h"
 #include "shared/base/listener.h"
 #include "shared/base/settings_flags.h"
-#include "shared/base/settings_table.h"
 #include "shared/families/identity.h"
 #include "shared/families/model.h"
 #include "shared/mirror/copies.h"
@@ -34,7 +33,7 @@ constexpr std::chrono::seconds kLoadingPollPatience(1);
 std::optional<std::string> check_model(const base::Instance& instance,
                                        const base::Settings& settings,
                                        const families::Model& model) {
-  for (const std::string& folder : settings.mirrors) mirror::check(folder, model);
+  for (const std::string& folder : settings.source.mirrors) mirror::check(folder, model);
   if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
   if (!settings.trace.empty()) {
     const policy::TraceWriter check(settings.trace, model.own_layers(), most_experts(model.plan));
@@ -46,12 +45,12 @@ std::optional<std::string> check_model(const base::Instance& instance,
     reason = store::WeightSegment::mismatch(*kept, model);
     if (!reason) {
       const store::WeightSegment weights(std::move(*kept), model);
-      reason = weights.objection(settings);
+      reason = weights.objection(settings.sizing());
       if (!reason) reason = weights.find_other_file(model);
     }
     if (!reason) return std::nullopt;
   }
-  store::plan_budget(model, settings, host);
+  store::plan_budget(model, settings.budget(), host);
   return reason;
 }
 
@@ -93,17 +92,18 @@ void print_address(Supervisor& supervisor, const std::string& address) {
 
 void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settings,
               const base::Listener& listener) {
-  if (settings.share) {
+  if (settings.load.share) {
     while (!supervisor.all_ready()) supervisor.step(kForever);
     claim.keep_segments();
-    base::log_info("serving the share {} on {} port {}", base::print_share(*settings.share),
-                   settings.host, settings.port);
+    base::log_info("serving the share {} on {} port {}", base::print_share(*settings.load.share),
+                   settings.server.host, settings.server.port);
     return print_address(supervisor, listener.url().substr(std::string_view("http://").size()));
   }
   const InstanceStatus status =
-      wait_until_ready(supervisor, {listener.url(), settings.first_api_key()});
+      wait_until_ready(supervisor, {listener.url(), settings.server.first_api_key()});
   claim.keep_segments();
-  base::log_info("serving {} on {} port {}", printable(status.model), settings.host, settings.port);
+  base::log_info("serving {} on {} port {}", printable(status.model), settings.server.host,
+                 settings.server.port);
   print_address(supervisor, listener.url());
 }
 
@@ -111,20 +111,21 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
   Claim claim(instance);
-  const std::filesystem::path path = resolve_model_to_serve(settings);
+  const std::filesystem::path path =
+      resolve_model_to_serve(settings.source, settings.load, settings.budget(), settings.state_dir);
   // Ollama names a blob by its hash, which tells a client nothing.
   if (settings.alias.empty() && path.filename().string().starts_with("sha256-") &&
-      !std::filesystem::exists(settings.model)) {
-    settings.alias = settings.model;
+      !std::filesystem::exists(settings.source.model)) {
+    settings.alias = settings.source.model;
   }
-  settings.model = path;
+  settings.source.model = path;
   families::Model model;
-  checkpoint::Holder holder(settings, [&](const checkpoint::Checkpoint& checkpoint) {
-    model = families::describe(checkpoint, settings);
+  checkpoint::Holder holder(settings.source, [&](const checkpoint::Checkpoint& checkpoint) {
+    model = families::describe(checkpoint, settings.load);
   });
   const std::optional<std::string> objection = check_model(instance, settings, model);
-  const base::Listener listener = base::listen_on(settings.host, settings.port);
-  settings.port = listener.port;
+  const base::Listener listener = base::listen_on(settings.server.host, settings.server.port);
+  settings.server.port = listener.port;
   check_stop_signals();
   if (objection) {
     base::log_info("replacing the weight segment, as {}", *objection);
@@ -141,7 +142,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   try {
     while (true) supervisor.step(kForever);
   } catch (const Stopped&) {
-    if (settings.drain_s > 0 && !settings.share) supervisor.drain();  // until a second signal
+    if (settings.drain_s > 0 && !settings.load.share) supervisor.drain();  // until a second signal
     throw;
   }
 }
@@ -154,7 +155,7 @@ void run_instance(base::Command command, base::Arguments arguments,
                       [&](const std::string&) { keep_cache = true; }}};
   std::optional<base::Settings> settings = base::parse_settings(command, arguments, offered);
   if (!settings) return;
-  if (settings->model.empty()) {
+  if (settings->source.model.empty()) {
     base::fail<base::UsageError>("{} needs a model, as an argument or in the --config file",
                                  command.name);
   }
@@ -182,18 +183,18 @@ void serve(base::Command command, base::Arguments arguments) {
   run_instance(
       std::move(command), arguments, [](std::string_view name) { return name != "share"; },
       [](base::Settings& settings) {
-        if (settings.share)
+        if (settings.load.share)
           base::fail<base::UsageError>("with `share`, the verb is `larder worker`");
-        base::require_api_key_off_loopback(settings);
-        wire::check_worker_key(settings);
+        base::require_api_key_off_loopback(settings.server);
+        wire::check_worker_key(settings.workers);
       });
 }
 
 void worker(base::Command command, base::Arguments arguments) {
   run_instance(std::move(command), arguments, suits_worker, [](base::Settings& settings) {
-    settings.share = settings.share.value_or(base::Share());
+    settings.load.share = settings.load.share.value_or(base::Share());
     settings.trace.clear();
-    wire::key_for(settings.host, settings);
+    wire::key_for(settings.server.host, settings.workers.key_file);
   });
 }
 

@@ -111,7 +111,7 @@ void status(base::Command command, base::Arguments arguments) {
       [](std::string_view name) { return name == "instance" || name == "api-key"; });
   if (!settings) return;
   if (url.empty()) url = find_gateway(base::Instance::as_owner(settings->instance));
-  const InstanceStatus found = GatewayClient(url, settings->first_api_key()).status();
+  const InstanceStatus found = GatewayClient(url, settings->server.first_api_key()).status();
   print_result(json ? found.json + "\n" : describe(found, url));
 }
 

@@ -34,24 +34,24 @@ PrefillPace::Times split(std::chrono::duration<double> all, const wire::WorkTime
 
 }  // namespace
 
-Engine::Engine(const base::Instance& instance, const base::Settings& settings,
-               const families::Model& model, Cpu& cpu, store::Client& store,
-               policy::TraceWriter* trace, const gpu::Options& gpus, Send send, Listen listen)
+Engine::Engine(const base::Instance& instance, const Options& options, const families::Model& model,
+               Cpu& cpu, store::Client& store, policy::TraceWriter* trace, const gpu::Options& gpus,
+               Send send, Listen listen)
     : store_(store),
       vocabulary_(model.vocabulary),
       trace_(trace),
       send_(std::move(send)),
       listen_(std::move(listen)),
       pages_(instance, model, store.grant(), store.weights().header().identity),
-      forward_(model, cpu, store, trace, gpus, settings),
+      forward_(model, cpu, store, trace, gpus, options.workers),
       sampler_(cpu.kernels, model.vocabulary),
       scheduler_(pages_, store.grant(),
                  [this](const Sequence& sequence) {
                    if (archive_) archive_->save(pages_.full_pages(sequence));
                  }),
       pace_(model, store.grant().prefill_chunk),
-      prefetch_(settings.prefetch),
-      speculator_(settings.speculation, store.grant().draft_rows) {
+      prefetch_(options.prefetch),
+      speculator_(options.speculation, store.grant().draft_rows) {
   speculator_.add(ngrams_);
   if (DraftLayer* layer = forward_.draft_layer()) {
     const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);
@@ -61,10 +61,10 @@ Engine::Engine(const base::Instance& instance, const base::Settings& settings,
   if (BlockLayers* layers = forward_.block_layers())
     speculator_.add(block_head_.emplace(*layers, cpu.kernels, [this] { check_in(); }));
   subjects_.reserve(store.grant().parallel);
-  if (!settings.state_dir.empty()) {
+  if (!options.state_dir.empty()) {
     archive_.emplace(
-        pages_, settings.state_dir, settings.state_bytes,
-        store::inherited_state_identity(settings.state_dir, model, store.grant().kv_type,
+        pages_, options.state_dir, options.state_bytes,
+        store::inherited_state_identity(options.state_dir, model, store.grant().kv_type,
                                         store.weights().header().identity));
   }
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};

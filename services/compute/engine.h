@@ -15,6 +15,7 @@
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
 #include "services/compute/sequences/archive.h"
+#include "shared/base/options.h"
 #include "shared/policy/prefetch_payoff.h"
 
 namespace larder::compute {
@@ -26,10 +27,18 @@ class Engine {
   // Called often within a step, to pass on new messages. False gives the step up.
   using Listen = std::function<bool()>;
 
+  struct Options {
+    base::Switch prefetch = base::Switch::kAuto;
+    base::Switch speculation = base::Switch::kAuto;
+    std::string state_dir;          // empty: no conversation is saved
+    std::uint64_t state_bytes = 0;  // the bound on those that are
+    base::Workers workers;
+  };
+
   // The caller holds compute's lock. `trace` may be null.
-  Engine(const base::Instance& instance, const base::Settings& settings,
-         const families::Model& model, Cpu& cpu, store::Client& store, policy::TraceWriter* trace,
-         const gpu::Options& gpus, Send send, Listen listen);
+  Engine(const base::Instance& instance, const Options& options, const families::Model& model,
+         Cpu& cpu, store::Client& store, policy::TraceWriter* trace, const gpu::Options& gpus,
+         Send send, Listen listen);
 
   void admit(const wire::Peer& peer, wire::Generate generate);
   void learn(const wire::Vocabulary& vocabulary);

@@ -33,16 +33,16 @@ struct MakeMixer {
 
 ForwardPass::ForwardPass(const families::Model& model, Cpu& cpu, store::Client& store,
                          policy::TraceWriter* trace, const gpu::Options& gpus,
-                         const base::Settings& settings)
+                         const base::Workers& workers)
     : model_(model),
       workspace_(cpu, store, model),
       prefill_{{model, workspace_, workspace_.plan.rows}},
       decode_{{model, workspace_, store.grant().decode_rows()}},
       mixer_work_(workspace_),
       expert_work_(workspace_, trace),
-      remote_(model, workspace_, settings),
+      remote_(model, workspace_, workers),
       logits_(workspace_.plan.logits) {
-  if (!settings.workers.empty()) expert_work_.tiers.push_back(&remote_);
+  if (!workers.addresses.empty()) expert_work_.tiers.push_back(&remote_);
   for (std::uint32_t i = 0; i < model.own_layers(); ++i) {
     const families::Layer& layer = model.layers[i];
     branches_.push_back(

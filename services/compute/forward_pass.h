@@ -40,7 +40,7 @@ class ForwardPass {
   using TakeHidden = std::function<void(std::size_t first_row, const Rows& hidden)>;
 
   ForwardPass(const families::Model& model, Cpu& cpu, store::Client& store,
-              policy::TraceWriter* trace, const gpu::Options& gpus, const base::Settings& settings);
+              policy::TraceWriter* trace, const gpu::Options& gpus, const base::Workers& workers);
 
   // Gives up any earlier step of the same use.
   void begin(const Step& step);

@@ -35,7 +35,13 @@ class Service {
         lock_(base::FileLock::wait_for(instance.lock_path("compute"))),
         server_(instance.endpoint("compute")),
         engine_(
-            instance, settings, model, cpu, store, trace, gpus,
+            instance,
+            {.prefetch = settings.prefetch,
+             .speculation = settings.load.speculation,
+             .state_dir = settings.state_dir,
+             .state_bytes = settings.state_bytes,
+             .workers = settings.workers},
+            model, cpu, store, trace, gpus,
             [this](const auto& peer, const auto& message) { return server_.send(peer, message); },
             [this] { return listen(); }),
         swaps_(instance, swap_terms(model), std::chrono::seconds(settings.watchdog_s)),
@@ -160,43 +166,45 @@ std::optional<policy::TraceWriter> open_trace(const std::string& path,
   return std::nullopt;
 }
 
-families::Model describe_held_model(const base::Settings& settings,
+families::Model describe_held_model(const base::Instance& instance, const base::Settings& settings,
                                     const std::optional<Predecessor>& predecessor) {
-  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(settings);
-  families::Model model = families::describe(checkpoint, settings);
+  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(instance, settings.source);
+  families::Model model = families::describe(checkpoint, settings.load);
   if (!predecessor) return model;
   check_swap_terms(swap_terms(model), predecessor->terms());
   // Whoever has named another model must not be told that it is now served.
-  if (checkpoint.sources.held && checkpoint.sources.held->model() != settings.model)
-    check_swap_terms(swap_terms(families::describe(settings)), predecessor->terms());
+  if (checkpoint.sources.held && checkpoint.sources.held->model() != settings.source.model)
+    check_swap_terms(swap_terms(families::describe(settings.source, settings.load)),
+                     predecessor->terms());
   return model;
 }
 
 // A first start or a swap is refused without the workers' key. After a crash, streams are waiting,
 // and this machine can answer them alone.
-void check_workers(base::Settings& settings, bool is_restart) try {
-  wire::check_worker_key(settings);
+void check_workers(base::Workers& workers, bool is_restart) try {
+  wire::check_worker_key(workers);
 } catch (const base::Error& error) {
   if (!is_restart) throw;
   base::log_error("{}; going on without the workers, until a swap finds the key", error.what());
-  settings.workers.clear();
+  workers.addresses.clear();
 }
 
 void start_and_run(base::Settings settings, Lifeline& lifeline,
                    std::optional<Predecessor>& predecessor) {
-  if (settings.share) base::fail<base::UsageError>("with `share`, the program is larder-worker");
+  if (settings.load.share)
+    base::fail<base::UsageError>("with `share`, the program is larder-worker");
   const base::Instance instance(settings.instance);
   instance.create_folder();
   if (!predecessor) {
     become_chosen_program(instance);
     instance.count_start("compute");
   }
-  const families::Model model = describe_held_model(settings, predecessor);
-  Cpu cpu = start_cpu(settings, lifeline);
-  check_workers(settings, !predecessor && instance.restarts("compute") > 0);
+  const families::Model model = describe_held_model(instance, settings, predecessor);
+  Cpu cpu = start_cpu(settings.isa, settings.threads, lifeline);
+  check_workers(settings.workers, !predecessor && instance.restarts("compute") > 0);
   const gpu::Options gpus = choose_gpus(settings);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
-  if (!predecessor) record_folder_owner(settings);
+  if (!predecessor) record_folder_owner(settings.state_dir, settings.server);
   store::Client store(instance, model);
   ::malloc_trim(0);
   if (predecessor) {

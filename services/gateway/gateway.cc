@@ -96,16 +96,15 @@ api::Start prepare_route(api::Prepare prepare, std::string& text, const generati
   return prepare({model, api::Field(&body).required().object(), parser, tenant, responses});
 }
 
-Guard make_guard(const base::Listener& listener, const base::Settings& settings) {
+Guard make_guard(const base::Listener& listener, const base::ServerOptions& options) {
   const bool loopback = base::is_loopback(listener.address);
-  if (!loopback && settings.api_keys.empty()) {
+  if (!loopback && options.api_keys.empty()) {
     base::fail<base::UsageError>("{} is open to other machines, so it needs --api-key",
                                  listener.address);
   }
-  Guard guard{
-      loopback, settings.allowed_hosts, settings.allowed_origins, {}, settings.isolate_keys};
-  std::ranges::transform(settings.api_keys, std::back_inserter(guard.keys), base::tenant_of);
-  guard.hosts.push_back(http::lower_case(settings.host));
+  Guard guard{loopback, options.allowed_hosts, options.allowed_origins, {}, options.isolate_keys};
+  std::ranges::transform(options.api_keys, std::back_inserter(guard.keys), base::tenant_of);
+  guard.hosts.push_back(http::lower_case(options.host));
   return guard;
 }
 
@@ -193,13 +192,13 @@ class Gateway::PreparedReply : public http::Reply {
   std::unique_ptr<http::Reply> reply_;
 };
 
-Gateway::Gateway(http::Loop& loop, const base::Listener& listener, const base::Settings& settings,
-                 generation::Model model, const Limits& limits)
+Gateway::Gateway(http::Loop& loop, const base::Listener& listener, base::Instance instance,
+                 const base::ServerOptions& options, generation::Model model, const Limits& limits)
     : loop_(loop),
       limits_(limits),
-      instance_(settings.instance),
-      guard_(make_guard(listener, settings)),
-      public_metrics_(settings.public_metrics),
+      instance_(std::move(instance)),
+      guard_(make_guard(listener, options)),
+      public_metrics_(options.public_metrics),
       model_(std::move(model)),
       refusals_(loop),
       compute_(loop, instance_.endpoint("compute"), {limits.compute_absence, limits.swap_silence},

@@ -18,7 +18,7 @@
 #include "services/gateway/refusal_log.h"
 #include "services/gateway/worker.h"
 #include "shared/base/instance.h"
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 
 namespace larder::gateway {
 
@@ -33,9 +33,9 @@ struct Limits {
 
 class Gateway : private http::Handler {
  public:
-  // Throws if the listener is open to other machines and the settings have no API key.
-  Gateway(http::Loop& loop, const base::Listener& listener, const base::Settings& settings,
-          generation::Model model, const Limits& limits = {});
+  // Throws if the listener is open to other machines and `options` have no API key.
+  Gateway(http::Loop& loop, const base::Listener& listener, base::Instance instance,
+          const base::ServerOptions& options, generation::Model model, const Limits& limits = {});
 
   // From now on /health gives 503, so that a balancer sends no more. Requests are still served.
   void start_draining() { is_draining_ = true; }

@@ -89,15 +89,17 @@ class Keeper {
 void serve(const base::Settings& settings, base::Lifeline& lifeline) {
   // Left to itself glibc raises this threshold, and then keeps the memory of large bodies.
   ::mallopt(M_MMAP_THRESHOLD, 256 * base::kKiB);
-  const base::Listener listener = base::inherit_or_listen_on(settings.host, settings.port);
+  const base::Listener listener =
+      base::inherit_or_listen_on(settings.server.host, settings.server.port);
   base::log_info("Larder {}", base::version());
-  generation::Model model = generation::load_model(settings);
+  const base::Instance instance(settings.instance);
+  generation::Model model =
+      generation::load_model(instance, settings.source, settings.alias, settings.defaults);
   base::log_info("{}", generation::describe_template(model));
   base::log_info("{}", generation::describe_sampling(model));
   http::Loop loop;
-  Gateway gateway(loop, listener, settings, std::move(model),
+  Gateway gateway(loop, listener, instance, settings.server, std::move(model),
                   {.requests = settings.parallel + settings.queue});
-  const base::Instance instance(settings.instance);
   instance.create_folder();
   instance.count_start("gateway");
   Address address(loop, instance, listener);

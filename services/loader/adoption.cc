@@ -21,7 +21,7 @@ bool in_use(const store::Segment& segment) {
 }  // namespace
 
 store::WeightSegment adopt_or_create(const base::Instance& instance, const families::Model& model,
-                                     const base::Settings& settings) {
+                                     const base::BudgetOptions& options) {
   if (auto segment = store::Segment::attach(instance, store::SegmentKind::kWeights)) {
     auto reason = store::WeightSegment::mismatch(*segment, model);
     if (reason && in_use(*segment)) {
@@ -30,7 +30,7 @@ store::WeightSegment adopt_or_create(const base::Instance& instance, const famil
     }
     if (!reason) {
       store::WeightSegment weights(std::move(*segment), model);
-      reason = weights.objection(settings);
+      reason = weights.objection(options.sizing);
       // Beside a running compute service, a file is checked when it is first read.
       if (!reason && !weights.segment().attached_elsewhere())
         reason = weights.find_other_file(model);
@@ -50,7 +50,7 @@ store::WeightSegment adopt_or_create(const base::Instance& instance, const famil
     store::Segment::remove(instance, store::SegmentKind::kWeights);
   }
   return store::WeightSegment::create(instance, model,
-                                      store::plan_budget(model, settings, base::inspect_host()));
+                                      store::plan_budget(model, options, base::inspect_host()));
 }
 
 }  // namespace larder::loader

@@ -1,7 +1,7 @@
 // How a starting loader comes by its weight segment. The caller holds the loader's lock.
 #pragma once
 
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::loader {
@@ -10,6 +10,6 @@ namespace larder::loader {
 // one. One that is in use is never replaced: it is kept if it holds this model, or else this
 // throws.
 store::WeightSegment adopt_or_create(const base::Instance& instance, const families::Model& model,
-                                     const base::Settings& settings);
+                                     const base::BudgetOptions& options);
 
 }  // namespace larder::loader

@@ -45,7 +45,7 @@ class Service {
         wants_all_(model.is_share),
         threads_(settings.threads.value_or(base::inspect_host().cores)),
         lock_(take_lock(instance_)),
-        weights_(adopt_or_create(instance_, model, settings)),
+        weights_(adopt_or_create(instance_, model, settings.budget())),
         drives_(weights_.files(), make_reader(settings.io),
                 settings.io != base::IoMethod::kBuffered, weights_.bytes_read()),
         server_(instance_.endpoint("loader")) {
@@ -53,7 +53,7 @@ class Service {
     originals.verify_with([this](std::uint32_t index, const checkpoint::File& file) {
       return weights_.verify(model_, index, file);
     });
-    drives_.copies().add_mirrors(settings.mirrors, model);
+    drives_.copies().add_mirrors(settings.source.mirrors, model);
     if (!std::ranges::all_of(originals.copies(), &OpenCopy::direct)) {
       io_ = "buffered";
       base::log_warning("reading through the page cache, without O_DIRECT, which is slower");
@@ -261,10 +261,10 @@ class Service {
 
 // Until a segment has weights, which the files must match, they need only match their headers.
 families::Model describe_model(const base::Settings& settings) {
-  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(settings);
-  families::Model model = families::describe(checkpoint, settings);
-  auto segment =
-      store::Segment::attach(base::Instance(settings.instance), store::SegmentKind::kWeights);
+  const base::Instance instance(settings.instance);
+  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(instance, settings.source);
+  families::Model model = families::describe(checkpoint, settings.load);
+  auto segment = store::Segment::attach(instance, store::SegmentKind::kWeights);
   const bool has_weights = segment && !store::WeightSegment::mismatch(*segment, model) &&
                            store::WeightSegment(std::move(*segment), model).header().dense_ready;
   if (checkpoint.sources.held && !has_weights) {

@@ -18,7 +18,7 @@ int run_service(std::string_view name, int argc, char** argv,
                         "One of Larder's services, which `larder serve` and `larder worker` start"},
                        Arguments(argv, argc).subspan(1));
     if (!settings) return 0;
-    if (settings->model.empty()) fail<UsageError>("no model is given");
+    if (settings->source.model.empty()) fail<UsageError>("no model is given");
     start_logging(name, settings->log_level);
     raise_descriptor_limit();
     Lifeline lifeline;

@@ -113,10 +113,10 @@ std::vector<std::string> settings_arguments(const Settings& settings) {
   return arguments;
 }
 
-void require_api_key_off_loopback(const Settings& settings) {
-  if (settings.api_keys.empty() && !is_loopback(settings.host)) {
+void require_api_key_off_loopback(const ServerOptions& server) {
+  if (server.api_keys.empty() && !is_loopback(server.host)) {
     fail<UsageError>("host {} is open to other machines, so it needs a key: set {} or api-key",
-                     settings.host, kApiKeyVariable);
+                     server.host, kApiKeyVariable);
   }
 }
 

@@ -24,6 +24,6 @@ std::optional<Settings> parse_settings(Command command, Arguments arguments,
 std::vector<std::string> settings_arguments(const Settings& settings);
 
 // Throws a UsageError if other machines could reach the gateway without a key.
-void require_api_key_off_loopback(const Settings& settings);
+void require_api_key_off_loopback(const ServerOptions& server);
 
 }  // namespace larder::base

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <sstream>
+#include <tuple>
+#include <type_traits>
 #include <vector>
 
 #include "shared/base/error.h"
@@ -161,7 +163,7 @@ std::string parse_worker(Text text) {
 }
 
 void set_share(Settings& settings, Text text) {
-  settings.share.reset();
+  settings.load.share.reset();
   if (trim(text).empty()) return;
   const std::size_t slash = text.find('/');
   if (slash == Text::npos) fail<UsageError>("'{}' is not a share such as 2/4, or 1-3/4", text);
@@ -170,7 +172,7 @@ void set_share(Settings& settings, Text text) {
   share.parts = parse_count(text.substr(slash + 1), 1, kMaxParts);
   share.first = parse_count(held.substr(0, held.find('-')), 1, share.parts);
   share.last = parse_count(held.substr(held.find('-') + 1), share.first, share.parts);
-  settings.share = share;
+  settings.load.share = share;
 }
 
 void set_gpus(Settings& settings, Text text) {
@@ -192,53 +194,64 @@ std::string print_gpus(const Settings& settings) {
   return settings.gpus->empty() ? "off" : fmt::format("{}", fmt::join(*settings.gpus, ","));
 }
 
+// `member` is of Settings itself, or of one of its groups.
+template <typename Whole, typename Group, typename Value>
+auto& field(Whole& settings, Value Group::* member) {
+  using Wanted = std::conditional_t<std::is_const_v<Whole>, const Group, Group>;
+  Wanted& group = std::get<Wanted&>(std::tie(settings, settings.source, settings.load,
+                                             settings.server, settings.defaults, settings.workers));
+  return group.*member;
+}
+
 template <auto kField, auto kParse>
 constexpr Setting text_setting(Text name, Text value_name, Text help) {
   return {name, value_name, help,
-          [](Settings& settings, Text text) { settings.*kField = kParse(text); },
-          [](const Settings& settings) { return settings.*kField; }};
+          [](Settings& settings, Text text) { field(settings, kField) = kParse(text); },
+          [](const Settings& settings) { return field(settings, kField); }};
 }
 
 // A path or a key may hold a comma, so a list of those is given by repeating the flag.
 template <auto kField, auto kParse, std::size_t kMost = SIZE_MAX, bool kRepeats = false>
 constexpr Setting list_setting(Text name, Text help, Text value_name = "LIST") {
-  return {name,
-          value_name,
-          help,
-          [](Settings& settings, Text text) {
-            (settings.*kField).clear();
-            std::istringstream items{std::string(text)};
-            for (std::string item; std::getline(items, item, kRepeats ? '\n' : ',');) {
-              if (trim(item).empty() || std::ranges::count(settings.*kField, kParse(item)) > 0)
-                continue;
-              (settings.*kField).push_back(kParse(item));
-              if ((settings.*kField).size() > kMost)
-                fail<UsageError>("the limit is {} of them", kMost);
-            }
-          },
-          [](const Settings& settings) {
-            return fmt::format("{}", fmt::join(settings.*kField, kRepeats ? "\n" : ","));
-          },
-          kRepeats};
+  return {
+      name,
+      value_name,
+      help,
+      [](Settings& settings, Text text) {
+        field(settings, kField).clear();
+        std::istringstream items{std::string(text)};
+        for (std::string item; std::getline(items, item, kRepeats ? '\n' : ',');) {
+          if (trim(item).empty() || std::ranges::count(field(settings, kField), kParse(item)) > 0)
+            continue;
+          field(settings, kField).push_back(kParse(item));
+          if (field(settings, kField).size() > kMost)
+            fail<UsageError>("the limit is {} of them", kMost);
+        }
+      },
+      [](const Settings& settings) {
+        return fmt::format("{}", fmt::join(field(settings, kField), kRepeats ? "\n" : ","));
+      },
+      kRepeats};
 }
 
 template <auto kField, std::uint32_t kLeast, std::uint32_t kMost>
 constexpr Setting count_setting(Text name, Text help) {
-  return {
-      name, "N", help,
-      [](Settings& settings, Text text) { settings.*kField = parse_count(text, kLeast, kMost); },
-      [](const Settings& settings) { return std::to_string(settings.*kField); }};
+  return {name, "N", help,
+          [](Settings& settings, Text text) {
+            field(settings, kField) = parse_count(text, kLeast, kMost);
+          },
+          [](const Settings& settings) { return std::to_string(field(settings, kField)); }};
 }
 
 template <auto kField, std::uint32_t kMost, auto kParse = parse_count>
 constexpr Setting count_or_auto_setting(Text name, Text help) {
   return {name, "N", help,
           [](Settings& settings, Text text) {
-            (settings.*kField).reset();
-            if (!is_word(text, "auto")) settings.*kField = kParse(text, 1, kMost);
+            field(settings, kField).reset();
+            if (!is_word(text, "auto")) field(settings, kField) = kParse(text, 1, kMost);
           },
           [](const Settings& settings) {
-            return settings.*kField ? std::to_string(*(settings.*kField)) : "auto";
+            return field(settings, kField) ? std::to_string(*field(settings, kField)) : "auto";
           }};
 }
 
@@ -246,12 +259,12 @@ template <auto kField, bool kHasMin>
 constexpr Setting size_setting(Text name, Text help) {
   return {name, "SIZE", help,
           [](Settings& settings, Text text) {
-            (settings.*kField).reset();
+            field(settings, kField).reset();
             if (is_word(text, "auto")) return;
-            settings.*kField = kHasMin && is_word(text, "min") ? Size() : parse_size(text);
+            field(settings, kField) = kHasMin && is_word(text, "min") ? Size() : parse_size(text);
           },
           [](const Settings& settings) -> std::string {
-            const std::optional<Size>& size = settings.*kField;
+            const std::optional<Size>& size = field(settings, kField);
             if (!size) return "auto";
             return size->bytes == 0 && size->share == 0 ? "min" : print_size(*size);
           }};
@@ -261,11 +274,11 @@ template <auto kField, const auto& kNames>
 constexpr Setting choice_setting(Text name, Text help) {
   return {name, "NAME", help,
           [](Settings& settings, Text text) {
-            using Choice = std::remove_reference_t<decltype(settings.*kField)>;
-            settings.*kField = static_cast<Choice>(parse_choice(text, kNames));
+            using Choice = std::remove_reference_t<decltype(field(settings, kField))>;
+            field(settings, kField) = static_cast<Choice>(parse_choice(text, kNames));
           },
           [](const Settings& settings) {
-            return std::string(kNames[static_cast<std::size_t>(settings.*kField)]);
+            return std::string(kNames[static_cast<std::size_t>(field(settings, kField))]);
           }};
 }
 
@@ -274,10 +287,11 @@ constexpr Setting name_setting(Text name, Text help) {
   return {name, "NAME", help,
           [](Settings& settings, Text text) {
             const std::size_t choice = parse_choice(text, kNames);
-            settings.*kField = choice == 0 ? "" : kNames[choice];
+            field(settings, kField) = choice == 0 ? "" : kNames[choice];
           },
           [](const Settings& settings) {
-            return (settings.*kField).empty() ? std::string(kNames[0]) : settings.*kField;
+            return field(settings, kField).empty() ? std::string(kNames[0])
+                                                   : field(settings, kField);
           }};
 }
 
@@ -290,11 +304,12 @@ template <auto kField, auto kParse>
 constexpr Setting request_number(Text name, Text value_name, Text help) {
   return for_requests({name, value_name, help,
                        [](Settings& settings, Text text) {
-                         (settings.*kField).reset();
-                         if (!is_word(text, "auto")) settings.*kField = kParse(text);
+                         field(settings, kField).reset();
+                         if (!is_word(text, "auto")) field(settings, kField) = kParse(text);
                        },
                        [](const Settings& settings) {
-                         return settings.*kField ? fmt::to_string(*(settings.*kField)) : "auto";
+                         return field(settings, kField) ? fmt::to_string(*field(settings, kField))
+                                                        : "auto";
                        }});
 }
 
@@ -317,56 +332,56 @@ std::optional<std::uint32_t> parse_length(Text text) {
 }
 
 constexpr std::array kTable = {
-    text_setting<&Settings::model, parse_path>(
+    text_setting<&ModelSource::model, parse_path>(
         "model", "MODEL",
         "A GGUF file or a Hugging Face folder; org/repo, org/repo:Q4_K_M or the URL of a model's "
         "page, which is downloaded on first use; or the name of a model that Ollama has"),
-    list_setting<&Settings::mirrors, parse_path, kMaxMirrors, true>(
+    list_setting<&ModelSource::mirrors, parse_path, kMaxMirrors, true>(
         "mirror", "A copy of the model, or of part of it, on another drive; may be repeated",
         "PATH"),
     text_setting<&Settings::instance, parse_instance>(
         "instance", "NAME", "The instance's name, so that several can run side by side"),
-    text_setting<&Settings::host, parse_host>("host", "ADDRESS", "The address to listen on"),
-    count_setting<&Settings::port, 0, UINT16_MAX>("port",
-                                                  "The port to listen on; 0 takes a free one"),
-    list_setting<&Settings::api_keys, parse_api_key, kMaxApiKeys, true>(
+    text_setting<&ServerOptions::host, parse_host>("host", "ADDRESS", "The address to listen on"),
+    count_setting<&ServerOptions::port, 0, UINT16_MAX>("port",
+                                                       "The port to listen on; 0 takes a free one"),
+    list_setting<&ServerOptions::api_keys, parse_api_key, kMaxApiKeys, true>(
         "api-key", "Required off loopback; may be repeated; LARDER_API_KEY keeps it out of ps",
         "KEY"),
-    choice_setting<&Settings::isolate_keys, kOffOn>(
+    choice_setting<&ServerOptions::isolate_keys, kOffOn>(
         "isolate-keys", "Whether each key has its own cached prompts and responses: on or off"),
-    list_setting<&Settings::allowed_hosts, parse_host>(
+    list_setting<&ServerOptions::allowed_hosts, parse_host>(
         "allow-hosts", "Further names by which a loopback server may be called"),
-    list_setting<&Settings::allowed_origins, parse_origin>(
+    list_setting<&ServerOptions::allowed_origins, parse_origin>(
         "allow-origins", "Web pages that may call the server, such as https://example.org"),
-    choice_setting<&Settings::public_metrics, kOffOn>("public-metrics",
-                                                      "Whether /metrics needs no key: on or off"),
+    choice_setting<&ServerOptions::public_metrics, kOffOn>(
+        "public-metrics", "Whether /metrics needs no key: on or off"),
     count_setting<&Settings::drain_s, 0, 86400>(
         "drain", "Seconds that open requests get to end, after SIGTERM"),
     text_setting<&Settings::alias, parse_name>("alias", "NAME", "The model's name in replies"),
-    text_setting<&Settings::chat_template, parse_template_path>(
+    text_setting<&ModelSource::chat_template, parse_template_path>(
         "chat-template", "FILE", "A Jinja template in place of the model's own"),
-    request_number<&Settings::temperature, parse_temperature>(
+    request_number<&RequestDefaults::temperature, parse_temperature>(
         "temperature", "T", "0 always takes the likeliest token; auto is the model's own"),
-    request_number<&Settings::top_k, parse_top_k>(
+    request_number<&RequestDefaults::top_k, parse_top_k>(
         "top-k", "N", "Samples from this many of the likeliest tokens; 0 is all"),
-    request_number<&Settings::top_p, parse_probability>(
+    request_number<&RequestDefaults::top_p, parse_probability>(
         "top-p", "P", "Samples from the likeliest tokens that hold this probability"),
-    request_number<&Settings::min_p, parse_probability>(
+    request_number<&RequestDefaults::min_p, parse_probability>(
         "min-p", "P", "Drops tokens below this share of the likeliest one's probability"),
-    request_number<&Settings::repetition_penalty, parse_factor>(
+    request_number<&RequestDefaults::repetition_penalty, parse_factor>(
         "repetition-penalty", "X", "Scales down the tokens of the prompt and the answer; 1 is off"),
-    request_number<&Settings::presence_penalty, parse_penalty>(
+    request_number<&RequestDefaults::presence_penalty, parse_penalty>(
         "presence-penalty", "X", "Taken once from the logit of each token of the answer"),
-    request_number<&Settings::frequency_penalty, parse_penalty>(
+    request_number<&RequestDefaults::frequency_penalty, parse_penalty>(
         "frequency-penalty", "X", "Taken from a token's logit for each use in the answer"),
-    request_number<&Settings::seed, parse_seed>("seed", "N",
-                                                "Makes sampling repeatable; auto draws one"),
-    request_number<&Settings::max_tokens, parse_length>(
+    request_number<&RequestDefaults::seed, parse_seed>("seed", "N",
+                                                       "Makes sampling repeatable; auto draws one"),
+    request_number<&RequestDefaults::max_tokens, parse_length>(
         "max-tokens", "N", "The longest answer; with auto, a chat's goes on until it ends"),
-    for_requests(text_setting<&Settings::reasoning_effort, parse_effort>(
+    for_requests(text_setting<&RequestDefaults::reasoning_effort, parse_effort>(
         "reasoning-effort", "NAME",
         "How long the model reasons, such as none, low, medium or high")),
-    for_requests(text_setting<&Settings::chat_template_kwargs, parse_json_object>(
+    for_requests(text_setting<&RequestDefaults::chat_template_kwargs, parse_json_object>(
         "chat-template-kwargs", "JSON",
         R"(Template variables, such as {"enable_thinking": false})")),
     size_setting<&Settings::memory, false>(
@@ -381,14 +396,14 @@ constexpr std::array kTable = {
         "prefill-chunk", "Prompt tokens in one forward pass"),
     choice_setting<&Settings::kv_type, kKvTypes>("kv-type",
                                                  "The attention cache: f16, f32 or q8_0"),
-    name_setting<&Settings::dense_type, kDenseTypes>(
+    name_setting<&LoadOptions::dense_type, kDenseTypes>(
         "dense-type", "For float dense weights: stored, q8_0, q6_k, q5_k, q4_k or q4_0"),
-    text_setting<&Settings::rope_scaling, parse_rope_scaling>(
+    text_setting<&LoadOptions::rope_scaling, parse_rope_scaling>(
         "rope-scaling", "SPEC",
         "Extends the context: yarn:4, yarn:4:32768, or a model card's JSON"),
     choice_setting<&Settings::prefetch, kSwitches>(
         "prefetch", "Reading the next layer's experts on a guess: auto, on or off"),
-    choice_setting<&Settings::speculation, kSwitches>(
+    choice_setting<&LoadOptions::speculation, kSwitches>(
         "speculation", "Checking drafts of the next tokens in each step: auto, on or off"),
     text_setting<&Settings::trace, parse_path>(
         "trace", "FILE", "Where to append each decoded token's routing, for replay"),
@@ -410,14 +425,14 @@ constexpr std::array kTable = {
                                                "Bound on each GPU: 6G, or 80% of what is free"),
     choice_setting<&Settings::gpu_offload, kSwitches>(
         "gpu-offload", "Dense weights and prompts' experts on the GPUs: auto, on or off"),
-    list_setting<&Settings::workers, parse_worker, kMaxWorkers>(
+    list_setting<&Workers::addresses, parse_worker, kMaxWorkers>(
         "workers", "Expert workers to use, such as 10.0.0.2:7700,10.0.0.3:7700"),
-    text_setting<&Settings::worker_key, parse_path>(
+    text_setting<&Workers::key_file, parse_path>(
         "worker-key", "FILE",
         "The secret that workers and their users share; required off loopback"),
     Setting{"share", "K/N", "A worker's part of each layer's experts: 2/4, or 1-3/4", set_share,
             [](const Settings& settings) {
-              return settings.share ? print_share(*settings.share) : "";
+              return settings.load.share ? print_share(*settings.load.share) : "";
             }},
     name_setting<&Settings::isa, kIsas>(
         "isa", "The kernels: auto, reference, avx2, avxvnni, avx512bw, avx512, neon or i8mm"),
@@ -429,11 +444,6 @@ constexpr std::array kTable = {
 }  // namespace
 
 std::span<const Setting> settings_table() { return kTable; }
-
-std::string print_share(const Share& share) {
-  return share.first == share.last ? fmt::format("{}/{}", share.first, share.parts)
-                                   : fmt::format("{}-{}/{}", share.first, share.last, share.parts);
-}
 
 const Setting& find_setting(std::string_view name) {
   std::vector<Text> names;

@@ -21,9 +21,6 @@ struct Setting {
 
 std::span<const Setting> settings_table();
 
-// "2/4", or "1-3/4".
-std::string print_share(const Share& share);
-
 // Throws a UsageError that says what to write instead, if that is known.
 const Setting& find_setting(std::string_view name);
 

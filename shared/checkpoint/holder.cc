@@ -72,10 +72,10 @@ Held ask_holder(const base::Instance& instance) {
 
 }  // namespace
 
-Holder::Holder(const base::Settings& settings, const std::function<void(const Checkpoint&)>& use) {
-  const auto holding = std::make_shared<Holding>(settings.model);
+Holder::Holder(const base::ModelSource& source, const std::function<void(const Checkpoint&)>& use) {
+  const auto holding = std::make_shared<Holding>(source.model);
   const Checkpoint checkpoint =
-      open(settings.model, Vocabulary::kSkip, {.mirrors = settings.mirrors, .held = holding});
+      open(source.model, Vocabulary::kSkip, {.mirrors = source.mirrors, .held = holding});
   use(checkpoint);
   // Publishers leave an adapter beside the merged weights too, so this is no refusal.
   if (checkpoint.format != Format::kGguf && is_present(checkpoint.path / "adapter_config.json")) {
@@ -85,8 +85,8 @@ Holder::Holder(const base::Settings& settings, const std::function<void(const Ch
         checkpoint.path.string());
   }
   outline_ = read_outline(checkpoint);
-  if (!settings.chat_template.empty())
-    try_reading([&] { read_text(settings.chat_template, kMaxTemplateBytes, holding); });
+  if (!source.chat_template.empty())
+    try_reading([&] { read_text(source.chat_template, kMaxTemplateBytes, holding); });
   sealed_ = holding->seal();
 }
 
@@ -111,20 +111,20 @@ void Holder::answer() const try {
   base::log_warning("cannot hand over the model's files: {}", error.what());
 }
 
-Checkpoint open_held(const base::Settings& settings, Vocabulary vocabulary) {
-  const base::Instance instance(settings.instance);
+Checkpoint open_held(const base::Instance& instance, const base::ModelSource& source,
+                     Vocabulary vocabulary) {
   if (const Held held = ask_holder(instance)) {
-    if (held->model() != settings.model) {
+    if (held->model() != source.model) {
       base::log_warning("going on with {}; to serve {}, stop the instance and start it again",
-                        held->model(), settings.model);
+                        held->model(), source.model);
     }
-    return open(held->model(), vocabulary, {.mirrors = settings.mirrors, .held = held});
+    return open(held->model(), vocabulary, {.mirrors = source.mirrors, .held = held});
   }
-  Checkpoint checkpoint = open(settings.model, vocabulary, {.mirrors = settings.mirrors});
+  Checkpoint checkpoint = open(source.model, vocabulary, {.mirrors = source.mirrors});
   if (is_present(outline_path(instance)) && instance.any_service_runs() &&
       base::read_file(outline_path(instance)) != std::to_string(read_outline(checkpoint))) {
     base::fail("{} is no longer the model that this instance serves; stop it and start it again",
-               settings.model);
+               source.model);
   }
   return checkpoint;
 }

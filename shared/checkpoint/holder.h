@@ -7,7 +7,7 @@
 
 #include "shared/base/instance.h"
 #include "shared/base/local_socket.h"
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/checkpoint/holding.h"
 
 namespace larder::checkpoint {
@@ -16,7 +16,7 @@ class Holder {
  public:
   // Records the checkpoint, the tokenizer, the templates and whatever `use` reads of it. Throws as
   // open() does.
-  Holder(const base::Settings& settings, const std::function<void(const Checkpoint&)>& use);
+  Holder(const base::ModelSource& source, const std::function<void(const Checkpoint&)>& use);
 
   // Again after the folder has been made anew.
   void listen(const base::Instance& instance);
@@ -34,6 +34,7 @@ class Holder {
 };
 
 // For a service: the checkpoint that its instance holds.
-Checkpoint open_held(const base::Settings& settings, Vocabulary vocabulary = Vocabulary::kSkip);
+Checkpoint open_held(const base::Instance& instance, const base::ModelSource& source,
+                     Vocabulary vocabulary = Vocabulary::kSkip);
 
 }  // namespace larder::checkpoint

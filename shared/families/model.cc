@@ -41,24 +41,23 @@ Model read_model(const checkpoint::Checkpoint& checkpoint, const Config& config,
 
 }  // namespace
 
-Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& settings) {
-  const Config config(checkpoint, settings.rope_scaling);
+Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions& options) {
+  const Config config(checkpoint, options.rope_scaling);
   Family family = recognise(config);
-  if (settings.speculation == base::Switch::kOff) family.takes_draft_head = false;
+  if (options.speculation == base::Switch::kOff) family.takes_draft_head = false;
   Model model = read_model(checkpoint, config, family);
   model.family = family.name;
   model.fingerprint = checkpoint.fingerprint;
   model.plan.files = checkpoint.files;
-  model.plan.rope_scaling = settings.rope_scaling;
-  if (settings.share) return cut_to_share(model, *settings.share);
-  if (!settings.dense_type.empty()) quantize_dense(model.plan, settings.dense_type);
+  model.plan.rope_scaling = options.rope_scaling;
+  if (options.share) return cut_to_share(model, *options.share);
+  if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;
 }
 
-Model describe(const base::Settings& settings) {
-  return describe(
-      checkpoint::open(settings.model, checkpoint::Vocabulary::kSkip, {settings.mirrors}),
-      settings);
+Model describe(const base::ModelSource& source, const base::LoadOptions& options) {
+  return describe(checkpoint::open(source.model, checkpoint::Vocabulary::kSkip, {source.mirrors}),
+                  options);
 }
 
 }  // namespace larder::families

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/families/load_plan.h"
 #include "shared/families/parts/connections.h"
@@ -56,11 +56,10 @@ struct Model {
 };
 
 // Recognises the family by its architecture, and checks every tensor's presence, shape and type.
-// Throws an Error that names the file and the cause. Of the settings, it heeds `dense-type`,
-// `rope-scaling`, `speculation` and `share`.
-Model describe(const checkpoint::Checkpoint& checkpoint, const base::Settings& settings = {});
+// Throws an Error that names the file and the cause.
+Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions& options = {});
 
-// The same, for the checkpoint that the settings `model` and `mirror` name.
-Model describe(const base::Settings& settings);
+// The same, for the checkpoint that `source` names.
+Model describe(const base::ModelSource& source, const base::LoadOptions& options);
 
 }  // namespace larder::families

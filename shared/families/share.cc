@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
-#include "shared/base/settings_table.h"
+#include "shared/base/options.h"
 
 namespace larder::families {
 

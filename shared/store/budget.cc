@@ -12,6 +12,7 @@ namespace {
 
 using base::kKiB;
 using base::kMiB;
+using base::Sizing;
 
 // What the processes take beside the segments and compute's buffers: code, stacks, the loader's
 // staging area, the tokenizer, each one's copy of the catalog, and the requests in flight.
@@ -46,36 +47,26 @@ constexpr std::uint32_t kMostDraftRows = 12;
 constexpr std::uint32_t kLeastChunk = 16;
 constexpr std::uint32_t kLargestChunk = 1024;
 
-Sizing sizing_of(const base::Settings& settings) {
-  return {settings.memory,
-          settings.expert_cache,
-          settings.context,
-          settings.prefill_chunk,
-          settings.parallel,
-          settings.kv_type,
-          settings.speculation != base::Switch::kOff,
-          static_cast<std::uint32_t>(settings.workers.size())};
-}
-
-std::uint64_t gpus_in_use(const base::Settings& settings, const base::Host& host) {
-  if (!LARDER_HAS_CUDA || settings.share) return 0;
-  return settings.gpus ? settings.gpus->size() : host.gpus;
+std::uint64_t gpus_in_use(const families::Model& model, const base::BudgetOptions& options,
+                          const base::Host& host) {
+  if (!LARDER_HAS_CUDA || model.is_share) return 0;
+  return options.gpus.value_or(host.gpus);
 }
 
 class Planner {
  public:
-  Planner(const families::Model& model, const base::Settings& settings, const base::Host& host)
+  Planner(const families::Model& model, const base::BudgetOptions& options, const base::Host& host)
       : model_(model),
-        settings_(settings),
+        sizing_(options.sizing),
         experts_(model.plan),
-        sequences_(model, settings.kv_type),
-        threads_(settings.threads.value_or(host.cores)),
-        process_bytes_(kProcessBytes + kMatcherBytes + kStoredResponseBytes +
-                       kBytesPerToken * model.vocabulary + kBytesPerExpert * experts_.size() +
-                       (settings.state_dir.empty()
-                            ? 0
-                            : kStateBytes + 2 * sequences_.page_bytes + sequences_.state_bytes) +
-                       kBytesPerThread * threads_ + kBytesPerGpu * gpus_in_use(settings, host)) {}
+        sequences_(model, options.sizing.kv_type),
+        threads_(options.threads.value_or(host.cores)),
+        process_bytes_(
+            kProcessBytes + kMatcherBytes + kStoredResponseBytes +
+            kBytesPerToken * model.vocabulary + kBytesPerExpert * experts_.size() +
+            (options.saves_state ? kStateBytes + 2 * sequences_.page_bytes + sequences_.state_bytes
+                                 : 0) +
+            kBytesPerThread * threads_ + kBytesPerGpu * gpus_in_use(model, options, host)) {}
 
   // The result exceeds `memory` if nothing smaller satisfies the settings.
   Budget within(std::uint64_t memory) const {
@@ -84,9 +75,9 @@ class Planner {
       return memory - std::min(memory, bytes);
     };
     std::uint64_t base_bytes = left_after(weight_bytes(budget));
-    if (settings_.expert_cache) {
+    if (sizing_.expert_cache) {
       // The default shares shrink to fit beside a cache of a given size.
-      budget.slots = slots(settings_.expert_cache->of(all_expert_bytes()));
+      budget.slots = slots(sizing_.expert_cache->of(all_expert_bytes()));
       budget.compute = grant(0);
       const std::uint64_t spare = left_after(total_bytes(budget) + kHugePageBytes);
       base_bytes = std::min<std::uint64_t>(
@@ -99,7 +90,7 @@ class Planner {
       const auto room = [&](const Budget& beside) {
         return left_after(total_bytes(beside) + kHugePageBytes);
       };
-      if (!settings_.prefill_chunk && room(budget) < all_expert_bytes()) {
+      if (!sizing_.prefill_chunk && room(budget) < all_expert_bytes()) {
         Budget least = budget;
         least.slots = slots(0);
         lengthen_chunk(budget.compute, std::min(kChunkShareOfCache * room(least),
@@ -109,7 +100,7 @@ class Planner {
     }
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
-    budget.asked = sizing_of(settings_);
+    budget.asked = sizing_;
     return budget;
   }
 
@@ -117,7 +108,7 @@ class Planner {
   void check_expert_cache() const {
     std::uint64_t least = 0;
     for (const SizeClass& size : experts_.size_classes()) least += size.slot_bytes;
-    const std::uint64_t given = settings_.expert_cache.value_or(base::Size{}).bytes;
+    const std::uint64_t given = sizing_.expert_cache.value_or(base::Size{}).bytes;
     if (given > 0 && given < least) {
       base::fail("an expert cache of {} is too small: the model needs --expert-cache {}K",
                  base::format_bytes(given), least / kKiB);
@@ -149,21 +140,20 @@ class Planner {
 
   ComputeGrant grant(std::uint64_t left_bytes) const {
     if (model_.is_share)
-      return {.prefill_chunk = settings_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
+      return {.prefill_chunk = sizing_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
     const auto pages_for = [](std::uint64_t tokens) {
       return base::divide_up(tokens, kernels::kPageKeys);
     };
     const auto pool_pages =
         static_cast<std::uint64_t>(kSequenceShare * left_bytes) / sequences_.page_bytes;
-    ComputeGrant grant{.parallel = settings_.parallel,
-                       .kv_type = settings_.kv_type,
-                       .workers = sizing_of(settings_).workers};
-    grant.context = settings_.context.value_or(std::min<std::uint64_t>(
+    ComputeGrant grant{
+        .parallel = sizing_.parallel, .kv_type = sizing_.kv_type, .workers = sizing_.workers};
+    grant.context = sizing_.context.value_or(std::min<std::uint64_t>(
         model_.max_context,
         std::max<std::uint64_t>(pool_pages * kernels::kPageKeys, kLeastContext)));
     grant.sequence_pages =
         std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
-    if (settings_.speculation != base::Switch::kOff) grant.draft_rows = kMostDraftRows;
+    if (sizing_.speculates) grant.draft_rows = kMostDraftRows;
     if (sequences_.state_bytes > 0) {
       // Each draft's row writes a state, in room that snapshots have at other times.
       const std::uint64_t spare = kStateShare * left_bytes / sequences_.state_bytes;
@@ -173,8 +163,8 @@ class Planner {
                      std::clamp(spare, kLeastSnapshots + grant.draft_rows,
                                 kMostSnapshotsEach * grant.parallel + grant.draft_rows);
     }
-    grant.prefill_chunk = std::min(settings_.prefill_chunk.value_or(kLargestChunk), grant.context);
-    while (!settings_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
+    grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
+    while (!sizing_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
            ScratchPlan(model_, grant).bytes(0) > kScratchShare * left_bytes) {
       grant.prefill_chunk /= 2;
     }
@@ -224,7 +214,7 @@ class Planner {
   }
 
   const families::Model& model_;
-  const base::Settings& settings_;
+  Sizing sizing_;
   ExpertTable experts_;
   SequenceLayout sequences_;
   std::uint64_t threads_;
@@ -233,9 +223,7 @@ class Planner {
 
 }  // namespace
 
-std::optional<std::string_view> changed_setting(const Sizing& before,
-                                                const base::Settings& settings) {
-  const Sizing now = sizing_of(settings);
+std::optional<std::string_view> changed_setting(const Sizing& before, const Sizing& now) {
   const auto differs = [&](auto field) { return now.*field && now.*field != before.*field; };
   if (differs(&Sizing::memory)) return "memory";
   if (differs(&Sizing::expert_cache)) return "expert-cache";
@@ -248,15 +236,14 @@ std::optional<std::string_view> changed_setting(const Sizing& before,
   return std::nullopt;
 }
 
-std::uint64_t memory_bound(const base::Settings& settings, const base::Host& host) {
-  return settings.memory ? settings.memory->of(host.ram_bytes)
-                         : kMemoryShare * host.available_bytes;
+std::uint64_t memory_bound(const Sizing& sizing, const base::Host& host) {
+  return sizing.memory ? sizing.memory->of(host.ram_bytes) : kMemoryShare * host.available_bytes;
 }
 
 // The defaults grow with the memory, so this rises until it has caught up with them.
-std::uint64_t least_memory(const families::Model& model, const base::Settings& settings,
+std::uint64_t least_memory(const families::Model& model, const base::BudgetOptions& options,
                            const base::Host& host) {
-  const Planner planner(model, settings, host);
+  const Planner planner(model, options, host);
   std::uint64_t memory = 0;
   while (true) {
     const std::uint64_t needed = planner.within(memory).total_bytes;
@@ -265,20 +252,21 @@ std::uint64_t least_memory(const families::Model& model, const base::Settings& s
   }
 }
 
-Budget plan_budget(const families::Model& model, const base::Settings& settings,
+Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
                    const base::Host& host) {
-  if (settings.context > model.max_context) {
-    base::fail("--context {} is more than the model's {}", *settings.context, model.max_context);
+  const Sizing& sizing = options.sizing;
+  if (sizing.context > model.max_context) {
+    base::fail("--context {} is more than the model's {}", *sizing.context, model.max_context);
   }
-  const std::uint64_t memory = memory_bound(settings, host);
-  const Planner planner(model, settings, host);
+  const std::uint64_t memory = memory_bound(sizing, host);
+  const Planner planner(model, options, host);
   planner.check_expert_cache();
   Budget budget = planner.within(memory);
   if (budget.total_bytes > memory) {
-    const std::uint64_t least = least_memory(model, settings, host);
+    const std::uint64_t least = least_memory(model, options, host);
     if (least > memory) {
       base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M",
-                 base::format_bytes(memory), settings.memory ? "" : ", from what is free,",
+                 base::format_bytes(memory), sizing.memory ? "" : ", from what is free,",
                  least / kMiB);
     }
     // The defaults grow in steps, and a little more than the least may not hold the next one.

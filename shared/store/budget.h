@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "shared/base/host.h"
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/families/model.h"
 
 namespace larder::store {
@@ -31,21 +31,9 @@ struct ComputeGrant {
   std::uint32_t workers = 0;     // with which it may have messages under way; 1 on a worker
 };
 
-// The settings from which a budget follows.
-struct Sizing {
-  std::optional<base::Size> memory;
-  std::optional<base::Size> expert_cache;
-  std::optional<std::uint32_t> context;
-  std::optional<std::uint32_t> prefill_chunk;
-  std::uint32_t parallel = 0;
-  base::KvType kv_type = base::KvType::kF16;
-  bool speculates = false;
-  std::uint32_t workers = 0;
-};
-
-// The name of one that `settings` give another value. One that is left to the machine agrees.
-std::optional<std::string_view> changed_setting(const Sizing& before,
-                                                const base::Settings& settings);
+// The name of a setting that has another value `now`. One that is left to the machine agrees.
+std::optional<std::string_view> changed_setting(const base::Sizing& before,
+                                                const base::Sizing& now);
 
 struct BudgetParts {
   std::uint64_t dense_bytes = 0;  // with the segment's tables
@@ -60,18 +48,18 @@ struct Budget {
   std::vector<std::uint32_t> slots;  // for each size class
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
-  Sizing asked;
+  base::Sizing asked;
 };
 
 // Throws an Error with the figure that would do, if the model cannot run within the settings.
-Budget plan_budget(const families::Model& model, const base::Settings& settings,
+Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
                    const base::Host& host);
 
 // `memory`, or its default.
-std::uint64_t memory_bound(const base::Settings& settings, const base::Host& host);
+std::uint64_t memory_bound(const base::Sizing& sizing, const base::Host& host);
 
 // The least `memory` that the other settings allow.
-std::uint64_t least_memory(const families::Model& model, const base::Settings& settings,
+std::uint64_t least_memory(const families::Model& model, const base::BudgetOptions& options,
                            const base::Host& host);
 
 }  // namespace larder::store

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/families/model.h"
 
 namespace larder::store {

@@ -11,7 +11,7 @@
 
 #include "kernels/attention.h"
 #include "shared/base/digest.h"
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
 #include "shared/store/segment.h"

@@ -99,7 +99,7 @@ WeightSegment::WeightSegment(Segment segment, const families::Model& model)
       experts_(model.plan),
       layout_(model.plan, experts_, header().slots) {}
 
-std::optional<std::string> WeightSegment::objection(const base::Settings& settings) const {
+std::optional<std::string> WeightSegment::objection(const base::Sizing& sizing) const {
   for (std::size_t i = 0; i < plan_->files.size(); ++i) {
     const checkpoint::File& file = plan_->files[i];
     const FileStamp& stamp = stamps()[i];
@@ -108,7 +108,7 @@ std::optional<std::string> WeightSegment::objection(const base::Settings& settin
       return fmt::format("{} has changed", file.path.string());
     }
   }
-  const auto setting = changed_setting(header().asked, settings);
+  const auto setting = changed_setting(header().asked, sizing);
   if (!setting) return std::nullopt;
   return fmt::format("it was made with another {}", *setting);
 }

@@ -53,7 +53,7 @@ struct WeightHeader {
   std::uint64_t fingerprint;
   std::uint64_t plan_hash;
   std::uint64_t memory_bytes;
-  Sizing asked;
+  base::Sizing asked;
   ComputeGrant grant;
   std::array<std::uint32_t, kMaxSizeClasses> slots;
 
@@ -101,7 +101,7 @@ class WeightSegment {
   WeightSegment(Segment segment, const families::Model& model);
 
   // Why a new segment would be better, although this one can go on serving. Empty if it suits.
-  std::optional<std::string> objection(const base::Settings& settings) const;
+  std::optional<std::string> objection(const base::Sizing& sizing) const;
 
   // The same question for files that have their sizes and times, and may yet be others. It reads
   // the dense weights of each that is not known to be the same.

@@ -39,15 +39,15 @@ Key read_key(const std::string& path) {
 
 }  // namespace
 
-std::optional<Key> key_for(const std::string& host, const base::Settings& settings) {
-  if (!settings.worker_key.empty()) return read_key(settings.worker_key);
+std::optional<Key> key_for(const std::string& host, const std::string& key_file) {
+  if (!key_file.empty()) return read_key(key_file);
   if (base::is_loopback(host)) return std::nullopt;
   base::fail<base::UsageError>("{} is not on loopback, so workers need --worker-key FILE; {}", host,
                                kHowToMake);
 }
 
-void check_worker_key(const base::Settings& settings) {
-  for (const std::string& address : settings.workers) key_for(host_of(address), settings);
+void check_worker_key(const base::Workers& workers) {
+  for (const std::string& address : workers.addresses) key_for(host_of(address), workers.key_file);
 }
 
 std::string host_of(const std::string& address) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 
 namespace larder::wire {
 
@@ -15,12 +15,12 @@ struct Key {
   std::string public_half;
 };
 
-// From the file that `worker-key` names. Empty if none does, which throws a UsageError unless
+// Read from `key_file`. Empty if no file is named, which throws a UsageError unless
 // `host` is on loopback.
-std::optional<Key> key_for(const std::string& host, const base::Settings& settings);
+std::optional<Key> key_for(const std::string& host, const std::string& key_file);
 
 // The same, for each of `workers`.
-void check_worker_key(const base::Settings& settings);
+void check_worker_key(const base::Workers& workers);
 
 // Of HOST:PORT.
 std::string host_of(const std::string& address);

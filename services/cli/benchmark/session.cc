@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
-#include "services/cli/client/gateway_client.h"
 #include "services/cli/terminal/progress.h"
 #include "services/cli/terminal/stop_signals.h"
 
@@ -23,7 +23,10 @@ double seconds_for(const Work& work) {
 
 }  // namespace
 
-Session::Session(const base::Settings& settings) : line_(settings) { fill_cache(); }
+Session::Session(base::Instance instance, GatewayClient gateway)
+    : line_(std::move(instance)), gateway_(std::move(gateway)) {
+  fill_cache();
+}
 
 // Scoring a prompt takes every row through the last layer too.
 void Session::fill_cache() {
@@ -86,7 +89,6 @@ void Session::add_run(const Case& work, Measurement& measurement) {
 }
 
 Measurement Session::measure(const Case& work, std::uint32_t runs, bool through_gateway) {
-  const GatewayClient gateway(line_.instance().url(), line_.instance().api_key());
   generate(next_request(work));
   while (loader_status().experts_to_repack > 0) pause_for(kPoll);
   Measurement measurement;
@@ -94,7 +96,7 @@ Measurement Session::measure(const Case& work, std::uint32_t runs, bool through_
     add_run(work, measurement);
     if (!through_gateway) continue;
     const wire::Generate request = next_request(work);
-    measurement.gateway_seconds.push_back(seconds_for([&] { gateway.complete(request); }));
+    measurement.gateway_seconds.push_back(seconds_for([&] { gateway_.complete(request); }));
   }
   return measurement;
 }

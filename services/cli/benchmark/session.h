@@ -1,4 +1,4 @@
-// A private instance, timed through its compute service's own socket.
+// A running instance, timed through its compute service's own socket.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 
 #include "services/cli/benchmark/demand.h"
 #include "services/cli/client/compute_line.h"
+#include "services/cli/client/gateway_client.h"
 
 namespace larder::cli {
 
@@ -25,8 +26,8 @@ class Session {
  public:
   static constexpr std::uint32_t kWarmingTokens = 256;
 
-  // Starts the instance, and fills its cache.
-  explicit Session(const base::Settings& settings);
+  // Fills the instance's expert cache.
+  Session(base::Instance instance, GatewayClient gateway);
 
   wire::LoaderStatus loader_status() const { return line_.loader_status(); }
 
@@ -41,6 +42,7 @@ class Session {
   void add_run(const Case& work, Measurement& measurement);
 
   ComputeLine line_;
+  GatewayClient gateway_;
   std::mt19937 random_;
   std::vector<wire::TokenId> history_;  // each depth is a prefix of it
 };

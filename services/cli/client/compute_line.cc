@@ -1,10 +1,10 @@
 #include "services/cli/client/compute_line.h"
 
 #include <csignal>
+#include <utility>
 
 #include "services/cli/terminal/stop_signals.h"
 #include "shared/base/error.h"
-#include "shared/base/instance.h"
 
 namespace larder::cli {
 namespace {
@@ -15,8 +15,8 @@ constexpr std::chrono::milliseconds kPoll{100};
 constexpr std::chrono::seconds kStatusPatience{60};
 
 template <typename Status>
-Status ask(const PrivateInstance& instance, std::string_view service) {
-  wire::Client client(base::Instance(instance.name()).endpoint(service));
+Status ask(const base::Instance& instance, std::string_view service) {
+  wire::Client client(instance.endpoint(service));
   client.send(wire::StatusQuery{});
   for (const auto end = Clock::now() + kStatusPatience; Clock::now() < end; check_stop_signals()) {
     if (const auto message = client.receive(kPoll)) return std::get<Status>(*message);
@@ -26,9 +26,9 @@ Status ask(const PrivateInstance& instance, std::string_view service) {
 
 }  // namespace
 
-ComputeLine::ComputeLine(const base::Settings& settings)
-    : instance_(settings),
-      requests_(base::Instance(instance_.name()).endpoint("compute")),
+ComputeLine::ComputeLine(base::Instance instance)
+    : instance_(std::move(instance)),
+      requests_(instance_.endpoint("compute")),
       started_(compute_status()) {}
 
 wire::ComputeStatus ComputeLine::compute_status() const {

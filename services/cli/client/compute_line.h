@@ -1,18 +1,17 @@
-// A private instance, reached through its services' own sockets and not its gateway.
+// A running instance, reached through its services' own sockets and not its gateway.
 #pragma once
 
 #include <functional>
 
-#include "services/cli/client/private_instance.h"
+#include "shared/base/instance.h"
 #include "shared/wire/socket.h"
 
 namespace larder::cli {
 
 class ComputeLine {
  public:
-  explicit ComputeLine(const base::Settings& settings);
+  explicit ComputeLine(base::Instance instance);
 
-  const PrivateInstance& instance() const { return instance_; }
   const wire::ComputeStatus& at_start() const { return started_; }
   wire::ComputeStatus compute_status() const;
   wire::LoaderStatus loader_status() const;
@@ -22,7 +21,7 @@ class ComputeLine {
                 const std::function<void(const wire::Message&)>& take);
 
  private:
-  PrivateInstance instance_;
+  base::Instance instance_;
   wire::Client requests_;
   wire::ComputeStatus started_;
 };

@@ -43,7 +43,7 @@ void take_words(ConversationOptions& options, std::vector<std::string> words) {
 }
 
 void check_target(const ConversationOptions& options) {
-  const std::string& model = options.settings.model;
+  const std::string& model = options.settings.source.model;
   if (!model.empty() && !options.url.empty()) {
     base::fail<base::UsageError>("give a model or --url, not both; a question goes after -p");
   }
@@ -98,13 +98,13 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
     return name != "host" && name != "port";
   });
   if (!settings) return std::nullopt;
-  if (settings->model == "-") words.push_back(std::exchange(settings->model, ""));
+  if (settings->source.model == "-") words.push_back(std::exchange(settings->source.model, ""));
   take_words(options, std::move(words));
   options.settings = *settings;
   check_target(options);
   request.fields = request_fields(*settings);
   const base::Settings plain{.instance = settings->instance, .log_level = settings->log_level};
-  if (settings->model.empty() &&
+  if (settings->source.model.empty() &&
       base::settings_arguments(*settings).size() >
           base::settings_arguments(plain).size() + request.fields.size()) {
     print_note("larder: with no model given, the running instance keeps its own settings");
@@ -113,7 +113,7 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
 }
 
 Conversation::Conversation(const ConversationOptions& options)
-    : max_tokens_(options.settings.max_tokens),
+    : max_tokens_(options.settings.defaults.max_tokens),
       request_(resume(options)),
       gateway_(connect(options)) {}
 
@@ -135,9 +135,9 @@ ChatRequest Conversation::resume(const ConversationOptions& options) {
 
 GatewayClient Conversation::connect(const ConversationOptions& options) {
   const base::Settings& settings = options.settings;
-  if (!options.url.empty()) return {options.url, settings.first_api_key()};
-  if (settings.model.empty()) {
-    return {find_gateway(base::Instance(settings.instance)), settings.first_api_key()};
+  if (!options.url.empty()) return {options.url, settings.server.first_api_key()};
+  if (settings.source.model.empty()) {
+    return {find_gateway(base::Instance(settings.instance)), settings.server.first_api_key()};
   }
   private_instance_.emplace(settings);
   return {private_instance_->url(), private_instance_->api_key()};

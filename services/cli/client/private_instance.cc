@@ -36,9 +36,10 @@ std::string read_address(const base::Descriptor& pipe) {
 PrivateInstance::PrivateInstance(base::Settings settings)
     : name_("private-" + random_hex(2)), api_key_(random_hex(4)) {
   settings.instance = name_;
-  settings.host = "127.0.0.1";
-  settings.port = 0;
-  settings.isolate_keys = false;  // or the next run, with another key, would find nothing saved
+  settings.server.host = "127.0.0.1";
+  settings.server.port = 0;
+  settings.server.isolate_keys =
+      false;  // or the next run, with another key, would find nothing saved
   // Log lines would land in the middle of the answer.
   if (settings.log_level == base::LogLevel::kInfo) settings.log_level = base::LogLevel::kWarning;
   std::vector<std::string> arguments = base::settings_arguments(settings);

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "shared/base/settings.h"
+#include "shared/base/instance.h"
+#include "shared/base/options.h"
 
 namespace larder::cli {
 
@@ -25,15 +26,17 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
-void examine_machine(const base::Settings& settings, Findings& findings);
+void examine_machine(const base::BudgetOptions& budget, const std::string& isa, Findings& findings);
 
 // A part of examine_machine. It adds at least one finding.
-void examine_gpus(const base::Settings& settings, Findings& findings);
+void examine_gpus(Findings& findings);
 
 // Under a file, or under a folder in which a file may be written.
 void examine_drive(const std::filesystem::path& path, Findings& findings);
 
 // With its drives and mirrors. `verify` reads every byte.
-void examine_model(base::Settings settings, bool verify, Findings& findings);
+void examine_model(const base::Instance& instance, const base::ModelSource& source,
+                   const base::LoadOptions& load, const base::BudgetOptions& budget, bool verify,
+                   Findings& findings);
 
 }  // namespace larder::cli

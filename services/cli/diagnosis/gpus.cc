@@ -114,11 +114,7 @@ Findings unused_gpus(const GpuCensus& census) {
 
 }  // namespace
 
-void examine_gpus(const base::Settings& settings, Findings& findings) {
-  if (settings.gpus && settings.gpus->empty()) {
-    findings.push_back({"GPU", "turned off"});
-    return;
-  }
+void examine_gpus(Findings& findings) {
   const GpuCensus census = find_gpus();
   for (const GpuCensus::Gpu& gpu : census.gpus) {
     findings.push_back({"GPU", fmt::format("{}: {} · {} free", gpu.number, gpu.name,

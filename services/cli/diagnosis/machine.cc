@@ -30,14 +30,14 @@ std::uint64_t kernel_setting(const std::string& name) {
   return std::ifstream("/proc/sys/kernel/" + name) >> value ? value : UINT64_MAX;
 }
 
-Finding instruction_sets(const base::Settings& settings) {
+Finding instruction_sets(const std::string& isa) {
   std::vector<std::string_view> names;
   for (const kernels::Kernels* each : kernels::supported_kernels()) names.emplace_back(each->name);
   const std::string text = fmt::format("{}", fmt::join(names, ", "));
-  if (!settings.isa.empty() && std::ranges::count(names, settings.isa) == 0)
-    return {"kernels", fmt::format("{}; not {}", text, settings.isa), kProblem,
-            "compute will not start", "larder serve --isa auto"};
-  const kernels::Kernels& chosen = kernels::select_kernels(settings.isa);
+  if (!isa.empty() && std::ranges::count(names, isa) == 0)
+    return {"kernels", fmt::format("{}; not {}", text, isa), kProblem, "compute will not start",
+            "larder serve --isa auto"};
+  const kernels::Kernels& chosen = kernels::select_kernels(isa);
   if (kernels::answers_digest(chosen) != kernels::kKnownDigest) {
     return {"kernels", fmt::format("{} fail their known-answer check", chosen.name), kProblem,
             "compute will not start", "larder serve --isa reference"};
@@ -131,13 +131,18 @@ void add_segments(Findings& findings) {
 
 }  // namespace
 
-void examine_machine(const base::Settings& settings, Findings& findings) {
+void examine_machine(const base::BudgetOptions& budget, const std::string& isa,
+                     Findings& findings) {
   const base::Host host = base::inspect_host();
-  const std::uint64_t wanted = store::memory_bound(settings, host);
+  const std::uint64_t wanted = store::memory_bound(budget.sizing, host);
   findings.insert(findings.end(),
-                  {instruction_sets(settings), io_uring(), huge_pages(), shared_memory(wanted),
+                  {instruction_sets(isa), io_uring(), huge_pages(), shared_memory(wanted),
                    locked_memory(), memory(host, wanted), swap()});
-  examine_gpus(settings, findings);
+  if (budget.gpus == 0U) {
+    findings.push_back({"GPU", "turned off"});
+  } else {
+    examine_gpus(findings);
+  }
   add_segments(findings);
 }
 

@@ -73,22 +73,22 @@ void verify_hashes(const checkpoint::Checkpoint& checkpoint, const std::string& 
   }
 }
 
-Finding fit(const families::Model& model, const base::Settings& settings) {
+Finding fit(const base::Instance& instance, const families::Model& model, const fs::path& path,
+            const base::BudgetOptions& budget) {
   base::Host host = base::inspect_host();
-  if (base::Instance(settings.instance).any_service_runs()) host.available_bytes = host.ram_bytes;
+  if (instance.any_service_runs()) host.available_bytes = host.ram_bytes;
   try {
-    return {"budget",
-            "it would take " +
-                base::format_bytes(store::plan_budget(model, settings, host).total_bytes)};
+    return {"budget", "it would take " +
+                          base::format_bytes(store::plan_budget(model, budget, host).total_bytes)};
   } catch (const base::Error& error) {
     return {"budget", error.what(), kProblem, "it will not start",
-            "larder plan " + shell_word(settings.model)};
+            "larder plan " + shell_word(path)};
   }
 }
 
 // Returns its files.
 std::vector<mirror::Copy> examine_mirror(const std::string& folder, const families::Model& model,
-                                         const base::Settings& settings, bool verify,
+                                         const fs::path& path, bool verify,
                                          Findings& findings) try {
   std::vector<mirror::Copy> copies = mirror::check(folder, model);
   std::uint64_t bytes = 0, done = 0;
@@ -106,32 +106,33 @@ std::vector<mirror::Copy> examine_mirror(const std::string& folder, const famili
   return copies;
 } catch (const base::Error& error) {
   findings.push_back({"mirror", error.what(), kProblem, "it is refused, or gives wrong answers",
-                      fmt::format("larder mirror {} --to NEW_FOLDER", shell_word(settings.model))});
+                      fmt::format("larder mirror {} --to NEW_FOLDER", shell_word(path))});
   return {};
 }
 
 }  // namespace
 
-void examine_model(base::Settings settings, bool verify, Findings& findings) {
-  const bool is_hub_name = !fs::exists(settings.model) && parse_hub_name(settings.model);
+void examine_model(const base::Instance& instance, const base::ModelSource& source,
+                   const base::LoadOptions& load, const base::BudgetOptions& budget, bool verify,
+                   Findings& findings) {
+  const bool is_hub_name = !fs::exists(source.model) && parse_hub_name(source.model);
   const std::string pull =
-      is_hub_name ? "larder pull " + shell_word(settings.model) : download_again(settings.model);
+      is_hub_name ? "larder pull " + shell_word(source.model) : download_again(source.model);
   try {
-    const std::optional<fs::path> local = find_local_model(settings.model);
-    if (!local) base::fail("{} is not downloaded, or not wholly", settings.model);
-    settings.model = *local;
+    const std::optional<fs::path> local = find_local_model(source.model);
+    if (!local) base::fail("{} is not downloaded, or not wholly", source.model);
     const auto checkpoint =
-        checkpoint::open(*local, checkpoint::Vocabulary::kRead, {settings.mirrors});
-    const families::Model model = families::describe(checkpoint, settings);
+        checkpoint::open(*local, checkpoint::Vocabulary::kRead, {source.mirrors});
+    const families::Model model = families::describe(checkpoint, load);
     const text::Tokenizer tokenizer(checkpoint);
     findings.push_back(
         {"model", fmt::format("{} · {} files · every tensor and the tokenizer are there",
                               model.family, checkpoint.files.size())});
-    findings.push_back(fit(model, settings));
+    findings.push_back(fit(instance, model, *local, budget));
     if (verify) verify_hashes(checkpoint, pull, findings);
     std::vector<checkpoint::File> files = model.plan.files;
-    for (const std::string& folder : settings.mirrors) {
-      for (const mirror::Copy& copy : examine_mirror(folder, model, settings, verify, findings)) {
+    for (const std::string& folder : source.mirrors) {
+      for (const mirror::Copy& copy : examine_mirror(folder, model, *local, verify, findings)) {
         if (copy.extents.bytes() == copy.file.bytes) files.push_back(copy.file);
       }
     }

@@ -9,7 +9,6 @@
 #include "services/cli/hub/skeleton.h"
 #include "services/cli/terminal/output.h"
 #include "shared/base/host.h"
-#include "shared/base/settings.h"
 #include "shared/base/spelling.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/families/model.h"
@@ -61,10 +60,10 @@ std::optional<fs::path> find_in_ollama(const HubName& name) try {
 }
 
 // What is free now says little about the time when the download has ended.
-void check_memory(const families::Model& model, const base::Settings& settings) {
+void check_memory(const families::Model& model, const base::BudgetOptions& options) {
   base::Host host = base::inspect_host();
   host.available_bytes = host.ram_bytes;
-  store::plan_budget(model, settings, host);
+  store::plan_budget(model, options, host);
 }
 
 // Throws if the weights are not worth fetching. An empty one takes any.
@@ -72,13 +71,6 @@ using Judge = std::function<void(Skeleton&)>;
 
 Judge judge_by(const CheckpointCheck& check) {
   return [check](Skeleton& skeleton) { skeleton.describe({}, check); };
-}
-
-void judge_for_serving(Skeleton& skeleton, const base::Settings& settings) {
-  if (!settings.share && !settings.chat_template.empty())
-    checkpoint::read_text(settings.chat_template, kMostTemplateBytes, {});
-  check_memory(skeleton.describe(settings), settings);
-  if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
 }
 
 void check_headers(Skeleton& skeleton, const Judge& judge) try {
@@ -203,9 +195,14 @@ fs::path resolve_model(const std::string& model, const CheckpointCheck& check) {
   return resolve(model, judge_by(check));
 }
 
-fs::path resolve_model_to_serve(const base::Settings& settings) {
-  return resolve(settings.model,
-                 [&](Skeleton& skeleton) { judge_for_serving(skeleton, settings); });
+fs::path resolve_model_to_serve(const base::ModelSource& source, const base::LoadOptions& load,
+                                const base::BudgetOptions& budget, const std::string& state_dir) {
+  return resolve(source.model, [&](Skeleton& skeleton) {
+    if (!load.share && !source.chat_template.empty())
+      checkpoint::read_text(source.chat_template, kMostTemplateBytes, {});
+    check_memory(skeleton.describe(load), budget);
+    if (!state_dir.empty()) store::create_state_folder(state_dir);
+  });
 }
 
 }  // namespace larder::cli

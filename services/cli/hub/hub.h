@@ -7,10 +7,7 @@
 #include <string>
 
 #include "services/cli/hub/hub_name.h"
-
-namespace larder::base {
-struct Settings;
-}
+#include "shared/base/options.h"
 
 namespace larder::checkpoint {
 struct Checkpoint;
@@ -36,7 +33,10 @@ std::optional<std::filesystem::path> find_local_model(const std::string& model);
 // headers pass `check`.
 std::filesystem::path resolve_model(const std::string& model, const CheckpointCheck& check = {});
 
-// The same for the settings' model, but no weight is fetched if it could not be served with them.
-std::filesystem::path resolve_model_to_serve(const base::Settings& settings);
+// The same, but no weight is fetched if the model could not be served with these options.
+std::filesystem::path resolve_model_to_serve(const base::ModelSource& source,
+                                             const base::LoadOptions& load,
+                                             const base::BudgetOptions& budget,
+                                             const std::string& state_dir);
 
 }  // namespace larder::cli

@@ -92,7 +92,7 @@ Checkpoint Skeleton::read_headers(const FileChoice& choice, Vocabulary vocabular
                           {.fetch = fetch});
 }
 
-families::Model Skeleton::describe(const base::Settings& settings, const CheckpointCheck& check) {
+families::Model Skeleton::describe(const base::LoadOptions& options, const CheckpointCheck& check) {
   const FileChoice choice = choose();
   // Another quantization has the same family and tokenizer, so it helps only with the tensors.
   bool others_may_help = true;
@@ -106,7 +106,7 @@ families::Model Skeleton::describe(const base::Settings& settings, const Checkpo
     others_may_help = true;
     try {
       if (check) check(checkpoint);
-      return families::describe(checkpoint, settings);
+      return families::describe(checkpoint, options);
     } catch (const base::Error& error) {
       if (failure_) throw;
       objection = error.what();

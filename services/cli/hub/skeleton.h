@@ -39,7 +39,7 @@ class Skeleton {
   // tensors, its tokenizer and its generation settings. Throws Unservable, which names the
   // repository's other models that do pass; NoRanges; or an Error, if `settings` are at fault or
   // `check` throws.
-  families::Model describe(const base::Settings& settings, const CheckpointCheck& check = {});
+  families::Model describe(const base::LoadOptions& options, const CheckpointCheck& check = {});
 
   // Empty unless the file is a small one that has been fetched.
   std::filesystem::path copy_of(const std::string& file) const;

@@ -12,19 +12,19 @@ namespace {
 
 constexpr double kUsableVramShare = 0.9;  // the rest is for buffers and staging
 
-store::Budget budget_for(const families::Model& model, base::Settings settings, base::Host host,
+store::Budget budget_for(const families::Model& model, base::BudgetOptions options, base::Host host,
                          std::uint64_t memory_bytes) {
-  settings.memory = base::Size{memory_bytes};
+  options.sizing.memory = base::Size{memory_bytes};
   host.ram_bytes = memory_bytes;
-  return store::plan_budget(model, settings, host);
+  return store::plan_budget(model, options, host);
 }
 
-std::uint32_t longest_context(const families::Model& model, base::Settings settings,
+std::uint32_t longest_context(const families::Model& model, base::BudgetOptions options,
                               const base::Host& host, std::uint64_t memory_bytes) {
   const auto lengths = std::views::iota(1U, model.max_context + 1);
   const auto first_too_long = std::ranges::partition_point(lengths, [&](std::uint32_t context) {
-    settings.context = context;
-    return store::least_memory(model, settings, host) <= memory_bytes;
+    options.sizing.context = context;
+    return store::least_memory(model, options, host) <= memory_bytes;
   });
   return first_too_long - lengths.begin();
 }
@@ -60,16 +60,16 @@ void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecas
 }
 
 // A longer context takes its memory from the expert cache, so it has a budget of its own.
-FirstToken expect_first_token(const families::Model& model, base::Settings settings,
+FirstToken expect_first_token(const families::Model& model, base::BudgetOptions options,
                               const Machine& machine, const Forecast& forecast,
                               std::uint32_t prompt_tokens) {
   constexpr std::uint32_t kContextStep = 1024;
   prompt_tokens = std::max(std::min(prompt_tokens, forecast.longest_context - 1), 1U);
   store::Budget budget = forecast.budget;
   if (prompt_tokens >= budget.compute.context) {
-    settings.context = std::min<std::uint32_t>(base::round_up(prompt_tokens + 1, kContextStep),
-                                               forecast.longest_context);
-    budget = budget_for(model, settings, machine.host,
+    options.sizing.context = std::min<std::uint32_t>(
+        base::round_up(prompt_tokens + 1, kContextStep), forecast.longest_context);
+    budget = budget_for(model, options, machine.host,
                         std::max(forecast.memory_bytes, forecast.least_bytes));
   }
   return {prompt_tokens, budget.compute.context,
@@ -78,25 +78,26 @@ FirstToken expect_first_token(const families::Model& model, base::Settings setti
 
 }  // namespace
 
-Forecast make_forecast(const families::Model& model, const base::Settings& settings,
+Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
                        const Machine& machine, std::uint32_t prompt_tokens) {
   const base::Host& host = machine.host;
-  Forecast forecast{.memory_bytes = std::min(store::memory_bound(settings, host), host.ram_bytes),
-                    .least_bytes = store::least_memory(model, settings, host)};
+  Forecast forecast{
+      .memory_bytes = std::min(store::memory_bound(options.sizing, host), host.ram_bytes),
+      .least_bytes = store::least_memory(model, options, host)};
   forecast.fits = forecast.least_bytes <= forecast.memory_bytes;
   const std::uint64_t memory = std::max(forecast.memory_bytes, forecast.least_bytes);
-  forecast.budget = budget_for(model, settings, host, memory);
+  forecast.budget = budget_for(model, options, host, memory);
   forecast.longest_context =
-      std::max(forecast.budget.compute.context, longest_context(model, settings, host, memory));
-  base::Settings roomy = settings;
-  roomy.expert_cache = base::Size{.share = 1};
+      std::max(forecast.budget.compute.context, longest_context(model, options, host, memory));
+  base::BudgetOptions roomy = options;
+  roomy.sizing.expert_cache = base::Size{.share = 1};
   forecast.all_in_ram_bytes = store::least_memory(model, roomy, host);
   count_bytes(model.plan, forecast);
   fill_vram(model.plan, machine.vram_bytes, forecast);
 
   const double vram_share = forecast.vram_share();
   forecast.speeds = expect_speeds(model, forecast.budget, vram_share, machine.limits);
-  forecast.first_token = expect_first_token(model, settings, machine, forecast, prompt_tokens);
+  forecast.first_token = expect_first_token(model, options, machine, forecast, prompt_tokens);
   const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits) {
     const Speeds speeds = expect_speeds(model, budget, vram_share, limits);
     forecast.upgrades.push_back({name,
@@ -104,7 +105,7 @@ Forecast make_forecast(const families::Model& model, const base::Settings& setti
                                  speeds.prefill.middle / forecast.speeds.prefill.middle});
   };
   const auto [memory_rate, integers, floats, disk] = machine.limits;
-  roomy.expert_cache.reset();
+  roomy.sizing.expert_cache.reset();
   const std::uint64_t doubled = std::max(2 * memory, store::least_memory(model, roomy, host));
   weigh("twice the memory", budget_for(model, roomy, host, doubled), machine.limits);
   weigh("a second drive", forecast.budget, {memory_rate, integers, floats, 2 * disk.value()});

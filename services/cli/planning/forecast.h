@@ -75,7 +75,7 @@ struct Forecast {
   std::vector<Upgrade> upgrades;  // the best first
 };
 
-Forecast make_forecast(const families::Model& model, const base::Settings& settings,
+Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
                        const Machine& machine, std::uint32_t prompt_tokens);
 
 }  // namespace larder::cli

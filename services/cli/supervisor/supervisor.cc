@@ -51,12 +51,12 @@ Supervisor::Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Set
       holder_(holder),
       fence_(open_fence(claim.instance())),
       watchdog_(settings.watchdog_s),
-      gateway_goes_first_(!settings.share),
+      gateway_goes_first_(!settings.load.share),
       notifications_(claim.instance()),
       deaths_(watch_deaths()) {
   for (const char* program :
-       settings.share ? std::vector{"larder-loader", "larder-worker"}
-                      : std::vector{"larder-loader", "larder-compute", "larder-gateway"}) {
+       settings.load.share ? std::vector{"larder-loader", "larder-worker"}
+                           : std::vector{"larder-loader", "larder-compute", "larder-gateway"}) {
     Launch& launch = services_.emplace_back().launch;
     launch = {.program = sibling_program(program),
               .arguments = base::settings_arguments(settings),

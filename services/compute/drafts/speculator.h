@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "services/compute/drafts/drafter.h"
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/policy/draft_payoff.h"
 
 namespace larder::compute {

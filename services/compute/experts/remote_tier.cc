@@ -13,16 +13,17 @@ constexpr double kMacsPerThreadSecond = 1e10;
 }  // namespace
 
 RemoteTier::RemoteTier(const families::Model& model, Workspace& workspace,
-                       const base::Settings& settings)
+                       const base::Workers& workers)
     : model_(model),
       workspace_(workspace),
-      inputs_(settings.workers.empty() ? 0 : workspace.plan.stream) {
+      inputs_(workers.addresses.empty() ? 0 : workspace.plan.stream) {
   places_.reserve(workspace.plan.rows);
-  for (const std::string& address : settings.workers) {
-    wire::Job& job = links_
-                         .emplace_back(address, wire::key_for(wire::host_of(address), settings),
-                                       model, workspace.store.weights(), workspace.plan.rows)
-                         .job();
+  for (const std::string& address : workers.addresses) {
+    wire::Job& job =
+        links_
+            .emplace_back(address, wire::key_for(wire::host_of(address), workers.key_file), model,
+                          workspace.store.weights(), workspace.plan.rows)
+            .job();
     job.experts.reserve(most_experts(model.plan));
     job.counts.reserve(most_experts(model.plan));
     job.rows.reserve(workspace.plan.picks);

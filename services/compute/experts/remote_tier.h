@@ -12,7 +12,7 @@ namespace larder::compute {
 
 class RemoteTier final : public Tier {
  public:
-  RemoteTier(const families::Model& model, Workspace& workspace, const base::Settings& settings);
+  RemoteTier(const families::Model& model, Workspace& workspace, const base::Workers& workers);
   RemoteTier(const RemoteTier&) = delete;
   RemoteTier& operator=(const RemoteTier&) = delete;
   ~RemoteTier() override { workspace_.store.set_on_worker({}); }

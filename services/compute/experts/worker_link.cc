@@ -2,7 +2,7 @@
 
 #include "shared/base/error.h"
 #include "shared/base/log.h"
-#include "shared/base/settings_table.h"
+#include "shared/base/options.h"
 #include "shared/store/share_identity.h"
 
 namespace larder::compute {

@@ -6,14 +6,14 @@
 
 namespace larder::compute {
 
-Cpu start_cpu(const base::Settings& settings, base::Lifeline& lifeline) {
-  const kernels::Kernels& kernels = kernels::select_kernels(settings.isa);
+Cpu start_cpu(const std::string& isa, std::optional<std::uint32_t> threads,
+              base::Lifeline& lifeline) {
+  const kernels::Kernels& kernels = kernels::select_kernels(isa);
   if (kernels::answers_digest(kernels) != kernels::kKnownDigest) {
     base::fail("the {} kernels fail their known-answer check; try another --isa or another build",
                kernels.name);
   }
-  return {kernels, settings.threads.value_or(base::inspect_host().cores),
-          [&lifeline] { lifeline.tick(); }};
+  return {kernels, threads.value_or(base::inspect_host().cores), [&lifeline] { lifeline.tick(); }};
 }
 
 }  // namespace larder::compute

@@ -2,13 +2,18 @@
 // must outlive it.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+
 #include "services/compute/runtime/cpu.h"
 #include "shared/base/lifeline.h"
-#include "shared/base/settings.h"
 
 namespace larder::compute {
 
-// As `isa` and `threads` ask. Throws if the kernels fail their known-answer check.
-Cpu start_cpu(const base::Settings& settings, base::Lifeline& lifeline);
+// By default the best kernels present, and a thread for each core. Throws if the kernels fail their
+// known-answer check.
+Cpu start_cpu(const std::string& isa, std::optional<std::uint32_t> threads,
+              base::Lifeline& lifeline);
 
 }  // namespace larder::compute

@@ -12,13 +12,14 @@ constexpr const char* kFileName = "conversations.owner";
 
 }  // namespace
 
-void record_folder_owner(const base::Settings& settings) {
-  if (settings.state_dir.empty() || !settings.isolate_keys) return;
-  const std::filesystem::path path = std::filesystem::path(settings.state_dir) / kFileName;
-  const base::Tenant owner = base::tenant_of(settings.first_api_key());
+void record_folder_owner(const std::filesystem::path& state_dir,
+                         const base::ServerOptions& server) {
+  if (state_dir.empty() || !server.isolate_keys) return;
+  const std::filesystem::path path = state_dir / kFileName;
+  const base::Tenant owner = base::tenant_of(server.first_api_key());
   try {
     if (std::filesystem::exists(path)) return;
-    store::create_state_folder(settings.state_dir);
+    store::create_state_folder(state_dir);
     store::write_state_file(path, store::StateKind::kOwner, 0, std::as_bytes(std::span(owner)));
   } catch (const std::exception& error) {
     base::log_warning("the saved conversations' owner was not recorded: {}", error.what());

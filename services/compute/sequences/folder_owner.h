@@ -6,13 +6,13 @@
 
 #include <filesystem>
 
-#include "shared/base/settings.h"
+#include "shared/base/options.h"
 #include "shared/base/tenant.h"
 
 namespace larder::compute {
 
 // Does nothing if there is no `state-dir`, it has an owner, or keys are not isolated.
-void record_folder_owner(const base::Settings& settings);
+void record_folder_owner(const std::filesystem::path& state_dir, const base::ServerOptions& server);
 
 // No key's, if the record is missing or damaged.
 base::Tenant read_folder_owner(const std::filesystem::path& state_dir);

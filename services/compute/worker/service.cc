@@ -6,7 +6,6 @@
 #include "services/compute/worker/job_runner.h"
 #include "shared/base/error.h"
 #include "shared/base/log.h"
-#include "shared/base/settings_table.h"
 #include "shared/checkpoint/holder.h"
 #include "shared/store/share_identity.h"
 
@@ -40,15 +39,17 @@ wire::Results answer(const wire::Job& job, std::uint64_t identity, JobRunner& ru
 }  // namespace
 
 void serve_share(const base::Settings& settings, base::Lifeline& lifeline) {
-  if (!settings.share)
+  if (!settings.load.share)
     base::fail<base::UsageError>("a worker needs the setting `share`, such as 1/2");
-  const base::Share share = *settings.share;
-  const base::Listener listener = base::inherit_or_listen_on(settings.host, settings.port);
-  const std::optional<wire::Key> key = wire::key_for(listener.address, settings);
+  const base::Share share = *settings.load.share;
+  const base::Listener listener =
+      base::inherit_or_listen_on(settings.server.host, settings.server.port);
+  const std::optional<wire::Key> key = wire::key_for(listener.address, settings.workers.key_file);
   const base::Instance instance(settings.instance);
   instance.create_folder();
-  const families::Model model = families::describe(checkpoint::open_held(settings), settings);
-  Cpu cpu = start_cpu(settings, lifeline);
+  const families::Model model =
+      families::describe(checkpoint::open_held(instance, settings.source), settings.load);
+  Cpu cpu = start_cpu(settings.isa, settings.threads, lifeline);
   store::Client store(instance, model);
   const auto lock = base::FileLock::wait_for(instance.lock_path("compute"));
   JobRunner runner(model, cpu, store, [&lifeline] { lifeline.tick(); });

@@ -72,30 +72,31 @@ wire::Vocabulary grammar_vocabulary(const Model& model) {
   return vocabulary;
 }
 
-Model load_model(const base::Settings& given) {
-  const auto checkpoint = checkpoint::open_held(given, checkpoint::Vocabulary::kRead);
+Model load_model(const base::Instance& instance, const base::ModelSource& source,
+                 const std::string& alias, const base::RequestDefaults& defaults) {
+  const auto checkpoint = checkpoint::open_held(instance, source, checkpoint::Vocabulary::kRead);
   const auto settings = checkpoint::read_generation_settings(checkpoint);
-  Model model{.name = given.alias.empty() ? checkpoint.name : given.alias,
+  Model model{.name = alias.empty() ? checkpoint.name : alias,
               .tokenizer = text::Tokenizer(checkpoint),
-              .default_sampling = default_sampling(given, checkpoint, settings),
-              .default_seed = given.seed,
-              .default_max_tokens = given.max_tokens,
-              .default_effort = given.reasoning_effort,
-              .default_variables = given.chat_template_kwargs,
-              .path = given.model};
+              .default_sampling = default_sampling(defaults, checkpoint, settings),
+              .default_seed = defaults.seed,
+              .default_max_tokens = defaults.max_tokens,
+              .default_effort = defaults.reasoning_effort,
+              .default_variables = defaults.chat_template_kwargs,
+              .path = source.model};
 
   std::set<wire::TokenId> stops(settings.eos_ids.begin(), settings.eos_ids.end());
   for (const wire::TokenId id : model.tokenizer.end_of_generation()) stops.insert(id);
   model.stop_tokens.assign(stops.begin(), stops.end());
   model.infill = find_infill_tokens(model.tokenizer);
 
-  if (!given.chat_template.empty()) {
+  if (!source.chat_template.empty()) {
     model.template_source =
-        checkpoint::read_text(given.chat_template, kMaxTextBytes, checkpoint.sources.held);
+        checkpoint::read_text(source.chat_template, kMaxTextBytes, checkpoint.sources.held);
     if (model.template_source.find_first_not_of(" \t\r\n") == std::string::npos)
-      base::fail("{}: the chat template is empty", given.chat_template);
-    model.template_origin = given.chat_template;
-    model.chat_template = compile_template(given.chat_template, model.template_source);
+      base::fail("{}: the chat template is empty", source.chat_template);
+    model.template_origin = source.chat_template;
+    model.chat_template = compile_template(source.chat_template, model.template_source);
     return model;
   }
   try {

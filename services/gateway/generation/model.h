@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "services/gateway/chat/chat_template.h"
-#include "shared/base/settings.h"
+#include "shared/base/instance.h"
+#include "shared/base/options.h"
 #include "shared/text/tokenizer.h"
 #include "shared/wire/messages.h"
 
@@ -46,7 +47,9 @@ struct Model {
 };
 
 // A checkpoint's missing or broken chat template is no error: such a model still completes text.
-Model load_model(const base::Settings& given);
+// An empty `alias` leaves the model its checkpoint's name.
+Model load_model(const base::Instance& instance, const base::ModelSource& source,
+                 const std::string& alias, const base::RequestDefaults& defaults);
 
 wire::Vocabulary grammar_vocabulary(const Model& model);
 

@@ -54,7 +54,7 @@ wire::Sampling sampling_of_model(const checkpoint::Checkpoint& checkpoint,
 
 }  // namespace
 
-wire::Sampling default_sampling(const base::Settings& given,
+wire::Sampling default_sampling(const base::RequestDefaults& given,
                                 const checkpoint::Checkpoint& checkpoint,
                                 const checkpoint::GenerationSettings& own) {
   wire::Sampling sampling = sampling_of_model(checkpoint, own);

@@ -141,8 +141,7 @@ Harness::Harness(Limits limits, const std::vector<std::string>& api_keys,
   instance_.create_folder();
   limits.loader_poll = loader_poll;
   gateway_ = std::make_unique<Gateway>(
-      loop_, listener_, base::Settings{.instance = instance_.name(), .api_keys = api_keys},
-      test_model(), limits);
+      loop_, listener_, instance_, base::ServerOptions{.api_keys = api_keys}, test_model(), limits);
   thread_ = std::thread([this] { loop_.run(); });
 }
 

@@ -75,7 +75,7 @@ TEST_F(SettingsTest, TokenCountsTakeABinaryUnit) {
   const Settings settings = parse({"--context", "32k", "--prefill-chunk= 2K", "-n1m"});
   EXPECT_EQ(settings.context, 32768);
   EXPECT_EQ(settings.prefill_chunk, 2048);
-  EXPECT_EQ(settings.max_tokens, 1048576);
+  EXPECT_EQ(settings.defaults.max_tokens, 1048576);
   EXPECT_EQ(read_settings_file(file("context: 128K\n")).context, 131072);
   EXPECT_THAT(settings_arguments(parse({"-n", "-1", "--seed", "-1"})), IsEmpty());
   // The last would wrap around to 1,024.
@@ -135,37 +135,38 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--worker-key=k",
                                 "--share=2 - 3/4",
                                 "--trace=a b.jsonl"});
-  EXPECT_EQ(given.first_api_key(), "secret");
+  EXPECT_EQ(given.server.first_api_key(), "secret");
   const Words passed = settings_arguments(given);
   EXPECT_EQ(passed.size(), settings_table().size());  // less the key, and with a second mirror
   const Settings got = parse(passed);
-  EXPECT_THAT(got.mirrors, testing::ElementsAre("/a, b", "c"));
-  EXPECT_TRUE(got.public_metrics);
-  EXPECT_FALSE(got.isolate_keys);
-  EXPECT_EQ(got.temperature, 0.7);
-  EXPECT_EQ(got.top_k, 0);
-  EXPECT_EQ(got.top_p, 0.95);
-  EXPECT_EQ(got.min_p, 0.01);
-  EXPECT_EQ(got.repetition_penalty, 1.05);
-  EXPECT_EQ(got.presence_penalty, -1.5);
-  EXPECT_EQ(got.frequency_penalty, 2);
-  EXPECT_EQ(got.seed, INT64_MAX);
-  EXPECT_EQ(got.max_tokens, 5);
-  EXPECT_EQ(got.reasoning_effort, "low");
-  EXPECT_EQ(got.chat_template_kwargs, "{\"b\": 1,\n\"a\": [2]}");
+  EXPECT_THAT(got.source.mirrors, testing::ElementsAre("/a, b", "c"));
+  EXPECT_TRUE(got.server.public_metrics);
+  EXPECT_FALSE(got.server.isolate_keys);
+  EXPECT_EQ(got.defaults.temperature, 0.7);
+  EXPECT_EQ(got.defaults.top_k, 0);
+  EXPECT_EQ(got.defaults.top_p, 0.95);
+  EXPECT_EQ(got.defaults.min_p, 0.01);
+  EXPECT_EQ(got.defaults.repetition_penalty, 1.05);
+  EXPECT_EQ(got.defaults.presence_penalty, -1.5);
+  EXPECT_EQ(got.defaults.frequency_penalty, 2);
+  EXPECT_EQ(got.defaults.seed, INT64_MAX);
+  EXPECT_EQ(got.defaults.max_tokens, 5);
+  EXPECT_EQ(got.defaults.reasoning_effort, "low");
+  EXPECT_EQ(got.defaults.chat_template_kwargs, "{\"b\": 1,\n\"a\": [2]}");
   EXPECT_EQ(got.drain_s, 9);
-  EXPECT_THAT(got.workers, testing::ElementsAre("a:7", "[::1]:8"));
-  EXPECT_EQ(got.worker_key, "k");
-  EXPECT_EQ(got.share.value().begin(10), 2);
-  EXPECT_EQ(got.share.value().end(10), 7);
-  EXPECT_EQ(got.model, "-odd [a,b] 'name'.gguf");
+  EXPECT_THAT(got.workers.addresses, testing::ElementsAre("a:7", "[::1]:8"));
+  EXPECT_EQ(got.workers.key_file, "k");
+  EXPECT_EQ(got.load.share.value().begin(10), 2);
+  EXPECT_EQ(got.load.share.value().end(10), 7);
+  EXPECT_EQ(got.source.model, "-odd [a,b] 'name'.gguf");
   EXPECT_EQ(got.instance, "a.1");
-  EXPECT_EQ(got.host, "::1");
-  EXPECT_EQ(got.port, 0);
-  EXPECT_THAT(got.allowed_origins, testing::ElementsAre("http://a:1", "*"));
-  EXPECT_EQ(got.rope_scaling, given.rope_scaling);
-  EXPECT_THAT(got.rope_scaling, testing::HasSubstr(R"("original_max_position_embeddings":32768)"));
-  EXPECT_EQ(got.first_api_key(), "");
+  EXPECT_EQ(got.server.host, "::1");
+  EXPECT_EQ(got.server.port, 0);
+  EXPECT_THAT(got.server.allowed_origins, testing::ElementsAre("http://a:1", "*"));
+  EXPECT_EQ(got.load.rope_scaling, given.load.rope_scaling);
+  EXPECT_THAT(got.load.rope_scaling,
+              testing::HasSubstr(R"("original_max_position_embeddings":32768)"));
+  EXPECT_EQ(got.server.first_api_key(), "");
   EXPECT_EQ(got.memory.value().share, given.memory.value().share);
   EXPECT_EQ(got.memory.value().of(1000), 333);
   EXPECT_EQ(got.expert_cache.value().of(1000), 0);
@@ -174,9 +175,9 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_EQ(got.threads, 1024);
   EXPECT_EQ(got.prefill_chunk, 16384);
   EXPECT_EQ(got.kv_type, KvType::kF32);
-  EXPECT_EQ(got.dense_type, "q4_k");
+  EXPECT_EQ(got.load.dense_type, "q4_k");
   EXPECT_EQ(got.prefetch, Switch::kOff);
-  EXPECT_EQ(got.speculation, Switch::kOn);
+  EXPECT_EQ(got.load.speculation, Switch::kOn);
   EXPECT_THAT(got.gpus.value(), testing::ElementsAre(2, 0));
   EXPECT_EQ(got.gpu_memory.value().of(1000), 500);
   EXPECT_EQ(got.gpu_offload, Switch::kOn);
@@ -188,6 +189,19 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_EQ(got.isa, "avx2");
   EXPECT_EQ(got.io, IoMethod::kIoUring);
   EXPECT_EQ(got.log_level, LogLevel::kError);
+}
+
+TEST_F(SettingsTest, TheBudgetCountsSettingsOfOtherGroups) {
+  const BudgetOptions plain = parse({}).budget();
+  EXPECT_TRUE(plain.sizing.speculates);
+  EXPECT_EQ(plain.gpus, std::nullopt);
+  EXPECT_FALSE(plain.saves_state);
+  const BudgetOptions given =
+      parse({"--speculation=off", "--workers=a:1,b:2", "--gpu=off", "--state-dir=d"}).budget();
+  EXPECT_FALSE(given.sizing.speculates);
+  EXPECT_EQ(given.sizing.workers, 2);
+  EXPECT_EQ(given.gpus, 0);
+  EXPECT_TRUE(given.saves_state);
 }
 
 TEST_F(SettingsTest, BadFlagsAreRefusedByName) {
@@ -226,16 +240,16 @@ TEST_F(SettingsTest, BadFlagsAreRefusedByName) {
 
 TEST_F(SettingsTest, AFlagWinsOverTheEnvironmentAndThatOverTheFile) {
   const std::string& path = file("model: a\nport: 1\nthreads: 2\nparallel: 3\napi-key: file\n");
-  EXPECT_EQ(parse({"--config", path}).model, "a");
-  EXPECT_EQ(parse({"--config", path}).first_api_key(), "file");
+  EXPECT_EQ(parse({"--config", path}).source.model, "a");
+  EXPECT_EQ(parse({"--config", path}).server.first_api_key(), "file");
   ::setenv(kApiKeyVariable, "variable", 1);
   const Settings settings = parse({"--port", "9", "b", "--config", path, "--threads", "auto"});
-  EXPECT_EQ(settings.model, "b");
-  EXPECT_EQ(settings.port, 9);
+  EXPECT_EQ(settings.source.model, "b");
+  EXPECT_EQ(settings.server.port, 9);
   EXPECT_EQ(settings.threads, std::nullopt);
   EXPECT_EQ(settings.parallel, 3);
-  EXPECT_EQ(settings.first_api_key(), "variable");
-  EXPECT_EQ(parse({"--api-key", "flag", "--config", path}).first_api_key(), "flag");
+  EXPECT_EQ(settings.server.first_api_key(), "variable");
+  EXPECT_EQ(parse({"--api-key", "flag", "--config", path}).server.first_api_key(), "flag");
 }
 
 TEST_F(SettingsTest, AFileReadsTheSameHoweverItWasSaved) {
@@ -251,18 +265,18 @@ TEST_F(SettingsTest, AFileReadsTheSameHoweverItWasSaved) {
 
 TEST_F(SettingsTest, KeysComeAsAListAndMayHoldCommas) {
   const Words keys{"a,b", "c"};
-  EXPECT_EQ(parse({"--api-key", "a,b", "--api-key", "c", "--api-key", "c"}).api_keys, keys);
-  EXPECT_EQ(read_settings_file(file("api-key: ['a,b', c]\n")).api_keys, keys);
-  EXPECT_EQ(read_settings_file(file("api-key: a,b\n")).api_keys, Words{"a,b"});
+  EXPECT_EQ(parse({"--api-key", "a,b", "--api-key", "c", "--api-key", "c"}).server.api_keys, keys);
+  EXPECT_EQ(read_settings_file(file("api-key: ['a,b', c]\n")).server.api_keys, keys);
+  EXPECT_EQ(read_settings_file(file("api-key: a,b\n")).server.api_keys, Words{"a,b"});
   ::setenv(kApiKeyVariable, "a,b\r\nc\n", 1);
-  EXPECT_EQ(parse({"--config", file("api-key: [d, e]\n")}).api_keys, keys);
+  EXPECT_EQ(parse({"--config", file("api-key: [d, e]\n")}).server.api_keys, keys);
   EXPECT_THAT(settings_arguments(parse({})), IsEmpty());
 }
 
 TEST_F(SettingsTest, TemplateVariablesMayBeAMapping) {
   const std::string& path =
       file("chat-template-kwargs:\n  z: False\n  a: ['1', 1, -2.5, no, ~, {b: 'true', c: 007}]\n");
-  EXPECT_EQ(read_settings_file(path).chat_template_kwargs,
+  EXPECT_EQ(read_settings_file(path).defaults.chat_template_kwargs,
             R"({"z":false,"a":["1",1,-2.5,"no",null,{"b":"true","c":"007"}]})");
 }
 

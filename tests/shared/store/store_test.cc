@@ -22,9 +22,9 @@ std::vector<test::LayerShape> mixed_layers() {
   return {{1, 1, 8192}, {1, 1, 8192}, {64, 4, 2048}, {64, 4, 2048}, {64, 4, 4096}};
 }
 
-std::string refusal(const families::Model& model, const base::Settings& settings) {
+std::string refusal(const families::Model& model, const base::Sizing& sizing) {
   try {
-    plan_budget(model, settings, kHost);
+    plan_budget(model, {sizing}, kHost);
   } catch (const base::Error& error) {
     return error.what();
   }
@@ -34,7 +34,7 @@ std::string refusal(const families::Model& model, const base::Settings& settings
 TEST(Budget, NeverExceedsTheMemoryAndWastesLittleOfIt) {
   const test::ScratchModel scratch(mixed_layers());
   for (std::uint64_t memory = 330 * kMiB; memory < 650 * kMiB; memory += 7 * kMiB + 12345) {
-    const Budget budget = plan_budget(scratch.model, {.memory = base::Size{memory}}, kHost);
+    const Budget budget = plan_budget(scratch.model, {{.memory = base::Size{memory}}}, kHost);
     EXPECT_LE(budget.total_bytes, memory);
     EXPECT_GE(budget.total_bytes, memory - 10 * kMiB);
     EXPECT_GE(budget.compute.sequence_pages * 16, budget.compute.context);
@@ -43,16 +43,15 @@ TEST(Budget, NeverExceedsTheMemoryAndWastesLittleOfIt) {
 
 TEST(Budget, ARefusalGivesTheFigureThatWouldDo) {
   const test::ScratchModel scratch(mixed_layers());
-  for (base::Settings settings :
-       {base::Settings{}, base::Settings{.expert_cache = base::Size{.share = 1}},
-        base::Settings{.context = 4096, .prefill_chunk = 4096}}) {
-    settings.memory = base::Size{kMiB};
-    const std::string message = refusal(scratch.model, settings);
+  for (base::Sizing sizing : {base::Sizing{}, base::Sizing{.expert_cache = base::Size{.share = 1}},
+                              base::Sizing{.context = 4096, .prefill_chunk = 4096}}) {
+    sizing.memory = base::Size{kMiB};
+    const std::string message = refusal(scratch.model, sizing);
     const std::uint64_t figure = std::stoull(message.substr(message.rfind(' ')));
-    settings.memory = base::Size{figure * kMiB};
-    EXPECT_EQ(refusal(scratch.model, settings), "");
-    settings.memory = base::Size{(figure - 3) * kMiB};
-    EXPECT_THAT(refusal(scratch.model, settings), HasSubstr("too small"));
+    sizing.memory = base::Size{figure * kMiB};
+    EXPECT_EQ(refusal(scratch.model, sizing), "");
+    sizing.memory = base::Size{(figure - 3) * kMiB};
+    EXPECT_THAT(refusal(scratch.model, sizing), HasSubstr("too small"));
   }
   EXPECT_THAT(refusal(scratch.model, {.context = 4097}), HasSubstr("4096"));
   EXPECT_THAT(refusal(scratch.model, {.expert_cache = base::Size{kMiB}}), HasSubstr("10788K"));
@@ -61,19 +60,19 @@ TEST(Budget, ARefusalGivesTheFigureThatWouldDo) {
 TEST(Budget, TheDefaultsMakeRoomForACacheOfAGivenSize) {
   test::ScratchModel scratch(mixed_layers());
   scratch.model.max_context = 1 << 20;
-  const base::Settings settings{.memory = base::Size{712 * kMiB},
-                                .expert_cache = base::Size{.share = 1}};
-  EXPECT_EQ(refusal(scratch.model, settings), "");
+  const base::Sizing sizing{.memory = base::Size{712 * kMiB},
+                            .expert_cache = base::Size{.share = 1}};
+  EXPECT_EQ(refusal(scratch.model, sizing), "");
 }
 
 TEST(Budget, ACacheThatCannotHoldEverythingGivesUpRoomForALongerChunk) {
   const test::ScratchModel scratch({{256, 4, 8192}});  // a chunk of 256 takes 25 MiB
-  base::Settings settings{.memory = base::Size{504 * kMiB}};
-  const Budget chosen = plan_budget(scratch.model, settings, kHost);
+  base::Sizing sizing{.memory = base::Size{504 * kMiB}};
+  const Budget chosen = plan_budget(scratch.model, {sizing}, kHost);
   EXPECT_EQ(chosen.compute.prefill_chunk, 1024);
   EXPECT_GT(chosen.parts.expert_cache_bytes, 100 * kMiB);
-  settings.expert_cache = base::Size{100 * kMiB};
-  EXPECT_EQ(plan_budget(scratch.model, settings, kHost).compute.prefill_chunk, 256);
+  sizing.expert_cache = base::Size{100 * kMiB};
+  EXPECT_EQ(plan_budget(scratch.model, {sizing}, kHost).compute.prefill_chunk, 256);
 }
 
 TEST(Budget, AnyMemoryAboveTheLeastIsEnough) {
@@ -87,7 +86,7 @@ TEST(Budget, AnyMemoryAboveTheLeastIsEnough) {
 TEST(Budget, SlotsGoFirstToTheExpertsThatEveryTokenUses) {
   const test::ScratchModel scratch(mixed_layers());
   const auto slots = [&](base::Size size) {
-    return plan_budget(scratch.model, {.expert_cache = size}, kHost).slots;
+    return plan_budget(scratch.model, {{.expert_cache = size}}, kHost).slots;
   };
   EXPECT_THAT(slots({}), ElementsAre(1, 1, 1));
   EXPECT_THAT(slots({.share = 0.5}), ElementsAre(2, 61, 31));
