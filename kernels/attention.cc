@@ -1,6 +1,7 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 #include "kernels/reference/reference.h"
@@ -62,6 +63,7 @@ std::size_t page_bytes(const HeadLayout& layout) { return head_offsets(layout).e
 
 void store_position(const HeadLayout& layout, const float* key, const float* value,
                     std::size_t index, std::byte* head_page) {
+  assert(index < layout.positions);
   const HeadOffsets offsets = head_offsets(layout);
   const std::size_t bytes = number_bytes(layout.type);
   store_vector(layout.type, key, layout.key_width, kPageKeys, head_page + index * bytes,
@@ -73,6 +75,7 @@ void store_position(const HeadLayout& layout, const float* key, const float* val
 
 void copy_position(const HeadLayout& stored, const std::byte* stored_page, std::size_t from,
                    const HeadLayout& layout, std::byte* head_page, std::size_t to) {
+  assert(stored.type == layout.type && from < stored.positions && to < layout.positions);
   const HeadOffsets source = head_offsets(stored);
   const HeadOffsets target = head_offsets(layout);
   const std::size_t bytes = number_bytes(layout.type);

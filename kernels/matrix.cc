@@ -1,5 +1,6 @@
 #include "kernels/matrix.h"
 
+#include <cassert>
 #include <cstring>
 
 namespace larder::kernels {
@@ -49,6 +50,8 @@ const std::byte* scales_of_row(const Matrix& matrix, std::size_t row) {
 }
 
 Matrix row_range(const Matrix& matrix, std::size_t first, std::size_t count) {
+  assert(first + count <= matrix.rows);
+  assert(matrix.layout != Layout::kPanels || (first | count) % kPanelRows == 0);
   Matrix range = matrix;
   range.data += first * row_bytes(matrix.type, matrix.layout,
                                   matrix.layout == Layout::kColumns ? 1 : matrix.columns);

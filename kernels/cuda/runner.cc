@@ -1,6 +1,7 @@
 #include "kernels/cuda/runner.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 namespace larder::kernels::cuda {
@@ -24,7 +25,7 @@ void Runner::Limits::allow(const Bundle& bundle, std::size_t tokens, std::size_t
   grow(output_floats, assigned * bundle.down.rows);
 }
 
-// At worst each pick is a run, whose one row is padded to the size of a job.
+// At worst each assignment is a run of its own: one Job, and one row number padded to a Job.
 std::size_t Runner::Limits::table_bytes() const { return aligned(assignments * 2 * sizeof(Job)); }
 
 std::size_t Runner::Limits::device_bytes() const {
@@ -79,6 +80,7 @@ Products Runner::describe(const Bundle& bundle, std::span<const Task> tasks,
     deliveries_.push_back({task.results, task.rows.size() * bundle.down.rows});
   }
   const std::size_t end = rows_at + assignments * sizeof(std::uint32_t);
+  assert(end <= limits_.table_bytes());
   device_.copy(Queue::kWork, table_ + table_end_, host_table_ + table_end_, end - table_end_);
   table_end_ = aligned(end, sizeof(Job));
   return products;

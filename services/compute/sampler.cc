@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <limits>
 #include <utility>
 
@@ -47,6 +48,8 @@ Sampler::Sampler(const kernels::Kernels& kernels, std::size_t vocabulary)
 wire::TokenId Sampler::sample(const wire::Generate& request, std::span<const float> logits,
                               std::span<const std::uint64_t> mask) {
   const wire::Sampling& sampling = request.sampling;
+  assert(logits.size() == scores_.size());
+  assert(mask.empty() || mask.size() == scores_.size() / 64 + 1);
   std::ranges::copy(logits, scores_.begin());
   for (const auto& [token, bias] : sampling.logit_bias)
     scores_[token] = bounded(scores_[token] + bias);
@@ -162,6 +165,7 @@ void Sampler::cut(const wire::Sampling& sampling, double sum) {
 }
 
 double Sampler::log_sum(std::span<const float> logits) {
+  assert(logits.size() == scores_.size());
   const float largest = kernels_.largest(logits.data(), logits.size());
   return largest + kernels::math::log(
                        kernels_.exp_and_sum(logits.data(), largest, logits.size(), scores_.data()));

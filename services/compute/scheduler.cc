@@ -1,6 +1,7 @@
 #include "services/compute/scheduler.h"
 
 #include <algorithm>
+#include <cassert>
 
 namespace larder::compute {
 
@@ -10,6 +11,7 @@ void Batch::clear() {
 }
 
 const Slice& Batch::slice_of(std::size_t row) const {
+  assert(row < step.rows.size());
   return *std::prev(std::ranges::upper_bound(slices, row, {}, &Slice::first_row));
 }
 
@@ -65,6 +67,8 @@ void Scheduler::add_rows(Batch& batch, Request& request, std::size_t rows) {
   Sequence& sequence = request.sequence;
   const std::vector<wire::TokenId>& tokens = request.generate.tokens;
   const std::uint32_t first = sequence.committed;
+  assert(rows > 0 && first + rows <= tokens.size());
+  assert(first + rows <= sequence.pages.size() * kernels::kPageKeys);
   pages_.drop_planned_states(sequence);
   if (request.wants_snapshot_at(first)) pages_.keep_state(sequence);
   for (std::uint32_t position = first; position < first + rows; ++position) {
@@ -135,6 +139,7 @@ void Scheduler::plan_decode(Batch& batch) {
     add_rows(batch, *request, 1);
     add_drafts(batch, *request);
   }
+  assert(batch.step.rows.size() <= grant_.decode_rows());
 }
 
 void Scheduler::plan_chunk(Batch& batch) {

@@ -1,6 +1,7 @@
 #include "services/loader/dense_loader.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <future>
 
@@ -81,6 +82,8 @@ void DenseLoader::start(std::size_t index) {
   if (hashing_[index].valid()) hashing_[index].get();
   const families::DenseWeight& weight = weights_.plan().dense[next_weight_];
   const families::StoredMatrix stored = families::dense_batch(weight, next_row_);
+  assert(store::widened_bytes(stored.range.bytes) + store::widened_bytes(stored.scales.bytes) <=
+         buffer_bytes_);
   in_flight_[index] = {next_weight_, next_row_, stored, stored.scales.bytes > 0 ? 2 : 1};
   constexpr auto kFrom = Drives::From::kOriginal;
   drives_.read(stored.range, buffer(index), 2 * index, kFrom);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cassert>
 
 #include "shared/base/units.h"
 #include "shared/store/expert_table.h"
@@ -27,6 +28,7 @@ Drives::Drives(std::span<const checkpoint::File> files, std::unique_ptr<Reader> 
     : copies_(files, direct), bytes_read_(bytes_read), reader_(std::move(reader)) {}
 
 std::byte* Drives::make_staging(std::uint64_t bytes) {
+  assert(ranges_.empty());  // a read in flight could land in freed memory
   staging_ = std::vector<std::byte>(bytes + store::kDiskBlockBytes);
   const auto address = reinterpret_cast<std::uintptr_t>(staging_.data());
   return staging_.data() + (base::round_up(address, store::kDiskBlockBytes) - address);
@@ -34,6 +36,8 @@ std::byte* Drives::make_staging(std::uint64_t bytes) {
 
 void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
                   From from) {
+  assert(!ranges_.contains(tag));
+  assert(reinterpret_cast<std::uintptr_t>(into) % kDiskBlockBytes == 0);
   const bool stripes =
       from == From::kAnyCopy && copies_.drives().size() > 1 && ranges_.size() < kMostStripedRanges;
   const std::uint64_t step =
@@ -144,6 +148,7 @@ void Drives::finish_piece(Piece piece, std::int64_t result) {
 
 void Drives::end_piece(const Piece& piece, std::optional<int> error_number) {
   Range& range = ranges_.at(piece.range_tag);
+  assert(range.pieces_left > 0);
   if (error_number) range.error_number = error_number;
   if (--range.pieces_left > 0) return;
   arrivals_.push_back({piece.range_tag, piece.file, range.error_number});

@@ -1,6 +1,7 @@
 #include "services/loader/expert_cache.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "services/loader/heat.h"
 #include "shared/base/log.h"
@@ -151,6 +152,7 @@ void ExpertCache::learn() {
 void ExpertCache::publish(const Arrival& arrival) {
   const ExpertId expert = arrival.tag / store::kMaxExpertRanges;
   Load& load = loads_.at(expert);
+  assert(load.ranges_left > 0);
   if (arrival.error_number) {
     load.failure = {.file = static_cast<std::uint16_t>(arrival.file),
                     .error_number = static_cast<std::uint16_t>(*arrival.error_number)};
@@ -239,10 +241,12 @@ bool ExpertCache::place_or_ask_for_slot(const Want& want) {
 }
 
 bool ExpertCache::place(const Want& want) {
+  assert(!loads_.contains(want.expert));
   Pool& pool = pool_of(want.expert);
   while (pool.free_slots.empty()) {
     const std::optional<ExpertId> victim = choose_victim(pool, want);
     if (!victim) return false;
+    assert(!loads_.contains(*victim));  // a late read would overwrite the slot's next expert
     const std::uint32_t slot = directory_.find(*victim).slot;
     if (!directory_.try_evict(*victim)) {
       weights_.header().arrivals.raise();  // whoever pinned it may have seen the mark

@@ -1,6 +1,7 @@
 #include "services/loader/repacker.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 
 namespace larder::loader {
@@ -69,7 +70,7 @@ void Repacker::note_evicted(store::ExpertId expert) {
 bool Repacker::advance() {
   if (queue_.empty()) return false;
   const store::ExpertId expert = queue_.front();
-  std::uint32_t& spare = *spares_[weights_.experts().size_class(expert)];
+  std::uint32_t& spare = spares_[weights_.experts().size_class(expert)].value();
   if (part_ < weights_.experts().parts(expert).size()) {
     copy_some(expert, spare);
     return true;
@@ -87,7 +88,9 @@ bool Repacker::advance() {
 }
 
 void Repacker::copy_some(store::ExpertId expert, std::uint32_t spare) {
-  const kernels::Matrix from = weights_.part(expert, part_, weights_.directory().find(expert));
+  const store::Placement now = weights_.directory().find(expert);
+  assert(now.placed && !now.repacked && now.slot != spare);
+  const kernels::Matrix from = weights_.part(expert, part_, now);
   const kernels::Matrix to = weights_.part(expert, part_, {.slot = spare, .repacked = true});
   const std::uint64_t row_bytes = kernels::row_bytes(from.type, from.columns);
   const bool panels = to.layout == kernels::Layout::kPanels;

@@ -1,6 +1,7 @@
 #include "services/loader/row_reader.h"
 
 #include <algorithm>
+#include <cassert>
 #include <numeric>
 
 #include "kernels/reference/decode.h"
@@ -49,6 +50,7 @@ void RowReader::start(std::size_t exchange, Request& request) {
   const families::StoredMatrix stored =
       find_row(weights_.plan().tables[exchange / store::RowExchange::kPerTable],
                weights_.row_exchange(exchange).row(index));
+  assert(store::widened_bytes(std::max(stored.range.bytes, stored.scales.bytes)) <= range_bytes_);
   reads_[read] = {exchange, *request.serial, index, stored, stored.scales.bytes > 0 ? 2 : 1};
   drives_.read(stored.range, buffer(read), kFirstTag + 2 * read);
   if (stored.scales.bytes > 0)
@@ -58,6 +60,7 @@ void RowReader::start(std::size_t exchange, Request& request) {
 void RowReader::take(const Arrival& arrival) {
   const std::size_t index = (arrival.tag - kFirstTag) / 2;
   Read& read = reads_.at(index);
+  assert(read.ranges_left > 0);
   store::RowExchange exchange = weights_.row_exchange(read.exchange);
   Request& request = requests_[read.exchange];
   const bool is_wanted = request.serial == read.serial;

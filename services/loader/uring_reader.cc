@@ -1,5 +1,6 @@
 #include <liburing.h>
 
+#include <cassert>
 #include <thread>
 
 #include "services/loader/reader.h"
@@ -35,6 +36,7 @@ class UringReader final : public Reader {
 
   void start(const Read& read) override {
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    assert(entry != nullptr);  // each entry is submitted before the next is taken
     io_uring_prep_read(entry, read.descriptor, read.into.data(), read.into.size(), read.offset);
     io_uring_sqe_set_data64(entry, read.tag);
     // At once, so that the disk starts on it while the next read's pages are pinned.

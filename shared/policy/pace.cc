@@ -1,5 +1,6 @@
 #include "shared/policy/pace.h"
 
+#include <cassert>
 #include <cmath>
 
 namespace larder::policy {
@@ -30,6 +31,7 @@ void Pace::start(std::uint64_t bytes, Clock::time_point now) {
 
 void Pace::finish(std::uint64_t bytes, Clock::time_point now) {
   pass(now);
+  assert(bytes <= queued_bytes_);
   queued_bytes_ -= bytes;
   bytes_ += static_cast<double>(bytes);
 }

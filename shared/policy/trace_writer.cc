@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cassert>
 #include <iterator>
 #include <utility>
 
@@ -41,7 +42,10 @@ void TraceWriter::end_layer(std::size_t row, std::uint32_t layer) {
   if (layer + 1 == layers_) lines_[row] += "]\n";
 }
 
-void TraceWriter::keep(std::size_t row) { append(lines_[row]); }
+void TraceWriter::keep(std::size_t row) {
+  assert(row < lines_.size());
+  append(lines_[row]);
+}
 
 // A power cut may have left one.
 void TraceWriter::drop_torn_line() {

@@ -1,6 +1,7 @@
 #include "shared/store/client.h"
 
 #include <algorithm>
+#include <cassert>
 #include <thread>
 
 #include "shared/base/error.h"
@@ -79,6 +80,7 @@ void Client::prefetch(std::uint32_t layer, std::span<const std::uint32_t> expert
   prefetch.streaming = use == Use::kStream;
   prefetch.experts.clear();
   for (const std::uint32_t expert : experts) {
+    assert(expert < weights_.plan().layers[layer].experts.size());
     const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
     if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) prefetch.experts.push_back(id);
   }
@@ -117,6 +119,9 @@ void Client::tell_of_dropped_pins() {
 Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::uint32_t> experts,
                      Use use)
     : client_(client), layer_(layer), first_(client.weights_.experts().first_of_layer(layer_)) {
+  assert(client.held_.empty());  // one lease at a time
+  assert(std::ranges::adjacent_find(experts, std::greater_equal()) == experts.end());
+  assert(experts.empty() || experts.back() < client.weights_.plan().layers[layer].experts.size());
   std::size_t misses = 0;
   client.routed_.clear();
   client.in_vram_.clear();
@@ -156,9 +161,14 @@ Client::Lease::~Lease() {
 
 void Client::Lease::take_back(std::uint32_t expert) {
   const ExpertId id = first_ + expert;
+  assert(!has(expert));
   client_.held_.insert(std::ranges::lower_bound(client_.held_, id), id);
   client_.weights_.directory().pin(client_.seat_.id, id);
   --client_.fetch_epoch_;  // so that the next wait asks for what is missing
+}
+
+bool Client::Lease::has(std::uint32_t expert) const {
+  return std::ranges::binary_search(client_.held_, first_ + expert);
 }
 
 void Client::Lease::fetch_missing() {
@@ -219,12 +229,14 @@ std::span<const std::uint32_t> Client::Lease::whole(std::span<const std::uint32_
 }
 
 kernels::Matrix Client::Lease::part(std::uint32_t expert, std::size_t part) const {
+  assert(has(expert));  // without its pin, the slot may be another expert's by now
   const ExpertId id = first_ + expert;
   return client_.weights_.part(id, part, client_.weights_.directory().find(id));
 }
 
 void Client::Lease::release(std::span<const std::uint32_t> experts) {
   for (const std::uint32_t expert : experts) {
+    assert(has(expert));
     client_.weights_.directory().unpin(client_.seat_.id, first_ + expert);
     std::erase(client_.held_, first_ + expert);
   }

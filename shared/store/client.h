@@ -60,7 +60,7 @@ class Client {
   bool is_alone() const;
 
   // One layer's experts, pinned from construction until each is released. One exists at a time.
-  // Experts are numbered within the layer.
+  // Experts are numbered within the layer, and given in strictly ascending order.
   class Lease {
    public:
     // Asks the loader for those that are missing.
@@ -95,6 +95,7 @@ class Client {
    private:
     template <typename IsReady>
     std::span<const std::uint32_t> wait_for(IsReady is_ready, std::chrono::milliseconds patience);
+    bool has(std::uint32_t expert) const;
     void fetch_missing();
     void check_for_failure() const;
 
@@ -125,7 +126,7 @@ class Client {
   std::uint64_t decode_misses_ = 0;
 
   // The present lease's state, kept here so that a lease allocates nothing.
-  std::vector<ExpertId> held_;
+  std::vector<ExpertId> held_;  // pinned, ascending
   std::vector<ExpertId> routed_;
   std::vector<std::uint32_t> in_vram_;
   std::vector<std::uint32_t> on_workers_;

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cassert>
 #include <cstdint>
 #include <span>
 #include <utility>
@@ -54,61 +55,62 @@ class Directory {
  public:
   explicit Directory(std::span<DirectoryEntry> entries) : entries_(entries) {}
 
-  Placement find(ExpertId id) const { return entries_[id].placement; }
-  bool pinned(ExpertId id) const { return entries_[id].pins != 0; }
+  Placement find(ExpertId id) const { return entry(id).placement; }
+  bool pinned(ExpertId id) const { return entry(id).pins != 0; }
   bool pinned_by(ClientId client, ExpertId id) const {
-    return (entries_[id].pins & 1U << client) != 0;
+    return (entry(id).pins & 1U << client) != 0;
   }
 
   // A client's side. A part that may be used after pin() keeps its slot and its bytes until
   // unpin(), although a mark may come and go.
-  void pin(ClientId client, ExpertId id) { entries_[id].pins |= 1U << client; }
-  void unpin(ClientId client, ExpertId id) { entries_[id].pins &= ~(1U << client); }
+  void pin(ClientId client, ExpertId id) { entry(id).pins |= 1U << client; }
+  void unpin(ClientId client, ExpertId id) { entry(id).pins &= ~(1U << client); }
 
   void hold(ClientId client, ExpertId id) { pin(kMaxClients + client, id); }
   void let_go(ClientId client, ExpertId id) { unpin(kMaxClients + client, id); }
 
   // This only steers the loader, and keeps nothing in place.
   void set_in_vram(ClientId client, ExpertId id, bool in_vram) {
-    if (in_vram) entries_[id].in_vram |= 1U << client;
-    if (!in_vram) entries_[id].in_vram &= ~(1U << client);
+    if (in_vram) entry(id).in_vram |= 1U << client;
+    if (!in_vram) entry(id).in_vram &= ~(1U << client);
   }
-  bool in_vram(ExpertId id) const { return entries_[id].in_vram != 0; }
+  bool in_vram(ExpertId id) const { return entry(id).in_vram != 0; }
   bool in_vram_of(ClientId client, ExpertId id) const {
-    return (entries_[id].in_vram & 1U << client) != 0;
+    return (entry(id).in_vram & 1U << client) != 0;
   }
 
   // Pins, holds or experts in VRAM.
   bool has_claims(ClientId client) const {
-    return std::ranges::any_of(entries_, [client](const DirectoryEntry& entry) {
-      return (entry.pins & pin_and_hold(client)) != 0 || (entry.in_vram & 1U << client) != 0;
+    return std::ranges::any_of(entries_, [client](const DirectoryEntry& each) {
+      return (each.pins & pin_and_hold(client)) != 0 || (each.in_vram & 1U << client) != 0;
     });
   }
 
   // Only with the client's lock in hand.
   void drop_claims(ClientId client) {
     for (ExpertId id = 0; id < entries_.size(); ++id) {
-      entries_[id].pins &= ~pin_and_hold(client);
+      entry(id).pins &= ~pin_and_hold(client);
       set_in_vram(client, id, false);
     }
   }
 
   // The loader's side.
   void place(ExpertId id, std::uint32_t slot, bool prefetched = false) {
-    entries_[id].placement = {.slot = slot, .placed = true, .prefetched = prefetched};
+    entry(id).placement = {.slot = slot, .placed = true, .prefetched = prefetched};
   }
 
   void settle_prefetch(ExpertId id) {
     Placement placement = find(id);
     if (!placement.prefetched) return;
     placement.prefetched = false;
-    entries_[id].placement = placement;
+    entry(id).placement = placement;
   }
 
   void publish(ExpertId id, std::size_t range) {
     Placement placement = find(id);
+    assert(placement.placed && range < kMaxExpertRanges);
     placement.ready_ranges |= 1U << range;
-    entries_[id].placement = placement;
+    entry(id).placement = placement;
   }
 
   bool try_evict(ExpertId id) { return try_replace(id, {}); }
@@ -116,6 +118,7 @@ class Directory {
   // Either way the expert is whole throughout, in its old slot or in its new one.
   bool try_move_to_repacked(ExpertId id, std::uint32_t slot) {
     Placement placement = find(id);
+    assert(placement.placed);
     placement.slot = slot;
     placement.repacked = true;
     return try_replace(id, placement);
@@ -125,10 +128,15 @@ class Directory {
   void set_evicting(ExpertId id, bool evicting) {
     Placement placement = find(id);
     placement.evicting = evicting;
-    entries_[id].placement = placement;
+    entry(id).placement = placement;
   }
 
  private:
+  DirectoryEntry& entry(ExpertId id) const {
+    assert(id < entries_.size());
+    return entries_[id];
+  }
+
   static std::uint32_t pin_and_hold(ClientId client) { return (1U | 1U << kMaxClients) << client; }
 
   bool try_replace(ExpertId id, Placement placement) {
@@ -137,7 +145,7 @@ class Directory {
       set_evicting(id, false);
       return false;
     }
-    entries_[id].placement = placement;
+    entry(id).placement = placement;
     return true;
   }
 

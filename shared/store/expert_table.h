@@ -3,6 +3,7 @@
 // block.
 #pragma once
 
+#include <cassert>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -36,7 +37,10 @@ class ExpertTable {
   explicit ExpertTable(const families::LoadPlan& plan);
 
   std::uint32_t size() const { return experts_.size(); }
-  ExpertId first_of_layer(std::size_t layer) const { return layer_starts_[layer]; }
+  ExpertId first_of_layer(std::size_t layer) const {
+    assert(layer < layer_starts_.size());
+    return layer_starts_[layer];
+  }
   std::span<const SizeClass> size_classes() const { return size_classes_; }
 
   std::size_t size_class(ExpertId id) const { return experts_[id].size_class; }

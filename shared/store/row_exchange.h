@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -33,15 +34,18 @@ class RowExchange {
         columns_(table.columns()) {}
 
   std::span<float> values(std::size_t index) const {
+    assert(index < rows_.size());
     return {reinterpret_cast<float*>(rows_.data() + rows_.size()) + index * columns_, columns_};
   }
 
   // Compute's side.
   void begin_request() { header_->serial |= 1; }
   void set_row(std::size_t index, std::uint64_t row) {
+    assert(index < rows_.size());
     rows_[index].store(row, std::memory_order_relaxed);
   }
   void end_request(std::uint32_t rows) {
+    assert(rows <= rows_.size());
     header_->rows = rows;
     ++header_->serial;
   }

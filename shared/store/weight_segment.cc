@@ -1,6 +1,7 @@
 #include "shared/store/weight_segment.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "shared/base/error.h"
 #include "shared/checkpoint/input_file.h"
@@ -32,6 +33,7 @@ void fail_to_read(const checkpoint::File& file, int error_number) {
 WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& experts,
                            std::span<const std::uint32_t> slots)
     : end(sizeof(WeightHeader)) {
+  assert(slots.size() >= experts.size_classes().size());
   const auto take = [this](std::uint64_t bytes, std::uint64_t alignment) {
     const std::uint64_t start = base::round_up(end, alignment);
     end = start + bytes;
@@ -179,11 +181,13 @@ std::uint64_t WeightSegment::slot_offset(std::size_t size_class, std::uint32_t s
 }
 
 std::byte* WeightSegment::room(const std::byte* place, std::uint64_t bytes) const {
+  assert(place >= at(layout_.weights) && place + bytes <= at(layout_.end));
   segment_.populate(place - at(0), bytes);
   return at(place - at(0));
 }
 
 kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, Placement placement) const {
+  assert(id < experts_.size() && part < experts_.parts(id).size());
   const families::StoredMatrix& stored = experts_.parts(id)[part];
   const std::size_t first = experts_.ranges_before(id, part);
   const std::byte* room =

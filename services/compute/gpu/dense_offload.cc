@@ -1,5 +1,6 @@
 #include "services/compute/gpu/dense_offload.h"
 
+#include <cassert>
 #include <numeric>
 #include <utility>
 
@@ -28,6 +29,7 @@ unsigned DenseOffload::begin(const cuda::Inputs& inputs, std::span<const DenseUs
   racing_ = nullptr;
   const auto first = std::ranges::find_if(uses, [&](const auto& use) { return holds(use.weight); });
   if (first == uses.end()) return rest;
+  assert(uses.size() <= kMostTogether && inputs.tokens <= plan.tokens);
   if (!fleet_.options().offload) {
     racing_ = &races_[plan.dense_kinds[*first->weight]].at(uses.size() - 1);
     if (!racing_->at(inputs.tokens).is_gpus_turn()) return rest;

@@ -1,5 +1,7 @@
 #include "services/compute/gpu/expert_batch.h"
 
+#include <cassert>
+
 namespace larder::compute::gpu {
 
 ExpertBatch::ExpertBatch(Fleet& fleet, const Placement& placement)
@@ -21,6 +23,7 @@ void ExpertBatch::begin(const cuda::Inputs& inputs, std::span<const ExpertUse> h
   given_.clear();
   lost_.clear();
   for (const ExpertUse& hit : hits) {
+    assert(fleet_.plan().kinds[hit.id] == fleet_.plan().kinds[hits[0].id]);
     if (!placement_.home_of(hit.id).arrived) lost_.push_back(hit.id);
   }
   for (std::size_t index = 0; index < fleet_.size() && !hits.empty(); ++index) {
@@ -61,6 +64,7 @@ void ExpertBatch::stage_on(std::size_t index, std::span<const ExpertUse> uses) {
   Gpu& gpu = *fleet_.at(index);
   const std::size_t stage = gpu.next_stage++ % Gpu::kStages;
   const std::size_t bytes = fleet_.plan().staged_bytes;
+  assert(fleet_.plan().bundle_of(uses[0].id).bytes <= bytes);
   std::byte* const places = gpu.staging + stage * gpu.stage_experts * bytes;
   tasks_.clear();
   for (std::size_t i = 0; i < uses.size(); ++i) give(index, uses[i], places + i * bytes);

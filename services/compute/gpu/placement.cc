@@ -1,5 +1,6 @@
 #include "services/compute/gpu/placement.h"
 
+#include <cassert>
 #include <utility>
 
 namespace larder::compute::gpu {
@@ -95,6 +96,7 @@ void Placement::survey() {
 
 bool Placement::promote(const Rated& candidate) {
   const std::uint16_t kind = *fleet_.plan().kinds[candidate.id];
+  assert(homes_[candidate.id].place == nullptr);
   if (is_full_[kind] || !source_.hold(candidate.id)) return false;
   Home home = find_room(fleet_.plan().bundles[kind].bytes);
   if (home.place == nullptr) home = displace(candidate);

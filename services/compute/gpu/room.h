@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <map>
 
@@ -25,9 +26,11 @@ class Room {
   }
 
   void give(std::byte* start, std::size_t bytes) {
+    assert(ranges_.lower_bound(start) == ranges_.lower_bound(start + bytes));  // no double free
     free_bytes_ += bytes;
     if (const auto after = ranges_.extract(start + bytes)) bytes += after.mapped();
     const auto before = std::make_reverse_iterator(ranges_.lower_bound(start));
+    assert(before == ranges_.rend() || before->first + before->second <= start);
     if (before != ranges_.rend() && before->first + before->second == start) {
       before->second += bytes;
     } else {

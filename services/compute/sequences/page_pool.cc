@@ -1,6 +1,7 @@
 #include "services/compute/sequences/page_pool.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <ranges>
 #include <stdexcept>
@@ -120,6 +121,7 @@ std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
 }
 
 bool PagePool::open(Sequence& sequence, Tokens tokens, std::size_t most_reused) {
+  assert(!sequence.is_open() && sequence.committed == 0 && most_reused <= tokens.size());
   if (!states_.empty()) most_reused = find_state(sequence, tokens.first(most_reused));
   const Tokens wanted = tokens.first(most_reused);
   Match match = best_child(sequence.salt, kNoPage, page_of(wanted, 0));
@@ -166,6 +168,8 @@ void PagePool::keep_state(const Sequence& sequence) {
 }
 
 std::byte* PagePool::plan_state(Sequence& sequence, std::size_t position, bool as_snapshot) {
+  assert(position >
+         (sequence.planned.empty() ? sequence.committed : sequence.planned.back().position));
   const std::optional<StateId> id = states_.take(as_snapshot);
   if (!id) return nullptr;
   sequence.planned.push_back({*id, position, sequence.planned.empty()});
@@ -192,11 +196,15 @@ void PagePool::commit_states(Sequence& sequence, Tokens tokens) {
 }
 
 void PagePool::commit(Sequence& sequence, Tokens tokens) {
+  assert(tokens.size() >= sequence.committed && tokens.size() <= sequence.pages.size() * kPageKeys);
   for (std::size_t i = sequence.committed / kPageKeys; i * kPageKeys < tokens.size(); ++i) {
     const Tokens part = page_of(tokens, i);
     const PageId page = id_of(sequence.pages[i]);
     const PageId parent = i == 0 ? kNoPage : id_of(sequence.pages[i - 1]);
-    // A second full page with these tokens would hide one's children from every search.
+    assert(nodes_[page].users == 1 &&
+           entries_[page].count < kPageKeys);  // only full ones are shared
+    assert(parent == kNoPage || entries_[parent].count == kPageKeys);
+    // Share an equal full page if there is one: of two, a search would find only one's children.
     const Match twin = part.size() == kPageKeys ? best_child(sequence.salt, parent, part) : Match{};
     if (twin.length == kPageKeys) {
       hold(twin.page);
@@ -224,6 +232,7 @@ void PagePool::close(Sequence& sequence) {
   if (const auto state = std::exchange(sequence.state, std::nullopt)) states_.release(*state);
   for (const std::byte* bytes : sequence.pages | std::views::reverse) {
     const PageId page = id_of(bytes);
+    assert(nodes_[page].users > 0);
     if (--nodes_[page].users > 0) continue;
     const Tokens tokens = tokens_of(entries_[page]);
     const bool adds_nothing =
@@ -278,6 +287,7 @@ Conversation PagePool::path_to(PageId page) const {
 }
 
 PageId PagePool::take() {
+  assert(available() > 0);
   if (free_.empty()) {
     const PageId oldest = id_of(idle_.front());
     idle_.pop_front();
@@ -287,6 +297,7 @@ PageId PagePool::take() {
   const PageId page = free_.back();
   free_.pop_back();
   segment_.populate(bytes_of(page) - segment_.bytes().data(), page_bytes());
+  assert(nodes_[page].users == 0);
   nodes_[page].users = 1;
   entries_[page].last_used = kInUse;
   return page;
@@ -294,6 +305,7 @@ PageId PagePool::take() {
 
 void PagePool::hold(PageId page) {
   if (nodes_[page].users++ > 0) return;
+  assert(nodes_[page].IdleHook::is_linked());
   nodes_[page].IdleHook::unlink();
   --idle_count_;
   entries_[page].last_used = kInUse;

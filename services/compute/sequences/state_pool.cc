@@ -1,7 +1,7 @@
 #include "services/compute/sequences/state_pool.h"
 
 #include <algorithm>
-#include <stdexcept>
+#include <cassert>
 
 namespace larder::compute {
 namespace {
@@ -57,7 +57,7 @@ std::optional<StateId> StatePool::take(bool as_snapshot) {
     }
   }
   if (as_snapshot && unwritten_snapshots == snapshot_room_) return std::nullopt;
-  if (!oldest) throw std::logic_error("more requests hold states than may run");
+  assert(oldest);  // the grant has kStatesEach for each request that may run
   clear(*oldest);
   entries_[*oldest].is_snapshot = as_snapshot;
   uses_[*oldest].users = 1;
@@ -67,6 +67,7 @@ std::optional<StateId> StatePool::take(bool as_snapshot) {
 
 void StatePool::commit(StateId id, const base::Digest& salt, store::PageId parent, Tokens tokens) {
   StateEntry& entry = entries_[id];
+  assert(uses_[id].users == 1 && entry.position == 0);  // a committed state is never written
   entry.salt = salt;
   entry.parent = parent;
   std::ranges::copy(after_full_pages(tokens), entry.tokens.begin());
@@ -79,10 +80,14 @@ void StatePool::hold(StateId id) {
   entries_[id].last_used = ++clock_;
 }
 
-void StatePool::release(StateId id) { --uses_[id].users; }
+void StatePool::release(StateId id) {
+  assert(uses_[id].users > 0);
+  --uses_[id].users;
+}
 
 void StatePool::leave_behind(StateId id) {
-  if (--uses_[id].users == 0 && !entries_[id].is_snapshot) entries_[id].last_used = 0;
+  release(id);
+  if (uses_[id].users == 0 && !entries_[id].is_snapshot) entries_[id].last_used = 0;
 }
 
 void StatePool::forget_after(store::PageId page) {
@@ -92,6 +97,7 @@ void StatePool::forget_after(store::PageId page) {
 }
 
 void StatePool::clear(StateId id) {
+  assert(uses_[id].users == 0);
   entries_[id].position = 0;
   entries_[id].last_used = 0;
   ++uses_[id].generation;

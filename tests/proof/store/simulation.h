@@ -1,5 +1,7 @@
 // The real store::Client, Directory, ExpertCache and Drives, interleaved at every atomic operation,
-// message and read. Only the loader's main loop and compute's use of a lease are written here.
+// message and read. Only the loader's main loop and compute's use of a lease are written here. A
+// Flaw breaks the protocol on purpose, and a killed process runs on unseen, so the assertions in
+// those classes must not rely on what another process has written.
 #pragma once
 
 #include <cstdint>

@@ -59,7 +59,7 @@ TEST(KeyChooser, TakesTheHighestRatingsWithTiesToTheLower) {
 class Scheduling : public testing::Test {
  protected:
   static constexpr store::ComputeGrant kGrant{
-      .context = 64, .sequence_pages = 4, .prefill_chunk = 20, .parallel = 2};
+      .context = 64, .sequence_pages = 4, .prefill_chunk = 20, .parallel = 2, .draft_rows = 5};
 
   Request& add(wire::TokenId first, std::uint32_t prompt_length) {
     return scheduler.add(
