@@ -1,5 +1,6 @@
 // Runs bundles on rows of floats from the host, and brings the results back. A batch is begin(),
 // any number of run(), and collect(); only the last waits. It allocates nothing after construction.
+// It borrows its device, and runs on that device's thread.
 #pragma once
 
 #include <cstdint>

@@ -142,7 +142,7 @@ void score(const base::Settings& settings, const Chunks& chunks, bool distributi
   }
 }
 
-// The base runs with its weights as stored, and with the exact attention cache.
+// The base runs with its weights as stored, and with the exact KV cache.
 Scores compare(const base::Settings& settings, const PerplexityOptions& options,
                const std::string& text, const Chunks& chunks) {
   base::Settings exact = settings;

@@ -29,7 +29,7 @@ void replay(base::Command command, base::Arguments arguments) {
   command.options = {
       {.names = "trace",
        .value_name = "FILE",
-       .help = "JSON Lines: the numbers of layers and experts, then each token's picks",
+       .help = "JSON Lines: the numbers of layers and experts, then each token's routing",
        .take = [&](const std::string& text) { path = text; },
        .required = true},
       {.names = "--expert-cache",

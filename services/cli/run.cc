@@ -20,7 +20,7 @@ void run(base::Command command, base::Arguments arguments) {
         "run needs a prompt: after the model, after -p, or from a pipe{}",
         options->settings.source.model.empty() ? "" : ". A first argument is taken as the model");
   }
-  // With the text first, another question about it finds it in the attention cache.
+  // With the text first, another question about it finds it in the prefix cache.
   if (const std::string question = options->prompt.value_or(""); !question.empty()) {
     prompt += (prompt.empty() ? "" : "\n\n") + question;
   }

@@ -1,4 +1,4 @@
-// One request, from its arrival to its last token.
+// One request, from its arrival to its last token. The scheduler owns it, on the main thread.
 #pragma once
 
 #include <cstddef>
@@ -28,7 +28,7 @@ struct Request {
   std::size_t most_reused() const {
     return wants_score_at(last_scored + 1) ? last_scored : generate.tokens.size() - 1;
   }
-  // A step gives a token more than it has drafts. One that failed is tried again without any.
+  // A step yields up to one token more than it has drafts. A failed step is retried without drafts.
   std::size_t most_drafts() const {
     return wants_token() && !runs_alone ? token_limit - generate.tokens.size() - 1 : 0;
   }

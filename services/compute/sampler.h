@@ -1,6 +1,6 @@
 // Turns logits into a token. It keeps no state between calls: penalties come from the request's
 // tokens, and the randomness from its seed and the position. So a request that is sent again goes
-// on as it would have. Its buffers are reused, so one thread uses it.
+// on as it would have. The engine owns it, on one thread.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,7 @@
-// Decides whose tokens go into each step. Up to `parallel` requests run, oldest first. Those that
-// are decoding share one step, and the prompts share one chunk. When pages run out, the youngest
-// gives its own back and waits: what it loses of them is computed again, to the same bits. It owns
-// the requests, and only compute's main thread uses it.
+// Continuous batching with chunked prefill. Up to `parallel` requests run, oldest first. Those that
+// are decoding share one step, and the prompts share one chunk. When pages run out, the youngest is
+// preempted and waits: the pages that it loses are computed again, to the same bits. It owns the
+// requests. The engine owns it, on compute's main thread.
 #pragma once
 
 #include <cstddef>
@@ -20,7 +20,7 @@ struct Slice {
   Request* request = nullptr;
   std::size_t first_row = 0;
   std::size_t rows = 0;
-  std::size_t drafts = 0;  // the last of those
+  std::size_t drafts = 0;  // the last so many rows are draft tokens
 };
 
 struct Batch {
@@ -63,7 +63,7 @@ class Scheduler {
   // pages.
   bool reopen(Request& request);
 
-  // With no chunk under way.
+  // Fills the next prefill chunk. No chunk may be under way.
   void plan_chunk(Batch& batch);
 
  private:

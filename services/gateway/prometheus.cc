@@ -89,12 +89,12 @@ void add_workers(Page& page, const std::vector<wire::WorkerStatus>& workers) {
 }
 
 void add_store(Page& page, const wire::LoaderStatus& store) {
-  page.add("expert_hits_total", "Experts that were in RAM, in VRAM or on a worker when picked.",
+  page.add("expert_hits_total", "Experts that were in RAM, in VRAM or on a worker when needed.",
            store.hits);
   page.add("expert_misses_total", "Experts that were not.", store.misses);
-  page.add("prefetches_used_total", "Experts read on a guess, and then picked.",
+  page.add("prefetches_used_total", "Experts that were prefetched, and then used.",
            store.prefetches_used);
-  page.add("prefetches_total", "Experts read on a guess.",
+  page.add("prefetches_total", "Experts that were prefetched.",
            store.prefetches_used + store.prefetches_wasted);
   page.add("read_bytes_total", "Weights read from disk.", store.bytes_read);
   page.add("drives_off", "Entries of /status whose drive has been dropped.",
@@ -152,7 +152,7 @@ http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) 
     const wire::ComputeLoad& load = observed.compute.status()->load;
     page.add("requests_running", "In compute's batch.", load.running);
     page.add("requests_waiting", "In compute's queue.", load.waiting);
-    page.add("pages", "Of 16 tokens, in the attention cache.", load.pages_total);
+    page.add("pages", "Of 16 tokens, in the KV cache.", load.pages_total);
     page.add("pages_in_use", "By running requests.", load.pages_in_use);
     add_gpus(page, observed.compute.status()->gpus);
     add_workers(page, observed.compute.status()->workers);

@@ -1,4 +1,4 @@
-// How a starting loader comes by its weight segment. The caller holds the loader's lock.
+// Adopts or creates the weight segment when a loader starts. The caller holds the loader's lock.
 #pragma once
 
 #include "shared/base/options.h"

@@ -1,6 +1,7 @@
 // Every copy of the model's files, by drive: the model's own folder, and then each mirror. A drive
 // that fails is dropped, and is tried again on a thread of its own, since that may hang. A file's
-// original is always there, as the last resort. The thread that polls the drives makes every call.
+// original is always there, as the last resort. Drives owns it, and the thread that polls the
+// drives makes every call.
 #pragma once
 
 #include <future>
@@ -39,7 +40,8 @@ class Copies {
 
   Copies(std::span<const checkpoint::File> files, bool direct);
 
-  // Once. It waits a little for them, and goes on without those that fail. `model` must outlive it.
+  // Call it once. It waits a little for the mirrors, and goes on without those that fail. `model`
+  // must outlive it.
   void add_mirrors(std::span<const std::string> mirrors, const families::Model& model);
 
   std::span<const Drive> drives() const { return drives_; }
@@ -47,7 +49,7 @@ class Copies {
   const Originals& originals() const { return originals_; }
   policy::Pace& pace_of(const OpenCopy& copy) { return drives_[copy.drive].pace; }
 
-  // The one that would deliver these bytes first.
+  // The copy that would deliver these bytes first.
   const Copy& choose(std::uint32_t file, mirror::Extent extent,
                      policy::Clock::time_point now) const;
 

@@ -1,6 +1,7 @@
 // Brings the dense weights into the segment, through a small staging area, in the type that the
 // load plan gives each and in its best layout. They come from the model's own files, since a mirror
-// is known by its experts.
+// is known by its experts. The loader's main thread owns it and makes every call; hashing and
+// quantizing use short-lived threads.
 #pragma once
 
 #include <array>

@@ -2,7 +2,7 @@
 // into pieces, many of which are in flight, each from the copy that would deliver it first. A piece
 // counts if its file afterwards has the size and time that it had at first. Otherwise it is read
 // from another copy, or again once its file has been checked, or a few times more, and only then is
-// its range reported as failed. One thread uses it.
+// its range reported as failed. The loader service owns it, and polls it from its main thread.
 #pragma once
 
 #include <array>

@@ -13,10 +13,10 @@ namespace {
 constexpr std::uint64_t kStreamingBytes = 128 * base::kMiB;
 constexpr std::uint64_t kStreamingDivisor = 4;
 
-// Guesses and refills: so few that a miss hardly waits behind them.
+// Prefetches and refills in flight: so few that a miss hardly waits behind them.
 constexpr std::size_t kUnaskedInFlight = 2;
 
-// One pick keeps an expert warm for about so long. A pool that holds less has no other kind.
+// One use keeps an expert warm for about this many tokens. In a smaller pool, all experts are warm.
 constexpr double kWarmTokens = 3;
 
 std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
@@ -26,7 +26,7 @@ std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
   return counts;
 }
 
-// How many experts of that size a token picks, on average.
+// How many experts of that size a token is routed to, on average.
 double experts_per_token(const store::WeightSegment& weights, std::size_t size_class) {
   double per_token = 0;
   for (store::ExpertId id = 0; const families::ExpertLayer& layer : weights.plan().layers) {
@@ -116,7 +116,7 @@ void ExpertCache::fetch(const wire::Fetch& request) {
   for (const ExpertId expert : request.experts) {
     const Want want{expert, request.client, request.serial, request.streaming};
     if (!is_live(want)) continue;
-    // One that has a slot must not queue: it may be holding the very slot that the queue needs.
+    // An expert that has a slot must not queue: its pin may hold the slot that the queue waits for.
     if (directory_.find(expert).placed) {
       load(want);
     } else {
@@ -186,7 +186,7 @@ void ExpertCache::serve_wants() {
     if (!directory_.find(want.expert).placed && !place_or_ask_for_slot(want)) break;
     load(want);
   }
-  // Another client's want may have given one its slot, which may be the slot that the queue needs.
+  // A queued expert may have got a slot through another client. As in fetch(), it must not wait.
   std::erase_if(wants_, [this](const Want& want) {
     if (!directory_.find(want.expert).placed) return false;
     if (is_live(want)) load(want);
@@ -194,7 +194,7 @@ void ExpertCache::serve_wants() {
   });
 }
 
-// Of the reads that a client is waiting for, with room for one that nobody is.
+// Whether no client is waiting for a read, and a prefetch or a refill may start.
 bool ExpertCache::is_disk_idle() const {
   return wants_.empty() && loads_.size() < kUnaskedInFlight &&
          std::ranges::all_of(

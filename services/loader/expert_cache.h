@@ -1,6 +1,6 @@
-// Admission and eviction: the loader's side of the directory. What it keeps in its own memory can
-// be rebuilt from the segment, so it adopts a dead loader's cache as it finds it. The thread that
-// polls the drives is the only one to use it.
+// The expert cache's admission and eviction: the loader's side of the directory. Its own state can
+// be rebuilt from the segment, so it adopts a dead loader's cache as it finds it. The loader
+// service owns it, and only the thread that polls the drives uses it.
 //
 // An expert is never evicted while it is pinned or being read, and never read twice at once.
 #pragma once
@@ -29,21 +29,22 @@ class ExpertCache {
 
   const Repacker& repacker() const { return repacker_; }
 
-  // Has free slots refilled with experts that were never used, too.
+  // Makes the refill of free slots include experts that were never used.
   void fill();
 
   // Acts on a Fetch or a Prefetch. One that names no client or no expert of this model is logged
   // and dropped.
   void receive(const wire::Message& message);
 
-  // Publishes what has arrived, learns from the clients' picks, and starts the reads that now have
-  // a slot. While nobody waits, it reads what was guessed, refills free slots with what was
-  // hottest, and repacks. It never waits, and returns whether it has more to do at once.
+  // Publishes what has arrived, feeds the clients' routing to the policy, and starts the reads that
+  // now have a slot. While nobody waits, it prefetches, refills free slots with the hottest
+  // experts, and repacks. It never waits, and returns whether it has more to do at once.
   bool advance();
 
  private:
   using ExpertId = store::ExpertId;
 
+  // A request for one expert: a client's miss, a prefetch or a refill.
   struct Want {
     ExpertId expert = 0;
     store::ClientId client = 0;
@@ -52,6 +53,7 @@ class ExpertCache {
     bool prefetched = false;
   };
 
+  // The reads in flight for one expert.
   struct Load {
     std::size_t ranges_left = 0;
     std::array<std::uint32_t, store::kMaxClients> serials{};  // of those who wait for it
@@ -64,7 +66,7 @@ class ExpertCache {
     std::vector<ExpertId> placed;
     std::vector<ExpertId> streamed;  // placed for prefill alone, oldest first
     std::size_t streaming_slots = 0;
-    // It holds so few tokens' picks that even a warm victim would go at the next miss.
+    // The pool holds so few tokens' experts that even a warm one is soon evicted.
     bool turns_over = false;
   };
 

@@ -1,4 +1,4 @@
-// How much each expert is used in the long run. It lies in the weight segment, so that a new loader
+// Heat: each expert's long-run uses per token. It lies in the weight segment, so that a new loader
 // starts from what the last one knew, and with a state-dir it outlasts a reboot. One thread adds
 // heat, and any may read it.
 #pragma once
@@ -12,16 +12,17 @@
 
 namespace larder::loader {
 
-// One layer's picks for one step.
+// Records the experts that one step was routed to in one layer.
 void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
               std::span<const store::ExpertId> routed);
 
-// The experts that have any, the hottest last.
+// The experts with any heat, the hottest last.
 std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights);
 
 // Gives a segment with no heat the saved table. Then it saves the table whenever it has changed:
 // twice a minute, in the background, and when it is destroyed. A draft head's experts are left
-// out, so that one table serves with and without them. The dense weights must be ready.
+// out, so that one table serves with and without them. The dense weights must be ready. The loader
+// service owns it, and it saves on a thread of its own.
 class HeatFile {
  public:
   HeatFile(const store::WeightSegment& weights, const families::Model& model,

@@ -1,8 +1,8 @@
 // The model's own files, open for the loader's reads. One that has changed, or has failed a read,
 // is checked on a thread of its own: first the file that is open, and then the one at its path.
 // Whichever still holds the weights is used from then on. So a `touch` or a rename costs a pause,
-// and other weights are refused until the right ones are back. The thread that polls the drives
-// makes every call.
+// and other weights are refused until the right ones are back. Copies owns it, and the thread that
+// polls the drives makes every call.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,5 @@
-// The seam between the loader and the operating system's reads. One thread uses a Reader.
+// The seam between the loader and the operating system's reads. Drives owns the Reader, and calls
+// it from one thread.
 #pragma once
 
 #include <cstddef>

@@ -7,9 +7,9 @@
 namespace larder::loader {
 namespace {
 
-// Where experts come and go, a copy costs about what this many uses save.
+// Repacking costs about what this many uses save. A pool that evicts waits for that many.
 constexpr std::uint8_t kUsesToRepay = 16;
-// In a smaller pool that does not hold all its experts, the spare would be missed.
+// A smaller pool cannot afford a spare slot, unless it holds all its experts.
 constexpr std::uint32_t kLeastSlots = 128;
 constexpr std::uint64_t kStepBytes = 256 * base::kKiB;
 

@@ -1,6 +1,7 @@
 // Copies an expert into its pool's spare slot, in the layout that the kernels want, and then moves
 // it there. Its old slot becomes the spare. The expert can be used all the while, and a loader that
-// dies half way loses only the copy. It runs on the expert cache's thread, a little at each call.
+// dies half way loses only the copy. The expert cache owns it, and runs it on its thread, a little
+// at each call.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +30,7 @@ class Repacker {
   void note_routed(store::ExpertId expert);
   void note_evicted(store::ExpertId expert);
 
-  // Copies so little that no miss waits long. Returns whether it could go on at once.
+  // Copies one small piece, so that no miss waits long. Returns whether it can go on at once.
   bool advance();
 
  private:

@@ -1,6 +1,6 @@
 // Serves compute's requests for the rows of tables that stay on disk. Reads land in its own memory,
-// so one that comes late, or outlives the process, harms nothing. It runs on the expert cache's
-// thread.
+// so one that comes late, or outlives the process, harms nothing. The expert cache owns it, and
+// runs it on its thread.
 #pragma once
 
 #include <cstdint>

@@ -31,7 +31,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// How often the picks are read while every look-up hits, and dead clients are looked for.
+// How often an idle loader reads the routing rings and looks for dead clients.
 constexpr std::chrono::milliseconds kTick = base::Lifeline::kTick;
 
 class Service {

@@ -1,5 +1,6 @@
 // A Unix socket that carries short texts, each whole. It tells at once when the other end has gone,
-// and it can be passed to another process, which is why a swap uses it and not ZeroMQ.
+// and it can be passed to another process, which is why a swap uses it and not ZeroMQ. It owns its
+// descriptor.
 #pragma once
 
 #include <sys/un.h>

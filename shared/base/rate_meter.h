@@ -1,4 +1,4 @@
-// A job's rate over about its last 10 seconds. It reads no clock.
+// A job's rate over about its last 10 seconds. It reads no clock. It is not thread-safe.
 #pragma once
 
 #include <chrono>

@@ -394,15 +394,14 @@ constexpr std::array kTable = {
     count_or_auto_setting<&Settings::threads, 1024>("threads", "Compute threads"),
     count_or_auto_setting<&Settings::prefill_chunk, 16384, parse_tokens>(
         "prefill-chunk", "Prompt tokens in one forward pass"),
-    choice_setting<&Settings::kv_type, kKvTypes>("kv-type",
-                                                 "The attention cache: f16, f32 or q8_0"),
+    choice_setting<&Settings::kv_type, kKvTypes>("kv-type", "The KV cache: f16, f32 or q8_0"),
     name_setting<&LoadOptions::dense_type, kDenseTypes>(
         "dense-type", "For float dense weights: stored, q8_0, q6_k, q5_k, q4_k or q4_0"),
     text_setting<&LoadOptions::rope_scaling, parse_rope_scaling>(
         "rope-scaling", "SPEC",
         "Extends the context: yarn:4, yarn:4:32768, or a model card's JSON"),
     choice_setting<&Settings::prefetch, kSwitches>(
-        "prefetch", "Reading the next layer's experts on a guess: auto, on or off"),
+        "prefetch", "Prefetching the next layer's predicted experts: auto, on or off"),
     choice_setting<&LoadOptions::speculation, kSwitches>(
         "speculation", "Checking drafts of the next tokens in each step: auto, on or off"),
     text_setting<&Settings::trace, parse_path>(

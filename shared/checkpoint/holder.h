@@ -1,6 +1,6 @@
 // How an instance keeps its model. The holder, which is `larder serve` or else `larder hold`,
 // records the model's files once, and hands them to each service that starts, over a socket in the
-// instance's folder. A service that finds no holder reads the disk.
+// instance's folder. A service that finds no holder reads the disk. One thread uses a Holder.
 #pragma once
 
 #include <optional>

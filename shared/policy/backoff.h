@@ -1,5 +1,5 @@
-// When to try something again that has failed: after a second, and twice as long each time that it
-// fails again soon.
+// Exponential backoff: retry after a second, and wait twice as long each time that the retry soon
+// fails too. It is a plain value, used by its owner's thread.
 #pragma once
 
 #include <algorithm>

@@ -1,7 +1,8 @@
-// Measures what a draft costs. Its row shares the dense weights with the step's others, but reads
-// experts of its own, so the price runs from almost nothing in RAM to a whole token from a slow
-// disk. Steps with drafts are timed against those without, and now and then a step goes the other
-// way, so that neither figure grows stale.
+// Measures what a draft token costs in speculative decoding. Its row shares the dense weights with
+// the step's other rows, but reads experts of its own, so the price runs from almost nothing in RAM
+// to a whole token from a slow disk. Steps with drafts are timed against steps without, and each
+// kind is run now and then to keep both figures fresh. The speculator owns it, on compute's main
+// thread.
 #pragma once
 
 #include <cstddef>
@@ -13,13 +14,13 @@ class DraftPayoff {
  public:
   static constexpr double kLeastPrice = 0.1;
 
-  // Of a draft in the next step, in tokens: the chance that it needs of being right.
+  // A draft token's cost in the next step, in tokens: the acceptance rate at which it breaks even.
   double price(std::size_t requests) const;
 
   void record(std::size_t requests, std::size_t drafts, std::uint64_t ns);
 
  private:
-  // In which the older samples count less.
+  // A weighted mean in which older samples count less.
   struct Mean {
     double value() const { return sum / weight; }
     void fade(double share);
@@ -29,7 +30,7 @@ class DraftPayoff {
     double weight = 0;
   };
 
-  Mean price_{.sum = 1.6, .weight = 4};  // it is given the benefit of the doubt
+  Mean price_{.sum = 1.6, .weight = 4};  // it starts low, so that drafts get tried
   Mean plain_ns_;                        // a step without drafts, of `requests_` rows
   std::size_t requests_ = 0;
   std::uint64_t steps_since_plain_ = 0;

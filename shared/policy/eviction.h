@@ -1,9 +1,9 @@
-// The cache policy: which expert to give up. It does no I/O and holds no slots, so the loader and
-// `larder replay` run the same code. One thread uses it.
+// The expert cache's eviction policy. It does no I/O and holds no slots, so the loader and `larder
+// replay` run the same code. Each owns one, and uses it from one thread.
 //
-// Two moving averages of an expert's use a token, a quick and a slow one, are mixed into its rate.
-// That is its chance of being picked at each turn of its layer, except that for the next two turns
-// the precedents have a say. The victim has the longest expected wait.
+// An expert's rate mixes a quick and a slow moving average of its uses per token. The rate
+// estimates the chance that a token routes to it. For the next two tokens, the precedents adjust
+// that estimate. The victim is the expert with the longest expected wait until its next use.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +19,10 @@ class Eviction {
  public:
   explicit Eviction(std::span<const std::uint32_t> experts_per_layer);
 
-  // Starts an expert from its use a token in an earlier run.
+  // Starts an expert from its uses per token in an earlier run.
   void seed(ExpertId expert, float rate);
 
-  // One layer's picks for one token, ascending.
+  // The experts that one token was routed to in one layer, ascending.
   void observe(std::uint32_t layer, std::span<const ExpertId> routed);
 
   // The index in `residents` of the expert to evict, among those that `may_evict` allows.
@@ -40,10 +40,10 @@ class Eviction {
     return best;
   }
 
-  // False if the resident is warm, and hotter than the expert that is only guessed.
+  // False if the resident is warm, and hotter than the expert to be prefetched.
   bool yields_to_prefetch(ExpertId resident, ExpertId prefetched) const;
 
-  // In tokens. Zero for the latest picks, which are in use.
+  // In tokens. Zero for the experts observed last, which are in use.
   float expected_wait(ExpertId expert);
 
  private:

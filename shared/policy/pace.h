@@ -1,4 +1,5 @@
-// A drive's speed while it has work, and from that, when it would finish some more.
+// Measures a drive's throughput while it is busy, and estimates when it would finish another read.
+// The loader owns one for each drive, on its main thread.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ class Pace {
   void start(std::uint64_t bytes, Clock::time_point now);
   void finish(std::uint64_t bytes, Clock::time_point now);
 
-  // With its queue. One that has long been passed over gives zero, and so is measured again.
+  // Includes the queued reads. A drive that has long been idle gives zero, so it is measured again.
   double seconds_for(std::uint64_t bytes, Clock::time_point now) const;
 
   // Empty until it has worked for a while.

@@ -1,5 +1,6 @@
-// How long to wait for an expert worker. It may lose a quarter of a second against the local disk,
-// at once or bit by bit, and what it gains makes up for losses. Past that it gets a rest.
+// The timeout for an expert worker. A worker may fall a quarter of a second behind the local disk,
+// at once or bit by bit, and time that it saves is credited. Past that, it is left unused for a
+// while. A WorkerLink owns it, on compute's main thread.
 #pragma once
 
 #include "shared/policy/backoff.h"

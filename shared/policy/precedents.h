@@ -1,5 +1,6 @@
-// Text repeats itself, and routing with it. This finds the earlier tokens whose picks were most
-// like the latest ones, and lets what came after them vote on what will come now.
+// Predicts routing from history, since text repeats itself and routing repeats with it. It finds
+// the earlier tokens whose routed experts were most like the latest ones (the precedents), and the
+// experts that followed those get votes. An Eviction owns it, on that one's thread.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@ using ExpertId = std::uint32_t;  // counted through all layers
 
 class Precedents {
  public:
-  // For one of each layer's coming turns. An expert's chance is its votes over the total.
+  // The prediction for one coming token. An expert's chance is its votes over the total.
   struct Poll {
     std::vector<float> votes;
     float total = 0;
@@ -21,10 +22,10 @@ class Precedents {
 
   Precedents(std::size_t layers, std::size_t experts);
 
-  // One layer's picks for one token, ascending.
+  // The experts that one token was routed to in one layer, ascending.
   void observe(std::uint32_t layer, std::span<const ExpertId> routed);
 
-  // For the next turn and the one after. A precedent whose picks were all the same has one vote.
+  // For the next token and the one after. A precedent with identical routing has a weight of 1.
   const std::array<Poll, 2>& polls();
 
  private:

@@ -1,5 +1,6 @@
-// Decides whether decode should read experts on a guess, by trying both ways. Now and then a step
-// goes the other way, and its time lost for each miss is set against that of the steps around it.
+// Decides whether decode should prefetch experts, by measuring both ways. One step in each round
+// does the opposite of the others, and its time lost per miss is compared with theirs. The engine
+// owns it, on compute's main thread.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ class PrefetchPayoff {
   // In the next decode step.
   bool should_prefetch() const;
 
-  // The step that should_prefetch() was last asked about. Its lost time is waiting and guessing.
+  // Records the step after should_prefetch(). `lost_ns` is disk waits plus predicting the experts.
   void record(std::uint64_t misses, std::uint64_t lost_ns);
 
  private:
@@ -21,7 +22,7 @@ class PrefetchPayoff {
 
   bool is_trial() const { return step_ == kRoundSteps / 2; }
 
-  double gain_ = 0.05;  // of guessing, from -1 to 1; it is given the benefit of the doubt
+  double gain_ = 0.05;  // of prefetching, from -1 to 1; it starts slightly in favour
   bool missed_ = true;  // in the last step
   std::uint32_t step_ = 0;
   double usual_cost_ = 0;

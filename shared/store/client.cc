@@ -153,7 +153,7 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
   }
 }
 
-// Pins that are left belong to a step that was given up. The loader finds them gone at its tick.
+// Pins remain only if the step was abandoned. The loader notices at its next tick.
 Client::Lease::~Lease() {
   for (const ExpertId id : client_.held_) client_.weights_.directory().unpin(client_.seat_.id, id);
   client_.held_.clear();

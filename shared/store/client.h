@@ -1,4 +1,5 @@
-// Compute's side of the weight segment. One thread uses it, but any may call grant(), dense(),
+// Compute's side of the weight segment: it pins experts and asks the loader for the missing ones. A
+// compute service or a worker owns one. One thread uses it, but any may call grant(), dense(),
 // weights() and is_alone().
 #pragma once
 
@@ -16,8 +17,8 @@
 namespace larder::store {
 
 enum class Use {
-  kDecode,  // teaches the policy, and may evict
-  kStream,  // prefill: passes through a few slots
+  kDecode,  // updates the eviction policy, and may evict any expert
+  kStream,  // prefill: reuses a few slots, so that hot experts stay
 };
 
 class Client {
@@ -31,13 +32,14 @@ class Client {
   // Spends a little time now, so that the first tokens take few page faults.
   void map_weights() const;
 
-  // The look-ups in decode, since the start of this process. A guessed expert is a miss.
+  // Expert look-ups in decode, since this process started. A prefetched expert counts as a miss.
   std::uint64_t decode_hits() const { return decode_hits_; }
   std::uint64_t decode_misses() const { return decode_misses_; }
 
+  // Whether some expert of the layer would have to be read from disk.
   bool lacks_any_of(std::uint32_t layer, Use use) const;
 
-  // What the layer that comes next will probably pick, likeliest first.
+  // Asks the loader to read the experts that `layer` is predicted to route to, likeliest first.
   void prefetch(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
 
   const WeightSegment& weights() const { return weights_; }
@@ -45,11 +47,11 @@ class Client {
   // After a change to a RowExchange.
   void wake_loader() { loader_.send(wire::Wake{}); }
 
-  // Keeps an expert in its slot, whatever the leases do. False if it is not in RAM.
+  // Pins an expert until let_go(), independently of any lease. False if it is not in RAM.
   bool hold(ExpertId id);
   void let_go(ExpertId id);
 
-  // Such an expert is left out of leases, and is the first to leave RAM.
+  // An expert in VRAM is left out of leases, and is the first to leave RAM.
   void set_in_vram(ExpertId id, bool in_vram);
 
   // An expert that a worker would run is left out of leases too, unless it is in RAM.
@@ -72,11 +74,11 @@ class Client {
     bool done() const { return client_.held_.empty(); }
     std::size_t size() const { return client_.held_.size(); }
 
-    // Those that are not part of it.
+    // The routed experts that were left out of the lease, and so are not pinned.
     std::span<const std::uint32_t> in_vram() const { return client_.in_vram_; }
     std::span<const std::uint32_t> on_workers() const { return client_.on_workers_; }
 
-    // Makes an expert part of it again, or after all.
+    // Pins an expert that was left out or released, because its GPU or worker failed to run it.
     void take_back(std::uint32_t expert);
 
     // The experts, not yet released, whose first `parts` are there. If there is none, it waits for
@@ -84,7 +86,7 @@ class Client {
     std::span<const std::uint32_t> ready(std::chrono::milliseconds patience,
                                          std::size_t parts = kMaxExpertRanges);
 
-    // The same, but of these alone, which ascend, and once they are whole.
+    // Like ready(), but only among `experts` (ascending), and only those with all parts loaded.
     std::span<const std::uint32_t> whole(std::span<const std::uint32_t> experts,
                                          std::chrono::milliseconds patience);
 

@@ -1,5 +1,5 @@
-// Where each expert is, and who is using it: the protocol between the loader and its clients. It
-// takes no lock, so any of them may die between any two steps.
+// Where each expert is, and who is using it: the pin protocol between the loader and its clients.
+// It takes no lock, so any of them may die between any two steps.
 //
 // Each expert has one word, written only by the loader, and one pin bit for each client.
 //   To use:   set the pin, then read the word.
@@ -46,11 +46,12 @@ static_assert(kMaxExpertRanges <= 16 && 2 * kMaxClients <= 32);
 // Shared memory, all zeros at first.
 struct DirectoryEntry {
   std::atomic<Placement> placement;
-  std::atomic<std::uint32_t> pins;     // and above them, the holds
+  std::atomic<std::uint32_t> pins;  // a bit for each client's pin, and above those, each one's hold
   std::atomic<std::uint32_t> in_vram;  // a bit for each client that has it there
 };
 
-// A view of the entries.
+// A view of the entries, which the weight segment owns. Any client thread may use the client side;
+// only the loader's main thread uses the loader side.
 class Directory {
  public:
   explicit Directory(std::span<DirectoryEntry> entries) : entries_(entries) {}
@@ -86,7 +87,7 @@ class Directory {
     });
   }
 
-  // Only with the client's lock in hand.
+  // The caller must hold the client's file lock.
   void drop_claims(ClientId client) {
     for (ExpertId id = 0; id < entries_.size(); ++id) {
       entry(id).pins &= ~pin_and_hold(client);

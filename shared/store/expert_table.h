@@ -31,7 +31,7 @@ struct SizeClass {
   std::uint32_t most_slots() const { return experts + (repackable ? 1 : 0); }
 };
 
-// Refers to the plan, which must outlive it.
+// Immutable, so threads may share it. It refers to the plan, which must outlive it.
 class ExpertTable {
  public:
   explicit ExpertTable(const families::LoadPlan& plan);

@@ -1,6 +1,6 @@
-// Each layer's picks, from one client to the loader's policy, with no message sent. It lies in
-// shared memory, and all zeros is empty. One thread of the client pushes, and one of the loader
-// pops.
+// A single-producer, single-consumer ring that carries each layer's routed experts from one client
+// to the loader's eviction policy, without a message. It lies in the weight segment, and all zeros
+// is empty. One thread of the client pushes, and one of the loader pops.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ namespace larder::store {
 
 class RoutingRing {
  public:
-  // Drops the record if the ring is full: that costs the policy a little, and no result.
+  // Drops the record if the ring is full: the policy learns less, and no result changes.
   void push(std::uint32_t layer, std::span<const ExpertId> routed) {
     std::uint64_t at = written_;
     if (at + 2 + routed.size() > read_ + kWords) return;
@@ -26,7 +26,7 @@ class RoutingRing {
     written_ = at;
   }
 
-  // The oldest record's layer, with its picks put in `picks`.
+  // Returns the oldest record's layer, and puts its experts in `routed`.
   std::optional<std::uint32_t> pop(std::vector<ExpertId>& routed) {
     std::uint64_t at = read_;
     if (at == written_) return std::nullopt;

@@ -17,7 +17,7 @@
 
 namespace larder::store {
 
-// A view.
+// A view: the weight segment owns the bytes.
 class RowExchange {
  public:
   static constexpr std::size_t kMostTokens = 256;  // in one request

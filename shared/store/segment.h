@@ -1,5 +1,5 @@
 // A System V shared-memory segment, mapped on a 2 MiB boundary. It outlives every process until it
-// is removed, and only its owner may attach.
+// is removed, and only its owner may attach. A Segment owns its mapping; threads may share it.
 #pragma once
 
 #include <array>

@@ -1,7 +1,8 @@
-// The sequence segment: a header, an entry for each page and each state, then the pages and the
-// states. A page holds up to 16 consecutive positions, for every slot that keeps all its keys. The
-// pages' entries form a tree of the prefixes that are held. A state is what the other slots carry
-// from one position to the next: recurrent matrices, convolutions' tails and windows' rings.
+// The sequence segment, which holds the paged KV cache: a header, an entry for each page and each
+// state, then the pages and the states. A page holds up to 16 consecutive positions, for every slot
+// that keeps all its keys. The pages' entries form a tree of the prefixes that are held. A state is
+// what the other slots carry from one position to the next: recurrent matrices, convolutions' tails
+// and windows' rings.
 #pragma once
 
 #include <array>
@@ -52,7 +53,7 @@ struct StateEntry {
   std::array<std::int32_t, kernels::kPageKeys> tokens;
 };
 
-// Of everything beside the tokens that decides a page's bits.
+// A hash of everything but the tokens that decides a page's bits.
 std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
                              std::uint64_t checkpoint_identity, std::uint64_t plan_hash);
 

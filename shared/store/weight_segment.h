@@ -61,11 +61,11 @@ struct WeightHeader {
   std::atomic<bool> dense_ready;
   std::atomic<bool> arena_grown;  // all its memory has been taken
   std::atomic<std::uint32_t> loader_epoch;
-  std::atomic<bool> loader_needs_slot;  // and so wants to hear of dropped pins
+  std::atomic<bool> loader_needs_slot;  // a client that drops a pin must then wake it
   Signal arrivals;                      // of experts, rows and failures
   std::atomic<std::uint64_t> hits;
   std::atomic<std::uint64_t> misses;
-  std::atomic<std::uint64_t> prefetches;  // experts that were read on one
+  std::atomic<std::uint64_t> prefetches;  // experts read by a prefetch
   std::atomic<std::uint64_t> prefetches_used;
   std::atomic<double> disk_bytes_per_second;  // zero until it has been measured
   std::array<ClientArea, kMaxClients> clients;
@@ -103,7 +103,7 @@ class WeightSegment {
   // Why a new segment would be better, although this one can go on serving. Empty if it suits.
   std::optional<std::string> objection(const base::Sizing& sizing) const;
 
-  // The same question for files that have their sizes and times, and may yet be others. It reads
+  // Like objection(), for a file that kept its size and time but may hold other weights. It reads
   // the dense weights of each that is not known to be the same.
   std::optional<std::string> find_other_file(const families::Model& model) const;
 
@@ -131,17 +131,17 @@ class WeightSegment {
     return {at(layout_.row_exchanges[index]), plan_->tables[index / RowExchange::kPerTable]};
   }
   std::span<std::atomic<std::uint64_t>> bytes_read() const;  // for each file, then each mirror
-  std::span<std::atomic<float>> heat() const;  // each expert's use a token, over the long run
+  std::span<std::atomic<float>> heat() const;  // each expert's long-run uses per token
 
   bool resident(ExpertId id) const {
     return directory().find(id).holds(experts_.ranges(id).size());
   }
 
-  // Of an expert that is placed so. Repacking changes only the parts that suit panels.
+  // One matrix of an expert at `placement`. Repacking changes only the parts that suit panels.
   kernels::Matrix part(ExpertId id, std::size_t part, Placement placement) const;
 
   std::byte* at(std::uint64_t offset) const { return segment_.bytes().data() + offset; }
-  // For the loader: these bytes of a view, populated and to be written.
+  // For the loader: a writable pointer to these bytes of the weights, with their pages populated.
   std::byte* room(const std::byte* place, std::uint64_t bytes) const;
   std::uint64_t slot_offset(std::size_t size_class, std::uint32_t slot) const;
 

@@ -222,7 +222,7 @@ struct ComputeLoad {
 
 // Where compute's time has gone, since the start of its process.
 struct WorkTimes {
-  std::uint64_t attention_ns = 0;  // over the cache; the projections around it are dense
+  std::uint64_t attention_ns = 0;  // over the KV cache; the projections around it are dense
   std::uint64_t dense_ns = 0;
   std::uint64_t experts_ns = 0;
   std::uint64_t waiting_ns = 0;   // for the disk
@@ -242,7 +242,7 @@ struct GpuStatus {
   std::uint64_t experts = 0;
   std::uint64_t dense_weights = 0;
   std::uint64_t promotions = 0;
-  std::uint64_t assignments = 0;  // pairs of a token and an expert that it has worked out
+  std::uint64_t assignments = 0;  // pairs of a token and an expert that it has run
   std::uint64_t dense_rows = 0;   // and of a token and a dense weight
   std::uint64_t fallbacks = 0;
 
@@ -351,7 +351,7 @@ struct Fetch {
   auto fields() { return std::tie(client, serial, streaming, experts); }
 };
 
-// Compute to the loader: what the next layer will probably pick, likeliest first. It stands until
+// Compute to the loader: the experts predicted for the next layer, likeliest first. It holds until
 // the next Fetch or Prefetch.
 struct Prefetch {
   bool streaming = false;

@@ -37,7 +37,7 @@ void Session::fill_cache() {
     generate(request);
     const wire::LoaderStatus now = loader_status();
     const std::uint32_t gained = now.experts_resident - std::exchange(before, now.experts_resident);
-    // An expert that random tokens hardly pick will hardly be picked in the timed runs.
+    // An expert that random tokens rarely route to is just as rare in the timed runs.
     if (now.experts_resident == now.expert_slots || gained <= now.experts_total / 200) return;
   }
 }

@@ -1,4 +1,4 @@
-// A running instance, timed through its compute service's own socket.
+// A running instance, timed through its compute service's own socket. The main thread owns it.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // A GGUF of random weights, in a file that is removed with it. Routing follows the token and is
-// close to uniform, so it measures the kernels and the disk, and not the cache policy.
+// close to uniform, so it measures the kernels and the disk, and not the cache policy. The verb's
+// main thread owns it.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,5 @@
-// A running instance, reached through its services' own sockets and not its gateway.
+// A running instance, reached through its services' own sockets and not its gateway. The verb's
+// main thread owns it.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,5 @@
-// What `run` and `chat` share: their flags, the way to a gateway, and printing an answer.
+// What `run` and `chat` share: their flags, the way to a gateway, and printing an answer. The
+// verb's main thread owns it.
 #pragma once
 
 #include <optional>

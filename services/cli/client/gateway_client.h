@@ -1,4 +1,4 @@
-// The gateway's HTTP routes, as the verbs use them.
+// The gateway's HTTP routes, as the verbs use them. The verb's main thread owns it.
 #pragma once
 
 #include <chrono>

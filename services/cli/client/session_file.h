@@ -1,5 +1,6 @@
 // A conversation on disk: {"version": 1, "messages": [...]}, with OpenAI's messages. The file is
-// whole at any instant, and only its owner may read it. Each Error names it.
+// whole at any instant, and only its owner may read it. Each Error names it. The verb's main thread
+// owns it.
 #pragma once
 
 #include <filesystem>

@@ -2,7 +2,7 @@
 //   HASH.incomplete              its start, without holes, which is what huggingface_hub resumes
 //   HASH.from-OFFSET.incomplete  the start of a later piece, until the first file reaches it
 // So the files' sizes say what has arrived, however a run ended. The blob takes its final name only
-// when it is whole and right. The caller holds the blob's lock.
+// when it is whole and right. The caller holds the blob's lock. A download owns it, on one thread.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Part of a file on the hub, asked for again from where it broke off for as long as attempts get
-// further. It never blocks, so that several can run at once.
+// further. It never blocks, so that several can run at once. A download owns it, on one thread.
 #pragma once
 
 #include <cstdint>

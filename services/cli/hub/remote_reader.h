@@ -1,5 +1,5 @@
 // Reads the files of a hub repository at any offset, for their headers. Those are parsed in small
-// steps, so it reads ahead, and keeps what it has read.
+// steps, so it reads ahead, and keeps what it has read. A Skeleton owns it, on one thread.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
 // A hub model's checkpoint, without its download. A temporary folder has its small files, and empty
-// ones of the right size in place of its weights; whatever is read of those comes from the hub.
+// ones of the right size in place of its weights; whatever is read of those comes from the hub. The
+// verb's main thread owns it.
 #pragma once
 
 #include <exception>

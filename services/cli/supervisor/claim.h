@@ -1,5 +1,5 @@
 // An instance as the command line sees it: the right to start it, whether it runs, and where its
-// gateway is. A Claim owns the lock that keeps a second supervisor out.
+// gateway is. A Claim owns the lock that keeps a second supervisor out. The main thread owns it.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// The receiving end of sd_notify, in the instance's folder. The supervisor owns it.
+// The receiving end of sd_notify, in the instance's folder. The supervisor owns it, on one thread.
 #pragma once
 
 #include <sys/types.h>

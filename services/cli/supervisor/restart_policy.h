@@ -1,5 +1,6 @@
 // When to start a service again: at once, unless it keeps dying. One that becomes ready each time
-// is never given up on, since the gateway drops a request that is the cause.
+// is never given up on, since the gateway drops a request that is the cause. The supervisor owns
+// one for each service, on one thread.
 #pragma once
 
 #include <algorithm>

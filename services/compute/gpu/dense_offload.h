@@ -1,5 +1,5 @@
 // Dense weights on the GPUs. Each shape is raced against the CPU, and one that is of no use in VRAM
-// leaves its room to the experts.
+// leaves its room to the experts. The VRAM tier owns it, on the fleet's thread.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,5 @@
-// One layer's experts on the GPUs: those that live there, and those that pass through staging.
+// One layer's experts on the GPUs: those that live there, and those that pass through staging. The
+// VRAM tier owns it, on the fleet's thread.
 #pragma once
 
 #include "services/compute/gpu/placement.h"

@@ -1,5 +1,5 @@
 // All the GPUs. A thread opens them in the background while the CPU serves. One that fails is freed
-// and stays off. Except for that thread, one thread uses it.
+// and stays off. The VRAM tier owns it, and compute's main thread makes every call.
 #pragma once
 
 #include <future>
@@ -29,7 +29,7 @@ class Fleet {
   wire::GpuStatus& status(std::size_t index) { return members_[index].status; }
   void report(std::vector<wire::GpuStatus>& statuses) const;
 
-  // Calls work(gpu). False if the device is off, or is now.
+  // Calls work(gpu). False if the device was off, or has just failed.
   template <typename Work>
   bool attempt(std::size_t index, Work work) {
     if (at(index) == nullptr) return false;

@@ -1,4 +1,5 @@
 // Which experts are in VRAM, and where. They get there from RAM, hottest first, in the background.
+// The VRAM tier owns it, on the fleet's thread.
 #pragma once
 
 #include "services/compute/gpu/fleet.h"
@@ -10,7 +11,7 @@ class Placement {
   // In one round, of which one is under way at a time. The first expert may be of any size.
   static constexpr std::size_t kMostPromotions = 16;
   static constexpr std::size_t kMostPromotedBytes = 128 << 20;
-  // To take another's place, an expert must be this much hotter; 1/1024 is one recent pick.
+  // To take another's place, an expert must be this much hotter; 1/1024 is one recent use.
   static constexpr float kLeadFactor = 1.25F;
   static constexpr float kLeadMargin = 4.0F / 1024;
 

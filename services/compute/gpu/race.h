@@ -1,5 +1,6 @@
 // Finds out whether the CPU or a GPU is faster at one kind of work. They take turns at the real
-// work, and each is judged by its best time, since whatever else happens only adds to it.
+// work, and each is judged by its best time, since whatever else happens only adds to it. It is a
+// plain value, used by its owner's thread.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// The free parts of one allocation. Every size is a multiple of the alignment.
+// A first-fit allocator over one block of VRAM. Every size is a multiple of the alignment. A Gpu
+// owns it, and one thread at a time uses it.
 #pragma once
 
 #include <algorithm>

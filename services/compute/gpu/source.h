@@ -19,7 +19,7 @@ using ExpertId = std::uint32_t;  // counted through all layers
 inline constexpr std::size_t kMostTogether = 4;  // dense weights in one batch
 
 struct Plan {
-  // `picks` is for each token. The network shows the types, the shapes and the file's layout.
+  // `expert` stands for all of the layer's: it gives the types, the shapes and the file's layout.
   void add_layer(const cuda::Network& expert, std::size_t experts, std::size_t top_k);
   void add_layer_for_cpu(std::size_t experts);
   // Those added first get VRAM first. Returns its number. The caller knows how many results come
@@ -46,7 +46,7 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  virtual float heat(ExpertId id) const = 0;  // uses a token, over the long run
+  virtual float heat(ExpertId id) const = 0;  // long-run uses per token
   virtual bool is_in_ram(ExpertId id) const = 0;
 
   // Keeps it where it is in RAM, until let_go(). False if it is not there.

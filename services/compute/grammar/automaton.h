@@ -1,5 +1,6 @@
 // A grammar as a finite automaton over bytes, built as far as it is visited. A state is the set of
-// stacks that the bytes so far have left. Even next() may change it, so one thread uses it.
+// stacks that the bytes so far have left. Even next() may change it, so only the thread of the
+// Constraint that owns it may call it.
 #pragma once
 
 #include <bitset>

@@ -1,5 +1,6 @@
 // Where a request's answer stands in its grammar. That follows from the tokens alone, so a request
-// that is sent again goes on as it would have. One thread uses all constraints.
+// that is sent again goes on as it would have. The request owns it. Constraints share a Matcher, so
+// one thread uses them all.
 #pragma once
 
 #include <map>

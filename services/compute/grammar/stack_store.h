@@ -1,6 +1,7 @@
 // A graph-structured stack. A reading of the answer so far is a stack of rules under way, and this
 // holds sets of such stacks. Those with the same top share it, over the set of what lies below, so
-// readings that go on alike are followed once. Sets are interned: equal ones have one number.
+// readings that go on alike are followed once. Sets are interned: equal ones have one number. An
+// Automaton owns it, on that one's thread.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The vocabulary by common prefixes, so that one refused byte rules out every token after it.
+// The vocabulary as an immutable trie, so that one refused byte rules out every token after it.
 // Most tokens are plain: a few whole characters that a JSON string holds as they are. Where the
 // grammar only counts such characters, their lengths decide, and their tree is not walked.
 #pragma once

@@ -1,7 +1,7 @@
 // Conversations on disk, a file for each full page and each state between two, so that those with a
 // prefix in common share it. Saving is done by a thread that holds no page and that no request
-// waits for: a page that is evicted before its turn is not saved. The page pool's thread makes
-// every call.
+// waits for: a page that is evicted before its turn is not saved. The engine owns it, and the page
+// pool's thread makes every call.
 #pragma once
 
 #include <chrono>

@@ -1,5 +1,5 @@
 // The folder of saved pages and states, kept within a size. A file's modification time says when it
-// was last used, and the oldest go first. One thread uses it.
+// was last used, and the oldest go first. The archive's saving thread owns it.
 #pragma once
 
 #include <cstddef>

@@ -1,11 +1,12 @@
-// The sequence segment's pages, as a tree of the prefixes that have been computed. Sequences share
-// full pages, and what nobody uses stays until its room is needed, the least recently used and the
-// deepest going first. Where the model carries a state, a prefix is of use only as far as one of
-// those. Sequences with different salts share nothing. One thread uses it, in the process that
-// holds compute's lock.
+// The paged KV cache and its prefix cache: the sequence segment's pages, as a tree of prefixes.
+// Sequences share full pages, and what nobody uses stays until its room is needed, the least
+// recently used and the deepest going first. Where the model carries a state, a prefix is of use
+// only as far as one of those. Sequences with different salts share nothing. The engine owns it, on
+// the main thread of the process that holds compute's lock.
 //
-// Only the entries in the segment count. The lists here are rebuilt from them, so the process may
-// die at any instant and lose no more than what it had not committed.
+// Only full pages are shared: a page that may still be written has one user. The entries in the
+// segment are the truth. The lists here are rebuilt from them, so the process may die at any
+// instant and lose no more than what it had not committed.
 #pragma once
 
 #include <atomic>
@@ -73,7 +74,7 @@ class PagePool {
 
   // Null at position 0.
   const std::byte* state_of(const Sequence& sequence) const;
-  // It stays when the sequence moves on.
+  // Makes the sequence's state a snapshot, which stays when the sequence moves on.
   void keep_state(const Sequence& sequence);
   // Where to write the state at `position`; null for a snapshot that there is no room for.
   std::byte* plan_state(Sequence& sequence, std::size_t position, bool as_snapshot);
@@ -87,7 +88,7 @@ class PagePool {
 
   Conversation full_pages(const Sequence& sequence) const;
 
-  // The last to be used of those that are cached, the latest last.
+  // The most recently used of the cached conversations, the latest last.
   std::vector<Conversation> recent_conversations(std::size_t most) const;
 
  private:

@@ -1,7 +1,7 @@
-// The sequence segment's states. A committed one is never written, so sequences share it, and a
-// step reads one and writes another. Restoring, forking and taking a snapshot therefore copy
+// The sequence segment's recurrent states. A committed one is never written, so sequences share it,
+// and a step reads one and writes another. Restoring, forking and taking a snapshot therefore copy
 // nothing. Those that nobody uses stay until their room is needed, the least recently used going
-// first. One thread uses it; another copies a state only through a LooseView.
+// first. The page pool owns it, on one thread; another copies a state only through a LooseView.
 #pragma once
 
 #include <optional>
@@ -34,7 +34,7 @@ class StatePool {
   std::vector<StateId> along(const base::Digest& salt, std::span<const store::PageId> path,
                              Tokens tokens) const;
 
-  // To be written. A snapshot gets one only beyond those that the running requests may need.
+  // Takes a state to write. A snapshot never gets one that a running request may need.
   std::optional<StateId> take(bool as_snapshot);
 
   // It is now the state after `tokens`, whose last full page is `parent`.
@@ -43,10 +43,10 @@ class StatePool {
   void hold(StateId id);
   void make_snapshot(StateId id) { entries_[id].is_snapshot = true; }
   void release(StateId id);
-  // Its sequence has a later one. Unless it is a snapshot, it is the first to go.
+  // Releases a state that its sequence has passed. Unless it is a snapshot, it is evicted first.
   void leave_behind(StateId id);
 
-  // Before the page is freed.
+  // Drops the states that follow `page`, before that is freed.
   void forget_after(store::PageId page);
 
  private:

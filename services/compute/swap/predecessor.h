@@ -1,4 +1,4 @@
-// A successor's side of a swap.
+// A successor's side of a swap. The new process's main thread owns it.
 #pragma once
 
 #include <filesystem>

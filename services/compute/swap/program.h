@@ -17,7 +17,7 @@ void choose_program(const base::Instance& instance, const std::filesystem::path&
 void become_chosen_program(const base::Instance& instance);
 
 // A child of this process's parent, which can therefore go on supervising it. It is killed with
-// this object, unless it has been released.
+// this object, unless it has been released. The swap server's thread owns it.
 class Successor {
  public:
   // The signal that the calling thread gets at its parent's death.

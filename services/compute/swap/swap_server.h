@@ -1,5 +1,6 @@
 // The running service's side of a swap. A thread of its own takes one request at a time and sees
-// its successor through the checks, so that serving stops only for the handing over.
+// its successor through the checks, so that serving stops only for the handover. The main thread
+// owns it.
 #pragma once
 
 #include <atomic>

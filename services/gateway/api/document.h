@@ -1,5 +1,6 @@
 // JSON text that is made as it is sent. An answer with log-probabilities is tens of times larger
-// as text than as tokens, and must neither sit in memory nor keep the loop busy.
+// as text than as tokens, and must neither sit in memory nor keep the loop busy. One reply owns it,
+// and one thread at a time uses it.
 #pragma once
 
 #include <cstddef>

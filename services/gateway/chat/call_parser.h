@@ -1,5 +1,6 @@
 // Reads one call, or one section of calls, from its first mark to its last. The sampler is bound to
-// the same syntax, so nothing is repaired. Only a draft in the reasoning can stray from it.
+// the same syntax, so nothing is repaired. Only a draft in the reasoning can stray from it. It is
+// not thread-safe, and belongs to one answer's parser.
 #pragma once
 
 #include "services/gateway/chat/output_format.h"

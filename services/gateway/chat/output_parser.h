@@ -1,6 +1,7 @@
 // Takes a model's answer apart as it comes: reasoning, text and tool calls. It looks at one byte at
 // a time, so how the answer is split makes no difference. A call within the reasoning is a draft,
-// and stays reasoning, unless nothing follows it in the turn.
+// and stays reasoning, unless nothing follows it in the turn. One answer owns it, and one thread at
+// a time uses it.
 #pragma once
 
 #include <memory>

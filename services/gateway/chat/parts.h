@@ -1,5 +1,6 @@
 // The parts of a request, each with an origin of its own. The origins in a rendered prompt then
-// tell which parts it shows, however the template has trimmed or escaped them.
+// tell which parts it shows, however the template has trimmed or escaped them. One request owns it,
+// and one thread at a time uses it.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

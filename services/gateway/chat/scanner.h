@@ -1,4 +1,5 @@
-// Finds marks in a stream of bytes, by holding back those that may yet begin one.
+// Finds marks in a stream of bytes, by holding back those that may yet begin one. It is not
+// thread-safe, and belongs to one answer's parser.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
 // A request's tools, and where each stands: at the top of the prompt, or if it is deferred, in the
-// result that loads it.
+// result that loads it. One request owns it, and one thread at a time uses it.
 #pragma once
 
 #include <map>

@@ -1,5 +1,6 @@
 // Cuts a stream of text before the first stop string to be completed; of two that end together,
-// the longer. How the text is split into pieces makes no difference.
+// the longer. How the text is split into pieces makes no difference. A generation owns it, on the
+// loop's thread.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
 // Puts a grammar together, a rule at a time. Equal rules get one id, so that the matcher can merge
-// the readings that are in them.
+// the readings that are in them. One compilation owns it, on one thread.
 #pragma once
 
 #include <string_view>

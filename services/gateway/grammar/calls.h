@@ -1,4 +1,4 @@
-// The rules for tool calls, in a model's own format.
+// The rules for tool calls, in a model's own format. One compilation owns it, on one thread.
 #pragma once
 
 #include "services/gateway/grammar/answer.h"

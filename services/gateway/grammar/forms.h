@@ -1,5 +1,5 @@
 // Multiplies a formula out into forms: conjunctions of plain statements, each of which a grammar
-// can enforce. Every value of a form satisfies the formula.
+// can enforce. Every value of a form satisfies the formula. One compilation owns it, on one thread.
 #pragma once
 
 #include <set>

@@ -1,4 +1,5 @@
-// JSON's own syntax. White space and digits are bounded, so that a model cannot pad for ever.
+// JSON's own syntax. White space and digits are bounded, so that a model cannot pad for ever. One
+// compilation owns it, on one thread.
 #pragma once
 
 #include "services/gateway/grammar/builder.h"

@@ -1,4 +1,5 @@
-// Turns sets of code points, and automata over them, into rules over bytes.
+// Turns sets of code points, and automata over them, into rules over bytes. One compilation owns
+// it, on one thread.
 #pragma once
 
 #include <map>

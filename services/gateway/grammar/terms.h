@@ -1,5 +1,6 @@
 // A JSON schema as a formula: a few kinds of statement about one value, and their negations. Every
-// keyword is one of those, so `maxLength: 3` is "not at least 4 characters long".
+// keyword is one of those, so `maxLength: 3` is "not at least 4 characters long". One compilation
+// owns it, on one thread.
 #pragma once
 
 #include <deque>

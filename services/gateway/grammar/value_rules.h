@@ -1,4 +1,4 @@
-// The rules for the JSON values that meet a goal.
+// The rules for the JSON values that meet a goal. One compilation owns it, on one thread.
 #pragma once
 
 #include "services/gateway/grammar/forms.h"

@@ -36,9 +36,9 @@ struct Part {
   bool last = true;
 };
 
-// A reply is pulled: it is polled only when the socket has taken the part before, so no output
-// piles up behind a slow reader. It is destroyed after its last part, or as soon as the client
-// has gone.
+// Its connection owns it, on the loop's thread. A reply is pulled: it is polled only when the
+// socket has taken the part before, so no output piles up behind a slow reader. It is destroyed
+// after its last part, or as soon as the client has gone.
 class Reply {
  public:
   virtual ~Reply() = default;

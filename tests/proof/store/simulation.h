@@ -30,7 +30,7 @@ enum class Flaw {
 
 // The same scenario always gives the same run.
 struct Scenario {
-  std::uint32_t seed = 0;  // of the slots, clients, picks, read errors and interleaving
+  std::uint32_t seed = 0;  // of the slots, clients, routing, read errors and interleaving
   std::set<std::uint64_t> kills;
   Flaw flaw = Flaw::kNone;
 };

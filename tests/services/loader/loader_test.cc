@@ -255,7 +255,7 @@ class Prefetches : public testing::Test {
       rig_.weights.heat()[rig_.weights.experts().first_of_layer(2) + expert] = 0.5F;
   }
 
-  // Returns once the loader has done all that it will about the guess.
+  // Returns once the loader has done all that it will about the prefetch.
   void prefetch(const Ids& experts, Use how = Use::kDecode) {
     Drives drives(rig_.scratch.model.plan.files, make_thread_reader(), true,
                   rig_.weights.bytes_read());
