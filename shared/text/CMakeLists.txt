@@ -1,1 +1,2 @@
-larder_library(text USES larder_checkpoint PRIVATE PkgConfig::crypto PkgConfig::pcre2 PkgConfig::utf8proc)
+larder_library(text USES larder_checkpoint
+               PRIVATE PkgConfig::crypto PkgConfig::onig PkgConfig::utf8proc)

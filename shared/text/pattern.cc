@@ -1,27 +1,27 @@
 #include "shared/text/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <oniguruma.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
+#include <cassert>
+#include <climits>
 #include <new>
 
 #include "shared/base/error.h"
 #include "shared/base/units.h"
-#include "shared/text/oniguruma.h"
 
 namespace larder::text {
 namespace {
 
-// Only a repeated group uses the stack, and only the pages that it touches cost memory.
-constexpr std::size_t kFirstStackBytes = 32 * base::kKiB;
-constexpr std::size_t kMaxStackBytes = 64 * base::kMiB;
+constexpr std::size_t kMaxPatternBytes = 64 * base::kKiB;
 
-// PCRE2's own limit is fixed, and backing out of one long run of spaces can pass it.
-constexpr std::size_t kBaseSteps = 10'000'000;
-constexpr std::size_t kStepsPerByte = 64;
+// The limits of one search grow with the text, because a repetition keeps a stack entry for each
+// character of a run, and may backtrack over all of them.
+constexpr std::size_t kBaseRetries = 10'000'000;
+constexpr std::size_t kRetriesPerByte = 64;
+constexpr std::size_t kBaseStackEntries = 1'000'000;
+constexpr std::size_t kStackEntriesPerByte = 4;
 
 template <auto free>
 struct FreeWith {
@@ -31,66 +31,103 @@ struct FreeWith {
 template <typename Object, auto free>
 using Owned = std::unique_ptr<Object, FreeWith<free>>;
 
-PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+void free_region(OnigRegion* region) { onig_region_free(region, 1); }
 
-std::string describe(int error) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(error, message.data(), message.size());
+const OnigUChar* units(std::string_view text) {
+  return reinterpret_cast<const OnigUChar*>(text.empty() ? "" : text.data());
+}
+
+std::string describe(int error, OnigErrorInfo info = {}) {
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
+  onig_error_code_to_str(message.data(), error, &info);
   return reinterpret_cast<const char*>(message.data());
+}
+
+// Oniguruma would otherwise initialise itself on first use, which is not thread-safe.
+OnigEncoding utf8_encoding() {
+  static const OnigEncoding kEncoding = [] {
+    OnigEncoding encoding = ONIG_ENCODING_UTF8;
+    if (onig_initialize(&encoding, 1) != ONIG_NORMAL) base::fail("cannot initialise Oniguruma");
+    return encoding;
+  }();
+  return kEncoding;
+}
+
+// DeepSeek's `\s+$` takes quadratic time on a run of spaces. If it fails at a run's first space it
+// fails at the others too, so this form, which tries only the first, has the same matches.
+std::string_view in_linear_time(std::string_view pattern) {
+  return pattern == R"(\s+$)" ? R"((?:\G|(?<!\s))\s+$)" : pattern;
 }
 
 }  // namespace
 
 struct Pattern::Code {
-  Owned<pcre2_code, pcre2_code_free> compiled;
+  Owned<OnigRegexType, onig_free> compiled;
 };
 
-Pattern::Pattern(std::string_view oniguruma) {
-  const std::string source = "(*LF)" + oniguruma_to_pcre2(oniguruma);
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  auto code = std::make_shared<Code>();
-  code->compiled.reset(pcre2_compile(units(source), source.size(),
-                                     PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset,
-                                     nullptr));
-  if (!code->compiled) base::fail("{}, in the pattern {:.400}", describe(error), oniguruma);
-  // Where the system forbids this, pcre2_match interprets the pattern.
-  pcre2_jit_compile(code->compiled.get(), PCRE2_JIT_COMPLETE);
-  code_ = std::move(code);
+Pattern::Pattern(std::string_view pattern) {
+  if (pattern.size() > kMaxPatternBytes) {
+    base::fail("a pattern has {} bytes, and the limit is {}", pattern.size(), kMaxPatternBytes);
+  }
+  const std::string_view source = in_linear_time(pattern);
+  OnigRegex compiled = nullptr;
+  OnigErrorInfo info{};
+  const int result = onig_new(&compiled, units(source), units(source) + source.size(),
+                              ONIG_OPTION_NONE, utf8_encoding(), ONIG_SYNTAX_ONIGURUMA, &info);
+  if (result != ONIG_NORMAL) {
+    base::fail("{}, in the pattern {:.400}", describe(result, info), pattern);
+  }
+  code_ = std::make_shared<Code>(Code{Owned<OnigRegexType, onig_free>(compiled)});
+}
+
+std::string quote_pattern(std::string_view text) {
+  constexpr std::string_view kPunctuation = R"( !"#$%&'()*+,-./:;<=>?@[\]^_`{|}~)";
+  std::string pattern;
+  for (const char c : text) {
+    if (kPunctuation.find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
 }
 
 struct Searcher::Scratch {
-  Owned<pcre2_match_data, pcre2_match_data_free> match{pcre2_match_data_create(1, nullptr)};
-  Owned<pcre2_match_context, pcre2_match_context_free> context{pcre2_match_context_create(nullptr)};
-  Owned<pcre2_jit_stack, pcre2_jit_stack_free> stack;  // mapped once a pattern needs it
+  Owned<OnigRegion, free_region> match{onig_region_new()};
+  Owned<OnigMatchParam, onig_free_match_param> limits{onig_new_match_param()};
 };
 
 Searcher::Searcher() : scratch_(std::make_unique<Scratch>()) {
-  if (!scratch_->match || !scratch_->context) throw std::bad_alloc();
+  if (!scratch_->match || !scratch_->limits) throw std::bad_alloc();
 }
 
 Searcher::~Searcher() = default;
 
 std::optional<ByteSpan> Searcher::find(const Pattern& pattern, std::string_view text,
                                        std::size_t from) {
-  const std::size_t steps =
-      std::min<std::size_t>(kBaseSteps + kStepsPerByte * text.size(), UINT32_MAX);
-  pcre2_set_match_limit(scratch_->context.get(), static_cast<std::uint32_t>(steps));
-  const auto match = [&] {
-    return pcre2_match(pattern.code_->compiled.get(), units(text), text.size(), from,
-                       PCRE2_NO_UTF_CHECK, scratch_->match.get(), scratch_->context.get());
-  };
-  int result = match();
-  if (result == PCRE2_ERROR_JIT_STACKLIMIT && !scratch_->stack) {
-    scratch_->stack.reset(pcre2_jit_stack_create(kFirstStackBytes, kMaxStackBytes, nullptr));
-    pcre2_jit_stack_assign(scratch_->context.get(), nullptr, scratch_->stack.get());
-    result = match();
-  }
-  if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
-  if (result < 0)
+  assert(from <= text.size());
+  // Oniguruma's offsets are ints, and a normalizer can make a text longer.
+  if (text.size() > INT_MAX) base::fail("a text of {} bytes is too long to split", text.size());
+  OnigMatchParam* limits = scratch_->limits.get();
+  const std::size_t retries = kBaseRetries + kRetriesPerByte * text.size();
+  const std::size_t entries = kBaseStackEntries + kStackEntriesPerByte * text.size();
+  onig_set_retry_limit_in_match_of_match_param(limits, retries);
+  onig_set_retry_limit_in_search_of_match_param(limits, retries);
+  onig_set_match_stack_limit_size_of_match_param(
+      limits, static_cast<unsigned>(std::min<std::size_t>(entries, INT_MAX)));
+
+  const OnigUChar* begin = units(text);
+  const OnigUChar* end = begin + text.size();
+  OnigRegion* match = scratch_->match.get();
+  const int result = onig_search_with_param(pattern.code_->compiled.get(), begin, end, begin + from,
+                                            end, match, ONIG_OPTION_NONE, limits);
+  if (result == ONIG_MISMATCH) return std::nullopt;
+  if (result < 0) {
     base::fail("the tokenizer's pattern cannot split this text: {}", describe(result));
-  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(scratch_->match.get());
-  return ByteSpan{bounds[0], bounds[1]};
+  }
+  const ByteSpan span{static_cast<std::size_t>(match->beg[0]),
+                      static_cast<std::size_t>(match->end[0])};
+  // `\K` in a look-behind can do this, and the caller would never advance.
+  if (span.begin < from) base::fail("the tokenizer's pattern matches text that it has passed");
+  return span;
 }
 
 }  // namespace larder::text

@@ -1,9 +1,10 @@
-// Regular expressions, as tokenizer.json writes them, run by PCRE2.
+// Regular expressions in Oniguruma's syntax. Hugging Face's tokenizers uses the same library.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "shared/text/marked_text.h"
@@ -13,13 +14,17 @@ namespace larder::text {
 // Immutable, so threads may share one.
 class Pattern {
  public:
-  explicit Pattern(std::string_view oniguruma);
+  // Throws an Error that names what is wrong with the pattern.
+  explicit Pattern(std::string_view pattern);
 
  private:
   friend class Searcher;
   struct Code;
   std::shared_ptr<const Code> code_;
 };
+
+// A pattern that matches just `text`.
+std::string quote_pattern(std::string_view text);
 
 // One thread's working memory, for any number of searches with any patterns.
 class Searcher {

@@ -5,7 +5,7 @@
 #include "shared/base/units.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/checkpoint/keys.h"
-#include "shared/text/oniguruma.h"
+#include "shared/text/pattern.h"
 #include "shared/text/readers.h"
 
 namespace larder::text {

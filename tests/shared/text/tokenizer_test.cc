@@ -205,7 +205,7 @@ TEST(Encode, RefusesTextThatIsNotUtf8) {
   }
 }
 
-// Long enough to overflow PCRE2's default stack, had a pattern needed it.
+// Long enough to pass the limit on backtracking, if a pattern took quadratic time.
 TEST(Encode, LongRunsComeBackWhole) {
   for (const Tokenizer& tokenizer : {from_gguf("llama"), from_gguf("gpt2", R"({"pre": "qwen2"})"),
                                      from_gguf("gpt2", R"({"pre": "kimi-k2"})"),
@@ -345,10 +345,45 @@ TEST(Load, RefusesAGgufByName) {
   }
 }
 
-TEST(Pattern, RefusesWhatPcre2WouldReadOtherwise) {
-  for (const char* pattern : {R"(\w)", R"(\h)", R"(\C)", "[a-z&&[^b]]", "[[:alpha:]]", "a{1,2}+",
-                              "a{2}?", "a{,2}", "(?m:.)", "(*ANY)", "[a", "a{"}) {
-    EXPECT_THAT([&] { return Pattern(pattern); }, refused_with("not supported")) << pattern;
+// Perl's syntax reads each of these differently.
+TEST(Pattern, HasOnigurumasSyntax) {
+  const auto find = [](const char* pattern, std::string_view text) {
+    return Searcher().find(Pattern(pattern), text, 0);
+  };
+  EXPECT_EQ(find(R"(\h+)", " xfa"), (ByteSpan{2, 4}));
+  EXPECT_EQ(find("[a-z&&[^b]]+", "bacb"), (ByteSpan{1, 3}));
+  EXPECT_EQ(find("a{1,2}+", "aaaaa"), (ByteSpan{0, 5}));
+  EXPECT_EQ(find("a{,2}", "aaa"), (ByteSpan{0, 2}));
+  EXPECT_EQ(find("(?m:.)", "\n"), (ByteSpan{0, 1}));
+}
+
+TEST(Pattern, QuotedTextMatchesItself) {
+  const std::string text = R"( !"#$%&'()*+,-./:;<=>?@[\]^_`{|}~a)";
+  EXPECT_EQ(Searcher().find(Pattern(quote_pattern(text)), "b" + text, 0),
+            (ByteSpan{1, 1 + text.size()}));
+}
+
+TEST(Pattern, RefusesABrokenOrHugePattern) {
+  EXPECT_THAT([] { return Pattern("[a"); }, refused_with("in the pattern [a"));
+  EXPECT_THAT([] { return Pattern(R"(\p{Novel})"); }, refused_with("{Novel}, in the pattern"));
+  EXPECT_THAT([] { return Pattern(std::string(70'000, 'a')); }, refused_with("70000 bytes"));
+}
+
+TEST(Pattern, ASearchThatCouldNotEndIsRefused) {
+  const std::string text(64, 'a');
+  EXPECT_THAT([&] { Searcher().find(Pattern(R"((a|aa)+\d)"), text + "-1", 0); },
+              refused_with("cannot split"));
+  EXPECT_THAT([&] { Searcher().find(Pattern(R"((?<=\Ka))"), text, 1); },
+              refused_with("has passed"));
+}
+
+TEST(Pattern, TrailingSpaceIsFoundAsWritten) {
+  const Pattern rewritten(R"(\s+$)");
+  const Pattern as_written(R"((?:\s+)$)");
+  const std::string_view text = "  a \n  b\n\n c  ";
+  Searcher searcher;
+  for (std::size_t from = 0; from < text.size(); ++from) {
+    EXPECT_EQ(searcher.find(rewritten, text, from), searcher.find(as_written, text, from)) << from;
   }
 }
 
