@@ -36,9 +36,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     target_compile_definitions(kernel_equality PRIVATE LARDER_EMULATED)
   endif()
 
-  # A function that two objects both define could be linked in its AVX-512 form.
   add_test(NAME kernels.targets_share_no_function
-           COMMAND sh -c "! nm -A --defined-only $<TARGET_FILE:larder_kernels> | grep -E 'avx.*\\.o:.* [TW] '")
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/shares-no-function $<TARGET_FILE:larder_kernels>)
 endif()
 
 add_subdirectory(cuda)
