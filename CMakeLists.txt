@@ -18,6 +18,7 @@ if(LARDER_GPU_ONLY)
 endif()
 
 include(cmake/dependencies.cmake)
+larder_precompile(larder_headers)
 
 add_subdirectory(kernels)
 add_subdirectory(shared)

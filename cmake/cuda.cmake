@@ -100,6 +100,10 @@ file(REMOVE ${CMAKE_BINARY_DIR}/without-cuda.txt)
 if(NOT LARDER_CUDA)
   return()
 endif()
+if(LARDER_NATIVE AND LARDER_CUDA MATCHES "^[Aa][Uu][Tt][Oo]$" AND NOT EXISTS /proc/driver/nvidia
+   AND NOT EXISTS /dev/nvidiactl AND NOT EXISTS /dev/dxg)  # the last is WSL's
+  return()
+endif()
 if(NOT "$ENV{CUDAHOSTCXX}" STREQUAL "")  # kept, for when the build reconfigures without it
   set(CMAKE_CUDA_HOST_COMPILER $ENV{CUDAHOSTCXX} CACHE STRING "nvcc's host compiler" FORCE)
 endif()

@@ -3,6 +3,10 @@ include_guard()
 
 option(LARDER_WERROR "Treat warnings as errors" OFF)
 set(LARDER_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+include(CMakeDependentOption)
+cmake_dependent_option(LARDER_NATIVE
+  "Build only this CPU's best kernels, and the GPU tier only if there is a GPU" OFF
+  "NOT LARDER_TESTS;NOT CMAKE_CROSSCOMPILING" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -16,9 +20,11 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With a base folder, clones in different places share their cached objects.
+  # With a base folder, clones in different places share their cached objects. Without that
+  # sloppiness, ccache would cache nothing that uses a precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+      env CCACHE_BASEDIR=${CMAKE_SOURCE_DIR} CCACHE_NOHASHDIR=1
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)

@@ -12,16 +12,45 @@ function(larder_unity target)
   endif()
 endfunction()
 
-# larder_library(NAME [USES public...] [PRIVATE private...] [APART sources...])
+# larder_precompile(NAME headers...): the target NAME, whose precompiled header has these and the
+# headers that nearly every unit parses. None is the project's, so no edit rebuilds it. A build
+# without LARDER_UNITY has none, so that a missing include shows.
+function(larder_precompile name)
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${CMAKE_BINARY_DIR}/empty.cc)
+  file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/empty.cc CONTENT "")
+  target_link_libraries(${name} PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+  if(LARDER_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_precompile_headers(${name} PRIVATE
+      <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem> <fstream>
+      <functional> <map> <memory> <mutex> <optional> <random> <ranges> <set> <span> <string>
+      <thread> <unordered_map> <variant> <vector> <fmt/format.h> <nlohmann/json.hpp> ${ARGN})
+  endif()
+endfunction()
+
+# g++ takes the header only if both targets are optimised, at any level, or neither is.
+function(larder_use_precompiled target name)
+  if(TARGET ${name} AND LARDER_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_link_libraries(${target} PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+    target_precompile_headers(${target} REUSE_FROM ${name})
+    target_compile_options(${target} PRIVATE -Wno-error=invalid-pch)  # it costs only time
+  endif()
+endfunction()
+
+# larder_library(NAME [COLD] [USES public...] [PRIVATE private...] [APART sources...])
 # Every source in the calling folder, but main.cc, as the library larder_NAME. Those that
 # are APART stay objects of their own, so that a test can link without them or with a stand-in.
+# A COLD library has no hot loop, and is compiled with -O1, which is quicker.
 function(larder_library name)
-  cmake_parse_arguments(arg "" "" "USES;PRIVATE;APART" ${ARGN})
+  cmake_parse_arguments(arg "COLD" "" "USES;PRIVATE;APART" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS *.cc *.h)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(larder_${name} STATIC ${sources})
   set_target_properties(larder_${name} PROPERTIES LINKER_LANGUAGE CXX)
   larder_unity(larder_${name})
+  larder_use_precompiled(larder_${name} larder_headers)
+  if(arg_COLD)
+    target_compile_options(larder_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endif()
   if(arg_APART)
     set_source_files_properties(${arg_APART} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   endif()
@@ -33,6 +62,7 @@ endfunction()
 function(larder_program name library)
   add_executable(${name} main.cc)
   target_link_libraries(${name} PRIVATE ${library})
+  larder_use_precompiled(${name} larder_headers)
 endfunction()
 
 # Gives a library <FOLDER.inc>: for each file in the folder, a pair of literals, {"/NAME", "CONTENT"}.
@@ -57,6 +87,7 @@ function(larder_test name)
   larder_unity(${name}_test)
   # Optimising GoogleTest's macros costs far more than it saves.
   target_compile_options(${name}_test PRIVATE -O0)
+  larder_use_precompiled(${name}_test larder_test_headers)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
                        WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES TIMEOUT 300)

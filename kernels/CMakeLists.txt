@@ -16,7 +16,17 @@ target_compile_options(larder_kernels PRIVATE -O2)
 # So that the merging of spans is vectorised, which changes no bit.
 set_source_files_properties(attention.cc PROPERTIES COMPILE_OPTIONS -O3)
 
+if(LARDER_NATIVE)
+  include(../cmake/native_isa.cmake)
+  set_source_files_properties(dispatch.cc PROPERTIES COMPILE_DEFINITIONS
+                                                     LARDER_ONLY_ISA="${native_isa}")
+endif()
+
 function(larder_instruction_set source)
+  cmake_path(GET source STEM isa)
+  if(LARDER_NATIVE AND NOT isa STREQUAL native_isa)
+    return()
+  endif()
   target_sources(larder_kernels PRIVATE ${source})
   if(LARDER_SANITIZE MATCHES address)
     list(APPEND ARGN -O0)  # instrumented and unrolled, one of these takes over five minutes

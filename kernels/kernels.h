@@ -108,7 +108,7 @@ struct Kernels {
 
 const Kernels& reference_kernels();
 
-// Those that this CPU can run, best first.
+// Those that this build has and this CPU can run, best first.
 std::vector<const Kernels*> supported_kernels();
 
 // The best for an empty name. Throws std::runtime_error if this CPU cannot run the one named.

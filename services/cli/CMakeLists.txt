@@ -1,7 +1,7 @@
 larder_add_folders()
 
-larder_library(cli USES larder_cli_benchmark larder_cli_client larder_cli_conversion
-                        larder_cli_diagnosis larder_cli_hub larder_cli_launching
-                        larder_cli_mirroring larder_cli_planning larder_policy larder_store
-                        larder_text)
+larder_library(cli COLD USES larder_cli_benchmark larder_cli_client larder_cli_conversion
+                             larder_cli_diagnosis larder_cli_hub larder_cli_launching
+                             larder_cli_mirroring larder_cli_planning larder_policy larder_store
+                             larder_text)
 larder_program(larder larder_cli)

@@ -1,4 +1,5 @@
 larder_add_folders()
 
-larder_library(gateway USES larder_gateway_anthropic larder_gateway_dashboard larder_gateway_responses)
+larder_library(gateway COLD
+               USES larder_gateway_anthropic larder_gateway_dashboard larder_gateway_responses)
 larder_program(larder-gateway larder_gateway)

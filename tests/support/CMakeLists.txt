@@ -1,2 +1,1 @@
-larder_library(test_support USES larder_store)
-target_compile_options(larder_test_support PRIVATE -O0)
+larder_library(test_support COLD USES larder_store)

@@ -44,9 +44,9 @@ def package(build, tmp_path_factory):
 
 def test_the_package_names_its_libraries(package):
     depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
-    for library in ("libcurl4", "libsystemd0", "liburing2", "libzmq5", "ca-certificates"):
+    for library in ("libcurl4", "libonig5", "libsystemd0", "liburing2", "libzmq5"):
         assert library in depends
-    assert "-dev" not in depends
+    assert "ca-certificates" in depends and "-dev" not in depends
 
 
 def test_the_package_has_the_man_page(package):

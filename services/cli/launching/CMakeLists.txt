@@ -1,1 +1,1 @@
-larder_library(cli_launching USES larder_base)
+larder_library(cli_launching COLD USES larder_base)

@@ -1,1 +1,1 @@
-larder_library(gateway_responses USES larder_gateway_openai)
+larder_library(gateway_responses COLD USES larder_gateway_openai)

@@ -2,6 +2,10 @@
 add_library(larder_cuda_shim STATIC device.cc grid.cc runtime.cc)
 target_include_directories(larder_cuda_shim BEFORE PRIVATE .)
 target_link_libraries(larder_cuda_shim PUBLIC larder_cuda)
-set_source_files_properties(device.cc PROPERTIES COMPILE_OPTIONS "-O0;-fno-strict-aliasing")
+set(level -O1)
+if(LARDER_SANITIZE)
+  set(level -O0)  # to keep the build short
+endif()
+set_source_files_properties(device.cc PROPERTIES COMPILE_OPTIONS "${level};-fno-strict-aliasing")
 # The sanitizers know nothing of its stacks, and need not.
 set_source_files_properties(grid.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
