@@ -40,13 +40,13 @@ def test_a_sound_model_and_machine_have_no_problem(tiny_model):
 
 def test_a_kept_cache_is_found_and_its_remedy_frees_it(tiny_model):
     with serve(tiny_model, "--keep-cache") as server:
-        assert server.instance not in larder("doctor", tiny_model).stdout
+        assert server.instance not in str(doctor(tiny_model))
     kept = [each for each in doctor(tiny_model) if server.instance in each["text"]]
     assert [each["level"] for each in kept] == ["warning", "warning"]
     assert larder("doctor", tiny_model, "--strict").returncode == 1
     for each in kept:
         subprocess.run(each["remedy"], shell=True, check=True)
-    assert server.instance not in larder("doctor", tiny_model).stdout
+    assert server.instance not in str(doctor(tiny_model))
 
 
 def test_a_low_limit_on_shared_memory_is_found_and_its_remedy_lifts_it(tiny_model):

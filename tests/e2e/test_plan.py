@@ -58,7 +58,10 @@ def test_the_least_memory_and_the_longest_context_are_those_that_start(tiny_mode
             private_instance(),
             *flags,
         )
-        return "needs --memory" not in result.stderr
+        # The host is looked up only once the budget has passed, and that ends the server.
+        fits = "name.invalid" in result.stderr
+        assert fits or "needs --memory" in result.stderr, result.stderr
+        return fits
 
     longer = ["--rope-scaling", "linear:1000"]
     refused = plan(tiny_model, "--memory", "1M", *SPEEDS, status=1)
