@@ -48,6 +48,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
 endif()
 
 add_subdirectory(cuda)
+add_subdirectory(ops)
 
 if(LARDER_TESTS)
   add_subdirectory(${root}/tests/kernels ${CMAKE_BINARY_DIR}/tests/kernels)

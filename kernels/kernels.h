@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/gating.h"
 #include "kernels/matrix.h"
 
 namespace larder::kernels {
@@ -26,26 +27,6 @@ struct Product {
   std::size_t tokens = 0;
   float* output = nullptr;
   std::size_t output_stride = 0;
-};
-
-// What a gate g makes of a number u.
-struct Gating {
-  enum Kind : std::uint8_t {
-    kSilu,         // silu(g) * u
-    kSigmoid,      // sigmoid(g) * u
-    kClampedSilu,  // silu(g) * u, with g at most its limit and u within its own either way
-    kSitu,         // sigmoid(g) times both, each as limit * tanh(x / limit)
-    kSwigluOai,    // g * sigmoid(1.702 g) * (u + 1), with g at most 7 and u within 7 either way
-  };
-
-  // NOLINTNEXTLINE(google-explicit-constructor): most kinds have no limits
-  constexpr Gating(Kind which = kSilu, float of_gate = 0, float of_up = 0)
-      : kind(which), gate_limit(of_gate), up_limit(of_up) {}
-  bool operator==(const Gating&) const = default;
-
-  Kind kind;
-  float gate_limit;
-  float up_limit;
 };
 
 // The gated delta rule, for one head and consecutive tokens. At each, the state decays, moves

@@ -44,7 +44,8 @@ void upload(Device& device, const Matrix& matrix, const float* bias,
 }  // namespace
 
 bool is_supported(const Network& network) {
-  return static_cast<std::size_t>(
+  return network.gating.kind <= Gating::kSwigluOai &&
+         static_cast<std::size_t>(
              std::max({network.gate.type, network.up.type, network.down.type})) < kTypeCount;
 }
 

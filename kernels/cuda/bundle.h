@@ -15,7 +15,7 @@ struct Network {
   Gating gating = Gating::kSilu;
 };
 
-// Whether a GPU has kernels for its types. What follows is only for such a network.
+// Whether a GPU has kernels for its types and its gating. What follows is only for such a network.
 bool is_supported(const Network& network);
 
 // Its layout on a device. That is the same for every layout that the network may have on the host.

@@ -26,12 +26,24 @@ void rms_norm(const float* values, const float* weights, std::size_t count, floa
     output[i] = values[i] * scale * (weights != nullptr ? weights[i] : 1);
 }
 
-float squashed(float x, float limit) { return (1 - 2 / (1 + exp(x * (2 / limit)))) * limit; }
+float soft_cap(float x, float limit) { return (1 - 2 / (1 + exp(x * (2 / limit)))) * limit; }
+
+float gelu_erf(float x) {
+  const float t = 1 / (1 + kTailSlope * std::fabs(x));
+  float series = 0;
+  for (const float coefficient : kTailSeries) series = series * t + coefficient;
+  const float tail = series * t * exp(x * x * -0.5F) * 0.5F;
+  return x * (x < 0 ? tail : 1 - tail);
+}
 
 float gated(Gating gating, float gate, float up) {
+  if (gating.kind == Gating::kGeluTanh)
+    return gate / (1 + exp(gate * (kGeluLinear + kGeluCubic * gate * gate))) * up;
+  if (gating.kind == Gating::kGeluErf) return gelu_erf(gate) * up;
+  if (gating.kind == Gating::kReluSquared) return (gate < 0 ? 0 : gate * gate) * up;
   if (gating.kind == Gating::kSigmoid) return up / (1 + exp(-gate));
   if (gating.kind == Gating::kSitu)
-    return squashed(gate, gating.gate_limit) / (1 + exp(-gate)) * squashed(up, gating.up_limit);
+    return soft_cap(gate, gating.gate_limit) / (1 + exp(-gate)) * soft_cap(up, gating.up_limit);
   if (gating.kind == Gating::kClampedSilu) {
     gate = std::min(gate, gating.gate_limit);
     up = std::clamp(up, -gating.up_limit, gating.up_limit);

@@ -39,6 +39,16 @@ inline constexpr float kLeastActivation = 1e-30F;
 inline constexpr float kGateLimit = 7;
 inline constexpr float kGateSlope = 1.702F;
 
+// GELU's tanh form is x / (1 + exp(x * (kGeluLinear + kGeluCubic * x * x))).
+inline constexpr float kGeluLinear = -1.59576912F;
+inline constexpr float kGeluCubic = -0.0713548163F;
+// Abramowitz and Stegun, 7.1.26: the normal distribution's tail beyond |x| is within 1e-7 of
+// this series in t = 1 / (1 + kTailSlope * |x|), highest power first, times t * exp(-x * x / 2)
+// / 2.
+inline constexpr float kTailSlope = 0.231641888F;
+LARDER_TABLE float kTailSeries[] = {1.061405429F, -1.453152027F, 1.421413741F, -0.284496736F,
+                                    0.254829592F};
+
 // Every float sum keeps 16 partial sums, term i going to lane i % 16, and ends with sum_lanes.
 inline constexpr std::size_t kLanes = 16;
 using Lanes = std::array<float, kLanes>;

@@ -25,6 +25,18 @@ class Rows {
     }
   }
 
+  // The activations that no GPU kernel has.
+  LARDER_INLINE static Floats gelu_or_relu(Gating::Kind kind, Floats x) {
+    using namespace reference;
+    if (kind == Gating::kReluSquared) return x < 0 ? Floats{} : x * x;
+    if (kind == Gating::kGeluTanh) return x / (1 + O::exp(x * (kGeluLinear + kGeluCubic * x * x)));
+    const Floats t = 1 / (1 + kTailSlope * (x < 0 ? -x : x));
+    Floats series{};
+    for (const float coefficient : kTailSeries) series = series * t + coefficient;
+    const Floats tail = series * t * O::exp(x * x * -0.5F) * 0.5F;
+    return x * (x < 0 ? tail : 1 - tail);
+  }
+
  public:
   static float dot(const float* a, const float* b, size_t count) {
     Floats sums[O::kParts] = {};
@@ -48,7 +60,11 @@ class Rows {
   static void activate(Gating gating, float* gate, const float* up, size_t count) {
     each(count, [&](size_t at, size_t left, size_t) LARDER_INLINE_LAMBDA {
       const Floats u = up != nullptr ? O::load_some(up + at, left) : O::splat(1);
-      O::store_some(gate + at, O::gated(gating, O::load_some(gate + at, left), u), left);
+      const Floats g = O::load_some(gate + at, left);
+      O::store_some(gate + at,
+                    gating.kind < Gating::kGeluTanh ? O::gated(gating, g, u)
+                                                    : gelu_or_relu(gating.kind, g) * u,
+                    left);
     });
   }
 

@@ -162,7 +162,7 @@ struct Ops : V {
     return x < kExpLowest ? Floats{} : series * power;
   }
 
-  LARDER_INLINE static Floats squashed(Floats x, float limit) {
+  LARDER_INLINE static Floats soft_cap(Floats x, float limit) {
     return (1 - 2 / (1 + exp(x * (2 / limit)))) * limit;
   }
 
@@ -177,7 +177,7 @@ struct Ops : V {
     if (clamped) up += 1;
     const Floats divisor = 1 + exp(gate * -(clamped ? reference::kGateSlope : 1));
     if (gating.kind == Gating::kSitu)
-      return squashed(gate, gating.gate_limit) / divisor * squashed(up, gating.up_limit);
+      return soft_cap(gate, gating.gate_limit) / divisor * soft_cap(up, gating.up_limit);
     return gating.kind == Gating::kSigmoid ? up / divisor : gate / divisor * up;
   }
 };

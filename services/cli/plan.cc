@@ -5,6 +5,7 @@
 #include "services/cli/hub/environment.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/hub/skeleton.h"
+#include "services/cli/planning/listing.h"
 #include "services/cli/planning/report.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/stop_signals.h"
@@ -22,6 +23,7 @@ struct PlanOptions {
   std::optional<std::uint32_t> cores;
   std::optional<double> memory_speed, disk_speed, core_speed;
   std::uint32_t prompt_tokens = FirstToken::kUsualPromptTokens;
+  bool program = false;
   bool json = false;
 };
 
@@ -51,6 +53,8 @@ std::vector<base::Option> plan_options(PlanOptions& options) {
            [&](const std::string& text) {
              options.prompt_tokens = base::parse_count(text, 1, 1 << 24);
            }},
+          {"--program", "", "Print the ops, their shapes and devices, and the scratch memory",
+           [&](const std::string&) { options.program = true; }},
           {"--json", "", "Print JSON", [&](const std::string&) { options.json = true; }}};
 }
 
@@ -95,7 +99,7 @@ Limits usual_arithmetic(const kernels::Kernels& kernels, std::uint32_t threads) 
   return trials[trials.size() / 2];
 }
 
-// All but its disk.
+// Without its speeds.
 Machine find_machine(const PlanOptions& options, const base::Settings& settings) {
   const base::Host here = base::inspect_host();
   Machine machine{here};
@@ -104,9 +108,13 @@ Machine find_machine(const PlanOptions& options, const base::Settings& settings)
   machine.vram_bytes = options.vram_bytes.value_or(0);
   if (!options.vram_bytes && machine.host.gpus > 0) machine.vram_bytes = free_vram(settings);
   machine.host.cores = options.cores.value_or(here.cores);
+  return machine;
+}
 
+// All but its disk's.
+void find_speeds(const PlanOptions& options, const base::Settings& settings, Machine& machine) {
   const std::uint32_t threads = std::min(settings.threads.value_or(UINT32_MAX), machine.host.cores);
-  const std::uint32_t timed = std::min(threads, here.cores);
+  const std::uint32_t timed = std::min(threads, base::inspect_host().cores);
   Limits& limits = machine.limits;
   if (options.core_speed) {
     limits = {.integer_macs = *options.core_speed * timed,
@@ -117,7 +125,19 @@ Machine find_machine(const PlanOptions& options, const base::Settings& settings)
   limits.integer_macs *= static_cast<double>(threads) / timed;
   limits.float_macs *= static_cast<double>(threads) / timed;
   limits.memory_bytes = options.memory_speed ? *options.memory_speed : memory_rate(timed);
-  return machine;
+}
+
+// Where the model does not fit, the sizes are for the least memory that it needs.
+void print_program(const families::Model& model, const base::Settings& settings,
+                   const Machine& machine, bool json) {
+  const base::BudgetOptions options = settings.budget();
+  const base::Host& host = machine.host;
+  const std::uint64_t memory =
+      std::max(std::min(store::memory_bound(options.sizing, host), host.ram_bytes),
+               store::least_memory(model, options, host));
+  print_result((json ? program_json : program_table)(
+      {model, budget_for(model, options, host, memory).compute,
+       settings.threads.value_or(host.cores), machine.vram_bytes > 0}));
 }
 
 families::Model describe_from_hub(const base::Settings& settings) {
@@ -147,6 +167,8 @@ void plan(base::Command command, base::Arguments arguments) {
       local ? families::describe(settings->source, settings->load) : describe_from_hub(*settings);
 
   Machine machine = find_machine(options, *settings);
+  if (options.program) return print_program(model, *settings, machine, options.json);
+  find_speeds(options, *settings, machine);
   std::optional<double>& disk = machine.limits.disk_bytes = options.disk_speed;
   if (!disk) disk = local ? drives_rate(model, *settings) : disk_rate_at(hub_cache_folder());
   if (!disk) base::fail("the drive's speed cannot be measured here; give --disk-speed");

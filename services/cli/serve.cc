@@ -36,7 +36,8 @@ std::optional<std::string> check_model(const base::Instance& instance,
   for (const std::string& folder : settings.source.mirrors) mirror::check(folder, model);
   if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
   if (!settings.trace.empty()) {
-    const policy::TraceWriter check(settings.trace, model.own_layers(), most_experts(model.plan));
+    const policy::TraceWriter check(settings.trace, model.own_expert_layers(),
+                                    most_experts(model.plan));
   }
   base::Host host = base::inspect_host();
   std::optional<std::string> reason;

@@ -1,5 +1,5 @@
 larder_add_folders()
-larder_library(compute USES larder_compute_blocks larder_compute_drafts larder_compute_grammar
+larder_library(compute USES larder_compute_experts larder_compute_drafts larder_compute_grammar
                             larder_compute_sequences larder_compute_swap
                APART service.cc)
 larder_program(larder-compute larder_compute)

@@ -53,13 +53,15 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
       prefetch_(options.prefetch),
       speculator_(options.speculation, store.grant().draft_rows) {
   speculator_.add(ngrams_);
-  if (DraftLayer* layer = forward_.draft_layer()) {
+  if (model.draft_head) {
     const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);
     trail_floats_ = std::size_t{1 + store.grant().draft_rows} * model.hidden;
-    speculator_.add(head_.emplace(*layer, cpu.kernels, subjects, [this] { check_in(); }));
+    speculator_.add(head_.emplace(forward_.draft(), cpu.kernels, subjects, [this] { check_in(); }));
   }
-  if (BlockLayers* layers = forward_.block_layers())
-    speculator_.add(block_head_.emplace(*layers, cpu.kernels, [this] { check_in(); }));
+  if (model.block_head) {
+    speculator_.add(block_head_.emplace(*model.block_head, forward_.draft(), forward_.pair_bias(),
+                                        cpu.kernels, [this] { check_in(); }));
+  }
   subjects_.reserve(store.grant().parallel);
   if (!options.state_dir.empty()) {
     archive_.emplace(
@@ -253,7 +255,7 @@ Engine::Course Engine::advance(Batch& batch) {
       head_->follow(batch.step, first, hidden,
                     [&](std::size_t row) -> Trail& { return batch.slice_of(row).request->trail; });
     };
-    if (!forward_.advance(batch.step, follow, take)) return Course::kUnderWay;
+    if (!forward_.executor(batch.step.use).advance(follow, take)) return Course::kUnderWay;
     complete(batch);
     return Course::kComplete;
   } catch (const StepAbandoned&) {
@@ -306,7 +308,7 @@ void Engine::check_in(const Batch& batch) {
     next_progress_ = Clock::now() + kProgressEvery;
     report_time_left();
     for (const Slice& slice : batch.slices) {
-      report_progress(*slice.request, forward_.share_done() * slice.rows);
+      report_progress(*slice.request, forward_.executor(batch.step.use).share_done() * slice.rows);
     }
   }
   const auto over =

@@ -46,7 +46,12 @@ std::vector<Rest> find_rests(std::span<Request* const> running, const Batch& chu
 }  // namespace
 
 PrefillPace::PrefillPace(const families::Model& model, std::size_t chunk_rows)
-    : cost_(model), layers_(model.own_layers()), chunk_rows_(chunk_rows) {}
+    : cost_(model), layers_(model.own_layers()), chunk_rows_(chunk_rows) {
+  for (const families::Layer& layer : std::span(model.layers).first(layers_)) {
+    ends_layer_.resize(ends_layer_.size() + layer.branches.size());
+    ends_layer_.back() = true;
+  }
+}
 
 void PrefillPace::begin(const Batch& chunk) {
   chunk_ = {.chunks = 1, .rows = static_cast<double>(chunk.step.rows.size())};
@@ -58,12 +63,12 @@ void PrefillPace::begin(const Batch& chunk) {
   layer_ = {};
 }
 
-// Only whole layers count, since a layer's two branches are unlike.
+// Only whole layers count, since a layer's branches are unlike.
 void PrefillPace::add_branch(const Times& times) {
   layer_.attention_s += times.attention_s;
   layer_.waiting_s += times.waiting_s;
   layer_.rest_s += times.rest_s;
-  if (++branches_done_ % 2 != 0) return;
+  if (!ends_layer_.at(branches_done_++)) return;
   const double share = 1.0 / layers_;
   const double kept = std::exp(-share);  // so that the memory is about a chunk long
   const auto add = [kept](double& sum, double value) { sum = kept * sum + value; };
@@ -87,7 +92,8 @@ double PrefillPace::seconds_for(const Work& work) const {
 std::vector<PrefillPace::Estimate> PrefillPace::estimate(std::span<Request* const> running,
                                                          const Batch& chunk) const {
   if (done_.work.chunks == 0) return {};
-  const double chunk_left_s = seconds_for(chunk_) * (1 - branches_done_ / (2.0 * layers_));
+  const double chunk_left_s =
+      seconds_for(chunk_) * (1 - static_cast<double>(branches_done_) / ends_layer_.size());
   const std::vector<Rest> rests = find_rests(running, chunk, chunk_rows_);
   std::vector<Estimate> estimates;
   std::size_t rows_through_it = 0;

@@ -53,9 +53,10 @@ class PrefillPace {
 
   families::MixerCost cost_;
   std::size_t layers_;
+  std::vector<bool> ends_layer_;  // for each branch
   std::size_t chunk_rows_;
   Work chunk_;
-  std::size_t branches_done_ = 0;  // of the chunk; a layer has two
+  std::size_t branches_done_ = 0;  // of the chunk
   Times layer_;                    // of the one under way
   Measured done_;                  // earlier layers count for less and less
 };

@@ -159,7 +159,7 @@ std::optional<policy::TraceWriter> open_trace(const std::string& path,
                                               const families::Model& model) {
   try {
     if (!path.empty())
-      return policy::TraceWriter(path, model.own_layers(), most_experts(model.plan));
+      return policy::TraceWriter(path, model.own_expert_layers(), most_experts(model.plan));
   } catch (const base::Error& error) {
     base::log_warning("{}", error.what());
   }

@@ -45,7 +45,7 @@ std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights)
 HeatFile::HeatFile(const store::WeightSegment& weights, const families::Model& model,
                    const std::filesystem::path& state_dir)
     : weights_(weights),
-      heat_(weights.heat().first(weights.experts().first_of_layer(model.own_layers()))),
+      heat_(weights.heat().first(weights.experts().first_of_layer(model.own_expert_layers()))),
       path_(store::heat_path(state_dir, weights.header().identity)) {
   const std::vector<float> saved = store::read_heat(state_dir, model, weights.header().identity);
   if (by_rising_heat(weights).empty()) std::ranges::copy(saved, heat_.begin());

@@ -54,6 +54,7 @@ BlockHead add_block_head(Decoder& decoder) {
   for (std::uint32_t left = std::max(1U, decoder.draft_layers()); left > 0; --left) {
     if (left == 1) take_outputs(decoder, head);
     CompressedAttention attention = window_attention(decoder, false);
+    attention.block_rows = head.rows;
     attention.rounding = kernels::Rounding::kFp8;
     ++decoder.slot(attention.window).window;  // a whole window lies before the block's first key
     decoder.add_layer(std::move(attention), clamped_network(decoder, true, keys));

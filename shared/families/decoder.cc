@@ -161,7 +161,7 @@ Rope Decoder::rope(const RopeSettings& settings) {
   return rope;
 }
 
-void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory) {
+Branch Decoder::branch(Mixer mixer) {
   if (auto* a = std::get_if<Attention>(&mixer)) {  // only now is its window settled
     a->slot = add({.kind = a->ring ? Slot::Kind::kRing : Slot::Kind::kPages,
                    .heads = a->kv_heads,
@@ -169,11 +169,24 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
                    .value_width = a->value_width,
                    .window = a->window.value_or(0)});
   }
-  if (is_draft_head() && adds_draft_head()) model_.draft_head = draft_head(*this);
-  model_.layers.push_back({std::move(memory), defaults.connection(*this, Place::kMixer),
-                           std::move(mixer), defaults.connection(*this, Place::kFeedForward),
-                           std::move(network.description)});
+  return {defaults.connection(*this, Place::kMixer),
+          std::visit([](auto& block) { return Block(std::move(block)); }, mixer)};
+}
+
+Branch Decoder::branch(Network network) {
+  network.description.expert_layer = model_.plan.layers.size();
   model_.plan.layers.push_back(std::move(network.experts));
+  return {defaults.connection(*this, Place::kFeedForward), std::move(network.description)};
+}
+
+void Decoder::add_layer(Layer layer) {
+  assert(!layer.branches.empty());
+  model_.layers.push_back(std::move(layer));
+}
+
+void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory) {
+  if (is_draft_head() && adds_draft_head()) model_.draft_head = draft_head(*this);
+  add_layer({{branch(std::move(mixer)), branch(std::move(network))}, std::move(memory)});
 }
 
 Model Decoder::finish() {

@@ -1,4 +1,4 @@
-// Builds the Model of a pre-norm decoder, a layer at a time. A family asks the functions in
+// Builds the Model of a decoder, a layer at a time. A family asks the functions in
 // blocks.h for the blocks that it has, adjusts them, and adds them in order.
 #pragma once
 
@@ -121,6 +121,11 @@ class Decoder {
   // In a family with several RoPEs, pass the one that `rope-scaling` stretches.
   Rope rope(const RopeSettings& settings);
 
+  // A layer is any list of branches. Each takes `defaults.connection`, which a family may adjust.
+  Branch branch(Mixer mixer);
+  Branch branch(Network network);
+  void add_layer(Layer layer);
+  // The usual two.
   void add_layer(Mixer mixer, Network network, std::optional<NgramMemory> memory = {});
   Model finish();
 

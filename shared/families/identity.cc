@@ -42,13 +42,14 @@ std::vector<Sample> samples_in(const Model& model, std::uint32_t file) {
     sample.range = range;
     if (range.file == file && range.bytes > 0) samples.push_back(sample);
   };
+  const std::size_t own_layers = model.own_expert_layers();
   std::uint32_t id = 0;
   for (std::size_t layer = 0; layer < model.plan.layers.size(); ++layer) {
     for (const Expert& expert : model.plan.layers[layer].experts) {
       std::uint32_t index = 0;
       for (const StoredMatrix& part : expert.parts) {
         for (const FileRange& range : {part.range, part.scales})
-          add(sample_of(range), {{}, &part, id, index++, layer >= model.own_layers()});
+          add(sample_of(range), {{}, &part, id, index++, layer >= own_layers});
       }
       ++id;
     }

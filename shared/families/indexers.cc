@@ -52,8 +52,8 @@ Indexer latent_indexer(Decoder& decoder, const LatentAttention& attention, std::
   i.slot = add_key_slot(decoder, i.width, ratio);
   i.keys = {.width = i.width,
             .values = decoder.linear(kIndexKey, i.width, decoder.hidden()),
-            .norm = {decoder.numbers(kIndexKeyNorm, {i.width}), kInnerEpsilon},
-            .norm_bias = decoder.numbers(kIndexKeyNormBias, {i.width}),
+            .norm = {decoder.numbers(kIndexKeyNorm, {i.width}), kInnerEpsilon, 0,
+                     decoder.numbers(kIndexKeyNormBias, {i.width})},
             .slot = i.slot};
   return i;
 }

@@ -95,6 +95,10 @@ std::uint32_t most_experts(const LoadPlan& plan) {
   return most;
 }
 
+std::uint32_t largest_top_k(const LoadPlan& plan) {
+  return std::ranges::max_element(plan.layers, {}, &ExpertLayer::top_k)->top_k;
+}
+
 std::uint64_t hash_format(const StoredMatrix& matrix) {
   const kernels::ScaleGrid& grid = matrix.grid;
   const std::array words{static_cast<std::uint32_t>(matrix.type),

@@ -93,7 +93,7 @@ struct RowTable {
 struct LoadPlan {
   std::vector<checkpoint::File> files;
   std::vector<DenseWeight> dense;
-  std::vector<ExpertLayer> layers;  // one for each of the model's layers
+  std::vector<ExpertLayer> layers;  // one for each of the model's feed-forward networks
   std::string rope_scaling;         // the setting, which changes every cached key
   std::vector<RowTable> tables;
   std::uint64_t settings_hash = 0;  // of the small tensors that the description itself has read
@@ -101,6 +101,7 @@ struct LoadPlan {
 
 // The largest number of experts in a layer.
 std::uint32_t most_experts(const LoadPlan& plan);
+std::uint32_t largest_top_k(const LoadPlan& plan);
 
 // A hash of a matrix's type, shape and layout, but not of its place in a file.
 std::uint64_t hash_format(const StoredMatrix& matrix);

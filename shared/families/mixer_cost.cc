@@ -28,13 +28,15 @@ class Collector {
       add_scan(*attention.entries, attention.sparse, attention.heads * 2 * attention.width);
   }
 
+  void operator()(const FeedForward& /*network*/) {}
+
   void operator()(const DeltaNet& net) {
     cost_.state_numbers += static_cast<double>(net.key_width) * net.value_channels();
   }
 
  private:
   void add_indexer(const Indexer& indexer) {
-    most_chosen_ = indexer.most_seen(model_.slots[indexer.slot].ratio);
+    most_selected_ = indexer.most_seen(model_.slots[indexer.slot].ratio);
     add_scan(indexer.slot, false, indexer.heads * indexer.width);
     cost_.scans.back().least_keys = indexer.top_k;
   }
@@ -44,13 +46,13 @@ class Collector {
     const std::uint32_t window = slot.window > 0 ? slot.window : UINT32_MAX;
     cost_.scans.push_back({.slot = id,
                            .ratio = slot.ratio,
-                           .most_keys = is_sparse ? most_chosen_ : window,
+                           .most_keys = is_sparse ? most_selected_ : window,
                            .macs_each = macs_each});
   }
 
   const Model& model_;
   MixerCost& cost_;
-  std::uint32_t most_chosen_ = 0;  // by the latest indexer
+  std::uint32_t most_selected_ = 0;  // by the latest indexer
 };
 
 // The integral of the keys that a token sees, up to `position`, plus a constant.
@@ -64,7 +66,9 @@ double keys_before(const KeyScan& scan, double position) {
 
 MixerCost::MixerCost(const Model& model) {
   Collector collector(model, *this);
-  for (std::size_t i = 0; i < model.own_layers(); ++i) std::visit(collector, model.layers[i].mixer);
+  for (std::size_t i = 0; i < model.own_layers(); ++i) {
+    for (const Branch& branch : model.layers[i].branches) std::visit(collector, branch.block);
+  }
 }
 
 double MixerCost::macs(double first, double end) const {

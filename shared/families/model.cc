@@ -41,6 +41,29 @@ Model read_model(const checkpoint::Checkpoint& checkpoint, const Config& config,
 
 }  // namespace
 
+std::size_t Model::own_expert_layers() const {
+  for (const Layer& layer : std::span(layers).subspan(own_layers())) {
+    if (const auto* network = layer.find<FeedForward>()) return network->expert_layer;
+  }
+  return plan.layers.size();
+}
+
+const FeedForward& Model::feed_forward(std::size_t expert_layer) const {
+  for (const Layer& layer : layers) {
+    for (const Branch& branch : layer.branches) {
+      const auto* network = std::get_if<FeedForward>(&branch.block);
+      if (network != nullptr && network->expert_layer == expert_layer) return *network;
+    }
+  }
+  throw std::out_of_range("no feed-forward network has those experts");
+}
+
+bool Model::last_branch_is_for_logits() const {
+  const Branch& last = layers.at(own_layers() - 1).branches.back();
+  return std::holds_alternative<FeedForward>(last.block) && !last.connection.convolution &&
+         !draft_head;
+}
+
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions& options) {
   const Config config(checkpoint, options.rope_scaling);
   Family family = recognise(config);

@@ -1,4 +1,4 @@
-// A model as plain data: one description a layer, from which compute builds its blocks, and the
+// A model as plain data: one description a layer, from which its programs are built, and the
 // load plan. Nothing here says which family or file format it came from.
 #pragma once
 
@@ -17,17 +17,35 @@
 
 namespace larder::families {
 
+using Block = std::variant<Attention, LatentAttention, CompressedAttention, DeltaNet, FeedForward>;
+
+// One block, and how it meets the residual stream.
+struct Branch {
+  Connection connection;
+  Block block;
+};
+
 struct Layer {
-  std::optional<NgramMemory> memory;
-  Connection mixer_connection;
-  Mixer mixer;
-  Connection feed_forward_connection;
-  FeedForward feed_forward;
+  // Its first block of that kind, or null.
+  template <typename Kind>
+  const Kind* find() const {
+    for (const Branch& branch : branches) {
+      if (const Kind* block = std::get_if<Kind>(&branch.block)) return block;
+    }
+    return nullptr;
+  }
+
+  std::vector<Branch> branches;       // at least one; usually a mixer and a feed-forward network
+  std::optional<NgramMemory> memory;  // comes before them
 };
 
 struct Model {
-  // Those that its logits come from.
+  // Those that its logits come from, and the feed-forward networks in them.
   std::size_t own_layers() const { return layers.size() - draft_layers; }
+  std::size_t own_expert_layers() const;
+  const FeedForward& feed_forward(std::size_t expert_layer) const;
+  // Whether nothing but a row's own logits depends on its last branch.
+  bool last_branch_is_for_logits() const;
 
   std::string family;
   std::uint64_t fingerprint = 0;  // the checkpoint's
@@ -38,7 +56,7 @@ struct Model {
   WeightId embedding = 0;
   float embedding_scale = 1;
   std::optional<Norm> embedding_norm;
-  std::vector<float> stream_weights{1};  // that the stream carries at first, one for each lane
+  std::vector<float> stream_weights{1};  // for reading each residual stream, at first
   float residual_scale = 1;              // on each branch's output
   std::vector<Layer> layers;
   Connection final_connection;

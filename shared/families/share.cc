@@ -8,29 +8,33 @@
 namespace larder::families {
 
 HeldExperts held_experts(const Model& whole, std::size_t layer, const base::Share& share) {
-  if (layer >= whole.own_layers() || !whole.layers[layer].feed_forward.router) return {};
+  if (layer >= whole.own_expert_layers() || !whole.feed_forward(layer).router) return {};
   const std::size_t experts = whole.plan.layers[layer].experts.size();
   return {share.begin(experts), share.end(experts)};
 }
 
 Model cut_to_share(const Model& whole, const base::Share& share) {
-  Model model{
-      .family = whole.family,
-      .fingerprint = whole.fingerprint,
-      .hidden = whole.hidden,
-      .max_context = whole.max_context,
-      .layers = std::vector<Layer>(whole.own_layers()),
-      .plan = {.files = whole.plan.files, .layers = std::vector<ExpertLayer>(whole.own_layers())},
-      .is_share = true};
-  for (std::size_t i = 0; i < whole.own_layers(); ++i) {
+  const std::uint32_t layers = whole.own_expert_layers();
+  Model model{.family = whole.family,
+              .fingerprint = whole.fingerprint,
+              .hidden = whole.hidden,
+              .max_context = whole.max_context,
+              .plan = {.files = whole.plan.files, .layers = std::vector<ExpertLayer>(layers)},
+              .is_share = true};
+  for (std::uint32_t i = 0; i < layers; ++i) {
+    const FeedForward& network = whole.feed_forward(i);
+    Branch& branch = model.layers.emplace_back().branches.emplace_back();
+    FeedForward& own =
+        branch.block.emplace<FeedForward>(FeedForward{.width = network.width,
+                                                      .gating = network.gating,
+                                                      .gated = network.gated,
+                                                      .interleaved = network.interleaved,
+                                                      .expert_layer = i});
     const auto [begin, end] = held_experts(whole, i, share);
     if (begin == end) continue;
     const ExpertLayer& all = whole.plan.layers[i];
     model.plan.layers[i] = {{all.experts.begin() + begin, all.experts.begin() + end},
                             std::min(all.top_k, end - begin)};
-    const FeedForward& network = whole.layers[i].feed_forward;
-    FeedForward& own = model.layers[i].feed_forward;
-    own = {.width = network.width, .gating = network.gating, .interleaved = network.interleaved};
     for (const WeightId id : network.biases) {
       own.biases.push_back(model.plan.dense.size());
       DenseWeight& biases = model.plan.dense.emplace_back(whole.plan.dense[id]);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
-#include "shared/store/scratch_plan.h"
+#include "shared/store/compute_memory.h"
 #include "shared/store/sequence_layout.h"
 #include "shared/store/weight_segment.h"
 
@@ -60,6 +60,7 @@ class Planner {
         sizing_(options.sizing),
         experts_(model.plan),
         sequences_(model, options.sizing.kv_type),
+        buffers_(model, sequences_.slots),
         threads_(options.threads.value_or(host.cores)),
         process_bytes_(
             kProcessBytes + kMatcherBytes + kStoredResponseBytes +
@@ -126,7 +127,7 @@ class Planner {
         .dense_bytes = layout.pools.front(),
         .expert_cache_bytes = layout.end - layout.pools.front(),
         .sequence_bytes = base::round_up(sequences_.segment_bytes(budget.compute), kHugePageBytes),
-        .buffer_bytes = ScratchPlan(model_, budget.compute).bytes(threads_)};
+        .buffer_bytes = buffers_.bytes(budget.compute, threads_)};
     parts.process_bytes =
         process_bytes_ +
         (layout.end + parts.sequence_bytes + parts.buffer_bytes) / kBytesPerPageTableByte;
@@ -165,7 +166,7 @@ class Planner {
     }
     grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
     while (!sizing_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
-           ScratchPlan(model_, grant).bytes(0) > kScratchShare * left_bytes) {
+           buffers_.bytes(grant, 0) > kScratchShare * left_bytes) {
       grant.prefill_chunk /= 2;
     }
     return grant;
@@ -174,11 +175,11 @@ class Planner {
   // Each chunk reads the experts again, so twice the length halves a prompt's reads, for a few
   // misses more in decode.
   void lengthen_chunk(ComputeGrant& grant, std::uint64_t spare_bytes) const {
-    const std::uint64_t most_bytes = ScratchPlan(model_, grant).bytes(threads_) + spare_bytes;
+    const std::uint64_t most_bytes = buffers_.bytes(grant, threads_) + spare_bytes;
     for (ComputeGrant longer = grant; longer.prefill_chunk < std::min(kLargestChunk, grant.context);
          grant = longer) {
       longer.prefill_chunk = std::min({2 * longer.prefill_chunk, kLargestChunk, grant.context});
-      if (ScratchPlan(model_, longer).bytes(threads_) > most_bytes) return;
+      if (buffers_.bytes(longer, threads_) > most_bytes) return;
     }
   }
 
@@ -217,6 +218,7 @@ class Planner {
   Sizing sizing_;
   ExpertTable experts_;
   SequenceLayout sequences_;
+  ComputeMemory buffers_;
   std::uint64_t threads_;
   std::uint64_t process_bytes_;
 };

@@ -73,7 +73,7 @@ std::optional<std::uint64_t> inherited_state_identity(const fs::path& state_dir,
 std::vector<float> read_heat(const fs::path& state_dir, const families::Model& model,
                              std::uint64_t identity) {
   std::size_t experts = 0;
-  for (std::size_t i = 0; i < model.own_layers(); ++i)
+  for (std::size_t i = 0; i < model.own_expert_layers(); ++i)
     experts += model.plan.layers[i].experts.size();
   std::vector<float> heat(experts);
   const auto read = [&](std::uint64_t name) {

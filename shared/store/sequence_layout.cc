@@ -34,22 +34,12 @@ std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
       .value();
 }
 
-std::uint64_t ring_pages(std::uint32_t window) {
-  return base::divide_up(window - 1, kernels::kPageKeys) + 1;
-}
-
-SlotPlace::SlotPlace(const families::Slot& slot, base::KvType kv_type)
-    : Slot(slot),
-      layout{cache_type(kv_type), key_width, value_width,
-             base::divide_up(kernels::kPageKeys, ratio)},
-      head_bytes(kernels::page_bytes(layout)) {}
-
 SequenceLayout::SequenceLayout(const families::Model& model, base::KvType kv_type) {
   using enum families::Slot::Kind;
   for (const families::Slot& slot : model.slots) {
-    SlotPlace& place = slots.emplace_back(slot, kv_type);
+    SlotPlace& place = slots.emplace_back(slot, cache_type(kv_type));
     const std::uint64_t bytes = slot.kind == kFloats ? slot.floats * sizeof(float)
-                                : slot.kind == kRing ? ring_pages(slot.window) * place.page_bytes()
+                                : slot.kind == kRing ? place.ring_pages() * place.page_bytes()
                                                      : place.page_bytes();
     std::uint64_t& end = slot.kind == kPages ? page_bytes : state_bytes;
     place.offset = std::exchange(end, end + base::round_up(bytes, kCacheLineBytes));

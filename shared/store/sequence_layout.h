@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/attention.h"
+#include "kernels/ops/slot_place.h"
 #include "shared/base/digest.h"
 #include "shared/base/options.h"
 #include "shared/families/model.h"
@@ -57,31 +57,7 @@ struct StateEntry {
 std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
                              std::uint64_t checkpoint_identity, std::uint64_t plan_hash);
 
-// Enough for a window's keys, wherever in a page it starts.
-std::uint64_t ring_pages(std::uint32_t window);
-
-// Where a slot lies, in a page or in a state. An entry is in the page of its group's last token.
-struct SlotPlace : families::Slot {
-  SlotPlace(const families::Slot& slot, base::KvType kv_type);
-
-  bool is_shared() const { return key_width == 0; }
-  // As attention reads it.
-  kernels::HeadLayout read_layout() const {
-    return {layout.type, is_shared() ? value_width : key_width, value_width};
-  }
-  std::uint64_t page_bytes() const { return heads * head_bytes; }
-  std::size_t page_of(std::size_t entry) const { return last_of(entry) / kernels::kPageKeys; }
-  std::size_t index_of(std::size_t entry) const {
-    return last_of(entry) % kernels::kPageKeys / ratio;
-  }
-
-  kernels::HeadLayout layout;  // as it is stored
-  std::uint64_t head_bytes;
-  std::uint64_t offset = 0;
-
- private:
-  std::size_t last_of(std::size_t entry) const { return (entry + 1) * ratio - 1; }
-};
+using kernels::ops::SlotPlace;
 
 struct SequenceLayout {
   SequenceLayout(const families::Model& model, base::KvType kv_type);

@@ -12,12 +12,12 @@ std::uint64_t share_identity(const families::Model& model, const WeightSegment& 
   assert(weights.header().dense_ready);
   base::Hash hash;
   hash.add(kernels::kNumericsVersion).add(share.first).add(share.last).add(share.parts);
-  for (std::size_t layer = 0; layer < model.own_layers(); ++layer) {
+  for (std::size_t layer = 0; layer < model.own_expert_layers(); ++layer) {
     const std::uint32_t all = model.plan.layers[layer].experts.size();
     const auto [begin, end] =
         model.is_share ? families::HeldExperts{0, all} : held_experts(model, layer, share);
     if (begin == end) continue;
-    const families::FeedForward& network = model.layers[layer].feed_forward;
+    const families::FeedForward& network = model.feed_forward(layer);
     hash.add(layer).add(network.width).add(network.interleaved);
     hash.add(network.gating.kind).add(network.gating.gate_limit).add(network.gating.up_limit);
     hash.add_bytes(std::as_bytes(weights.expert_digests().subspan(

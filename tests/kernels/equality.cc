@@ -248,7 +248,7 @@ class Comparison {
       in_place("dot", [&](const Kernels& kernels, auto& x) {
         x[0] = kernels.dot(x.data(), b.data(), count);
       });
-      for (int kind = 0; kind <= Gating::kSwigluOai; ++kind) {
+      for (int kind = 0; kind <= Gating::kReluSquared; ++kind) {
         const Gating gating(static_cast<Gating::Kind>(kind), 4, 2.5F);
         for (const float* up : {ups.data(), static_cast<const float*>(nullptr)}) {
           in_place("activate", [&](const Kernels& kernels, auto& x) {

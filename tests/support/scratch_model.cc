@@ -37,13 +37,9 @@ ScratchModel::ScratchModel(const std::vector<LayerShape>& layers)
   model.plan.dense.push_back(
       {.stored = matrix(model.vocabulary, kHidden), .use = families::DenseUse::kProduct});
   for (const LayerShape& shape : layers) {
+    const auto index = static_cast<std::uint32_t>(model.layers.size());
     model.layers.push_back(
-        {.mixer = families::Attention{.heads = 2,
-                                      .kv_heads = 1,
-                                      .key_width = 32,
-                                      .value_width = 32,
-                                      .slot = static_cast<families::SlotId>(model.slots.size())},
-         .feed_forward = {.width = shape.width}});
+        {{{.block = families::FeedForward{.width = shape.width, .expert_layer = index}}}});
     model.slots.push_back({.key_width = 32, .value_width = 32});
     families::ExpertLayer& layer = model.plan.layers.emplace_back();
     layer.top_k = shape.top_k;

@@ -11,7 +11,10 @@ namespace {
 class Tally {
  public:
   Tally(const families::Model& model, base::KvType kv_type, const Case& work)
-      : model_(model), kv_type_(kv_type), work_(work), passes_(work.prefill ? 1 : work.tokens) {
+      : model_(model),
+        layout_(model, kv_type),
+        work_(work),
+        passes_(work.prefill ? 1 : work.tokens) {
     for (const families::ExpertLayer& layer : model.plan.layers) assignments_ += layer.top_k;
   }
 
@@ -34,7 +37,7 @@ class Tally {
   }
 
   void add_layer(std::size_t index) {
-    const double rows = index + 1 == model_.own_layers() ? passes_ : work_.tokens;
+    const double rows = index + 1 == model_.own_expert_layers() ? passes_ : work_.tokens;
     const families::ExpertLayer& experts = model_.plan.layers[index];
     for (const families::StoredMatrix& part : experts.experts.front().parts) {
       add_product(part.type, rows * experts.top_k * part.rows * part.columns);
@@ -48,7 +51,7 @@ class Tally {
  private:
   void add_keys(const families::KeyScan& scan) {
     if (work_.depth / scan.ratio < scan.least_keys) return;
-    const store::SlotPlace slot(model_.slots[scan.slot], kv_type_);
+    const store::SlotPlace& slot = layout_.slots[scan.slot];
     const double keys =
         std::min<double>((work_.depth + (work_.tokens + 1) / 2.0) / scan.ratio, scan.most_keys);
     demand.memory_bytes += passes_ * keys * slot.page_bytes() / slot.layout.positions;
@@ -61,7 +64,7 @@ class Tally {
   }
 
   const families::Model& model_;
-  base::KvType kv_type_;
+  store::SequenceLayout layout_;
   const Case& work_;
   double passes_;
   double assignments_ = 0;  // of a token, in all layers
@@ -72,7 +75,7 @@ class Tally {
 Demand find_demand(const families::Model& model, base::KvType kv_type, const Case& work) {
   Tally tally(model, kv_type, work);
   tally.add_mixers(families::MixerCost(model));
-  for (std::size_t layer = 0; layer < model.own_layers(); ++layer) tally.add_layer(layer);
+  for (std::size_t layer = 0; layer < model.own_expert_layers(); ++layer) tally.add_layer(layer);
   for (const families::DenseWeight& weight : model.plan.dense) tally.add_dense(weight);
   return tally.demand;
 }

@@ -28,19 +28,20 @@ class Settings {
     add(key::kContext, model_.max_context);
     add(key::kHidden, model_.hidden);
     add(key::kVocabulary, model_.vocabulary);
-    add(key::kEpsilon, model_.final_connection.norm.epsilon);
+    add(key::kEpsilon, model_.final_connection.norm.value().epsilon);
     add(key::kEmbeddingScale, model_.embedding_scale);
     add(key::kResidualScale, model_.residual_scale);
     add(key::kLogitDivisor, model_.logit_divisor);
     add_rope(model_.rope_settings);
-    std::uint32_t leading_dense = 0;
-    for (std::size_t i = 0; i < model_.layers.size(); ++i) {
-      std::visit([this](const auto& mixer) { this->add_mixer(mixer); }, model_.layers[i].mixer);
-      add_network(model_.layers[i].feed_forward, model_.plan.layers[i]);
-      if (!model_.layers[i].feed_forward.router && leading_dense == i) ++leading_dense;
+    for (const families::Layer& layer : model_.layers) {
+      for (const families::Branch& branch : layer.branches)
+        std::visit([this](const auto& block) { this->add_block(block); }, branch.block);
     }
+    std::uint32_t leading_dense = 0;
+    while (leading_dense < model_.plan.layers.size() && !model_.feed_forward(leading_dense).router)
+      ++leading_dense;
     add(key::kDenseLayers, leading_dense);
-    add(key::kFeedForwardWidth, model_.layers.front().feed_forward.width);
+    add(key::kFeedForwardWidth, model_.feed_forward(0).width);
   }
 
  private:
@@ -62,7 +63,7 @@ class Settings {
     if (!is_new(key)) return;
     std::vector<bool> flags;
     flags.reserve(model_.layers.size());
-    for (const families::Layer& layer : model_.layers) flags.push_back(test(layer.mixer));
+    for (const families::Layer& layer : model_.layers) flags.push_back(test(layer));
     header_.add_flags(spell(key), flags);
   }
 
@@ -87,7 +88,7 @@ class Settings {
       number("rope.scaling.yarn_attn_factor", families::make_rope(rope).amplitude);
   }
 
-  void add_mixer(const families::Attention& a) {
+  void add_block(const families::Attention& a) {
     add(key::kHeads, a.heads);
     add(key::kKvHeads, a.kv_heads);
     add(key::kKeyWidth, a.key_width);
@@ -96,12 +97,12 @@ class Settings {
     if (a.clip) add(key::kClip, *a.clip);
     if (a.window) add(key::kWindow, *a.window);
     if (!a.sinks) return;
-    add_layer_flags(key::kWindowedLayers, [](const auto& mixer) {
-      return std::get<families::Attention>(mixer).window.has_value();
+    add_layer_flags(key::kWindowedLayers, [](const families::Layer& layer) {
+      return layer.find<families::Attention>()->window.has_value();
     });
   }
 
-  void add_mixer(const families::LatentAttention& a) {
+  void add_block(const families::LatentAttention& a) {
     if (a.rope.pairing != families::RopePairing::kAdjacent)
       base::fail("GGUF has no form for rope_interleave: false");
     add(key::kHeads, a.heads);
@@ -116,28 +117,27 @@ class Settings {
     add(key::kIndexHeads, a.indexer->heads);
     add(key::kIndexWidth, a.indexer->width);
     add(key::kIndexedKeys, a.indexer->top_k);
-    add_layer_flags(key::kIndexedLayers, [](const auto& mixer) {
-      return std::get<families::LatentAttention>(mixer).indexer.has_value();
+    add_layer_flags(key::kIndexedLayers, [](const families::Layer& layer) {
+      return layer.find<families::LatentAttention>()->indexer.has_value();
     });
   }
 
   // `convert` has refused the families that have one.
-  static void add_mixer(const families::CompressedAttention& /*attention*/) {
+  static void add_block(const families::CompressedAttention& /*attention*/) {
     throw std::logic_error("no GGUF form");
   }
 
-  void add_mixer(const families::DeltaNet& d) {
+  void add_block(const families::DeltaNet& d) {
     add(key::kTaps, d.inputs.front().convolution.taps);
     add(key::kDeltaKeyWidth, d.key_width);
     add(key::kDeltaKeyHeads, d.key_heads);
     add(key::kDeltaValueHeads, d.value_heads);
     add(key::kDeltaValueChannels, d.value_channels());
-    const auto is_recurrent = [](const families::Mixer& mixer) {
-      return std::holds_alternative<families::DeltaNet>(mixer);
+    const auto is_recurrent = [](const families::Layer& layer) {
+      return layer.find<families::DeltaNet>() != nullptr;
     };
     add_layer_flags(key::kRecurrentLayers, is_recurrent);
-    const auto first_other =
-        std::ranges::find_if_not(model_.layers, is_recurrent, &families::Layer::mixer);
+    const auto first_other = std::ranges::find_if_not(model_.layers, is_recurrent);
     add(key::kAttentionInterval,
         static_cast<std::uint32_t>(first_other - model_.layers.begin() + 1));
     // For text, any division of the pairs between the three axes gives the same rotation.
@@ -146,7 +146,8 @@ class Settings {
         std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
   }
 
-  void add_network(const families::FeedForward& network, const families::ExpertLayer& experts) {
+  void add_block(const families::FeedForward& network) {
+    const families::ExpertLayer& experts = model_.plan.layers[network.expert_layer];
     if (!network.router) return add(key::kFeedForwardWidth, network.width);
     const families::Router& router = *network.router;
     add(key::kExperts, static_cast<std::uint32_t>(experts.experts.size()));

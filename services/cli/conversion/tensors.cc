@@ -71,8 +71,10 @@ class Lister {
         tensors_.emplace_back(OutputTensor{.name = name_of(weight.id), .sources = {weight}});
     if (weight.use == DenseUse::kProduct)
       tensor.type = kernels::fitting_type(types_.dense, weight.columns());
-    std::visit([&](const auto& mixer) { reorder(mixer, weight.id.name, tensor); },
-               model_.layers[layer].mixer);
+    if (const auto* a = model_.layers[layer].find<families::Attention>())
+      reorder(*a, weight.id.name, tensor);
+    if (const auto* d = model_.layers[layer].find<families::DeltaNet>())
+      reorder(*d, weight.id.name, tensor);
   }
 
   // Each head's halves are interleaved, where llama.cpp rotates adjacent channels.
@@ -86,8 +88,6 @@ class Lister {
     for (std::uint32_t head = 0; head < heads; ++head)
       append_swapped(is_bias ? tensor.column_order : tensor.row_order, 2, a.key_width / 2, 1);
   }
-
-  void reorder(const auto& /*mixer*/, const TensorName& /*name*/, OutputTensor& /*tensor*/) const {}
 
   // Value heads go from being grouped by their key head to taking the key heads in turn.
   void reorder(const families::DeltaNet& d, const TensorName& name, OutputTensor& tensor) const {
@@ -106,7 +106,10 @@ class Lister {
   }
 
   void add_experts(std::uint32_t layer) {
-    const families::FeedForward& network = model_.layers[layer].feed_forward;
+    const auto* found = model_.layers[layer].find<families::FeedForward>();
+    if (found == nullptr) return;
+    const families::FeedForward& network = *found;
+    if (!network.gated) base::fail("an ungated feed-forward network cannot be converted");
     const auto names =
         network.router
             ? std::array{families::kStackedGate, families::kStackedUp, families::kStackedDown}
@@ -114,7 +117,7 @@ class Lister {
     for (std::uint32_t part = 0; part < names.size(); ++part) {
       OutputTensor& tensor =
           tensors_.emplace_back(OutputTensor{.name = name_of({names[part], layer})});
-      for (const families::Expert& expert : model_.plan.layers[layer].experts) {
+      for (const families::Expert& expert : model_.plan.layers[network.expert_layer].experts) {
         tensor.sources.push_back({.stored = expert.parts[network.interleaved ? part / 2 : part]});
       }
       if (network.interleaved && part != families::kDown)

@@ -12,13 +12,6 @@ namespace {
 
 constexpr double kUsableVramShare = 0.9;  // the rest is for buffers and staging
 
-store::Budget budget_for(const families::Model& model, base::BudgetOptions options, base::Host host,
-                         std::uint64_t memory_bytes) {
-  options.sizing.memory = base::Size{memory_bytes};
-  host.ram_bytes = memory_bytes;
-  return store::plan_budget(model, options, host);
-}
-
 std::uint32_t longest_context(const families::Model& model, base::BudgetOptions options,
                               const base::Host& host, std::uint64_t memory_bytes) {
   const auto lengths = std::views::iota(1U, model.max_context + 1);
@@ -77,6 +70,13 @@ FirstToken expect_first_token(const families::Model& model, base::BudgetOptions 
 }
 
 }  // namespace
+
+store::Budget budget_for(const families::Model& model, base::BudgetOptions options, base::Host host,
+                         std::uint64_t memory_bytes) {
+  options.sizing.memory = base::Size{memory_bytes};
+  host.ram_bytes = memory_bytes;
+  return store::plan_budget(model, options, host);
+}
 
 Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
                        const Machine& machine, std::uint32_t prompt_tokens) {

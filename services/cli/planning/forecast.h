@@ -78,4 +78,8 @@ struct Forecast {
 Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
                        const Machine& machine, std::uint32_t prompt_tokens);
 
+// On a host that has exactly so much memory.
+store::Budget budget_for(const families::Model& model, base::BudgetOptions options, base::Host host,
+                         std::uint64_t memory_bytes);
+
 }  // namespace larder::cli

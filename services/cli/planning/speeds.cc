@@ -27,7 +27,7 @@ class Estimator {
             const Limits& limits)
       : model_(model), grant_(budget.compute), limits_(limits) {
     const store::ExpertTable table(model.plan);
-    for (std::size_t layer = 0; layer < model.own_layers(); ++layer) {
+    for (std::size_t layer = 0; layer < model.own_expert_layers(); ++layer) {
       const std::size_t size = table.size_class(table.first_of_layer(layer));
       const double in_ram =
           static_cast<double>(budget.slots[size]) / table.size_classes()[size].experts;

@@ -1,1 +1,1 @@
-larder_library(compute_drafts USES larder_compute_blocks)
+larder_library(compute_drafts USES larder_compute_runtime larder_policy)

@@ -13,19 +13,22 @@ Evidence block_evidence(std::size_t depth) {
 
 }  // namespace
 
-BlockDrafter::BlockDrafter(BlockLayers& layers, const kernels::Kernels& kernels,
-                           std::function<void()> check_in)
-    : layers_(layers), kernels_(kernels), step_{.check_in = std::move(check_in)} {
-  subjects_.reserve(layers.most_blocks());
-  step_.rows.reserve(layers.most_blocks() * layers.description().rows);
+BlockDrafter::BlockDrafter(const families::BlockHead& head, Executor& layers, Executor& pair_bias,
+                           const kernels::Kernels& kernels, std::function<void()> check_in)
+    : head_(head),
+      layers_(layers),
+      pair_bias_(pair_bias),
+      kernels_(kernels),
+      step_{.check_in = std::move(check_in)} {
+  subjects_.reserve(layers.most_rows());
+  step_.rows.reserve(layers.most_rows());
 }
 
 void BlockDrafter::start(const Subject& subject) {
-  const families::BlockHead& head = layers_.description();
   subjects_.push_back(&subject);
-  for (std::uint32_t i = 0; i < head.rows; ++i) {
+  for (std::uint32_t i = 0; i < head_.rows; ++i) {
     step_.rows.push_back(
-        {.token = i == 0 ? static_cast<std::uint32_t>(subject.tokens.back()) : head.filler,
+        {.token = i == 0 ? static_cast<std::uint32_t>(subject.tokens.back()) : head_.filler,
          .position = static_cast<std::uint32_t>(subject.tokens.size() - 1 + i),
          .wants_logits = true,
          .earlier_rows = i,
@@ -41,7 +44,8 @@ void BlockDrafter::draft(const Subject& subject, const Rows& logits, double pric
                               forecast.next_chance(block_evidence(depth)) > price;
        ++depth) {
     const std::span scores(logits[depth], logits.width);
-    layers_.follow_token(*token, scores);
+    pair_.rows.front().token = *token;
+    kernels_.add_scaled(scores.data(), pair_bias_.run(pair_).data, 1, scores.size());
     token = likeliest(kernels_, scores);
     if (!token) return;
     forecast.add(*token, block_evidence(depth));
@@ -52,15 +56,14 @@ void BlockDrafter::propose(std::span<const Subject> subjects, double price) {
   subjects_.clear();
   step_.rows.clear();
   for (const Subject& subject : subjects) {
-    if (subjects_.size() < layers_.most_blocks() && subject.state != nullptr &&
+    if (step_.rows.size() + head_.rows <= layers_.most_rows() && subject.state != nullptr &&
         subject.is_worth_drafting(block_evidence(0), price))
       start(subject);
   }
   if (subjects_.empty()) return;
-  const Rows logits = layers_.predict(step_);
-  const std::size_t rows = layers_.description().rows;
+  const Rows logits = layers_.run(step_);
   for (std::size_t i = 0; i < subjects_.size(); ++i)
-    draft(*subjects_[i], logits.part(i * rows, rows), price);
+    draft(*subjects_[i], logits.part(i * head_.rows, head_.rows), price);
 }
 
 }  // namespace larder::compute

@@ -5,16 +5,16 @@
 #include <functional>
 #include <vector>
 
-#include "services/compute/blocks/block_layers.h"
 #include "services/compute/drafts/drafter.h"
+#include "services/compute/runtime/executor.h"
 
 namespace larder::compute {
 
 class BlockDrafter : public Drafter {
  public:
   // `check_in` is a Step's.
-  BlockDrafter(BlockLayers& layers, const kernels::Kernels& kernels,
-               std::function<void()> check_in);
+  BlockDrafter(const families::BlockHead& head, Executor& layers, Executor& pair_bias,
+               const kernels::Kernels& kernels, std::function<void()> check_in);
 
   void propose(std::span<const Subject> subjects, double price) override;
 
@@ -22,9 +22,12 @@ class BlockDrafter : public Drafter {
   void start(const Subject& subject);
   void draft(const Subject& subject, const Rows& logits, double price);
 
-  BlockLayers& layers_;
+  const families::BlockHead& head_;
+  Executor& layers_;
+  Executor& pair_bias_;
   const kernels::Kernels& kernels_;
   Step step_;
+  Step pair_{.rows = {{}}};               // of one token
   std::vector<const Subject*> subjects_;  // of the step's blocks
 };
 

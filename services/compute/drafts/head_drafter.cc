@@ -23,20 +23,20 @@ bool goes_deeper(const Subject& subject, std::size_t position, double price) {
 
 }  // namespace
 
-HeadDrafter::HeadDrafter(DraftLayer& layer, const kernels::Kernels& kernels,
-                         std::size_t most_subjects, std::function<void()> check_in)
-    : layer_(layer),
+HeadDrafter::HeadDrafter(Executor& head, const kernels::Kernels& kernels, std::size_t most_subjects,
+                         std::function<void()> check_in)
+    : head_(head),
       kernels_(kernels),
       most_subjects_(most_subjects),
       step_{.check_in = std::move(check_in)} {
   subjects_.reserve(most_subjects);
-  step_.rows.reserve(layer.most_rows());
+  step_.rows.reserve(head.most_rows());
 }
 
 void HeadDrafter::follow(const Step& step, std::size_t first, const Rows& hidden,
                          const TrailOf& trail_of) {
   const auto rows = std::span(step.rows).subspan(first, hidden.count);
-  const Rows before = layer_.hidden(rows.size());
+  const Rows before = head_.input(rows.size());
   for (std::size_t start = 0, end = 1; end <= rows.size(); ++end) {
     if (end < rows.size() && rows[end].earlier_rows > 0) continue;
     Trail& trail = trail_of(first + start);
@@ -51,7 +51,8 @@ void HeadDrafter::follow(const Step& step, std::size_t first, const Rows& hidden
   }
   step_.use = step.use;
   step_.rows.assign(rows.begin(), rows.end());
-  layer_.fill(step_);
+  head_.begin(step_);
+  head_.advance();  // its attention alone, which fills the KV cache
 }
 
 void HeadDrafter::start(const Subject& subject, double price) {
@@ -59,7 +60,7 @@ void HeadDrafter::start(const Subject& subject, double price) {
   const float* earlier = subject.trail->before(position);
   if (earlier == nullptr || !subject.is_worth_drafting(head_evidence(0), price)) return;
   subject.forecast->clear();
-  const Rows before = layer_.hidden(most_subjects_);
+  const Rows before = head_.input(most_subjects_);
   std::copy_n(earlier, before.width, before[subjects_.size()]);
   subjects_.push_back(&subject);
   step_.rows.push_back({.token = static_cast<std::uint32_t>(subject.tokens.back()),
@@ -70,7 +71,7 @@ void HeadDrafter::start(const Subject& subject, double price) {
 
 // It leaves the step ready for those that go on.
 void HeadDrafter::draft_one_each(double price) {
-  const Rows logits = layer_.predict(step_), hidden = layer_.hidden(logits.count);
+  const Rows logits = head_.run(step_), hidden = head_.input(logits.count);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < logits.count; ++i) {
     const Subject& subject = *subjects_[i];

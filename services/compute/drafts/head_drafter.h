@@ -1,12 +1,12 @@
-// Drafts with the model's own head: its likeliest token, and then the one that it expects after
+// Drafts with the model's MTP head: its likeliest token, and then the one that it expects after
 // that. The head attends to every earlier position, so it follows each step, drafting or not.
 #pragma once
 
 #include <functional>
 #include <vector>
 
-#include "services/compute/blocks/draft_layer.h"
 #include "services/compute/drafts/drafter.h"
+#include "services/compute/runtime/executor.h"
 
 namespace larder::compute {
 
@@ -15,7 +15,7 @@ class HeadDrafter : public Drafter {
   using TrailOf = std::function<Trail&(std::size_t row)>;
 
   // `check_in` is a Step's. It drafts for no more than `most_subjects` at a time.
-  HeadDrafter(DraftLayer& layer, const kernels::Kernels& kernels, std::size_t most_subjects,
+  HeadDrafter(Executor& head, const kernels::Kernels& kernels, std::size_t most_subjects,
               std::function<void()> check_in);
 
   // `hidden` is the model's, for the step's rows from `first`. Before the step commits.
@@ -27,7 +27,7 @@ class HeadDrafter : public Drafter {
   void start(const Subject& subject, double price);
   void draft_one_each(double price);
 
-  DraftLayer& layer_;
+  Executor& head_;
   const kernels::Kernels& kernels_;
   std::size_t most_subjects_;
   Step step_;

@@ -1,1 +1,1 @@
-larder_library(compute_experts USES larder_compute_runtime larder_policy)
+larder_library(compute_experts USES larder_compute_backends larder_policy)

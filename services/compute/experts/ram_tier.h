@@ -3,10 +3,6 @@
 // experts have all but their last matrix.
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
-
 #include "services/compute/experts/gate_wave.h"
 #include "services/compute/experts/tier.h"
 
@@ -14,22 +10,24 @@ namespace larder::compute {
 
 class RamTier final : public Tier {
  public:
-  RamTier(Workspace& workspace, GateWave& gates) : workspace_(workspace), gates_(gates) {}
+  explicit RamTier(Resources& resources);
 
   void start(const ExpertTask& /*task*/) override {}
   void finish(const ExpertTask& task) override;
 
+  // A shared expert, on all the inputs.
+  void run(const ExpertTask& task, const ops::SharedExpert& expert, Activations& inputs,
+           const Rows& output);
+
  private:
-  using Experts = std::span<const std::uint32_t>;
+  using Ids = std::span<const std::uint32_t>;
 
-  void choose_wave(Experts ready, const Routing& routing, store::Use use);
-  Activations& run_gates(const families::FeedForward& network, const store::Client::Lease& lease,
-                         const Routing& routing);
-  void run_downs(const store::Client::Lease& lease, std::size_t part, Experts experts,
-                 const Routing& routing, Activations& gated, const Rows& results);
+  void choose_wave(const ExpertTask& task, Ids ready);
+  Activations run_gates(const ExpertTask& task);
+  void run_downs(const ExpertTask& task, Ids experts, Activations& activated);
 
-  Workspace& workspace_;
-  GateWave& gates_;
+  Resources& resources_;
+  GateWave gates_;
   std::vector<std::uint32_t> wave_;  // ascending
   std::vector<kernels::Product> products_;
 };

@@ -12,24 +12,23 @@ constexpr double kMacsPerThreadSecond = 1e10;
 
 }  // namespace
 
-RemoteTier::RemoteTier(const families::Model& model, Workspace& workspace,
-                       const base::Workers& workers)
-    : model_(model),
-      workspace_(workspace),
-      inputs_(workers.addresses.empty() ? 0 : workspace.plan.stream) {
-  places_.reserve(workspace.plan.rows);
+RemoteTier::RemoteTier(Resources& resources, const base::Workers& workers)
+    : resources_(resources),
+      inputs_(workers.addresses.empty() ? 0 : resources.limits.rows * resources.model.hidden) {
+  const families::Model& model = resources.model;
+  places_.reserve(resources.limits.rows);
   for (const std::string& address : workers.addresses) {
     wire::Job& job =
         links_
             .emplace_back(address, wire::key_for(wire::host_of(address), workers.key_file), model,
-                          workspace.store.weights(), workspace.plan.rows)
+                          resources.store.weights(), resources.limits.rows)
             .job();
     job.experts.reserve(most_experts(model.plan));
     job.counts.reserve(most_experts(model.plan));
-    job.rows.reserve(workspace.plan.picks);
+    job.rows.reserve(resources.most_assignments);
   }
   sent_.reserve(links_.size());
-  workspace.store.set_on_worker([this](std::uint32_t layer, std::uint32_t expert, store::Use use) {
+  resources.store.set_on_worker([this](std::uint32_t layer, std::uint32_t expert, store::Use use) {
     return worker_for(layer, expert, use) != nullptr;
   });
 }
@@ -43,11 +42,11 @@ WorkerLink* RemoteTier::worker_for(std::uint32_t layer, std::uint32_t expert, st
 }
 
 void RemoteTier::start(const ExpertTask& task) {
-  const Stopwatch stopwatch(workspace_.times.experts_ns);
+  const Stopwatch stopwatch(resources_.times.experts_ns);
   sent_.clear();
   for (const std::uint32_t expert : task.lease.on_workers()) {
-    WorkerLink* link = worker_for(task.layer, expert, task.step.use);
-    const std::uint32_t first = link->held(task.layer).begin;
+    WorkerLink* link = worker_for(task.op.layer, expert, task.step.use);
+    const std::uint32_t first = link->held(task.op.layer).begin;
     wire::Job& job = link->job();
     if (std::ranges::count(sent_, link, &Sent::link) == 0) {
       sent_.push_back({link, first});
@@ -60,17 +59,16 @@ void RemoteTier::start(const ExpertTask& task) {
   }
   for (const Sent& sent : sent_) {
     wire::Job& job = sent.link->job();
-    job.layer = task.layer;
+    job.layer = task.op.layer;
     job.streaming = task.step.use == store::Use::kStream;
-    job.inputs = float_bytes(gather_inputs(job));
+    job.inputs = float_bytes(gather_inputs(task.inputs.rows(), job));
     sent.link->send_job();
   }
 }
 
 // Those that the job uses, by which its rows are then numbered. They last until the next call.
-Rows RemoteTier::gather_inputs(wire::Job& job) {
+Rows RemoteTier::gather_inputs(const Rows& all, wire::Job& job) {
   constexpr std::uint32_t kUnused = UINT32_MAX;
-  const Rows& all = workspace_.inputs.rows();
   Rows gathered{inputs_.data(), 0, all.width};
   places_.assign(all.count, kUnused);
   for (std::uint32_t& row : job.rows) {
@@ -87,18 +85,18 @@ policy::Clock::duration RemoteTier::local_time(const wire::Job& job,
                                                std::uint32_t first_expert) const {
   double bytes = 0, macs = 0;
   for (const families::StoredMatrix& part :
-       model_.plan.layers[job.layer].experts[first_expert].parts) {
+       resources_.model.plan.layers[job.layer].experts[first_expert].parts) {
     bytes += static_cast<double>(job.experts.size() * part.range.bytes);
     macs += static_cast<double>(job.rows.size() * part.rows * part.columns);
   }
-  const double measured = workspace_.store.weights().header().disk_bytes_per_second;
+  const double measured = resources_.store.weights().header().disk_bytes_per_second;
   return std::chrono::ceil<policy::Clock::duration>(std::chrono::duration<double>(
       bytes / (measured > 0 ? measured : kUnmeasuredDiskBytesPerSecond) +
-      macs / (kMacsPerThreadSecond * workspace_.cpu.threads.size())));
+      macs / (kMacsPerThreadSecond * resources_.cpu.threads.size())));
 }
 
 void RemoteTier::finish(const ExpertTask& task) {
-  const Stopwatch stopwatch(workspace_.times.experts_ns);
+  const Stopwatch stopwatch(resources_.times.experts_ns);
   const std::size_t row_bytes = task.results.width * sizeof(float);
   // The waits overlap, and are set against what all the jobs would take here.
   const policy::Clock::time_point start = policy::Clock::now();

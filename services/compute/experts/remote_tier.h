@@ -12,10 +12,10 @@ namespace larder::compute {
 
 class RemoteTier final : public Tier {
  public:
-  RemoteTier(const families::Model& model, Workspace& workspace, const base::Workers& workers);
+  RemoteTier(Resources& resources, const base::Workers& workers);
   RemoteTier(const RemoteTier&) = delete;
   RemoteTier& operator=(const RemoteTier&) = delete;
-  ~RemoteTier() override { workspace_.store.set_on_worker({}); }
+  ~RemoteTier() override { resources_.store.set_on_worker({}); }
 
   void start(const ExpertTask& task) override;
   void finish(const ExpertTask& task) override;
@@ -31,11 +31,10 @@ class RemoteTier final : public Tier {
   };
 
   WorkerLink* worker_for(std::uint32_t layer, std::uint32_t expert, store::Use use);
-  Rows gather_inputs(wire::Job& job);
+  Rows gather_inputs(const Rows& all, wire::Job& job);
   policy::Clock::duration local_time(const wire::Job& job, std::uint32_t first_expert) const;
 
-  const families::Model& model_;
-  Workspace& workspace_;
+  Resources& resources_;
   Buffer<float> inputs_;
   std::vector<std::uint32_t> places_;
   std::deque<WorkerLink> links_;

@@ -6,28 +6,32 @@
 
 namespace larder::compute {
 
-Routing::Routing(std::size_t most_assignments) {
-  assignments_.reserve(most_assignments);
-  rows_.reserve(most_assignments);
+Routing::Routing(std::size_t most_assignments, std::size_t most_experts) {
+  for (auto* list : {&places_, &rows_}) list->reserve(most_assignments);
+  for (auto* list : {&starts_, &experts_, &by_weight_}) list->reserve(most_experts + 1);
+  weights_.reserve(most_experts + 1);
 }
 
-void Routing::reset(std::size_t rows, std::size_t top_k) {
-  top_k_ = top_k;
-  assignments_.resize(rows * top_k);
-  rows_.resize(assignments_.size());
-}
-
-void Routing::sort_by_expert(std::size_t experts) {
+void Routing::sort(const ops::View<std::uint32_t>& ids, std::size_t experts) {
+  top_k_ = std::max<std::size_t>(ids.width, 1);
+  const auto expert_of = [&](std::size_t i) {
+    return ids.width == 0 ? 0 : ids[i / top_k_][i % top_k_];
+  };
+  places_.resize(ids.count * top_k_);
+  rows_.resize(places_.size());
   starts_.assign(experts + 1, 0);
-  for (Assignment& assignment : assignments_) assignment.place = starts_[assignment.expert]++;
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    assert(expert_of(i) < experts);
+    places_[i] = starts_[expert_of(i)]++;
+  }
   experts_.clear();
   for (std::uint32_t expert = 0; expert < experts; ++expert) {
     if (starts_[expert] > 0) experts_.push_back(expert);
   }
   std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), 0U);
-  for (std::size_t i = 0; i < assignments_.size(); ++i) {
-    assignments_[i].place += starts_[assignments_[i].expert];
-    rows_[assignments_[i].place] = i / top_k_;
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    places_[i] += starts_[expert_of(i)];
+    rows_[places_[i]] = i / top_k_;
   }
 }
 
@@ -40,10 +44,13 @@ void Routing::assign(std::span<const std::uint32_t> experts, std::span<const std
   std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), 0U);
 }
 
-std::span<const std::uint32_t> Routing::by_weight() {
+std::span<const std::uint32_t> Routing::by_weight(const ops::View<std::uint32_t>& ids,
+                                                  const Rows& weights) {
   weights_.assign(starts_.size(), 0);
-  for (const Assignment& assignment : assignments_) {
-    if (!std::isnan(assignment.weight)) weights_[assignment.expert] += assignment.weight;
+  for (std::size_t row = 0; row < ids.count; ++row) {
+    for (std::size_t i = 0; i < ids.width; ++i) {
+      if (!std::isnan(weights[row][i])) weights_[ids[row][i]] += weights[row][i];
+    }
   }
   by_weight_ = experts_;
   std::ranges::sort(by_weight_, std::greater(), [&](std::uint32_t id) { return weights_[id]; });

@@ -1,40 +1,35 @@
-// Which experts each token picked in one layer, and the same sorted by expert.
+// One layer's assignments, the pairs of a row and an expert, sorted by expert. One thread uses it,
+// and after its construction it allocates nothing.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
-namespace larder::compute {
+#include "services/compute/runtime/buffer.h"
 
-struct Assignment {
-  std::uint32_t expert = 0;
-  float weight = 0;
-  std::uint32_t place = 0;  // in the order by expert
-};
+namespace larder::compute {
 
 class Routing {
  public:
-  explicit Routing(std::size_t most_assignments);
+  Routing(std::size_t most_assignments, std::size_t most_experts);
 
-  void reset(std::size_t rows, std::size_t top_k);
-
-  // The router fills these in, in ascending expert id.
-  std::span<Assignment> assignments_of(std::size_t row) {
-    return std::span(assignments_).subspan(row * top_k_, top_k_);
-  }
-
-  void sort_by_expert(std::size_t experts);
-
-  // In place of all that, for picks that come sorted: counts[i] of `rows` belong to experts[i].
+  // `ids` has each row's experts. If it has no width, each row has expert 0.
+  void sort(const ops::View<std::uint32_t>& ids, std::size_t experts);
+  // In place of that, for assignments that come sorted: counts[i] of `rows` belong to experts[i].
   void assign(std::span<const std::uint32_t> experts, std::span<const std::uint32_t> counts,
               std::span<const std::uint32_t> rows);
 
-  // After sorting: the same experts by their total weight, the heaviest first.
-  std::span<const std::uint32_t> by_weight();
-
-  // Those that any row picked, ascending.
+  // Those that any row has, ascending.
   std::span<const std::uint32_t> experts() const { return experts_; }
+  // The same by their total weight, the heaviest first.
+  std::span<const std::uint32_t> by_weight(const ops::View<std::uint32_t>& ids,
+                                           const Rows& weights);
+
+  // A place is an assignment's number in the sorted order.
+  std::size_t place_of(std::size_t row, std::size_t index) const {
+    return places_[row * top_k_ + index];
+  }
   std::size_t first_place(std::uint32_t expert) const { return starts_[expert]; }
   std::span<const std::uint32_t> rows_of(std::uint32_t expert) const {
     return std::span(rows_).subspan(starts_[expert], starts_[expert + 1] - starts_[expert]);
@@ -42,11 +37,10 @@ class Routing {
 
  private:
   std::size_t top_k_ = 0;
-  std::vector<Assignment> assignments_;
+  std::vector<std::uint32_t> places_;  // [row][top k]
   std::vector<std::uint32_t> rows_;    // for each place
   std::vector<std::uint32_t> starts_;  // each expert's first place, and the end
-  std::vector<std::uint32_t> experts_;
-  std::vector<std::uint32_t> by_weight_;
+  std::vector<std::uint32_t> experts_, by_weight_;
   std::vector<float> weights_;  // for each expert
 };
 

@@ -2,21 +2,22 @@
 #pragma once
 
 #include "services/compute/gpu/source.h"
-#include "services/compute/runtime/workspace.h"
+#include "services/compute/runtime/resources.h"
 
 namespace larder::compute {
 
 class SegmentSource final : public gpu::Source {
  public:
-  SegmentSource(const families::Model& model, Workspace& workspace);
+  SegmentSource(Resources& resources);
 
-  // It also fills in the workspace's numbers for the dense weights.
   gpu::Plan make_plan();
+  // After that: each dense weight's number in the plan, if it has one.
+  std::span<const std::optional<std::size_t>> dense_numbers() const { return numbers_; }
 
   float heat(gpu::ExpertId id) const override { return weights_.heat()[id]; }
   bool is_in_ram(gpu::ExpertId id) const override { return weights_.resident(id); }
-  bool hold(gpu::ExpertId id) override { return workspace_.store.hold(id); }
-  void let_go(gpu::ExpertId id) override { workspace_.store.let_go(id); }
+  bool hold(gpu::ExpertId id) override { return resources_.store.hold(id); }
+  void let_go(gpu::ExpertId id) override { resources_.store.let_go(id); }
   kernels::cuda::Network expert(gpu::ExpertId id) const override;
   void set_in_vram(gpu::ExpertId id, bool in_vram) override;
 
@@ -29,10 +30,10 @@ class SegmentSource final : public gpu::Source {
   void plan_experts(gpu::Plan& plan) const;
   void plan_dense(gpu::Plan& plan);
 
-  const families::Model& model_;
-  Workspace& workspace_;
+  Resources& resources_;
   const store::WeightSegment& weights_;
-  std::vector<std::uint32_t> layers_;  // each expert's
+  std::vector<const families::FeedForward*> networks_;  // each expert's
+  std::vector<std::optional<std::size_t>> numbers_;
 };
 
 }  // namespace larder::compute

@@ -4,30 +4,31 @@
 #include <chrono>
 
 #include "services/compute/experts/routing.h"
+#include "services/compute/runtime/activations.h"
+#include "services/compute/runtime/resources.h"
 #include "services/compute/runtime/step.h"
-#include "services/compute/runtime/workspace.h"
+#include "services/compute/runtime/stopwatch.h"
 
 namespace larder::compute {
 
-// Each pick's expert on its row of the workspace's inputs, into results[pick.place]. The down
-// matrices' biases are left to the caller.
+// Each assignment's expert on its row of the inputs, into the row of `results` at its place. The
+// down matrices' biases are left to the caller.
 struct ExpertTask {
-  static constexpr std::chrono::milliseconds kCheckInEvery{50};
-
   // Until look(patience) gives some experts.
   template <typename Look>
-  std::span<const std::uint32_t> wait_for(Workspace& workspace, Look look) const {
-    const Stopwatch stopwatch(workspace.times.waiting_ns);
+  std::span<const std::uint32_t> wait_for(Resources& resources, Look look) const {
+    const Stopwatch stopwatch(resources.times.waiting_ns);
     for (;; step.check_in()) {
-      if (const auto experts = look(kCheckInEvery); !experts.empty()) return experts;
+      if (const auto experts = look(Step::kCheckInEvery); !experts.empty()) return experts;
     }
   }
 
   const Step& step;
-  std::uint32_t layer;
-  const families::FeedForward& network;
+  const ops::Experts& op;
   const Routing& routing;
   store::Client::Lease& lease;  // has the experts that no other tier has taken
+  const program::ExpertSpace& space;
+  Activations& inputs;
   Rows results;
 };
 

@@ -4,19 +4,18 @@
 
 namespace larder::compute {
 
-VramTier::VramTier(const families::Model& model, Workspace& workspace, gpu::Options options)
-    : workspace_(workspace),
-      source_(model, workspace),
+VramTier::VramTier(Resources& resources, gpu::Options options)
+    : resources_(resources),
+      source_(resources),
       fleet_(source_.make_plan(), std::move(options), source_),
       placement_(fleet_),
       batch_(fleet_, placement_),
-      dense_(fleet_) {
+      dense_(fleet_, source_.dense_numbers(), resources.cpu, resources.times) {
   uses_.reserve(fleet_.plan().limits.assignments);
-  workspace.offload = &dense_;
 }
 
 gpu::ExpertId VramTier::first_of(const ExpertTask& task) const {
-  return workspace_.store.weights().experts().first_of_layer(task.layer);
+  return resources_.store.weights().experts().first_of_layer(task.op.layer);
 }
 
 std::span<const gpu::ExpertUse> VramTier::uses_of(const ExpertTask& task,
@@ -31,15 +30,15 @@ std::span<const gpu::ExpertUse> VramTier::uses_of(const ExpertTask& task,
 
 // It stands still during waits for the disk.
 VramTier::Clock::time_point VramTier::working_time() const {
-  return Clock::now() - std::chrono::nanoseconds(workspace_.times.waiting_ns);
+  return Clock::now() - std::chrono::nanoseconds(resources_.times.waiting_ns);
 }
 
 void VramTier::start(const ExpertTask& task) {
   started_ = true;
   race_ = nullptr;
   {
-    const Stopwatch stopwatch(workspace_.times.experts_ns);
-    batch_.begin(workspace_.gpu_inputs(), uses_of(task, task.lease.in_vram()));
+    const Stopwatch stopwatch(resources_.times.experts_ns);
+    batch_.begin(gpu_inputs(task.inputs.rows()), uses_of(task, task.lease.in_vram()));
   }
   if (should_stream(task)) stream(task);
   batch_.close();
@@ -60,10 +59,10 @@ bool VramTier::should_stream(const ExpertTask& task) {
 
 void VramTier::stream(const ExpertTask& task) {
   while (!task.lease.done()) {
-    const auto ready = task.wait_for(workspace_, [&](auto time) { return task.lease.ready(time); });
+    const auto ready = task.wait_for(resources_, [&](auto time) { return task.lease.ready(time); });
     const auto wave = ready.first(std::min(ready.size(), batch_.stage_capacity(first_of(task))));
     if (wave.empty()) return;  // no device is left
-    const Stopwatch stopwatch(workspace_.times.experts_ns);
+    const Stopwatch stopwatch(resources_.times.experts_ns);
     batch_.stage(uses_of(task, wave));
     task.lease.release(wave);
   }
@@ -71,7 +70,7 @@ void VramTier::stream(const ExpertTask& task) {
 
 void VramTier::finish(const ExpertTask& task) {
   if (!std::exchange(started_, false)) return;
-  const Stopwatch stopwatch(workspace_.times.experts_ns);
+  const Stopwatch stopwatch(resources_.times.experts_ns);
   for (const gpu::ExpertId id : batch_.collect()) task.lease.take_back(id - first_of(task));
   if (race_ != nullptr)
     race_->record(static_cast<double>((working_time() - race_start_).count()) / raced_assignments_);

@@ -1,21 +1,22 @@
 // Runs experts on the GPUs: those that live in VRAM, and in prefill, where that is faster, all the
-// others too. It also gives the workspace its dense offload.
+// others too. It also owns the back end for dense weights.
 #pragma once
 
+#include "services/compute/backends/cuda_backend.h"
 #include "services/compute/experts/segment_source.h"
 #include "services/compute/experts/tier.h"
-#include "services/compute/gpu/dense_offload.h"
 #include "services/compute/gpu/expert_batch.h"
 
 namespace larder::compute {
 
 class VramTier final : public Tier {
  public:
-  VramTier(const families::Model& model, Workspace& workspace, gpu::Options options);
+  VramTier(Resources& resources, gpu::Options options);
 
   void start(const ExpertTask& task) override;
   void finish(const ExpertTask& task) override;
 
+  CudaBackend& dense() { return dense_; }
   gpu::Placement& placement() { return placement_; }
   const gpu::Fleet& fleet() const { return fleet_; }
 
@@ -29,12 +30,12 @@ class VramTier final : public Tier {
   void stream(const ExpertTask& task);
   Clock::time_point working_time() const;
 
-  Workspace& workspace_;
+  Resources& resources_;
   SegmentSource source_;
   gpu::Fleet fleet_;
   gpu::Placement placement_;
   gpu::ExpertBatch batch_;
-  gpu::DenseOffload dense_;
+  CudaBackend dense_;
   std::vector<gpu::ExpertUse> uses_;
   bool started_ = false;
 

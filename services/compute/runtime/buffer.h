@@ -7,7 +7,12 @@
 #include <new>
 #include <string_view>
 
+#include "kernels/ops/memory.h"
+
 namespace larder::compute {
+
+namespace ops = kernels::ops;
+using ops::Rows;
 
 // Zeroed memory that starts on a cache line. calloc leaves a large one untouched, so that a new
 // compute service has no buffers to clear before its first token.
@@ -16,20 +21,18 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(std::size_t count)
-      : bytes_((count * sizeof(T) + kLineBytes - 1) / kLineBytes * kLineBytes),
-        memory_(std::calloc(bytes_ + kLineBytes, 1)),
+      : bytes_(ops::whole_lines(count * sizeof(T))),
+        memory_(std::calloc(bytes_ + ops::kLineBytes, 1)),
         start_(memory_.get()) {
     if (!memory_) throw std::bad_alloc();
-    std::size_t room = bytes_ + kLineBytes;
-    std::align(kLineBytes, bytes_, start_, room);
+    std::size_t room = bytes_ + ops::kLineBytes;
+    std::align(ops::kLineBytes, bytes_, start_, room);
   }
 
   T* data() { return static_cast<T*>(start_); }
   std::size_t size() const { return bytes_ / sizeof(T); }
 
  private:
-  static constexpr std::size_t kLineBytes = 64;
-
   struct Free {
     void operator()(void* memory) const { std::free(memory); }
   };
@@ -39,17 +42,8 @@ class Buffer {
   void* start_ = nullptr;
 };
 
-// A view of one row of floats for each token.
-struct Rows {
-  float* operator[](std::size_t row) const { return data + row * width; }
-  Rows part(std::size_t first, std::size_t rows) const { return {(*this)[first], rows, width}; }
-
-  float* data = nullptr;
-  std::size_t count = 0;
-  std::size_t width = 0;
-};
-
 inline std::string_view float_bytes(const Rows& rows) {
+  assert(rows.stride == rows.width);
   return {reinterpret_cast<const char*>(rows.data), rows.count * rows.width * sizeof(float)};
 }
 

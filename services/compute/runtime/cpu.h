@@ -27,8 +27,8 @@ struct Cpu {
               [&](const Tile& tile) { kernels.multiply(tile.cut(products[tile.product])); });
   }
 
-  // Calls work(row) for light work on `width` floats a row. Rows that take less time than a job's
-  // barrier stay on the calling thread.
+  // Calls work(row) for light work, of about `width` additions a row. Rows that take less time than
+  // a job's barrier stay on the calling thread.
   template <typename Work>
   void each_row(std::size_t rows, std::size_t width, const Work& work) {
     const std::size_t share = kLeastTaskFloats / width + 1;

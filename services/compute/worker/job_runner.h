@@ -22,13 +22,12 @@ class JobRunner {
  private:
   Rows checked_inputs(const wire::Job& job);
 
-  const families::Model& model_;
-  Workspace workspace_;
-  GateWave gates_;
+  Resources resources_;
+  std::vector<const ops::Experts*> layers_;  // null where the share has no expert
   RamTier ram_;
   Routing routing_;
   Buffer<float> inputs_;
-  Buffer<float> results_;
+  Buffer<std::byte> workspace_;
   Step step_;
 };
 

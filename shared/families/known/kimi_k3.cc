@@ -73,7 +73,7 @@ Network latent_moe(Decoder& decoder) {
   Network network = grouped_network(
       decoder, {.experts = 896, .top_k = 16, .width = 3072, .scale = 1, .inputs = width});
   if (!width) return network;
-  LatentMoe& latent = network.description.space.emplace(
+  LatentMoe& latent = network.description.latent.emplace(
       LatentMoe{*width, decoder.linear(kLatentMoeIn, *width, decoder.hidden()),
                 decoder.linear(kLatentMoeOut, decoder.hidden(), *width)});
   if (has_optional(decoder, "latent_moe_use_norm", kLatentMoeNorm))

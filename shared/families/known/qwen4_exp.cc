@@ -69,7 +69,7 @@ Connection gated_connection(Decoder& decoder, Place place) {
   const std::uint32_t width = decoder.streams() * decoder.hidden();
   const TensorName& down = kReadGateDown[place];
   const TensorName& write = kWriteGates[place];
-  GatedHyperConnection streams{.rank = rank, .up = decoder.linear(kReadGateUp[place], width, rank)};
+  GatedHyperConnection streams{.up = decoder.linear(kReadGateUp[place], width, rank)};
   if (place == Place::kEnd) {
     streams.down = decoder.linear(down, rank, width);
   } else {

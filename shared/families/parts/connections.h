@@ -1,4 +1,5 @@
-// How a block reads the residual stream, and writes to it. The stream has one lane or several.
+// How a branch reads the residual stream and writes to it. With hyper-connections, there are
+// several streams.
 #pragma once
 
 #include <cstdint>
@@ -10,30 +11,29 @@
 
 namespace larder::families {
 
-inline constexpr std::uint32_t kMaxStreams = 16;
+using kernels::ops::kMaxStreams;
 
-// Reads the lanes by the weights that the stream carries, and adds to the first.
+// Adds to the first stream. Several are read by the weights that they carry.
 struct PlainResidual {};
 
-// From all the lanes come weights to read them by, weights to write by, and a doubly stochastic
-// matrix that mixes them. The last junction has only the first.
+// mHC: from all the streams come weights to read them by, weights to write by, and a doubly
+// stochastic matrix that mixes them. The final connection has only the first.
 struct HyperConnection {
   Linear weights;
   WeightId biases = 0;
   WeightId scales = 0;  // one for each of the three
   float epsilon = 0;
-  std::uint32_t rounds = 0;  // of Sinkhorn's
-  bool reads_late = false;   // its weights for reading are carried to the next junction
+  std::uint32_t rounds = 0;  // of Sinkhorn's algorithm
+  bool reads_late = false;   // its weights for reading are carried to the next connection
 };
 
-// The norm comes first, lane by lane. The input is the lanes' mean under a gate for each channel.
+// Each stream is normalised first. The input is their mean under a gate for each channel.
 struct GatedHyperConnection {
-  std::uint32_t rank = 0;
   Linear down, up;
-  std::optional<Linear> write_gates;  // none in the last junction
+  std::optional<Linear> write_gates;  // none in the final connection
 };
 
-// The first lane is the sum so far, and the others are earlier sums. The input attends to them all.
+// Attention over depth. The first stream is the sum so far, and the others are earlier sums.
 struct AttentionResidual {
   std::uint32_t earlier = 0;
   Norm key_norm;
@@ -42,25 +42,21 @@ struct AttentionResidual {
 };
 
 struct Connection {
-  Norm norm;
+  std::optional<Norm> norm;  // of the block's input
   std::variant<PlainResidual, HyperConnection, GatedHyperConnection, AttentionResidual> streams;
-  std::optional<Convolution> convolution;  // on the block's result, and added to it
+  std::optional<Convolution> convolution;  // of the block's result, and added to it
+  std::optional<Norm> post_norm;           // of the result, after that
 };
 
-// Looks up the n-grams that end at a token, and adds what it finds to each lane that agrees.
+// Looks up the n-grams that end at a token, and adds what it finds to each stream that agrees.
 struct NgramMemory {
-  struct Head {
-    std::uint64_t first_row = 0;
-    std::uint64_t rows = 0;
-  };
-
   std::uint32_t table = 0;                   // index into LoadPlan::tables
   std::vector<std::uint32_t> folded_tokens;  // if not empty: what each token counts as
   std::uint32_t filler = 0;                  // stands for the tokens before the first
   bool ends_at_filler = false;               // and for those before another filler
   // A hash is the XOR of each token times its multiplier, the newest first.
   std::vector<std::uint64_t> multipliers;
-  std::vector<Head> heads;  // as many for each length, from two up
+  std::vector<kernels::ops::TableRange> heads;  // as many for each length, from two up
   SlotId tokens = 0;
   Linear key, value;
   Norm key_norm, query_norm;

@@ -8,8 +8,8 @@
 
 namespace larder::families {
 
-// Multi-token prediction. Its layer takes a token's embedding and the final hidden state before
-// that token, and gives what the model's output matrix turns into a guess at the next.
+// Multi-token prediction (MTP). Its layer takes a token's embedding and the final hidden state
+// before that token, and gives what the model's output matrix turns into a draft of the next.
 struct MtpHead {
   Norm embedding_norm, hidden_norm;
   Linear join;  // of those two, in that order
@@ -19,7 +19,7 @@ struct MtpHead {
 // Its layers take a block of rows, the last token and then fillers, and each row gives a draft. A
 // row sees the whole block, and a window of keys that are made from the model's own stream.
 struct BlockHead {
-  std::vector<std::uint32_t> tapped_layers;  // the lanes' mean is taken as it enters each
+  std::vector<std::uint32_t> tapped_layers;  // the streams' mean is taken as it enters each
   std::uint32_t rows = 0;
   std::uint32_t filler = 0;
   Linear join;  // of those means

@@ -6,14 +6,13 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/kernels.h"
 #include "kernels/rounding.h"
 #include "shared/families/parts/basic.h"
 
 namespace larder::families {
 
 // Makes one key of each group of its slot's `ratio` tokens. The order is projection, pooling, norm,
-// rotation to the group's first position, rounding.
+// RoPE at the group's first position, rounding.
 struct Compressor {
   std::uint32_t projected_width() const { return overlaps ? 2 * width : width; }
 
@@ -23,21 +22,14 @@ struct Compressor {
   std::optional<Linear> gates;          // a softmax for each channel; without them, a mean
   std::optional<WeightId> gate_biases;  // for each place in a group
   bool overlaps = false;                // the first half of a projection goes to the next group
-  Norm norm;
-  std::optional<WeightId> norm_bias;   // makes it a LayerNorm, which comes before the pooling
-  std::optional<RopePairing> pairing;  // if not the attention's; an indexer's queries follow it
+  Norm norm;                            // a LayerNorm comes before the pooling
+  std::optional<RopePairing> pairing;   // if not the attention's; an indexer's queries follow it
   kernels::Rounding rounding = kernels::Rounding::kNone;
   SlotId slot = 0;
 };
 
-// A first level of choice: the blocks of keys whose best rate highest, and the newest block.
-struct CandidateBlocks {
-  std::uint32_t block_keys = 0;
-  std::uint32_t blocks = 0;
-  bool is_made_here = false;  // or else the latest that was made is kept to
-};
-
-// Rates index keys for a token, and chooses the best. The choice stands until the next indexer's.
+// Scores the index keys for a token, and selects the top k. Layers without an indexer of their own
+// use the latest selection.
 struct Indexer {
   // Of the attention's keys, for its slot's `ratio`.
   std::uint32_t most_seen(std::uint32_t ratio) const {
@@ -55,7 +47,7 @@ struct Indexer {
   SlotId slot = 0;
   std::uint32_t top_k = 0;
   bool chooses_tokens = false;  // a key stands for its group's tokens, and the open group is added
-  std::optional<CandidateBlocks> candidates;
+  std::optional<kernels::ops::CandidateBlocks> candidates;
 };
 
 // For each head, a mixture of learned curves over the distance to a key. Beyond them it is zero.
@@ -72,7 +64,7 @@ struct LengthScaling {
   float rate = 0;
 };
 
-// Grouped-query attention. The order is projection, convolution, norm, clip, rotation.
+// Grouped-query attention (GQA). The order is projection, convolution, norm, clip, RoPE.
 struct Attention {
   std::uint32_t heads = 0;
   std::uint32_t kv_heads = 0;
@@ -94,8 +86,8 @@ struct Attention {
   SlotId slot = 0;
 };
 
-// Multi-head latent attention, absorbed: every head's key is the cached latent and one rotated
-// part, and its value is the latent.
+// Multi-head latent attention (MLA), absorbed: every head's key is the cached latent and one
+// rotated part, and its value is the latent.
 struct LatentAttention {
   std::uint32_t heads = 0;
   std::uint32_t latent_width = 0;
@@ -112,7 +104,7 @@ struct LatentAttention {
   Rope rope;
   float scale = 0;
   std::optional<Linear> gate;  // on the values, under a sigmoid
-  bool sparse = false;         // it sees only what the latest indexer chose
+  bool sparse = false;         // it sees only what the latest indexer selected
   std::optional<Indexer> indexer;
   SlotId slot = 0;
 };
@@ -133,11 +125,12 @@ struct CompressedAttention {
   SlotId window = 0;
   std::optional<SlotId> entries;
   std::optional<Compressor> compressor;  // none where an earlier layer makes them
-  bool sparse = false;                   // of the entries, it sees only the latest indexer's choice
+  bool sparse = false;                   // of the entries, it sees only the latest selection
   std::optional<Indexer> indexer;
   std::uint32_t group_width = 0;
   std::vector<Linear> groups;  // each takes its share of the heads to that width
   Linear output;
+  std::uint32_t block_rows = 1;  // in a block head: a sequence's rows, each of which sees them all
 };
 
 // The gated delta rule on a matrix for each value head, after a short convolution.

@@ -5,54 +5,36 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/kernels.h"
 #include "shared/families/parts/basic.h"
 
 namespace larder::families {
 
-enum class Scoring { kSoftmax, kSigmoid, kSqrtSoftplus };
+using kernels::ops::kMaxExpertGroups;
+using kernels::ops::Router;
+using kernels::ops::Scoring;
+using kernels::ops::SharedExpert;
 
-// Scores all experts, then takes the best ExpertLayer::picks.
-struct Router {
-  Linear logits;
-  Scoring scoring = Scoring::kSoftmax;
-  std::optional<WeightId> selection_bias;  // changes the picks, and not their weights
-  // Picks come from the groups whose two best experts score highest.
-  std::uint32_t groups = 1;
-  std::uint32_t top_k_groups = 1;
-  bool renormalise = false;  // the picked weights sum to 1, before `scale`
-  float scale = 1;
-  std::uint32_t shared_scores = 0;      // after the routed ones; they weigh the shared experts
-  std::vector<std::uint16_t> by_token;  // if not empty: each token's picks, ascending
-};
-
-inline constexpr std::uint32_t kMaxExpertGroups = 64;
-
-// It serves every token, so it is among the dense weights.
-struct SharedExpert {
-  std::uint32_t width = 0;
-  Linear gate, down;
-  std::optional<Linear> up;      // none where its rows and the gate's take turns
-  std::optional<Linear> weight;  // one row, under a sigmoid
-};
-
-// The routed experts work in a space of their own, and their sum comes back from it.
+// The routed experts work in a narrower space, and their sum is projected back from it.
 struct LatentMoe {
   std::uint32_t width = 0;
   Linear in, out;
   std::optional<Norm> norm;  // of the sum
 };
 
-// Gated experts: those of the load plan's layer with the same index.
+// A mixture of experts, or without a router, a dense network.
 struct FeedForward {
-  std::optional<Router> router;  // none in a dense layer
+  std::uint32_t matrices() const { return gated && !interleaved ? 3 : 2; }  // of an expert
+
+  std::optional<Router> router;
   std::uint32_t width = 0;
   kernels::Gating gating = kernels::Gating::kSilu;
-  bool interleaved = false;      // gate and up rows take turns in one part
-  std::vector<WeightId> biases;  // none, or for each part: [expert][row]
-  float dense_scale = 1;         // on a dense layer's result
+  bool gated = true;             // or else an expert is down(activation(up(x)))
+  bool interleaved = false;      // the gate's and the up matrix's rows take turns in one matrix
+  std::vector<WeightId> biases;  // none, or for each matrix: [expert][row]
+  float dense_scale = 1;         // on a dense network's result
   std::vector<SharedExpert> shared;
-  std::optional<LatentMoe> space;
+  std::optional<LatentMoe> latent;
+  std::uint32_t expert_layer = 0;  // index into LoadPlan::layers
 };
 
 }  // namespace larder::families

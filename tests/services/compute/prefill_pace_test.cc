@@ -10,6 +10,15 @@
 namespace larder::compute {
 namespace {
 
+families::Model with_attention(families::Model model) {
+  for (families::SlotId slot = 0; families::Layer & layer : model.layers) {
+    const families::Attention attention{
+        .heads = 2, .kv_heads = 1, .key_width = 32, .value_width = 32, .slot = slot++};
+    layer.branches.insert(layer.branches.begin(), {.block = attention});
+  }
+  return model;
+}
+
 // Plays the real scheduler's chunks on a machine whose costs are known.
 class Pace : public testing::Test {
  protected:
@@ -65,7 +74,7 @@ class Pace : public testing::Test {
   }
 
   test::ScratchModel scratch{std::vector<test::LayerShape>(kLayers)};
-  families::Model model = scratch.model;
+  families::Model model = with_attention(scratch.model);
   std::uint32_t window = UINT32_MAX;
   PagePool pages{scratch.instance, scratch.model, kGrant};
   Scheduler scheduler{pages, kGrant, [](const Sequence&) {}};

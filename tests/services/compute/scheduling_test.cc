@@ -1,9 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <cmath>
-
-#include "services/compute/blocks/key_chooser.h"
-#include "services/compute/blocks/router.h"
 #include "services/compute/runtime/thread_pool.h"
 #include "services/compute/scheduler.h"
 #include "tests/services/compute/fake_attention.h"
@@ -24,36 +20,6 @@ TEST(ThreadPool, RunsEachTaskOnce) {
       ASSERT_EQ(runs, std::vector(runs.size(), 1));
     }
   }
-}
-
-TEST(Router, TiesGoToTheLowerExpertAndNanStillPicksDistinctOnes) {
-  const auto picked = [](std::vector<float> logits) {
-    std::vector<Assignment> picks(2);
-    route(kernels::reference_kernels(), {}, nullptr, 0, logits, picks);
-    return std::vector{picks[0].expert, picks[1].expert};
-  };
-  EXPECT_THAT(picked({0, 1, 1, 2, 1}), ElementsAre(1, 3));
-  EXPECT_THAT(picked({NAN, NAN, NAN}), ElementsAre(0, 1));
-}
-
-TEST(Router, AGroupCountsItsBestTwoAndTheBiasChangesNoWeight) {
-  std::vector<float> logits{9, -9, -9, 0, 0, 1};
-  const std::vector<float> bias{0, 0, 0, 0.5F, 0.5F, 0};
-  std::vector<Assignment> picks(2);
-  route(kernels::reference_kernels(),
-        {.scoring = families::Scoring::kSigmoid, .groups = 2, .scale = 3}, bias.data(), 0, logits,
-        picks);
-  EXPECT_THAT(picks, ElementsAre(testing::FieldsAre(3, 1.5F, 0), testing::FieldsAre(4, 1.5F, 0)));
-}
-
-TEST(KeyChooser, TakesTheHighestRatingsWithTiesToTheLower) {
-  const std::vector<float> ratings{-2, -0.0F, 3, 0, -1, 1e-30F, 0};
-  std::vector<std::uint32_t> chosen(4);
-  choose_highest(ratings, chosen);
-  EXPECT_THAT(chosen, ElementsAre(1, 2, 3, 5));
-  chosen.resize(6);
-  choose_highest(ratings, chosen);
-  EXPECT_THAT(chosen, ElementsAre(1, 2, 3, 4, 5, 6));
 }
 
 class Scheduling : public testing::Test {

@@ -54,7 +54,7 @@ struct Catalog {
 std::string in_layer(const std::string& name) { return "model.layers.0." + name; }
 
 const Attention& attention_of(const Model& model) {
-  return std::get<Attention>(model.layers.at(0).mixer);
+  return std::get<Attention>(model.layers.at(0).branches.at(0).block);
 }
 
 Catalog qwen3_folder() {
@@ -103,12 +103,12 @@ TEST(Describe, FillsInClassDefaults) {
       R"({"head_dim": null, "rope_scaling": null, "num_experts": null, "num_local_experts": 4})");
   EXPECT_EQ(model.family, "qwen3_moe");
   EXPECT_EQ(model.max_context, 32768);
-  EXPECT_EQ(model.final_connection.norm.epsilon, 1e-6F);
+  EXPECT_EQ(model.final_connection.norm->epsilon, 1e-6F);
   const Layer& layer = model.layers.at(0);
   EXPECT_EQ(attention_of(model).key_width, 16);
   EXPECT_EQ(attention_of(model).scale, 0.25F);
   EXPECT_EQ(attention_of(model).rope.pairing, RopePairing::kHalf);
-  EXPECT_FALSE(layer.feed_forward.router->renormalise);
+  EXPECT_FALSE(layer.find<FeedForward>()->router->renormalise);
 }
 
 TEST(Describe, QwensWindowNeedsItsSwitch) {

@@ -1,0 +1,81 @@
+// The one definition of each op. With reference_kernels() in the frame, run() gives the bits that
+// every back end must give. The pieces below it allocate nothing, and different rows, bands or
+// heads may run on different threads, so the CPU back end is built from them.
+#pragma once
+
+#include <functional>
+
+#include "kernels/ops/frame.h"
+#include "kernels/ops/kv_cache.h"
+
+namespace larder::kernels::reference {
+
+// Any op that does not yield, in the plainest order. It allocates what it needs.
+void run(const ops::Op& op, const ops::Frame& frame);
+
+// The two that yield, over weights that are in memory. The lookahead changes no result, and is
+// left out.
+using ExpertMatrix = std::function<Matrix(std::uint32_t expert, std::size_t matrix)>;
+void run(const ops::Experts& op, const ops::Frame& frame, const ExpertMatrix& matrix_of);
+void run(const ops::LookUp& op, const ops::Frame& frame, const Matrix& table);
+
+// One row of an op whose scope is kRow or kHistory.
+void run_row(const ops::Op& op, const ops::Frame& frame, std::size_t row);
+
+// ops/elementwise.cc
+void normalise(const ops::Frame& frame, const ops::Norm& norm, std::span<const float> values,
+               float* output);
+void define(const ops::Embed& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Constant& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Copy& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Map& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Normalise& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Activate& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Add& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::WeightedSum& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::CheckFinite& op, const ops::Frame& frame, std::size_t row);
+
+// ops/attention.cc
+void define(const ops::RopeTable& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Rotate& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::AppendKv& op, const ops::Frame& frame, std::size_t row);
+void define_step(const ops::AppendKv& op, const ops::Frame& frame);
+void define_step(const ops::Attend& op, const ops::Frame& frame);
+// Gives a span the biases of its heads, from `first_head`, in `room`: [heads][kSpanKeys].
+// `distance` is that of its last key.
+void add_biases(const ops::Attend& op, const ops::Frame& frame, std::size_t row,
+                std::size_t first_head, std::size_t distance, float* room, Span& span);
+
+// ops/indexer.cc
+inline constexpr std::size_t kCompressBand = 64;  // channels
+void compress_band(const ops::Compress& op, const ops::Frame& frame, std::size_t band);
+bool needs_scores(const ops::SelectKeys& op, std::size_t keys);
+// `scores` has one for each key that the row holds, where they are needed, and room for as many
+// more. It changes them.
+void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t row,
+                 float* scores);
+void define_step(const ops::Compress& op, const ops::Frame& frame);
+void define_step(const ops::SelectKeys& op, const ops::Frame& frame);
+
+// ops/recurrent.cc
+void define(const ops::Convolve& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::Decay& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::HashNgrams& op, const ops::Frame& frame, std::size_t row);
+void delta_head(const ops::DeltaRule& op, const ops::Frame& frame, std::size_t head);
+void define_step(const ops::DeltaRule& op, const ops::Frame& frame);
+
+// ops/experts.cc
+void define(const ops::Route& op, const ops::Frame& frame, std::size_t row);
+// Adds one selected expert's result to the row's output, which the first of them clears.
+void add_expert(const ops::Experts& op, const ops::Frame& frame, std::size_t row, std::size_t index,
+                const float* result);
+void define_step(const ops::MatMul& op, const ops::Frame& frame);
+void define_step(const ops::HeadMatMul& op, const ops::Frame& frame);
+
+// ops/streams.cc
+void define(const ops::HyperWeights& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::MixStreams& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::DepthWeights& op, const ops::Frame& frame, std::size_t row);
+void define(const ops::GateByMatch& op, const ops::Frame& frame, std::size_t row);
+
+}  // namespace larder::kernels::reference

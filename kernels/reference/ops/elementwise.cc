@@ -1,0 +1,113 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/reference/decode.h"
+#include "kernels/reference/math.h"
+#include "kernels/reference/ops.h"
+
+namespace larder::kernels::reference {
+
+void normalise(const ops::Frame& frame, const ops::Norm& norm, std::span<const float> values,
+               float* output) {
+  const Matrix* weights = norm.weight ? &frame.weights[*norm.weight] : nullptr;
+  const std::size_t period = weights != nullptr ? weights->rows * weights->columns : values.size();
+  const std::size_t run = norm.run > 0 ? norm.run : period;
+  assert(values.size() % run == 0 && period % run == 0);
+  const float *gains = frame.numbers(norm.weight), *biases = frame.numbers(norm.bias);
+  for (std::size_t at = 0; at < values.size(); at += run) {
+    const float* input = &values[at];
+    if (biases != nullptr) {
+      const float mean = std::accumulate(input, input + run, 0.0F) / run;
+      for (std::size_t i = 0; i < run; ++i) output[at + i] = input[i] - mean;
+      input = output + at;
+    }
+    frame.kernels.rms_norm(input, gains != nullptr ? gains + at % period : nullptr, run,
+                           norm.epsilon, output + at);
+    if (biases != nullptr) frame.kernels.add_scaled(output + at, biases + at % period, 1, run);
+  }
+}
+
+void define(const ops::Embed& op, const ops::Frame& frame, std::size_t row) {
+  assert(frame.rows[row].token < frame.weights[op.table].rows);
+  decode_row(frame.weights[op.table], frame.rows[row].token, frame.row(op.output, row));
+}
+
+void define(const ops::Constant& op, const ops::Frame& frame, std::size_t row) {
+  const std::span output = frame.row(op.output, row);
+  if (op.numbers.size() == 1) return std::fill(output.begin(), output.end(), op.numbers.front());
+  for (std::size_t i = 0; i < output.size(); ++i) output[i] = op.numbers[i % op.numbers.size()];
+}
+
+void define(const ops::Copy& op, const ops::Frame& frame, std::size_t row) {
+  const std::span input = frame.row(op.input, row), output = frame.row(op.output, row);
+  const std::size_t input_each = input.size() / op.heads, output_each = output.size() / op.heads;
+  assert(op.from + op.width <= input_each && op.to + op.width <= output_each);
+  for (std::size_t head = 0; head < op.heads; ++head)
+    std::copy_n(&input[head * input_each + op.from], op.width, &output[head * output_each + op.to]);
+}
+
+void define(const ops::Map& op, const ops::Frame& frame, std::size_t row) {
+  const std::span values = frame.row(op.values, row);
+  const auto map = [values](auto function) {
+    std::ranges::transform(values, values.begin(), function);
+  };
+  const std::size_t position = frame.rows[row].position;
+  float number = op.number;
+  switch (op.kind) {
+    using enum ops::Map::Kind;
+    case kLengthScale:
+      if (position < op.floor) return;
+      number = static_cast<float>(1 + op.number * math::log((position + 1.0) / op.floor));
+      [[fallthrough]];
+    case kScale: return map([number](float x) { return x * number; });
+    case kDivide: return map([number](float x) { return x / number; });
+    case kClamp: return map([number](float x) { return std::clamp(x, -number, number); });
+    case kRound: return round_values(op.rounding, values);
+    case kAddBias:
+      return frame.kernels.add_scaled(values.data(), frame.numbers(op.bias), 1, values.size());
+  }
+}
+
+void define(const ops::Normalise& op, const ops::Frame& frame, std::size_t row) {
+  assert(op.input.width == op.output.width);
+  normalise(frame, op.norm, frame.row(op.input, row), frame.view(op.output)[row]);
+}
+
+void define(const ops::Activate& op, const ops::Frame& frame, std::size_t row) {
+  assert(op.up.empty() || op.up.width == op.gate.width);
+  frame.kernels.activate(op.gating, frame.view(op.gate)[row], frame.view(op.up)[row],
+                         op.gate.width);
+}
+
+void define(const ops::Add& op, const ops::Frame& frame, std::size_t row) {
+  const std::span values = frame.row(op.values, row), weights = frame.row(op.weights, row);
+  assert(op.total.width == std::max<std::size_t>(weights.size(), 1) * values.size());
+  float* total = frame.view(op.total)[row];
+  for (std::size_t i = 0; i * values.size() < op.total.width; ++i) {
+    frame.kernels.add_scaled(total + i * values.size(), values.data(),
+                             weights.empty() ? op.scale : weights[i], values.size());
+  }
+}
+
+void define(const ops::WeightedSum& op, const ops::Frame& frame, std::size_t row) {
+  const std::span output = frame.row(op.output, row);
+  assert(op.parts.width == op.weights.width * output.size());
+  std::ranges::fill(output, 0.0F);
+  const float* part = frame.view(op.parts)[row];
+  for (const float weight : frame.row(op.weights, row)) {
+    frame.kernels.add_scaled(output.data(), part, weight, output.size());
+    part += output.size();
+  }
+}
+
+void define(const ops::CheckFinite& op, const ops::Frame& frame, std::size_t row) {
+  if (op.only_for_logits && !frame.rows[row].wants_logits) return;
+  if (!std::isnan(frame.kernels.largest(frame.view(op.values)[row], op.values.width))) return;
+  const std::size_t own = frame.first_row + row;
+  for (std::size_t first = *frame.first_overflow;
+       own < first && !frame.first_overflow->compare_exchange_weak(first, own);) {
+  }
+}
+
+}  // namespace larder::kernels::reference

@@ -1,0 +1,1 @@
+larder_library(compute_backends USES larder_compute_runtime)

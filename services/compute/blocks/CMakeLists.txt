@@ -1,1 +1,0 @@
-larder_library(compute_blocks USES larder_compute_experts larder_policy)

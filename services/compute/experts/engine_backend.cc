@@ -1,0 +1,123 @@
+#include "services/compute/experts/engine_backend.h"
+
+#include <algorithm>
+
+#include "kernels/reference/ops.h"
+#include "services/compute/experts/table_rows.h"
+
+namespace larder::compute {
+
+EngineBackend::EngineBackend(Resources& resources, policy::TraceWriter* trace,
+                             const gpu::Options& gpus, const base::Workers& workers)
+    : resources_(resources),
+      trace_(trace),
+      first_layer_(resources.model.feed_forward(0)),
+      own_layers_(resources.model.own_expert_layers()),
+      routing_(resources.most_assignments, most_experts(resources.model.plan)),
+      predicted_(resources.most_assignments, most_experts(resources.model.plan)),
+      ram_(resources),
+      remote_(resources, workers),
+      tiers_{&ram_} {
+  first_ids_.reserve(resources.most_assignments);
+  if (!workers.addresses.empty()) tiers_.push_back(&remote_);
+  if (gpus.numbers.empty()) return;
+  vram_ = std::make_unique<VramTier>(resources, gpus);
+  tiers_.push_back(vram_.get());
+}
+
+void EngineBackend::run(std::span<const program::Stage> stages, const Job& job) {
+  for (const program::Stage& stage : stages) {
+    if (const auto* op = std::get_if<ops::Experts>(&stage.ops.front())) {
+      run(*op, job, job.frame.workspace(stage.workspace));
+    } else {
+      look_up(resources_, std::get<ops::LookUp>(stage.ops.front()), job);
+    }
+  }
+}
+
+void EngineBackend::prefetch_first_layer(const Step& step) {
+  if (!first_layer_.router || first_layer_.router->by_token.empty()) return;
+  const families::ExpertLayer& layer = resources_.model.plan.layers.front();
+  first_ids_.clear();
+  for (const StepRow& row : step.rows) {
+    const auto own = first_layer_.router->by_token.begin() + row.token * layer.top_k;
+    first_ids_.insert(first_ids_.end(), own, own + layer.top_k);
+  }
+  predicted_.sort({first_ids_.data(), step.rows.size(), layer.top_k}, layer.experts.size());
+  resources_.store.prefetch(0, predicted_.experts(), step.use);
+}
+
+// Routing by token is no prediction, so those experts are always asked for.
+void EngineBackend::prefetch(const ops::Experts::Lookahead& next, const Job& job,
+                             Activations& inputs) {
+  const store::Use use = job.step.use;
+  const bool is_certain = next.route && !next.route->router->by_token.empty();
+  if ((next.only_in_decode && use != store::Use::kDecode) || !(job.step.prefetches || is_certain) ||
+      !resources_.store.lacks_any_of(next.layer, use))
+    return;
+  const Stopwatch stopwatch(resources_.times.prefetch_ns);
+  const ops::Route route = next.route.value_or(ops::Route{});
+  if (next.route) {
+    multiply(resources_.cpu, next.logits, job.frame, inputs);
+    resources_.cpu.each_row(
+        job.frame.rows.size(), route.logits.width * route.ids.width,
+        [&](std::size_t row) { kernels::reference::define(route, job.frame, row); });
+  }
+  const auto ids = job.frame.view<std::uint32_t>(route.ids);
+  predicted_.sort(ids, resources_.model.plan.layers[next.layer].experts.size());
+  resources_.store.prefetch(next.layer, predicted_.by_weight(ids, job.frame.view(route.weights)),
+                            use);
+}
+
+void EngineBackend::run_shared(const ExpertTask& task, const Job& job, Activations& inputs) {
+  const Stopwatch stopwatch(resources_.times.dense_ns);
+  for (std::size_t i = 0; const ops::SharedExpert& expert : task.op.shared) {
+    const Rows output = job.frame.view(task.op.shared_outputs[i++]);
+    const auto on_cpu = [&] { ram_.run(task, expert, inputs, output); };
+    vram_ ? vram_->dense().run(expert, inputs.rows(), output, on_cpu) : on_cpu();
+  }
+}
+
+void EngineBackend::record(const ops::Experts& op, const Job& job) {
+  for (std::size_t i = 0; const std::uint32_t row : job.step_rows) {
+    trace_->begin_layer(row, op.layer);
+    if (op.ids.empty()) trace_->add(row, 0);
+    for (const std::uint32_t id : job.frame.row<std::uint32_t>(op.ids, i++)) trace_->add(row, id);
+    trace_->end_layer(row, op.layer);
+  }
+}
+
+void EngineBackend::run(const ops::Experts& op, const Job& job, ops::Carver carver) {
+  const ops::Frame& frame = job.frame;
+  const program::ExpertSpace space(op, job.limits, carver);
+  routing_.sort(frame.view<std::uint32_t>(op.ids),
+                resources_.model.plan.layers[op.layer].experts.size());
+  store::Client::Lease lease(resources_.store, op.layer, routing_.experts(), job.step.use);
+
+  Activations inputs(resources_.cpu, space.inputs, frame.view(op.input));
+  Activations other_inputs(resources_.cpu, space.hidden, frame.view(op.hidden));
+  Activations& hidden = op.hidden.empty() ? inputs : other_inputs;
+  if (op.lookahead) prefetch(*op.lookahead, job, hidden);
+
+  const Rows results{space.results.data(), frame.rows.size() * op.top_k, op.output.width};
+  const ExpertTask task{job.step, op, routing_, lease, space, inputs, results};
+  // On a GPU the shared experts need a batch of their own. On the CPU they run beside the GPUs'.
+  const bool shared_first = vram_ && std::ranges::any_of(op.shared, [&](const auto& expert) {
+                              return vram_->dense().holds(expert);
+                            });
+  if (shared_first) run_shared(task, job, hidden);
+  for (Tier* tier : tiers_) tier->start(task);
+  if (!shared_first) run_shared(task, job, hidden);
+  do {
+    for (Tier* tier : tiers_) tier->finish(task);
+  } while (!lease.done());
+
+  if (trace_ != nullptr && job.step.use == store::Use::kDecode && op.layer < own_layers_)
+    record(op, job);
+  resources_.cpu.each_row(frame.rows.size(), op.top_k * results.width, [&](std::size_t row) {
+    for (std::size_t i = 0; i < op.top_k; ++i)
+      kernels::reference::add_expert(op, frame, row, i, results[routing_.place_of(row, i)]);
+  });
+}
+
+}  // namespace larder::compute

@@ -1,0 +1,49 @@
+// Runs the ops that yield. For routed experts it pins them, asks the loader for those that are
+// missing, and hands them to the tiers. While the disk works, it prefetches for the next layer and
+// runs the shared experts. It owns the tiers, and only compute's main thread uses it.
+#pragma once
+
+#include <memory>
+
+#include "services/compute/experts/ram_tier.h"
+#include "services/compute/experts/remote_tier.h"
+#include "services/compute/experts/vram_tier.h"
+#include "shared/policy/trace_writer.h"
+
+namespace larder::compute {
+
+class EngineBackend final : public Backend {
+ public:
+  // `trace` may be null.
+  EngineBackend(Resources& resources, policy::TraceWriter* trace, const gpu::Options& gpus,
+                const base::Workers& workers);
+
+  const program::Device& device() const override { return program::kEngine; }
+  void run(std::span<const program::Stage> stages, const Job& job) override;
+
+  // As a step begins. No layer looks ahead for the first, but if that routes by token, its experts
+  // are known.
+  void prefetch_first_layer(const Step& step);
+
+  VramTier* vram() const { return vram_.get(); }  // null without GPUs
+  RemoteTier& remote() { return remote_; }
+
+ private:
+  void run(const ops::Experts& op, const Job& job, ops::Carver carver);
+  void prefetch(const ops::Experts::Lookahead& next, const Job& job, Activations& inputs);
+  void run_shared(const ExpertTask& task, const Job& job, Activations& inputs);
+  void record(const ops::Experts& op, const Job& job);
+
+  Resources& resources_;
+  policy::TraceWriter* trace_;
+  const families::FeedForward& first_layer_;
+  std::size_t own_layers_;
+  Routing routing_, predicted_;
+  std::vector<std::uint32_t> first_ids_;
+  RamTier ram_;
+  RemoteTier remote_;
+  std::unique_ptr<VramTier> vram_;
+  std::vector<Tier*> tiers_;  // the CPU's first, so that it works while the others do
+};
+
+}  // namespace larder::compute

@@ -1,0 +1,27 @@
+// The programs of one model. They point into its description, which must outlive them.
+#pragma once
+
+#include <optional>
+
+#include "shared/families/model.h"
+#include "shared/program/program.h"
+
+namespace larder::program {
+
+// Scoring a prompt passes over the output matrix once for this many positions.
+inline constexpr std::uint32_t kLogitRows = 16;
+
+struct Programs {
+  explicit Programs(const families::Model& model);
+
+  // From tokens to logits. For a worker's share, one stage for each layer that it has: the
+  // experts, on the input.
+  Program main;
+  // A draft head's. An MTP head's input is the hidden state before each row, which it replaces
+  // with its own, and its first branch alone fills the KV cache.
+  std::optional<Program> draft;
+  // A block head's bias on the logits that follow a token.
+  std::optional<Program> pair_bias;
+};
+
+}  // namespace larder::program

@@ -1,0 +1,53 @@
+#include "shared/program/scratch.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace larder::program {
+
+Limits within_tile(Limits limits, std::size_t tile_rows) {
+  if (tile_rows > 0) limits.rows = std::min(limits.rows, std::max(tile_rows, limits.decode_rows));
+  return limits;
+}
+
+// In the order of their births, each takes the first gap between those that are still alive.
+Scratch::Scratch(const Program& program, const Limits& limits) : places(program.buffers.size()) {
+  const std::vector<Buffer>& buffers = program.buffers;
+  std::vector<ops::BufferId> order(buffers.size()), alive;  // the second by offset
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {},
+                    [&](ops::BufferId id) { return std::pair(buffers[id].first_stage, id); });
+  for (const ops::BufferId id : order) {
+    const Buffer& buffer = buffers[id];
+    const Limits own = within_tile(limits, buffer.tile_rows);
+    ops::Place& place = places[id];
+    place.is_tiled = buffer.tile_rows > 0;
+    place.row_bytes = std::size_t{buffer.width} * (buffer.type == ops::Type::kU64 ? 8 : 4);
+    place.bytes = buffer.width > 0
+                      ? ops::whole_lines(own.rows * place.row_bytes)
+                      : workspace_bytes(program.stages[buffer.first_stage].ops.front(), own);
+    std::erase_if(
+        alive, [&](ops::BufferId other) { return buffers[other].last_stage < buffer.first_stage; });
+    auto next = alive.begin();
+    for (; next != alive.end() && place.offset + place.bytes > places[*next].offset; ++next)
+      place.offset = places[*next].offset + places[*next].bytes;
+    alive.insert(next, id);
+    bytes = std::max(bytes, place.offset + place.bytes);
+  }
+}
+
+std::vector<Track> tracks_of(const Programs& programs, const Limits& limits) {
+  std::vector<Track> tracks;
+  const auto add = [&](std::string_view name, const Program& program, std::size_t rows) {
+    tracks.push_back({name, program, limits});
+    tracks.back().limits.rows = rows;
+  };
+  add("prefill", programs.main, limits.rows);
+  if (limits.decode_rows > 0) add("decode", programs.main, limits.decode_rows);
+  if (programs.draft)
+    add("draft", *programs.draft, std::max<std::size_t>(kLogitRows, limits.decode_rows));
+  if (programs.pair_bias) add("pair_bias", *programs.pair_bias, 1);
+  return tracks;
+}
+
+}  // namespace larder::program
