@@ -2,7 +2,7 @@
 
     python -m tests.compare.matcher VOCABULARY
 
-VOCABULARY is a tiktoken file, such as Qwen's. The answers are made of this project's own text.
+VOCABULARY is a tiktoken file, such as Qwen's. The answers repeat two fixed texts.
 """
 
 import argparse
@@ -14,11 +14,38 @@ from statistics import median
 
 import tiktoken
 
-from tests.e2e.support import BIN, ROOT, Json
+from tests.e2e.support import BIN, Json
 from tests.fixtures.tokenizer import SPLIT
 
 ROUNDS = 5
 STRING: Json = {"type": "string"}
+PROSE = """\
+The ferry leaves the north pier at 7:40, unless the wind is above 25 knots. In winter it carries
+mostly post, diesel and schoolchildren; in summer, walkers who have read about the "singing" caves.
+Nobody on the island calls them that. The shop (open Tuesday to Saturday) sells bread, rope, stamps
+and three kinds of tinned fish, and its owner also reads the rain gauge for the weather office.
+
+Why did people settle there at all? The soil is thin, but the harbour is deep and never freezes.
+A census from 1891 counts 412 inhabitants, 38 boats and one café. Today there are fewer than ninety,
+and the council pays any teacher who stays a second year: so far, only two have claimed the money.
+
+"""
+CODE = """\
+// Returns the index of the first value that is not less than `wanted`.
+std::size_t lower_bound(std::span<const int> values, int wanted) {
+  std::size_t low = 0, high = values.size();
+  while (low < high) {
+    const std::size_t middle = low + (high - low) / 2;
+    if (values[middle] < wanted) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+"""
 
 
 def record(**properties: Json) -> Json:
@@ -26,8 +53,7 @@ def record(**properties: Json) -> Json:
 
 
 def cases() -> dict[str, tuple[Json, str]]:
-    prose = (ROOT / "docs/reliability.md").read_text(encoding="utf-8")[:3000]
-    code = (ROOT / "services/compute/sampler.cc").read_text(encoding="utf-8")[:3000]
+    prose, code = ((10 * text)[:3000] for text in (PROSE, CODE))
     words = [word for word in prose.split() if word.isascii() and word.isalpha()]
     titled = [
         record(title=STRING | {"maxLength": 200}, **{f"kind_{i}": {"type": "integer"}})
