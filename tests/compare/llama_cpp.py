@@ -7,6 +7,11 @@ one from its converter, which needs torch and transformers. For the other types,
 llama.cpp on the dequantized twin, and Larder's mean error may be at most 1.5 times llama.cpp's.
 Both have F32 attention caches, and llama.cpp has flash attention off. LARDER_BUILD names another
 build folder.
+
+Four test models are adjusted for llama.cpp. qwen3_5_moe has DeltaNet keys as wide as its values,
+and deepseek_v3 has YaRN's default betas, both as in the releases. gpt_oss has no YaRN, whose range
+llama.cpp alone rounds. glm_moe_dsa's indexer keeps all 2,000 keys: keeping 24, llama.cpp differs
+from transformers at 9 positions by up to 0.75, and Larder by 6e-06.
 """
 
 import argparse

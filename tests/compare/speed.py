@@ -1,7 +1,22 @@
 """Times Larder beside ik_llama.cpp's llama-server, in turns and over HTTP, and prints a table.
 
 A flag that may be repeated gives the peer several sets of options, and its best counts in each
-case. The capped cases need fio, and the right to make a memory cgroup: run as root.
+case. The capped cases need fio, and the right to make a memory cgroup: run as root. On an
+AVX-512 CPU, --peer-avx2 adds a comparison of the AVX2 kernels.
+
+Timing. Every request has a new random prompt, temperature 2, top-k 40 and an F16 KV cache.
+
+In RAM. One request warms each engine. Answers have 64 tokens, or 48 at depth and together. On a
+Xeon, the peer's `-rtr -thp -mqkv -muge` were at least as fast as `-rtr` alone or the other three
+alone. For F16 and BF16 it gets only `-thp`, since the others abort on F16.
+
+Under a cap. Each round starts with a cold page cache, warms up on 8 tokens, and times 24. The first
+token follows a prompt of 8. The cap is 5% above Larder's --memory. `--prefetch-experts` does not
+speed the peer up.
+
+Limits. A decoded token of the bench model reads 564 MB, or 832 MB at depth, and four together read
+1,461 MB. fio runs right after Larder's answers, in 864 KiB blocks at the best of three queue
+depths. Larder's share of fio's rate counts only the experts that it used.
 """
 
 import argparse
@@ -224,7 +239,11 @@ class Comparison:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="scripts/compare",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("peer", type=Path, help="llama-server, built natively")
     parser.add_argument("model", type=Path, help="the bench model, which is written if missing")
     parser.add_argument("--peer-avx2", type=Path, help="llama-server, built for AVX2 only")
