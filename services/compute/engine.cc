@@ -71,6 +71,7 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
   }
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};
   chunk_.step = {.use = store::Use::kStream, .check_in = [this] { check_in(chunk_); }};
+  step_.step.rows.reserve(store.grant().decode_rows());
 }
 
 void Engine::admit(const wire::Peer& peer, wire::Generate generate) {

@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tests.e2e.in_process import load
 from tests.e2e.support import BIN, larder, private_instance, serve
 from tests.fixtures import oracle_model, read_config, read_expected
 from tests.fixtures.folder import write_folder
@@ -41,8 +42,8 @@ def test_random_bytes_decode_as_in_the_gguf_package(name: str, tmp_path: Path) -
 
 
 def scores(model: Path, *flags: str) -> list[float]:
-    with serve(model, *flags or ("--expert-cache", "min")) as server:
-        return server.score(read_expected("llama")["prompt_ids"], 1)[1][:-1]
+    with load(model, *flags or ("--expert-cache", "min")) as engine:
+        return engine.score(read_expected("llama")["prompt_ids"], 1)[1][:-1]
 
 
 @pytest.mark.parametrize(("family", "types"), [("qwen3_moe", MIXTURE), ("mixtral", QUANTIZED)])

@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tests.e2e.in_process import load
 from tests.e2e.support import LARDER, larder, serve
 from tests.fixtures import CONVERTED_FAMILIES, FAMILIES, oracle_model, read_config, read_expected
 from tests.fixtures.folder import write_folder
@@ -31,8 +32,8 @@ def convert(model, output, *flags):
 
 
 def scores(model):
-    with serve(model) as server:
-        return server.score(read_expected("llama")["prompt_ids"], 4)
+    with load(model) as engine:
+        return engine.score(read_expected("llama")["prompt_ids"], 4)
 
 
 @pytest.fixture(scope="module")
@@ -51,10 +52,10 @@ def test_a_converted_family_still_follows_transformers(family, oracle, tmp_path)
     for name, values in wanted.items():
         np.testing.assert_allclose(written[name].data, values, rtol=1e-5, err_msg=name)
     expected = read_expected(family)
-    with serve(tmp_path / "m.gguf", "--kv-type", "f32") as server:
-        tokens = server.call("/tokenize", {"content": expected["prompt"]})["tokens"]
+    with load(tmp_path / "m.gguf", "--kv-type", "f32") as engine:
+        tokens = engine.call("tokenize", expected["prompt"])
         assert tokens == expected["prompt_ids"]
-        assert server.score(tokens, 0)[1] == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
+        assert engine.score(tokens, 0)[1] == pytest.approx(expected["prompt_logprobs"], abs=1e-3)
     fields = gguf.GGUFReader(tmp_path / "m.gguf").fields
     assert fields["tokenizer.chat_template"].contents() == CHATML
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.continuity import ask, prompt, swap
+from tests.e2e.in_process import load
 from tests.e2e.support import GREEDY, serve, wait_until
 from tests.fixtures.draft_heads import (
     BLOCK_HEADED,
@@ -20,13 +21,13 @@ SAMPLED = GREEDY | {"max_tokens": 24, "temperature": 1, "seed": 3, "logprobs": 1
 PROMPTS = [prompt(1, 1), prompt(2, 14), prompt(3, 45)]
 
 
-def drafts_for(server, case):
+def drafts_for(engine, case):
     """Those checked and accepted. Each token's bias leads until the penalty has seen it."""
-    biases = {str(token): 100 - 15 * i for i, token in enumerate(case["answer"])}
-    body = {"prompt": case["prompt"], "max_tokens": len(biases) + 1, "logit_bias": biases}
-    reply = server.call("/v1/completions", GREEDY | body | {"repetition_penalty": 100})
-    assert reply["choices"][0]["token_ids"][-len(biases) - 1 : -1] == case["answer"]
-    return reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
+    biases = [(token, 100 - 15 * i) for i, token in enumerate(case["answer"])]
+    request = {"prompt": case["prompt"], "max_tokens": len(biases) + 1, "logit_bias": biases}
+    [answer] = engine.generate(request | {"repetition_penalty": 100})
+    assert answer["token_ids"][:-1] == case["answer"]
+    return answer["drafts"], answer["accepted"]
 
 
 def answers(server):
@@ -44,17 +45,17 @@ def answers(server):
 )
 def test_the_drafts_are_those_of_transformers(family, write, flags, tmp_path):
     model = write(tmp_path, *headed_model(family))
-    with serve(model, "--speculation", "on", "--kv-type", "f32", *flags.split()) as server:
+    with load(model, "--speculation", "on", "--kv-type", "f32", *flags.split()) as engine:
         for case in read_drafts(family):
-            assert drafts_for(server, case) == (4, 4), case
+            assert drafts_for(engine, case) == (4, 4), case
 
 
 @pytest.mark.parametrize("flags", ["", "--prefill-chunk 7 --expert-cache min"])
 def test_a_block_of_drafts_is_the_vendors(flags, tmp_path):
     model = write_headed_folder(tmp_path, *headed_model(BLOCK_HEADED))
-    with serve(model, "--speculation", "on", "--kv-type", "f32", *flags.split()) as server:
+    with load(model, "--speculation", "on", "--kv-type", "f32", *flags.split()) as engine:
         for case in 2 * read_drafts(BLOCK_HEADED):  # and again from a state, with a decoded token
-            assert drafts_for(server, case)[1] == 5, case
+            assert drafts_for(engine, case)[1] == 5, case
 
 
 @pytest.mark.parametrize("family", [*HEADED, BLOCK_HEADED])
@@ -84,10 +85,11 @@ def test_a_damaged_head_costs_only_its_drafts(damage, tmp_path, capfd):
     if damage == "missing":
         del tensors[name]
     model = write_headed_folder(tmp_path, config, tensors)
-    with serve(model, "--speculation", "off") as server:
-        expected = answers(server)
-    with serve(model, "--speculation", "on") as server:
-        assert answers(server) == expected
+    requests = [SAMPLED | {"prompt": each} for each in PROMPTS]
+    with load(model, "--speculation", "off") as engine:
+        expected = engine.generate(*requests)
+    with load(model, "--speculation", "on") as engine:
+        assert engine.generate(*requests) == expected
     assert (name in capfd.readouterr().err) == (damage == "missing")
 
 

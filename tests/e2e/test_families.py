@@ -1,13 +1,12 @@
 """One answer for every family, whatever its sequences keep."""
 
-import functools
 import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.e2e.continuity import ask, held, prompt, swap
+from tests.e2e.in_process import load, scoring
 from tests.e2e.support import GREEDY, serve
 from tests.fixtures import FAMILIES
 
@@ -28,16 +27,16 @@ SAMPLED = GREEDY | {
 }
 
 
-@pytest.fixture(scope="module")
-def undisturbed(oracle):
-    """What a server that has seen nothing else answers."""
+def reuse(engine, tokens):
+    """How many of the prompt's tokens were reused, and the answer with its log-probabilities."""
+    [answer] = engine.generate({"prompt": tokens, "max_tokens": 4})
+    return answer["cached"], (answer["token_ids"], answer["logprobs"])
 
-    @functools.cache
-    def answer(family, *tokens):
-        with serve(oracle(family), "--threads", "1") as server:
-            return ask(server, list(tokens))[1]
 
-    return answer
+def undisturbed(model, tokens):
+    """What an engine that has seen nothing else answers."""
+    with load(model, "--threads", "1") as engine:
+        return reuse(engine, tokens)[1]
 
 
 def scored_ids(chunks):
@@ -51,15 +50,14 @@ def scored_ids(chunks):
 
 @pytest.mark.parametrize("family", OTHERS)
 def test_no_setting_and_no_other_request_changes_a_bit(family, oracle):
-    with serve(oracle(family), "--kv-type", "q8_0") as server:
-        tokens, logprobs = server.score(LONG[:260], 10)
+    others = [scoring(prompt(seed, 40), 30) for seed in (1, 2)]
+    with load(oracle(family), "--kv-type", "q8_0") as engine:
+        tokens, logprobs = engine.score(LONG[:260], 10)
+        alone = [engine.generate(other)[0]["logprobs"] for other in others]
     flags = "--kv-type q8_0 --threads 3 --prefill-chunk 7 --expert-cache min"
-    with serve(oracle(family), *flags.split()) as server, ThreadPoolExecutor(3) as pool:
-        others = [pool.submit(server.score, prompt(seed, 40), 30) for seed in (1, 2)]
-        assert server.score(LONG[:260] + tokens, 0)[1] == logprobs
-        assert [other.result() for other in others] == [
-            server.score(prompt(seed, 40), 30) for seed in (1, 2)
-        ]
+    with load(oracle(family), *flags.split()) as engine:
+        answers = engine.generate(*others, scoring(LONG[:260] + tokens, 0))
+    assert [answer["logprobs"] for answer in answers] == [*alone, logprobs]
 
 
 @pytest.mark.parametrize(
@@ -83,18 +81,18 @@ def test_a_stream_outlasts_its_compute_service(family, event, oracle):
 
 
 @pytest.mark.parametrize("family", OTHERS)
-def test_a_reused_prefix_changes_no_bit(family, oracle, undisturbed):
-    first = LONG[:70]
-    with serve(oracle(family)) as server:
-        _, answer = ask(server, first)
-        assert ask(server, first) == (69, answer)
-        second = first + answer["token_ids"] + prompt(2, 10)
-        assert ask(server, second) == (73, undisturbed(family, *second))
+def test_a_reused_prefix_changes_no_bit(family, oracle):
+    model, first = oracle(family), LONG[:70]
+    with load(model) as engine:
+        _, answer = reuse(engine, first)
+        assert reuse(engine, first) == (69, answer)
+        second = first + answer[0] + prompt(2, 10)
+        assert reuse(engine, second) == (73, undisturbed(model, second))
         # A state is of use only where it was kept. The first to branch off leaves one behind.
         has_state = family not in ONLY_PAGES
-        assert ask(server, first[:40] + prompt(3, 20))[0] == (0 if has_state else 40)
+        assert reuse(engine, first[:40] + prompt(3, 20))[0] == (0 if has_state else 40)
         branch = first[:40] + prompt(4, 20)
-        assert ask(server, branch) == (32 if has_state else 40, undisturbed(family, *branch))
+        assert reuse(engine, branch) == (32 if has_state else 40, undisturbed(model, branch))
 
 
 @pytest.mark.parametrize("family", SOME)

@@ -7,7 +7,8 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.e2e.support import larder, private_instance, serve, wait_until
+from tests.e2e.in_process import load
+from tests.e2e.support import larder, private_instance, wait_until
 from tests.e2e.test_gpu import serve_when_open, total
 from tests.fixtures import oracle_model, read_expected
 from tests.fixtures.containers import (
@@ -102,8 +103,8 @@ def score(server, length=None):
 
 
 def scores(model, *flags, length=None):
-    with serve(model, *flags) as server:
-        return score(server, length)
+    with load(model, *flags) as engine:
+        return score(engine, length)
 
 
 def assert_near(model, twin):
@@ -164,8 +165,8 @@ def test_repacking_changes_no_bit(kind, tmp_path):
     model, _ = write(kind, tmp_path)
     expected = scores(model, "--expert-cache", "min", "--isa", "reference", length=12)
     # Where all fit, the loader repacks them in the background from the start.
-    with serve(model, "--expert-cache", "100%") as server:
-        assert [score(server, 12) for _ in range(5)] == 5 * [expected]
+    with load(model, "--expert-cache", "100%") as engine:
+        assert [score(engine, 12) for _ in range(5)] == 5 * [expected]
 
 
 @pytest.mark.parametrize("kind", ["deepseek_v41", "glm_grouped"])

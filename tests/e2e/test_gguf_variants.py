@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.e2e.continuity import prompt
+from tests.e2e.in_process import load
 from tests.e2e.support import serve
 from tests.e2e.test_checkpoints import assert_refused, scores
 from tests.e2e.test_oracle import check
@@ -232,8 +233,8 @@ def test_an_early_file_gets_the_released_value_of_a_key_that_it_lacks(name, tmp_
     config, right, wrong = EARLY[name]
     tensors, scored = draw_tensors(config, 0), []
     for keys in ({}, right, wrong):
-        with serve(write_gguf(tmp_path / "m.gguf", config | keys, tensors)[0]) as server:
-            scored.append(server.score(prompt(0, 20), 0)[1])
+        with load(write_gguf(tmp_path / "m.gguf", config | keys, tensors)[0]) as engine:
+            scored.append(engine.score(prompt(0, 20), 0)[1])
     assert scored[0] == scored[1] != scored[2]
 
 

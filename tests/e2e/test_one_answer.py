@@ -14,15 +14,16 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from safetensors.numpy import load_file, save_file
 
+from tests.e2e.in_process import load
 from tests.e2e.support import BIN, GREEDY, serve
-from tests.fixtures import read_config
+from tests.fixtures import FAMILIES, read_config
 from tests.fixtures.gguf_file import widened, write_gguf
 from tests.fixtures.weights import draw_tensors
 
 PROMPT = [4 + (37 * i * i + 11 * i) % 500 for i in range(270)]  # crosses an attention span
 EVERY_TYPE = [Type.Q4_K, Type.F32, Type.Q8_0, Type.BF16, Type.Q6_K, Type.F16, Type.Q4_0, Type.Q5_K]
-# Whoever changes this must also raise kNumericsVersion.
-GOLDEN = "c03b429d93b53f31"
+# Whoever changes one of these digests must also raise kNumericsVersion.
+GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -34,14 +35,22 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(model):
-    with serve(model) as server:
-        return server.score(PROMPT, 8)
+    with load(model) as engine:
+        return engine.score(PROMPT, 8)
+
+
+def digest(logprobs):
+    return hashlib.sha256(struct.pack(f"<{len(logprobs)}f", *logprobs)).hexdigest()[:16]
 
 
 def test_the_bits_are_those_of_this_numerics_version(expected):
-    logprobs = expected[1]
-    digest = hashlib.sha256(struct.pack(f"<{len(logprobs)}f", *logprobs)).hexdigest()
-    assert digest[:16] == GOLDEN
+    assert digest(expected[1]) == GOLDEN["every weight type"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_familys_bits_are_those_of_this_numerics_version(family, oracle):
+    with load(oracle(family)) as engine:
+        assert digest(engine.score(PROMPT, 8)[1]) == GOLDEN[family]
 
 
 @pytest.mark.parametrize(
@@ -61,8 +70,8 @@ def test_the_bits_are_those_of_this_numerics_version(expected):
     ],
 )
 def test_a_setting_changes_no_bit(model, expected, flags):
-    with serve(model, *flags.split()) as server:
-        assert server.score(PROMPT, 8) == expected
+    with load(model, *flags.split()) as engine:
+        assert engine.score(PROMPT, 8) == expected
 
 
 @pytest.mark.parametrize(
@@ -70,11 +79,11 @@ def test_a_setting_changes_no_bit(model, expected, flags):
     [("--kv-type q8_0", 0.05), ("--dense-type q8_0", 0.1), ("--dense-type q4_k", 0.6)],
 )
 def test_a_smaller_type_gives_one_answer_near_the_exact_one(model, expected, flags, most_error):
-    with serve(model, *flags.split()) as server:
-        tokens, logprobs = server.score(PROMPT, 8)
+    with load(model, *flags.split()) as engine:
+        tokens, logprobs = engine.score(PROMPT, 8)
     others = "--isa reference --threads 3 --prefill-chunk 7 --expert-cache min"
-    with serve(model, *flags.split(), *others.split()) as server:
-        assert server.score(PROMPT, 8) == (tokens, logprobs)
+    with load(model, *flags.split(), *others.split()) as engine:
+        assert engine.score(PROMPT, 8) == (tokens, logprobs)
     errors = [abs(a - b) for a, b in zip(logprobs[:-8], expected[1][:-8], strict=True)]
     assert 0 < sum(errors) / len(errors) < most_error
 
@@ -87,9 +96,9 @@ def test_other_requests_change_no_bit(model, expected):
 
 
 def test_a_window_is_the_same_in_prefill_and_decode(oracle):
-    with serve(oracle("mixtral")) as server:
-        tokens, logprobs = server.score(PROMPT[:240], 40)
-        assert server.score(PROMPT[:240] + tokens, 0)[1] == logprobs
+    with load(oracle("mixtral")) as engine:
+        tokens, logprobs = engine.score(PROMPT[:240], 40)
+        assert engine.score(PROMPT[:240] + tokens, 0)[1] == logprobs
 
 
 @pytest.mark.parametrize("service", ["loader", "compute"])

@@ -6,24 +6,40 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.e2e.in_process import load, scoring
 from tests.e2e.support import serve
 from tests.fixtures import CONVERTED_FAMILIES, FAMILIES, GGUF_FAMILIES, oracle_model, read_expected
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
 
 
-def check(family: str, model: Path, cache: str = "min", *flags: str) -> int:
-    """Returns the number of cache misses."""
+def assert_expected(family: str, tokens: list[int], ids: list[int], logprobs: list[float]) -> None:
     expected = read_expected(family)
-    with serve(model, "--expert-cache", cache, "--kv-type", "f32", *flags) as server:
-        tokens = server.call("/tokenize", {"content": expected["prompt"]})["tokens"]
-        ids, logprobs = server.score(expected["prompt_ids"], len(expected["greedy_ids"]))
-        misses: int = server.store()["misses"]
     assert tokens == expected["prompt_ids"]
     assert ids == expected["greedy_ids"]
     wanted = expected["prompt_logprobs"] + expected["greedy_logprobs"]
     assert logprobs == pytest.approx(wanted, abs=1e-3)
+
+
+def check(family: str, model: Path, cache: str = "min", *flags: str) -> int:
+    """Returns the number of cache misses."""
+    expected = read_expected(family)
+    with load(model, "--expert-cache", cache, "--kv-type", "f32", *flags) as engine:
+        tokens = engine.call("tokenize", expected["prompt"])
+        result = engine.call("generate", [scoring(tokens, len(expected["greedy_ids"]))])
+    [answer] = result["answers"]
+    assert_expected(family, tokens, answer["token_ids"], answer["logprobs"])
+    misses: int = result["misses"]
     return misses
+
+
+@pytest.mark.parametrize("family", ["qwen3_moe", "gpt_oss", "deepseek_v41"])
+def test_through_a_server(family: str, oracle: Callable[[str], Path]) -> None:
+    expected = read_expected(family)
+    with serve(oracle(family), "--expert-cache", "min", "--kv-type", "f32") as server:
+        tokens = server.call("/tokenize", {"content": expected["prompt"]})["tokens"]
+        assert_expected(family, tokens, *server.score(tokens, len(expected["greedy_ids"])))
+        assert server.store()["misses"] > 0
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -105,6 +105,26 @@ def test_the_first_token_counts_attention_and_the_reads_of_each_chunk(tiny_model
     assert "s to the first token of a prompt of" in larder("plan", tiny_model, *MACHINE).stdout
 
 
+def test_the_program_lists_its_ops_their_devices_and_its_scratch(tiny_model):
+    def program(*flags):
+        return plan(tiny_model, "--program", *MACHINE, *flags)
+
+    def devices(listing, name):
+        return {op["device"] for op in listing["ops"] if op["op"] == name}
+
+    on_cpu, on_gpu = program("--gpu", "off"), program("--vram", "1G")
+    assert [op["op"] for op in on_cpu["ops"]] == [op["op"] for op in on_gpu["ops"]]
+    assert {op["device"] for op in on_cpu["ops"]} == {"cpu", "engine"}
+    assert devices(on_cpu, "matmul") == {"cpu"}
+    assert devices(on_gpu, "matmul") == {"cuda", "cpu"}  # a router stays
+    assert {op["op"] for op in on_gpu["ops"] if op["device"] == "cuda"} == {"matmul"}
+    assert devices(on_gpu, "experts") == {"engine"}
+    small, large = (program("--prefill-chunk", rows)["scratch_bytes"] for rows in ("16", "256"))
+    assert 0 < small < large
+    table = larder("plan", tiny_model, "--program", *MACHINE).stdout
+    assert {op["op"] for op in on_cpu["ops"]} | {"scratch"} <= set(table.split())
+
+
 def test_this_machine_is_measured(tiny_model):
     result = larder("plan", tiny_model, "--expert-cache", "50%")
     if "--disk-speed" in result.stderr:

@@ -1,0 +1,5 @@
+add_executable(engine_driver main.cc allocations.cc)
+set_target_properties(engine_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+target_compile_options(engine_driver PRIVATE $<$<CONFIG:Release>:-O1>)
+target_link_libraries(engine_driver PRIVATE larder_compute larder_loader larder_text)
+larder_use_precompiled(engine_driver larder_headers)
