@@ -1,0 +1,317 @@
+#include "tests/services/compute/programs/rig.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <numeric>
+
+#include "kernels/reference/ops.h"
+#include "services/compute/experts/engine_backend.h"
+#include "services/loader/dense_loader.h"
+#include "services/loader/expert_cache.h"
+
+namespace larder::compute {
+namespace {
+
+using kernels::kPageKeys;
+
+constexpr std::uint32_t kNanBits = 0xFFFFFFFF;  // as F16 too
+constexpr store::ComputeGrant kToyGrant{.context = 1024, .prefill_chunk = 300, .parallel = 4};
+
+std::vector<std::uint32_t> bits_of(const void* start, std::size_t bytes) {
+  std::vector<std::uint32_t> bits(bytes / 4);
+  std::memcpy(bits.data(), start, bytes);
+  return bits;
+}
+
+// Its pages and states lie in the outcome.
+class Sequence {
+ public:
+  Sequence(std::size_t number, std::uint32_t start, const store::SequenceLayout& layout,
+           Outcome& outcome)
+      : number_(number), position_(start), layout_(layout), outcome_(outcome), random_(number) {
+    while (pages_.size() * kPageKeys < kToyGrant.context)
+      pages_.push_back(take(fmt::format("page {}", pages_.size()), layout.page_bytes));
+    if (start == 0) return;
+    state_ = take("first state", layout.state_bytes);
+    for (const ops::SlotPlace& slot : layout.slots) fill(slot);
+  }
+
+  // Every fourth position has a snapshot. Within a page, that depends on the step: past its own
+  // position, a ring's last page has the keys of the step's later rows.
+  void add_rows(std::uint32_t count, Step& step) {
+    const std::byte* before = state_;
+    for (std::uint32_t i = 0; i < count; ++i, ++position_) {
+      std::byte* after = nullptr;
+      if (position_ % 4 == 3) {
+        after = state_ = take(fmt::format("state after {}", position_), layout_.state_bytes,
+                              (position_ + 1) % kPageKeys != 0);
+      } else if (i + 1 == count) {
+        after = state_ = reinterpret_cast<std::byte*>(
+            passing_.emplace_back(layout_.state_bytes / 4, kNanBits).data());
+      }
+      step.rows.push_back({token_at(number_, position_), position_, pages_.data(),
+                           position_ % 3 != 1, i, before, after});
+    }
+  }
+
+  void keep_last_state() {
+    std::copy_n(state_, layout_.state_bytes, take("last state", layout_.state_bytes));
+  }
+
+ private:
+  std::byte* take(const std::string& name, std::size_t bytes, bool depends_on_step = false) {
+    Outcome::Parts& parts = depends_on_step ? outcome_.values : outcome_.kept;
+    auto& words = parts[fmt::format("sequence {}, {}", number_, name)];
+    words.resize(bytes / 4);
+    std::byte* start = reinterpret_cast<std::byte*>(words.data());
+    if (bytes > 0) std::memset(start, 0xFF, bytes);
+    return start;
+  }
+
+  void fill(const ops::SlotPlace& slot) {
+    using enum ops::Slot::Kind;
+    // Above zero, since they may stand for tokens, or for the sum of a softmax.
+    for (std::size_t i = 0; i < slot.floats; ++i)
+      reinterpret_cast<float*>(state_ + slot.offset)[i] = static_cast<float>(1 + random_() % 4);
+    if (slot.kind == kFloats) return;
+    std::vector pages = pages_;
+    for (std::size_t i = 0; slot.kind == kRing && i < pages.size(); ++i)
+      pages[i] = state_ + slot.offset + i % slot.ring_pages() * slot.page_bytes();
+    const std::size_t keys = slot.heads * slot.key_width, values = slot.heads * slot.value_width;
+    const std::vector numbers = kernels::random_floats(random_, position_ + keys + values);
+    for (std::uint32_t position = 0; position < position_; ++position) {
+      const StepRow row{.position = position, .pages = pages.data()};
+      ops::KvCache{&slot, {&row, 1}}.append(0, {&numbers[position], keys},
+                                            {&numbers[position + keys], values});
+    }
+  }
+
+  std::size_t number_;
+  std::uint32_t position_;
+  const store::SequenceLayout& layout_;
+  Outcome& outcome_;
+  kernels::Random random_;
+  std::vector<std::byte*> pages_;
+  std::byte* state_ = nullptr;
+  std::vector<std::vector<std::uint32_t>> passing_;  // the states that only end a step
+};
+
+std::size_t longest_step(const Schedule& schedule) {
+  std::size_t rows = 0;
+  for (const auto& counts : schedule.steps)
+    rows = std::max<std::size_t>(rows, std::accumulate(counts.begin(), counts.end(), 0U));
+  return rows;
+}
+
+bool gives_logits(const program::Program& program) {
+  return program.sections.back().result == program::Section::Result::kLogits;
+}
+
+void record(const program::Program& program, const program::Stage& stage, const ops::Frame& frame,
+            Outcome& outcome) {
+  if (gives_logits(program)) return;
+  for (ops::Op op : stage.ops) {
+    if (auto* experts = std::get_if<ops::Experts>(&op)) experts->lookahead.reset();
+    const ops::Signature signature = ops::signature(op);
+    for (const ops::Value& value : signature.writes) {
+      const std::string name = fmt::format("{} in stage {}, buffer {}", signature.name,
+                                           &stage - program.stages.data(), value.buffer);
+      const ops::Place& place = frame.places[value.buffer];
+      const std::vector bits =
+          bits_of(frame.scratch + place.offset, frame.rows.size() * place.row_bytes);
+      std::ranges::copy(bits, std::back_inserter(outcome.values[name]));
+      for (std::size_t row = 0; value.type == ops::Type::kF32 && row < frame.rows.size(); ++row) {
+        if (std::isnan(kernels::reference_kernels().largest(frame.view(value)[row], value.width)))
+          outcome.with_nans.insert(name);
+      }
+    }
+  }
+}
+
+// Spoils what a stage must not read, runs the stage on another back end, and records its results.
+class Watched final : public Backend {
+ public:
+  Watched(Backend& inner, const program::Program& program, Outcome*& outcome)
+      : inner_(inner), program_(program), outcome_(outcome) {}
+
+  const program::Device& device() const override { return inner_.device(); }
+
+  void run(std::span<const program::Stage> stages, const Job& job) override {
+    for (const program::Stage& stage : stages) {
+      const std::size_t now = &stage - program_.stages.data();
+      for (std::size_t id = 0; const program::Buffer& buffer : program_.buffers) {
+        const ops::Place& place = job.frame.places[id++];
+        if (buffer.first_stage == now && (place.is_tiled || job.frame.first_row == 0))
+          std::memset(job.frame.scratch + place.offset, 0xFF, place.bytes);
+      }
+      inner_.run({&stage, 1}, job);
+      record(program_, stage, job.frame, *outcome_);
+    }
+  }
+
+ private:
+  Backend& inner_;
+  const program::Program& program_;
+  Outcome*& outcome_;
+};
+
+void run_plainly(const Toy& toy, const ops::Op& op, const ops::Frame& frame) {
+  const families::LoadPlan& plan = toy.model.plan;
+  if (const auto* experts = std::get_if<ops::Experts>(&op)) {
+    kernels::reference::run(*experts, frame, [&](std::uint32_t expert, std::size_t matrix) {
+      return toy.view(plan.layers[experts->layer].experts[expert].parts[matrix]);
+    });
+  } else if (const auto* look_up = std::get_if<ops::LookUp>(&op)) {
+    kernels::reference::run(*look_up, frame, toy.view(plan.tables[look_up->table].shards.front()));
+  } else {
+    kernels::reference::run(op, frame);
+  }
+}
+
+void serve_weights(const base::Instance& instance, const store::WeightSegment& weights,
+                   const std::stop_token& stop) {
+  constexpr std::chrono::milliseconds kTick{2};
+  loader::Drives drives(weights.plan().files, loader::make_thread_reader(), false,
+                        weights.bytes_read());
+  wire::Server server(instance.endpoint("loader"));
+  for (loader::DenseLoader dense(weights, drives); dense.advance();)
+    server.wait(kTick, drives.descriptor());
+  loader::ExpertCache cache(weights, drives);
+  ++weights.header().loader_epoch;
+  weights.header().dense_ready = true;
+  while (!stop.stop_requested()) {
+    while (const auto received = server.try_receive()) cache.receive(received->message);
+    if (!cache.advance()) server.wait(kTick, drives.descriptor());
+  }
+}
+
+}  // namespace
+
+std::set<std::string> differences(const Outcome::Parts& left, const Outcome::Parts& right) {
+  std::set<std::string> names;
+  for (const auto& [name, bits] : left) {
+    if (!right.contains(name) || right.at(name) != bits) names.insert(name);
+  }
+  for (const auto& [name, bits] : right) {
+    if (!left.contains(name)) names.insert(name);
+  }
+  return names;
+}
+
+std::uint32_t token_at(std::size_t sequence, std::uint32_t position) {
+  return ((sequence * 1000 + position + 1) * 0x9E3779B97F4A7C15 >> 40) % kVocabulary;
+}
+
+std::string logits_name(std::size_t sequence, std::uint32_t position) {
+  return fmt::format("sequence {}, logits at {}", sequence, position);
+}
+
+Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) {
+  const store::SequenceLayout layout(toy.model, schedule.kv_type);
+  Outcome outcome;
+  std::deque<Sequence> sequences;
+  for (const std::uint32_t start : schedule.starts)
+    sequences.emplace_back(sequences.size(), start, layout, outcome);
+  for (const auto& counts : schedule.steps) {
+    Step step{.prefetches = true, .check_in = [] {}};
+    std::vector<std::size_t> owners;
+    for (std::size_t i = 0; i < counts.size(); ++i) {
+      sequences[i].add_rows(counts[i], step);
+      owners.resize(step.rows.size(), i);
+    }
+    if (step.rows.size() > kToyGrant.decode_rows()) step.use = store::Use::kStream;
+    const auto take = [&](std::size_t row, std::span<const float> logits) {
+      outcome.kept[logits_name(owners[row], step.rows[row].position)] =
+          bits_of(logits.data(), logits.size_bytes());
+    };
+    run_step(step, take, outcome);
+  }
+  for (Sequence& sequence : sequences) sequence.keep_last_state();
+  return outcome;
+}
+
+Outcome run_reference(const Toy& toy, const program::Program& program, const Schedule& schedule) {
+  const std::vector slots = store::SequenceLayout(toy.model, schedule.kv_type).slots;
+  const std::vector weights = toy.dense();
+  std::vector<ops::Place> places;
+  std::size_t bytes = 0;
+  for (const program::Buffer& buffer : program.buffers) {
+    const std::size_t row_bytes = buffer.width * (buffer.type == ops::Type::kU64 ? 8UL : 4UL);
+    places.push_back({bytes, ops::whole_lines(longest_step(schedule) * row_bytes), row_bytes});
+    bytes += places.back().bytes;
+  }
+  Buffer<std::byte> memory(bytes);
+  return play(toy, schedule, [&](const Step& step, const auto& take, Outcome& outcome) {
+    std::memset(memory.data(), 0xFF, bytes);
+    std::atomic<std::size_t> overflow = SIZE_MAX;
+    const ops::Frame frame{kernels::reference_kernels(),
+                           weights,
+                           slots,
+                           places,
+                           memory.data(),
+                           step.rows,
+                           0,
+                           &overflow};
+    for (const program::Stage& stage : program.stages) {
+      for (const ops::Op& op : stage.ops) run_plainly(toy, op, frame);
+      record(program, stage, frame, outcome);
+    }
+    if (overflow != SIZE_MAX) throw NotFinite(overflow, "the reference");
+    for (std::size_t row = 0; gives_logits(program) && row < step.rows.size(); ++row) {
+      if (step.rows[row].wants_logits) take(row, frame.row(program.sections.back().output, row));
+    }
+  });
+}
+
+LoaderThread::LoaderThread(Toy& toy, base::KvType kv_type) {
+  const std::filesystem::path path = scratch_.instance.folder() / "weights";
+  std::ofstream(path, std::ios::binary)
+      .write(reinterpret_cast<const char*>(toy.file.data()), toy.file.size());
+  const std::array<timespec, 2> times{};  // as the plan has it
+  ::utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+  toy.model.plan.files = {{path, toy.file.size()}};
+  const std::vector<std::uint32_t> slots(store::ExpertTable(toy.model.plan).size_classes().size(),
+                                         3);
+  store::Budget budget{kToyGrant, slots};
+  budget.compute.kv_type = kv_type;
+  weights_.emplace(store::WeightSegment::create(scratch_.instance, toy.model, budget));
+  thread_ = std::jthread(
+      [this](const std::stop_token& stop) { serve_weights(scratch_.instance, *weights_, stop); });
+  client_.emplace(scratch_.instance, toy.model);
+}
+
+Outcome run_backends(const Toy& toy, const program::Program& program, const Schedule& schedule,
+                     const Machine& machine) {
+  Cpu cpu(machine.kernels, machine.threads, [] {});
+  wire::WorkTimes times;
+  CpuBackend on_cpu(cpu, times);
+  std::optional<Resources> resources;
+  std::optional<EngineBackend> engine;
+  if (machine.loader != nullptr) {
+    engine.emplace(resources.emplace(toy.model, cpu, machine.loader->client()), nullptr,
+                   gpu::Options{}, base::Workers{});
+  }
+  Outcome* current = nullptr;
+  std::deque<Watched> watched;
+  std::vector<Backend*> backends;
+  for (Backend* each : std::array<Backend*, 3>{machine.gpu, engine ? &*engine : nullptr, &on_cpu}) {
+    if (each != nullptr) backends.push_back(&watched.emplace_back(*each, program, current));
+  }
+  const std::vector slots = store::SequenceLayout(toy.model, schedule.kv_type).slots;
+  const std::vector weights = resources ? resources->weights : toy.dense();
+  const program::Limits limits{longest_step(schedule), machine.decode_rows, schedule.starts.size(),
+                               kToyGrant.context,      machine.threads,     slots};
+  Executor executor({"test", program, limits}, toy.model.plan, machine.kernels, weights, backends);
+  return play(toy, schedule, [&](const Step& step, const auto& take, Outcome& outcome) {
+    current = &outcome;
+    for (executor.begin(step); !executor.advance({}, take);) {
+    }
+  });
+}
+
+}  // namespace larder::compute
