@@ -2,7 +2,6 @@
 
 #include <oniguruma.h>
 
-#include <algorithm>
 #include <array>
 #include <cassert>
 #include <climits>
@@ -16,12 +15,11 @@ namespace {
 
 constexpr std::size_t kMaxPatternBytes = 64 * base::kKiB;
 
-// The limits of one search grow with the text, because a repetition keeps a stack entry for each
-// character of a run, and may backtrack over all of them.
+// A repetition keeps a stack entry of 32 bytes for each character of a run, and may backtrack over
+// all of them. The stack's limit is fixed, so that the budget holds.
 constexpr std::size_t kBaseRetries = 10'000'000;
 constexpr std::size_t kRetriesPerByte = 64;
-constexpr std::size_t kBaseStackEntries = 1'000'000;
-constexpr std::size_t kStackEntriesPerByte = 4;
+constexpr unsigned kMaxStackEntries = 2'400'000;
 
 template <auto free>
 struct FreeWith {
@@ -108,11 +106,9 @@ std::optional<ByteSpan> Searcher::find(const Pattern& pattern, std::string_view 
   if (text.size() > INT_MAX) base::fail("a text of {} bytes is too long to split", text.size());
   OnigMatchParam* limits = scratch_->limits.get();
   const std::size_t retries = kBaseRetries + kRetriesPerByte * text.size();
-  const std::size_t entries = kBaseStackEntries + kStackEntriesPerByte * text.size();
   onig_set_retry_limit_in_match_of_match_param(limits, retries);
   onig_set_retry_limit_in_search_of_match_param(limits, retries);
-  onig_set_match_stack_limit_size_of_match_param(
-      limits, static_cast<unsigned>(std::min<std::size_t>(entries, INT_MAX)));
+  onig_set_match_stack_limit_size_of_match_param(limits, kMaxStackEntries);
 
   const OnigUChar* begin = units(text);
   const OnigUChar* end = begin + text.size();
@@ -121,7 +117,8 @@ std::optional<ByteSpan> Searcher::find(const Pattern& pattern, std::string_view 
                                             end, match, ONIG_OPTION_NONE, limits);
   if (result == ONIG_MISMATCH) return std::nullopt;
   if (result < 0) {
-    base::fail("the tokenizer's pattern cannot split this text: {}", describe(result));
+    base::fail<Unsplittable>("the tokenizer's pattern cannot split this text: {}",
+                             describe(result));
   }
   const ByteSpan span{static_cast<std::size_t>(match->beg[0]),
                       static_cast<std::size_t>(match->end[0])};

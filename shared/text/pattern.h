@@ -7,9 +7,16 @@
 #include <string>
 #include <string_view>
 
+#include "shared/base/error.h"
 #include "shared/text/marked_text.h"
 
 namespace larder::text {
+
+// The text makes a pattern need more time or memory than its limits.
+class Unsplittable : public base::Error {
+ public:
+  using Error::Error;
+};
 
 // Immutable, so threads may share one.
 class Pattern {
@@ -33,7 +40,7 @@ class Searcher {
   ~Searcher();
 
   // The first match at or after `from`. That `text` is UTF-8 is taken on trust, since checking it
-  // for each match would take quadratic time. Throws an Error if the pattern needs too much work.
+  // for each match would take quadratic time. May throw Unsplittable.
   std::optional<ByteSpan> find(const Pattern& pattern, std::string_view text, std::size_t from);
 
  private:

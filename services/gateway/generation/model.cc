@@ -14,6 +14,7 @@
 #include "shared/checkpoint/holder.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/checkpoint/template_sources.h"
+#include "shared/text/pattern.h"
 
 namespace larder::gateway::generation {
 namespace {
@@ -119,9 +120,13 @@ std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& 
     throw RequestError(413,
                        fmt::format("the text has a word of more than {} bytes", kMaxWordBytes));
   }
-  auto ids = model.tokenizer.encode(text, add_special);
-  ids.shrink_to_fit();  // they are kept, and charged by their number
-  return ids;
+  try {
+    auto ids = model.tokenizer.encode(text, add_special);
+    ids.shrink_to_fit();  // they are kept, and charged by their number
+    return ids;
+  } catch (const text::Unsplittable& error) {
+    throw RequestError(413, error.what());
+  }
 }
 
 std::string detokenize(const Model& model, std::span<const wire::TokenId> ids) {

@@ -392,6 +392,12 @@ TEST(Pattern, ARepeatedGroupHasStackForALongRun) {
   EXPECT_EQ(Searcher().find(Pattern("(?:a|bc)+"), text, 0), (ByteSpan{0, text.size()}));
 }
 
+TEST(Pattern, ARunPastTheStackLimitIsRefused) {
+  const Pattern spaces(R"(\s+(?!\S))");
+  EXPECT_EQ(Searcher().find(spaces, std::string(1'100'000, ' '), 0), (ByteSpan{0, 1'100'000}));
+  EXPECT_THROW(Searcher().find(spaces, std::string(2'500'000, ' '), 0), Unsplittable);
+}
+
 TEST(Nfc, OrdersMarksAndKeepsAnOldJamo) {
   EXPECT_EQ(to_nfc("a\u0302\u0323"), "\u1EAD");
   EXPECT_EQ(to_nfc("\uAC00\u11A7"), "\uAC00\u11A7");
