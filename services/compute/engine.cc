@@ -12,7 +12,7 @@ constexpr std::chrono::milliseconds kProgressEvery{100};
 constexpr std::chrono::milliseconds kRestoreTurn{100};
 // Or a step that waited out a loader's restart would hold up its streams as long again.
 constexpr std::chrono::seconds kMostDecodeDebt{1};
-// With so many, the experts that most rows are guessed to pick are as good as certain.
+// With so many, an expert that is predicted for any row is nearly certain to be needed.
 constexpr std::size_t kRowsToAlwaysPrefetch = 32;
 
 // Thrown through the forward pass when the step is no longer worth finishing.

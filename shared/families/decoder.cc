@@ -181,6 +181,8 @@ Branch Decoder::branch(Network network) {
 
 void Decoder::add_layer(Layer layer) {
   assert(!layer.branches.empty());
+  // A table has one request under way at a time, so layers cannot share one.
+  assert(!layer.memory || layer.memory->table + 1 == model_.plan.tables.size());
   model_.layers.push_back(std::move(layer));
 }
 
@@ -190,6 +192,7 @@ void Decoder::add_layer(Mixer mixer, Network network, std::optional<NgramMemory>
 }
 
 Model Decoder::finish() {
+  assert(!model_.plan.layers.empty());  // the store is for experts, so some layer must have one
   if (!config.rope_scaling().empty() && model_.rope_settings.width == 0)
     base::fail("rope-scaling is set, but this model has no RoPE");
   if (has_draft_head_ && !adds_draft_head()) model_.block_head = defaults.block_head(*this);

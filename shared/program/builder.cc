@@ -89,10 +89,13 @@ void Builder::settle_lifetimes(const Section& section) {
 
 Program Builder::finish() {
   end_section();
+  sections_.pop_back();  // the one that has just been started
   if (!program_.input.empty())
     program_.buffers[program_.input.buffer].last_stage = program_.stages.size();
   for (const Section& each : sections_) {
-    if (each.first_stage >= each.end_stage && !each.ends_branch && !each.drops_rows) continue;
+    if (each.first_stage == each.end_stage && !each.ends_branch && !each.drops_rows &&
+        each.output.empty())
+      continue;
     if (each.tile_rows > 0) settle_lifetimes(each);
     program_.sections.push_back(each);
   }

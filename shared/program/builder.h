@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <optional>
 
 #include "shared/families/model.h"
@@ -68,6 +69,10 @@ class Builder {
   const families::Model& model;
   // The latest indexer's, which the layers after it may use.
   Value selected_keys, candidate_blocks;
+  Value selection_if(bool sparse) const {
+    assert(!sparse || !selected_keys.empty());
+    return sparse ? selected_keys : Value{};
+  }
 
  private:
   bool joins_stage(const ops::Signature& signature) const;

@@ -42,7 +42,9 @@ std::vector<Track> tracks_of(const Programs& programs, const Limits& limits) {
     tracks.push_back({name, program, limits});
     tracks.back().limits.rows = rows;
   };
-  add("prefill", programs.main, limits.rows);
+  add("prefill", programs.main, limits.chunk_rows);
+  // However many requests decode together, a chunk's tiles stay small.
+  tracks.back().limits.decode_rows = std::min<std::size_t>(limits.decode_rows, kLogitRows);
   if (limits.decode_rows > 0) add("decode", programs.main, limits.decode_rows);
   if (programs.draft)
     add("draft", *programs.draft, std::max<std::size_t>(kLogitRows, limits.decode_rows));

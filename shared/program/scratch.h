@@ -24,8 +24,8 @@ struct Track {
   Limits limits;
 };
 
-// `limits.rows` is the longest chunk. In this order: prefill; unless `decode_rows` is zero, as on
-// a worker, decode; and those of the draft programs that there are.
+// In this order: prefill; unless `decode_rows` is zero, as on a worker, decode; and those of the
+// draft programs that there are.
 std::vector<Track> tracks_of(const Programs& programs, const Limits& limits);
 
 }  // namespace larder::program

@@ -15,6 +15,7 @@ struct Limits {
   std::size_t context = 0;
   std::size_t threads = 0;
   std::span<const ops::SlotPlace> slots;
+  std::size_t chunk_rows = rows;  // of a prefill step
 };
 
 // Rows that are prepared for matmuls, in each form that their weights take.

@@ -11,7 +11,8 @@ program::Limits limits_of(const ComputeGrant& grant, std::size_t threads,
           grant.parallel,
           grant.context,
           threads,
-          slots};
+          slots,
+          grant.prefill_chunk};
 }
 
 std::uint64_t ComputeMemory::bytes(const ComputeGrant& grant, std::size_t threads) const {

@@ -28,6 +28,7 @@ class Attending {
       : cpu_(cpu), op_(op), frame_(frame), space_(space), caches_{cache} {
     if (op.compressed) caches_[1] = {&frame.slots[*op.compressed], frame.rows};
     caches_[op.compressed ? 1 : 0].selected = frame.view<std::uint32_t>(op.selected);
+    assert(is_shared() ? cache.place->heads == 1 : !op.compressed);
     starts_[0] = 0;
     for (std::size_t row = 0; row < queries_.count; ++row) {
       starts_[row + 1] = starts_[row] + caches_[0].seen(row).spans() +

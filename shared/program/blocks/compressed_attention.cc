@@ -38,7 +38,7 @@ Value emit_block(Builder& b, const families::CompressedAttention& a, Value x) {
                      .scale = a.scale,
                      .slot = a.window,
                      .compressed = a.entries,
-                     .selected = a.sparse ? b.selected_keys : Value{},
+                     .selected = b.selection_if(a.sparse),
                      .sinks = a.sinks,
                      .values = kv,
                      .block_rows = a.block_rows});

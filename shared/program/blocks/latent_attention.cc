@@ -23,8 +23,7 @@ Value emit_block(Builder& b, const families::LatentAttention& a, Value x) {
   b.emit(ops::HeadMatMul{a.first_key, a.heads, q, absorbed});
   if (a.rotated_width > 0)
     b.emit(ops::Copy{q, absorbed, a.heads, a.rotated_width, a.plain_width, a.latent_width});
-  b.emit(ops::Attend{
-      absorbed, mixed, a.heads, a.scale, a.slot, {}, a.sparse ? b.selected_keys : Value{}});
+  b.emit(ops::Attend{absorbed, mixed, a.heads, a.scale, a.slot, {}, b.selection_if(a.sparse)});
   b.emit(ops::HeadMatMul{a.first_value, a.heads, mixed, v});
   b.end_section();
 
