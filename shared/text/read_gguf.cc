@@ -107,7 +107,7 @@ void read_tokens(const Keys& keys, Definition& definition) {
 std::string pre_tokenizer_name(const Json& metadata, const Keys& keys,
                                const std::vector<std::string>& tokens) {
   constexpr auto kByArchitecture = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"gptoss", "gpt-4o"}, {"qwen3moe", "qwen2"}, {"qwen35moe", "qwen35"}});
+      {{"gptoss", "gpt-4o"}, {"qwen3", "qwen2"}, {"qwen3moe", "qwen2"}, {"qwen35moe", "qwen35"}});
   constexpr std::size_t kLlama3TurnEnd = 128009;
   const std::optional<std::string> given = keys.text("pre");
   if (given.value_or("default") != "default") return *given;

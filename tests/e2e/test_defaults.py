@@ -81,6 +81,7 @@ def test_the_models_own_come_below_the_settings(tiny_model, tmp_path):
 @pytest.mark.parametrize(
     ("family", "expected"),
     [
+        ("qwen3", [0.6, 20, 0.95, 0]),
         ("qwen3_moe", [0.6, 20, 0.95, 0]),
         ("deepseek_v3", [0.6, 0, 0.95, 0]),
         ("gpt_oss", [1, 0, 1, 0]),

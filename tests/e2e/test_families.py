@@ -11,7 +11,7 @@ from tests.e2e.support import GREEDY, serve
 from tests.fixtures import FAMILIES
 
 # These differ from qwen3_moe, which the other files use, in nothing that a sequence keeps.
-LIKE_QWEN3 = ["granitemoe", "llama", "mixtral", "olmoe", "qwen3_moe"]
+LIKE_QWEN3 = ["granitemoe", "llama", "mixtral", "olmoe", "qwen3", "qwen3_moe"]
 ONLY_PAGES = [*LIKE_QWEN3, "deepseek_v3", "deepseek_v32", "glm_moe_dsa"]
 OTHERS = [family for family in FAMILIES if family not in LIKE_QWEN3]
 # The store treats all states alike, so these stand for them.

@@ -245,6 +245,7 @@ def test_an_early_file_gets_the_released_value_of_a_key_that_it_lacks(name, tmp_
         ("qwen4_exp", "ple.layer_multipliers", [1, 3]),
         ("glm5_next", "attention.head_count_kv", [0, 0, 1]),
         ("glm5_next", "swiglu_clamp_shexp", 2.0),
+        ("qwen3", "attention.sliding_window", 16),
         ("qwen3_moe", "expert_used_count", [3, 0, 2]),
         ("llama", "attention.causal", False),
         ("granitemoe", "rope.scaling.finetuned", False),
@@ -272,6 +273,22 @@ def test_the_same_in_a_folder(family, key, value, word, tmp_path):
     config, tensors = oracle_model(family)
     write_folder(tmp_path, config | {key: value}, tensors)
     assert_refused(tmp_path, key, word)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("use_sliding_window", True),
+        ("layer_types", ["full_attention", "sliding_attention", "full_attention"]),
+    ],
+)
+def test_dense_qwen3_is_refused_once_its_window_is_turned_on(key, value, tmp_path):
+    config, tensors = oracle_model("qwen3")
+    unused = config | {"sliding_window": 4, "max_window_layers": 2}
+    write_folder(tmp_path / "off", unused, tensors)
+    check("qwen3", tmp_path / "off")
+    write_folder(tmp_path / "on", unused | {key: value}, tensors)
+    assert_refused(tmp_path / "on", key, "sliding windows")
 
 
 def test_ollamas_first_mxfp4_is_refused_with_the_remedy(tmp_path):

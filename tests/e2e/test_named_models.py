@@ -49,6 +49,7 @@ INKLING = "{# <|content_text|> #}" + template(
 
 MODELS = {
     "Qwen3": ("qwen3_moe", BLOCK_FP8, SHIPS["hermes"]),
+    "Qwen3, dense": ("qwen3", BLOCK_FP8, SHIPS["hermes"]),
     "Qwen3.5 and 3.6": ("qwen3_5_moe", BLOCK_FP8, SHIPS["qwen-xml"]),
     "Qwen3.8": ("qwen4_exp", (as_fp8_table, FP8), SHIPS["qwen-xml"]),
     "GLM-5.2": ("glm_moe_dsa", BLOCK_FP8, SHIPS["glm"]),

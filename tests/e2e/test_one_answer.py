@@ -50,7 +50,7 @@ def test_the_bits_are_those_of_this_numerics_version(expected):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_familys_bits_are_those_of_this_numerics_version(family, oracle):
     with load(oracle(family)) as engine:
-        assert digest(engine.score(PROMPT, 8)[1]) == GOLDEN[family]
+        assert digest(engine.score(PROMPT, 8)[1]) == GOLDEN.get(family)
 
 
 @pytest.mark.parametrize(

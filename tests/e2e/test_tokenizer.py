@@ -207,7 +207,8 @@ def test_more_names_in_gguf(names, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "name"), [("gptoss", "gpt-4o"), ("qwen3moe", "qwen2"), ("qwen35moe", "qwen35")]
+    ("architecture", "name"),
+    [("gptoss", "gpt-4o"), ("qwen3", "qwen2"), ("qwen3moe", "qwen2"), ("qwen35moe", "qwen35")],
 )
 def test_ollamas_default_stands_for_the_models_own(architecture, name, tmp_path):
     tokenizer = byte_level_tokenizer(*NAMED_SHAPES[name], PLAIN_ADDED)

@@ -25,7 +25,8 @@ constexpr Published kPublished[] = {
     {"gpt-oss", 1, 1},              // gpt-oss
     {"gptoss", 1, 1},               // Ollama's name for it
     {"kimi-k3", 1, 0.95F},          // Kimi K3
-    {"qwen3moe", 0.6F, 0.95F, 20},  // Qwen3
+    {"qwen3", 0.6F, 0.95F, 20},     // Qwen3
+    {"qwen3moe", 0.6F, 0.95F, 20},  // Qwen3 MoE
     {"qwen35moe", 1, 0.95F, 20},    // Qwen3.5
     {"qwen4exp", 1, 0.95F, 20},     // Qwen3.8
 };
