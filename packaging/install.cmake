@@ -1,6 +1,10 @@
 # Installs the man page, and the files that name the prefix. It runs at install time, with
 # `staging` and the built `program` set.
 
+# A folder of its own, since two installations from one build may run at once.
+string(RANDOM suffix)
+set(staging ${staging}-${suffix})
+
 cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX NORMALIZE)
 string(REGEX REPLACE "/$" "" CMAKE_INSTALL_PREFIX "${CMAKE_INSTALL_PREFIX}")
 set(bin ${CMAKE_INSTALL_PREFIX}/bin)
@@ -24,7 +28,6 @@ function(install_configured source path)
     set(type PROGRAM)
   endif()
   file(INSTALL ${staging}/${file} DESTINATION ${folder} TYPE ${type})
-  file(REMOVE ${staging}/${file})  # root's, after `sudo cmake --install`
   set_property(GLOBAL APPEND PROPERTY configured_files ${path})
 endfunction()
 
@@ -43,9 +46,9 @@ execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/manual ${program} COMMAND gzip
                 OUTPUT_FILE ${staging}/larder.1.gz COMMAND_ERROR_IS_FATAL ANY)
 file(INSTALL ${staging}/larder.1.gz DESTINATION ${to}/man/man1
      FILE_PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
-file(REMOVE ${staging}/larder.1.gz)
 
 include(${CMAKE_CURRENT_LIST_DIR}/../systemd/install.cmake)
+file(REMOVE_RECURSE ${staging})  # root's, after `sudo cmake --install`
 
 # file(INSTALL) inside a function does not reach install_manifest.txt.
 get_property(configured_files GLOBAL PROPERTY configured_files)
