@@ -34,6 +34,10 @@ add_compile_options(-ffp-contract=off -Wall -Wextra -Wno-missing-field-initializ
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   add_compile_options(-Wno-restrict)  # g++ 12 misreads "literal" + std::string when optimising
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # g++ collects its garbage later: a large unit takes less time, and about 100 MB more.
+  add_compile_options(--param=ggc-min-heapsize=327680)
+endif()
 if(LARDER_WERROR)
   add_compile_options(-Werror)
 endif()

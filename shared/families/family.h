@@ -1,5 +1,5 @@
-// What a file in known/ defines. known/NAME.cc has a function `Family NAME()`, and the build
-// collects those into known_families().
+// What a file in known/ defines. known/NAME.cc has a function `known::NAME::family()`, and the
+// build collects those into known_families().
 #pragma once
 
 #include <span>

@@ -1,1 +1,1 @@
-larder_library(compute_swap USES larder_store)
+larder_library(compute_swap COLD USES larder_store)

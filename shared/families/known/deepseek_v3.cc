@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::deepseek_v3 {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 61,
@@ -40,7 +40,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family deepseek_v3() {
+Family family() {
   return {.name = "deepseek_v3",
           .alias = "kimi_k2",
           .gguf_architecture = "deepseek2",
@@ -48,4 +48,4 @@ Family deepseek_v3() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::deepseek_v3

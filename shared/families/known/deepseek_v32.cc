@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::deepseek_v32 {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 61,
@@ -38,11 +38,11 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family deepseek_v32() {
+Family family() {
   return {.name = "deepseek_v32",
           .gguf_architecture = "deepseek32",
           .takes_draft_head = true,
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::deepseek_v32

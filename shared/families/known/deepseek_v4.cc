@@ -7,7 +7,7 @@
 #include "shared/families/compressed_attention.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::deepseek_v4 {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 43,
@@ -126,7 +126,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family deepseek_v4() {
+Family family() {
   return {.name = "deepseek_v4",
           .gguf_architecture = "deepseek4",
           .converts = false,
@@ -134,4 +134,4 @@ Family deepseek_v4() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::deepseek_v4

@@ -13,7 +13,7 @@
 #include "shared/text/folding.h"
 #include "shared/text/readers.h"
 
-namespace larder::families::known {
+namespace larder::families::known::deepseek_v41 {
 namespace {
 
 using kernels::Rounding;
@@ -261,7 +261,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family deepseek_v41() {
+Family family() {
   return {.name = "deepseek_v41",
           .alias = "deepseek_v41_text",
           .gguf_architecture = "deepseek41",
@@ -273,4 +273,4 @@ Family deepseek_v41() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::deepseek_v41

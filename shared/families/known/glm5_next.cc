@@ -3,7 +3,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::glm5_next {
 namespace {
 
 constexpr Key kGroupTokens{"index_kpool", "attention.indexer.kpool", 1024};
@@ -82,7 +82,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family glm5_next() {
+Family family() {
   return {.name = "glm5_next",
           .alias = "glm5_next_text",
           .gguf_architecture = "glm5-next",
@@ -90,4 +90,4 @@ Family glm5_next() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::glm5_next

@@ -3,7 +3,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::glm_moe_dsa {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 78,
@@ -48,11 +48,11 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family glm_moe_dsa() {
+Family family() {
   return {.name = "glm_moe_dsa",
           .gguf_architecture = "glm-dsa",
           .takes_draft_head = true,
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::glm_moe_dsa

@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::gpt_oss {
 namespace {
 
 constexpr ClassDefaults kDefaults{
@@ -89,11 +89,11 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family gpt_oss() {
+Family family() {
   return {.name = "gpt_oss",
           .gguf_architecture = "gpt-oss",
           .respellings = kRespellings,
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::gpt_oss

@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::granitemoe {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 32,
@@ -45,7 +45,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family granitemoe() {
+Family family() {
   return {.name = "granitemoe",
           .gguf_architecture = "granitemoe",
           .gguf_pairs_channels = true,
@@ -53,4 +53,4 @@ Family granitemoe() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::granitemoe

@@ -6,7 +6,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::inkling {
 namespace {
 
 constexpr Key kTaps{"conv_kernel_size", "shortconv_kernel", 64, "sconv_kernel_size"};
@@ -213,7 +213,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family inkling() {
+Family family() {
   return {.name = "inkling",
           .alias = "inkling_mm_model",
           .gguf_architecture = "inkling",
@@ -222,4 +222,4 @@ Family inkling() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::inkling

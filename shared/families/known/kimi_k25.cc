@@ -2,17 +2,19 @@
 #include "shared/families/decoder.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::deepseek_v3 {
+Family family();
+}
+
+namespace larder::families::known::kimi_k25 {
 namespace {
 
 constexpr Respelling kRespellings[] = {{kHead, "language_model.lm_head.weight"}};
 
 }  // namespace
 
-Family deepseek_v3();
-
-Family kimi_k25() {
-  Family family = deepseek_v3();
+Family family() {
+  Family family = deepseek_v3::family();
   family.name = "kimi_k25";
   family.alias = {};
   family.claims_gguf = [](const Config& /*config*/) { return false; };
@@ -21,4 +23,4 @@ Family kimi_k25() {
   return family;
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::kimi_k25

@@ -5,7 +5,7 @@
 #include "shared/families/family.h"
 #include "shared/families/kimi.h"
 
-namespace larder::families::known {
+namespace larder::families::known::kimi_k3 {
 namespace {
 
 constexpr Key kBlockLayers{"attn_res_block_size", "attn_res.block_size", 1024};
@@ -100,7 +100,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family kimi_k3() {
+Family family() {
   return {.name = "kimi_k3",
           .gguf_architecture = "kimi-k3",
           .converts = false,
@@ -109,4 +109,4 @@ Family kimi_k3() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::kimi_k3

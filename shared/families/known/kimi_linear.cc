@@ -3,7 +3,7 @@
 #include "shared/families/family.h"
 #include "shared/families/kimi.h"
 
-namespace larder::families::known {
+namespace larder::families::known::kimi_linear {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 27,
@@ -31,7 +31,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family kimi_linear() {
+Family family() {
   return {.name = "kimi_linear",
           .gguf_architecture = "kimi-linear",
           .converts = false,
@@ -39,4 +39,4 @@ Family kimi_linear() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::kimi_linear

@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::llama {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 32,
@@ -26,7 +26,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family llama() {
+Family family() {
   return {.name = "llama",
           .gguf_architecture = "llama",
           .claims_gguf = [](const Config& config) { return !config.count(key::kExperts); },
@@ -34,4 +34,4 @@ Family llama() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::llama

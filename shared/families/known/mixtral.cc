@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::mixtral {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 32,
@@ -38,7 +38,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family mixtral() {
+Family family() {
   return {
       .name = "mixtral",
       .gguf_architecture = "llama",
@@ -48,4 +48,4 @@ Family mixtral() {
       .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::mixtral

@@ -2,7 +2,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::olmoe {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 16,
@@ -31,6 +31,6 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family olmoe() { return {.name = "olmoe", .gguf_architecture = "olmoe", .describe = describe}; }
+Family family() { return {.name = "olmoe", .gguf_architecture = "olmoe", .describe = describe}; }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::olmoe

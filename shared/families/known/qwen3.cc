@@ -6,7 +6,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::qwen3 {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 32,
@@ -51,6 +51,6 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family qwen3() { return {.name = "qwen3", .gguf_architecture = "qwen3", .describe = describe}; }
+Family family() { return {.name = "qwen3", .gguf_architecture = "qwen3", .describe = describe}; }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::qwen3

@@ -4,7 +4,7 @@
 #include "shared/families/draft_head.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::qwen3_5_moe {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 40,
@@ -46,7 +46,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family qwen3_5_moe() {
+Family family() {
   return {.name = "qwen3_5_moe",
           .alias = "qwen3_5_moe_text",
           .gguf_architecture = "qwen35moe",
@@ -56,4 +56,4 @@ Family qwen3_5_moe() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::qwen3_5_moe

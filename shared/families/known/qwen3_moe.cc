@@ -4,7 +4,7 @@
 #include "shared/families/blocks.h"
 #include "shared/families/family.h"
 
-namespace larder::families::known {
+namespace larder::families::known::qwen3_moe {
 namespace {
 
 constexpr ClassDefaults kDefaults{.layers = 24,
@@ -61,8 +61,8 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family qwen3_moe() {
+Family family() {
   return {.name = "qwen3_moe", .gguf_architecture = "qwen3moe", .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::qwen3_moe

@@ -6,7 +6,7 @@
 #include "shared/families/family.h"
 #include "shared/families/listed_hashes.h"
 
-namespace larder::families::known {
+namespace larder::families::known::qwen4_exp {
 namespace {
 
 constexpr Key kStreams{"hc_count", "hyper_connection.count", kMaxStreams};
@@ -209,7 +209,7 @@ Model describe(const Config& config, Weights& weights) {
 
 }  // namespace
 
-Family qwen4_exp() {
+Family family() {
   return {.name = "qwen4_exp",
           .alias = "qwen4_exp_text",
           .gguf_architecture = "qwen4exp",
@@ -218,4 +218,4 @@ Family qwen4_exp() {
           .describe = describe};
 }
 
-}  // namespace larder::families::known
+}  // namespace larder::families::known::qwen4_exp
