@@ -36,20 +36,20 @@ function(larder_use_precompiled target name)
   endif()
 endfunction()
 
-# larder_library(NAME [COLD] [USES public...] [PRIVATE private...] [APART sources...])
+# larder_library(NAME [OPTIMISE flag] [USES public...] [PRIVATE private...] [APART sources...])
 # Every source in the calling folder, but main.cc, as the library larder_NAME. Those that
 # are APART stay objects of their own, so that a test can link without them or with a stand-in.
-# A COLD library has no hot loop, and is compiled with -O1, which is quicker.
+# OPTIMISE replaces -O2, to compile sooner: -O1 for code with no hot loop, -Og for code that waits.
 function(larder_library name)
-  cmake_parse_arguments(arg "COLD" "" "USES;PRIVATE;APART" ${ARGN})
+  cmake_parse_arguments(arg "" "OPTIMISE" "USES;PRIVATE;APART" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS *.cc *.h)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(larder_${name} STATIC ${sources})
   set_target_properties(larder_${name} PROPERTIES LINKER_LANGUAGE CXX)
   larder_unity(larder_${name})
   larder_use_precompiled(larder_${name} larder_headers)
-  if(arg_COLD)
-    target_compile_options(larder_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+  if(arg_OPTIMISE)
+    target_compile_options(larder_${name} PRIVATE $<$<CONFIG:Release>:${arg_OPTIMISE}>)
   endif()
   if(arg_APART)
     set_source_files_properties(${arg_APART} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

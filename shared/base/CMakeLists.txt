@@ -1,4 +1,4 @@
-larder_library(base COLD
+larder_library(base OPTIMISE -O1
   USES fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
   PRIVATE spdlog::spdlog yaml-cpp CLI11::CLI11 PkgConfig::crypto PkgConfig::xxhash PkgConfig::systemd)
 

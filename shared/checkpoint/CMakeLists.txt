@@ -1,1 +1,1 @@
-larder_library(checkpoint USES larder_base larder_kernels)
+larder_library(checkpoint OPTIMISE -O1 USES larder_base larder_kernels)

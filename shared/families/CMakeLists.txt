@@ -1,4 +1,4 @@
-larder_library(families COLD USES larder_checkpoint PRIVATE larder_text)
+larder_library(families OPTIMISE -O1 USES larder_checkpoint PRIVATE larder_text)
 
 # A family is added by adding its file: known/NAME.cc defines `Family known::NAME::family()`.
 file(GLOB known CONFIGURE_DEPENDS known/*.cc)

@@ -1,1 +1,1 @@
-larder_library(mirror COLD USES larder_families)
+larder_library(mirror OPTIMISE -O1 USES larder_families)

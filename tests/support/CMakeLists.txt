@@ -1,1 +1,1 @@
-larder_library(test_support COLD USES larder_store)
+larder_library(test_support OPTIMISE -Og USES larder_store)

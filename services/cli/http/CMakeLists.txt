@@ -1,1 +1,1 @@
-larder_library(cli_http COLD USES larder_cli_terminal PRIVATE PkgConfig::curl)
+larder_library(cli_http OPTIMISE -Og USES larder_cli_terminal PRIVATE PkgConfig::curl)

@@ -1,1 +1,1 @@
-larder_library(cli_launching COLD USES larder_base)
+larder_library(cli_launching OPTIMISE -Og USES larder_base)

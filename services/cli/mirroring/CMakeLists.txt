@@ -1,1 +1,1 @@
-larder_library(cli_mirroring COLD USES larder_cli_terminal larder_mirror larder_store)
+larder_library(cli_mirroring OPTIMISE -O1 USES larder_cli_terminal larder_mirror larder_store)

@@ -1,1 +1,1 @@
-larder_library(cli_planning COLD USES larder_cli_benchmark)
+larder_library(cli_planning OPTIMISE -Og USES larder_cli_benchmark)

@@ -1,1 +1,1 @@
-larder_library(cli_terminal COLD USES larder_base PRIVATE PkgConfig::edit PkgConfig::utf8proc)
+larder_library(cli_terminal OPTIMISE -Og USES larder_base PRIVATE PkgConfig::edit PkgConfig::utf8proc)

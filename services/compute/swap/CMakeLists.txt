@@ -1,1 +1,1 @@
-larder_library(compute_swap COLD USES larder_store)
+larder_library(compute_swap OPTIMISE -Og USES larder_store)

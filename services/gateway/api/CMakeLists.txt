@@ -1,3 +1,3 @@
-larder_library(gateway_api COLD USES larder_gateway_generation larder_gateway_grammar)
+larder_library(gateway_api OPTIMISE -O1 USES larder_gateway_generation larder_gateway_grammar)
 
 larder_add_folders()

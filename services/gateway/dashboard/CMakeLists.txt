@@ -1,2 +1,2 @@
-larder_library(gateway_dashboard COLD USES larder_gateway_http)
+larder_library(gateway_dashboard OPTIMISE -Og USES larder_gateway_http)
 larder_embed(larder_gateway_dashboard page)

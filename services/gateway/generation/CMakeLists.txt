@@ -1,1 +1,1 @@
-larder_library(gateway_generation USES larder_gateway_chat larder_gateway_link larder_text)
+larder_library(gateway_generation OPTIMISE -O1 USES larder_gateway_chat larder_gateway_link larder_text)

@@ -1,1 +1,1 @@
-larder_library(gateway_http USES larder_base PRIVATE Boost::headers)
+larder_library(gateway_http OPTIMISE -O1 USES larder_base PRIVATE Boost::headers)

@@ -1,1 +1,1 @@
-larder_library(gateway_anthropic COLD USES larder_gateway_api)
+larder_library(gateway_anthropic OPTIMISE -O1 USES larder_gateway_api)

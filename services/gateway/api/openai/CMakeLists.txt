@@ -1,1 +1,1 @@
-larder_library(gateway_openai COLD USES larder_gateway_api)
+larder_library(gateway_openai OPTIMISE -O1 USES larder_gateway_api)

@@ -1,1 +1,1 @@
-larder_library(gateway_responses COLD USES larder_gateway_openai)
+larder_library(gateway_responses OPTIMISE -O1 USES larder_gateway_openai)

@@ -1,1 +1,1 @@
-larder_library(gateway_jinja USES larder_base PRIVATE PkgConfig::utf8proc)
+larder_library(gateway_jinja OPTIMISE -O1 USES larder_base PRIVATE PkgConfig::utf8proc)
