@@ -1,4 +1,4 @@
-// A source of drafts: guesses at a request's next tokens. No token depends on them, only the speed.
+// A source of draft tokens, for speculative decoding. They change no answer, only its speed.
 #pragma once
 
 #include <cstddef>

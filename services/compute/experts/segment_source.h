@@ -8,7 +8,7 @@ namespace larder::compute {
 
 class SegmentSource final : public gpu::Source {
  public:
-  SegmentSource(Resources& resources);
+  explicit SegmentSource(Resources& resources);
 
   gpu::Plan make_plan();
   // After that: each dense weight's number in the plan, if it has one.

@@ -111,6 +111,7 @@ kernels::Matrix Toy::view(const families::StoredMatrix& stored) const {
 
 std::vector<kernels::Matrix> Toy::dense() const {
   std::vector<kernels::Matrix> weights;
+  weights.reserve(model.plan.dense.size());
   for (const families::DenseWeight& weight : model.plan.dense)
     weights.push_back(view(weight.stored));
   return weights;
