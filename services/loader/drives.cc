@@ -21,6 +21,12 @@ constexpr int kAttempts = 4;
 constexpr std::size_t kMostStripedRanges = 32;
 constexpr std::uint64_t kStripeBytes = 128 * base::kKiB;
 
+// A drive is hungry with less work than either of these, while part of its queue is left for
+// misses.
+constexpr std::uint64_t kHungryBytes = 4 * base::kMiB;
+constexpr double kHungrySeconds = 0.004;
+constexpr std::size_t kHungryDepth = kQueueDepth * 3 / 4;
+
 }  // namespace
 
 Drives::Drives(std::span<const checkpoint::File> files, std::unique_ptr<Reader> reader, bool direct,
@@ -36,6 +42,13 @@ std::byte* Drives::make_staging(std::uint64_t bytes) {
 
 void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
                   From from) {
+  queue(range, into, tag, from);
+  submit();
+}
+
+void Drives::queue(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
+                   From from) {
+  now_ = Clock::now();
   assert(!ranges_.contains(tag));
   assert(reinterpret_cast<std::uintptr_t>(into) % kDiskBlockBytes == 0);
   const bool stripes =
@@ -47,42 +60,94 @@ void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint
   ranges_[tag] = {base::divide_up(end - start, step)};
   for (std::uint64_t at = start; at < end; at += step) {
     const mirror::Extent extent{at, std::min(at + step, end)};
-    waiting_.push_back({range.file, extent, into + (at - start),
-                        extent.end - std::max(at, range.offset), tag, from});
+    enqueue({range.file, extent, into + (at - start), extent.end - std::max(at, range.offset), tag,
+             from},
+            false);
   }
-  start_pieces();
+}
+
+bool Drives::is_hungry_for(const checkpoint::FileRange& range) const {
+  const Clock::time_point now = Clock::now();
+  const std::size_t drive =
+      copies_.choose(range.file, {range.offset, range.offset + range.bytes}, now)->drive;
+  const Queue& queue = queues_[drive];
+  return !has_backlog() && queue.in_flight < kHungryDepth &&
+         (queue.bytes < kHungryBytes ||
+          copies_.drives()[drive].pace.seconds_for(0, now) < kHungrySeconds);
 }
 
 const Copies::Copy& Drives::choose(const Piece& piece) const {
   return piece.from == From::kOriginal ? copies_.originals().copies()[piece.file]
-                                       : copies_.choose(piece.file, piece.extent, Clock::now());
+                                       : copies_.choose(piece.file, piece.extent, now_);
 }
 
-void Drives::start_pieces() {
-  for (std::size_t tag = 0; tag < in_flight_.size() && !waiting_.empty(); ++tag) {
-    if (in_flight_[tag]) continue;
-    Piece& piece = in_flight_[tag].emplace(std::move(waiting_.front()));
-    waiting_.pop_front();
-    const Clock::time_point now = Clock::now();
-    const mirror::Extent extent = piece.extent;
-    piece.copy = choose(piece);
-    copies_.pace_of(*piece.copy).start(extent.bytes(), now);
-    reader_->start({piece.copy->descriptor(),
-                    extent.begin,
-                    {piece.into, base::round_up(extent.bytes(), kDiskBlockBytes)},
-                    tag});
+void Drives::enqueue(Piece piece, bool goes_first) {
+  piece.copy = choose(piece);
+  copies_.pace_of(*piece.copy).start(piece.extent.bytes(), now_);
+  Queue& queue = queues_.at(piece.copy->drive);
+  queue.bytes += piece.extent.bytes();
+  if (queue.in_flight < kQueueDepth && queue.waiting.empty()) return start(std::move(piece));
+  queue.waiting.insert(goes_first ? queue.waiting.begin() : queue.waiting.end(), std::move(piece));
+  ++waiting_;
+}
+
+Copies::Copy Drives::dequeue(Piece& piece) {
+  copies_.pace_of(*piece.copy).finish(piece.extent.bytes(), now_);
+  queues_[piece.copy->drive].bytes -= piece.extent.bytes();
+  return std::move(piece.copy);
+}
+
+void Drives::start(Piece piece) {
+  if (free_tags_.empty()) {
+    free_tags_.push_back(in_flight_.size());
+    in_flight_.emplace_back();
   }
+  const std::size_t tag = free_tags_.back();
+  free_tags_.pop_back();
+  const Piece& started = in_flight_[tag].emplace(std::move(piece));
+  ++queues_[started.copy->drive].in_flight;
+  reader_->start({started.copy->descriptor(),
+                  started.extent.begin,
+                  {started.into, base::round_up(started.extent.bytes(), kDiskBlockBytes)},
+                  tag,
+                  started.copy->drive});
+}
+
+void Drives::move_waiting_pieces(std::size_t drive) {
+  for (Piece& piece : std::exchange(queues_[drive].waiting, {})) {
+    --waiting_;
+    dequeue(piece);
+    enqueue(std::move(piece), false);
+  }
+}
+
+// One look at a file covers all its reads that were collected before.
+std::optional<int> Drives::find_change(const Copies::Copy& copy) {
+  for (const auto& [seen, change] : changes_) {
+    if (seen == copy) return change;
+  }
+  return changes_.emplace_back(copy, copy->find_change()).second;
 }
 
 std::span<const Arrival> Drives::poll() {
   arrivals_.clear();
   results_.clear();
   reader_->collect(results_);
+  now_ = Clock::now();
   for (const ReadResult& result : results_) {
-    finish_piece(std::exchange(in_flight_.at(result.tag), std::nullopt).value(), result.bytes);
+    Piece piece = std::exchange(in_flight_.at(result.tag), std::nullopt).value();
+    free_tags_.push_back(result.tag);
+    finish_piece(std::move(piece), result.bytes);
   }
+  changes_.clear();
   if (!parked_.empty()) resume_parked();
-  start_pieces();
+  for (Queue& queue : queues_) {
+    for (; queue.in_flight < kQueueDepth && !queue.waiting.empty(); --waiting_) {
+      start(std::move(queue.waiting.front()));
+      queue.waiting.pop_front();
+    }
+  }
+  submit();
   return arrivals_;
 }
 
@@ -95,7 +160,7 @@ void Drives::resume_parked() {
     if (fault && choose(piece)->is_original) {
       end_piece(piece, fault);
     } else {
-      waiting_.push_front(piece);
+      enqueue(piece, true);
     }
     return true;
   });
@@ -103,7 +168,9 @@ void Drives::resume_parked() {
 
 // Returns whether the piece will be read again.
 bool Drives::retry(Piece& piece, const OpenCopy& copy, int error_number, bool has_changed) {
+  const bool was_on = copies_.drives()[copy.drive].is_on;
   copies_.fail(copy, error_number);
+  if (was_on && !copies_.drives()[copy.drive].is_on) move_waiting_pieces(copy.drive);
   const bool has_other = !copy.is_original || !choose(piece)->is_original;
   const bool is_last = !has_other && !has_changed && ++piece.attempts == kAttempts;
   if (copy.is_original && (has_other || has_changed || is_last))
@@ -112,20 +179,20 @@ bool Drives::retry(Piece& piece, const OpenCopy& copy, int error_number, bool ha
   if (has_changed && !has_other) {
     parked_.push_back(std::move(piece));
   } else {
-    waiting_.push_front(std::move(piece));
+    enqueue(std::move(piece), true);
   }
   return true;
 }
 
 void Drives::finish_piece(Piece piece, std::int64_t result) {
-  const Copies::Copy copy = std::move(piece.copy);
+  const Copies::Copy copy = dequeue(piece);
+  --queues_[copy->drive].in_flight;
   mirror::Extent& extent = piece.extent;
-  copies_.pace_of(*copy).finish(extent.bytes(), Clock::now());
   if (!copy->direct) {  // a second copy in the page cache would break the budget
     ::posix_fadvise(copy->descriptor(), extent.begin,
                     base::round_up(extent.bytes(), kDiskBlockBytes), POSIX_FADV_DONTNEED);
   }
-  std::optional<int> error_number = copy->find_change();
+  std::optional<int> error_number = find_change(copy);
   const bool has_changed = error_number.has_value();
   if (!error_number && std::cmp_less(result, extent.bytes())) {
     // A short read goes on from its last whole block, which is all that O_DIRECT accepts.
@@ -133,7 +200,7 @@ void Drives::finish_piece(Piece piece, std::int64_t result) {
     if (kept > 0 || result == -EINTR || result == -EAGAIN) {
       extent.begin += kept;
       piece.into += kept;
-      return waiting_.push_front(std::move(piece));
+      return enqueue(std::move(piece), true);
     }
     error_number = result < 0 ? -result : 0;
   }

@@ -1,5 +1,5 @@
 // The checkpoint's files, read a range at a time. A range is widened to whole disk blocks and split
-// into pieces, many of which are in flight, each from the copy that would deliver it first. A piece
+// into pieces, each of which joins the queue of the drive that would deliver it first. A piece
 // counts if its file afterwards has the size and time that it had at first. Otherwise it is read
 // from another copy, or again once its file has been checked, or a few times more, and only then is
 // its range reported as failed. The loader service owns it, and polls it from its main thread.
@@ -9,10 +9,11 @@
 #include <atomic>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "services/loader/copies.h"
@@ -35,7 +36,7 @@ class Drives {
 
   Copies& copies() { return copies_; }
   const Copies& copies() const { return copies_; }
-  bool has_backlog() const { return !waiting_.empty() || !parked_.empty(); }
+  bool has_backlog() const { return waiting_ > 0 || !parked_.empty(); }
   int descriptor() const { return reader_->descriptor(); }
 
   // Block-aligned memory to read into, which outlives its user's reads. It takes the place of the
@@ -43,12 +44,23 @@ class Drives {
   std::byte* make_staging(std::uint64_t bytes);
 
   // The range lands at into + range.offset % kDiskBlockBytes. `into` is block-aligned, with room
-  // for widened_bytes(range.bytes). Ranges start in order, and no two in flight share a tag.
-  enum class From { kAnyCopy, kOriginal };
+  // for widened_bytes(range.bytes). On a drive, ranges start in order. No two in flight share a
+  // tag. Nobody waits for a range that is read in bulk, so it is not cut small for all drives to
+  // share.
+  enum class From { kAnyCopy, kAnyCopyInBulk, kOriginal };
   void read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
             From from = From::kAnyCopy);
 
-  // Keeps the queue moving, without waiting. A failed range has no read left in flight.
+  // read() in two steps, so that many ranges start with one system call.
+  void queue(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
+             From from = From::kAnyCopy);
+  void submit() { reader_->submit(); }
+
+  // Whether the range's drive has so little to do that it could run dry, and that a read which
+  // came next would hardly wait.
+  bool is_hungry_for(const checkpoint::FileRange& range) const;
+
+  // Keeps the queues moving, without waiting. A failed range has no read left in flight.
   std::span<const Arrival> poll();
 
  private:
@@ -60,7 +72,7 @@ class Drives {
     std::uint64_t range_tag = 0;
     From from = From::kAnyCopy;
     int attempts = 0;
-    Copies::Copy copy;  // while it is in flight
+    Copies::Copy copy;  // while it is in a drive's queue
   };
 
   struct Range {
@@ -68,8 +80,19 @@ class Drives {
     std::optional<int> error_number;
   };
 
+  // One drive's.
+  struct Queue {
+    std::deque<Piece> waiting;
+    std::size_t in_flight = 0;
+    std::uint64_t bytes = 0;  // of both
+  };
+
   const Copies::Copy& choose(const Piece& piece) const;
-  void start_pieces();
+  void enqueue(Piece piece, bool goes_first);
+  Copies::Copy dequeue(Piece& piece);
+  void start(Piece piece);
+  void move_waiting_pieces(std::size_t drive);
+  std::optional<int> find_change(const Copies::Copy& copy);
   void resume_parked();
   bool retry(Piece& piece, const OpenCopy& copy, int error_number, bool has_changed);
   void end_piece(const Piece& piece, std::optional<int> error_number);
@@ -77,10 +100,14 @@ class Drives {
 
   Copies copies_;
   std::span<std::atomic<std::uint64_t>> bytes_read_;
-  std::map<std::uint64_t, Range> ranges_;
-  std::deque<Piece> waiting_;
-  std::vector<Piece> parked_;  // until their files have been checked
-  std::array<std::optional<Piece>, kMaxReadsInFlight> in_flight_;
+  std::unordered_map<std::uint64_t, Range> ranges_;
+  std::array<Queue, kMaxDrives> queues_;
+  std::size_t waiting_ = 0;                      // in all queues
+  policy::Clock::time_point now_;                // read once for each call
+  std::vector<Piece> parked_;                    // until their files have been checked
+  std::vector<std::optional<Piece>> in_flight_;  // by the reader's tag
+  std::vector<std::size_t> free_tags_;
+  std::vector<std::pair<Copies::Copy, std::optional<int>>> changes_;  // found in this poll
   std::vector<ReadResult> results_;
   std::vector<Arrival> arrivals_;
   std::vector<std::byte> staging_;

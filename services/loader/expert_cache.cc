@@ -13,8 +13,11 @@ namespace {
 constexpr std::uint64_t kStreamingBytes = 128 * base::kMiB;
 constexpr std::uint64_t kStreamingDivisor = 4;
 
-// Prefetches and refills in flight: so few that a miss hardly waits behind them.
+// Decode's prefetches, and refills, in flight: so few that a miss hardly waits behind them.
 constexpr std::size_t kUnaskedInFlight = 2;
+
+// After so many decoded tokens, a read-ahead that was not renewed is of a prompt that has ended.
+constexpr std::size_t kReadAheadTokens = 256;
 
 // One use keeps an expert warm for about this many tokens. In a smaller pool, all experts are warm.
 constexpr double kWarmTokens = 3;
@@ -38,6 +41,12 @@ double experts_per_token(const store::WeightSegment& weights, std::size_t size_c
   return per_token;
 }
 
+template <typename Iterator, typename Predicate>
+std::optional<store::ExpertId> first_expert(Iterator begin, Iterator end, Predicate suits) {
+  const Iterator found = std::find_if(begin, end, suits);
+  return found == end ? std::nullopt : std::optional(*found);
+}
+
 }  // namespace
 
 ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
@@ -45,52 +54,76 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
     : weights_(weights),
       directory_(weights.directory()),
       drives_(drives),
-      policy_(experts_per_layer(weights.plan())),
+      policy_(experts_per_layer(weights.plan()), weights.experts().size_classes().size()),
       repacker_(weights, kernels),
       rows_(weights, drives),
+      lender_(weights),
       pools_(weights.experts().size_classes().size()),
-      in_prefetch_(weights.experts().size()),
-      refills_(by_rising_heat(weights)) {
+      prefetch_(directory_, weights.experts().size()),
+      read_ahead_(directory_, weights.experts().size()) {
+  std::vector<std::vector<bool>> taken(pools_.size());
+  for (std::size_t i = 0; i < pools_.size(); ++i) taken[i].resize(weights.header().slots[i]);
+  for (const auto [size_class, slot] : lender_.slots()) taken[size_class][slot] = true;
+  std::vector<ExpertId> placed;
   for (ExpertId expert = 0; expert < weights.experts().size(); ++expert) {
     policy_.seed(expert, weights.heat()[expert]);
     if (!directory_.find(expert).placed) continue;
     directory_.set_evicting(expert, false);
     directory_.settle_prefetch(expert);
-    pool_of(expert).placed.push_back(expert);
+    taken[weights.experts().size_class(expert)][directory_.find(expert).slot] = true;
+    placed.push_back(expert);
   }
   for (std::size_t i = 0; i < pools_.size(); ++i) {
-    Pool& pool = pools_[i];
-    const std::uint32_t slots = weights.header().slots[i];
-    std::vector<bool> taken(slots);
-    for (const ExpertId expert : pool.placed) taken[directory_.find(expert).slot] = true;
-    for (std::uint32_t slot = slots; slot-- > 0;) {
-      if (!taken[slot]) pool.free_slots.push_back(slot);
+    for (std::uint32_t slot = taken[i].size(); slot-- > 0;) {
+      if (!taken[i][slot]) pools_[i].free_slots.push_back(slot);
     }
-    repacker_.take_spare(i, pool.free_slots);
-    for (const ExpertId expert : pool.placed) {
-      if (weights.resident(expert)) repacker_.note_whole(expert);
-    }
-    const std::uint64_t enough = kStreamingBytes / weights.experts().size_classes()[i].slot_bytes;
-    const double per_token = experts_per_token(weights, i);
-    pool.turns_over = slots < kWarmTokens * per_token;
-    const std::uint64_t share = slots < per_token ? slots : slots / kStreamingDivisor;
-    pool.streaming_slots = std::max<std::uint64_t>(2, std::min(enough, share));
+    repacker_.take_spare(i, pools_[i].free_slots);
+    pools_[i].per_token = experts_per_token(weights, i);
   }
+  for (const ExpertId expert : placed) {
+    note_placed(expert);
+    if (weights.resident(expert)) repacker_.note_whole(expert);
+  }
+  plan_refills();
+}
+
+// Beside a loan, half of what is left is for decode.
+std::size_t ExpertCache::streaming_slots(std::size_t size_class) const {
+  const std::uint64_t slots = weights_.header().slots[size_class];
+  const std::uint64_t lent = lender_.lent(size_class);
+  const std::uint64_t enough =
+      kStreamingBytes / weights_.experts().size_classes()[size_class].slot_bytes;
+  const std::uint64_t share =
+      slots < pools_[size_class].per_token ? slots : slots / kStreamingDivisor;
+  return std::max<std::uint64_t>(2,
+                                 std::min({enough, share, lent > 0 ? (slots - lent) / 2 : slots}));
+}
+
+// Whether the pool holds so few tokens' experts that even a warm one is soon evicted.
+bool ExpertCache::turns_over(std::size_t size_class) const {
+  return weights_.header().slots[size_class] - lender_.lent(size_class) <
+         kWarmTokens * pools_[size_class].per_token;
 }
 
 void ExpertCache::fill() {
-  std::vector<ExpertId> unused;
-  for (ExpertId expert = weights_.experts().size(); expert-- > 0;) {
-    if (weights_.heat()[expert] == 0) unused.push_back(expert);
+  wants_all_ = true;
+  plan_refills();
+}
+
+void ExpertCache::plan_refills() {
+  refills_.clear();
+  for (ExpertId expert = weights_.experts().size(); wants_all_ && expert-- > 0;) {
+    if (weights_.heat()[expert] == 0) refills_.push_back(expert);
   }
-  refills_.insert(refills_.begin(), unused.begin(), unused.end());
+  const std::vector<ExpertId> used = by_rising_heat(weights_);
+  refills_.insert(refills_.end(), used.begin(), used.end());
 }
 
 void ExpertCache::receive(const wire::Message& message) {
   if (const auto* request = std::get_if<wire::Fetch>(&message)) {
     if (request->client < store::kMaxClients && knows(request->experts)) return fetch(*request);
-  } else if (const auto* prefetch = std::get_if<wire::Prefetch>(&message)) {
-    if (knows(prefetch->experts)) return replace_prefetch(*prefetch);
+  } else if (const auto* list = std::get_if<wire::Prefetch>(&message)) {
+    if (knows(list->experts)) return prefetch(*list);
   } else {
     return;
   }
@@ -101,18 +134,21 @@ bool ExpertCache::knows(std::span<const ExpertId> experts) const {
   return std::ranges::all_of(experts, [&](ExpertId id) { return id < weights_.experts().size(); });
 }
 
-void ExpertCache::replace_prefetch(const wire::Prefetch& prefetch) {
-  for (const ExpertId expert : prefetch_.experts) {
-    directory_.settle_prefetch(expert);
-    in_prefetch_[expert] = false;
-  }
-  prefetch_ = prefetch;
-  prefetch_cursor_ = 0;
-  for (const ExpertId expert : prefetch_.experts) in_prefetch_[expert] = true;
+void ExpertCache::prefetch(const wire::Prefetch& request) {
+  if (!request.streaming) return prefetch_.replace(request.experts);
+  read_ahead_.replace(request.experts);
+  read_ahead_is_due_to_end_ = false;
+  layers_since_read_ahead_ = 0;
 }
 
 void ExpertCache::fetch(const wire::Fetch& request) {
-  replace_prefetch({});  // its layer has come
+  prefetch_.replace({});  // its layer has come
+  if (request.streaming) {
+    read_ahead_.stop();
+    read_ahead_is_due_to_end_ = true;
+  } else if (read_ahead_is_due_to_end_) {
+    read_ahead_.replace({});
+  }
   for (const ExpertId expert : request.experts) {
     const Want want{expert, request.client, request.serial, request.streaming};
     if (!is_live(want)) continue;
@@ -120,6 +156,8 @@ void ExpertCache::fetch(const wire::Fetch& request) {
     if (directory_.find(expert).placed) {
       load(want);
     } else {
+      wants_are_mixed_ =
+          !wants_.empty() && (wants_are_mixed_ || wants_.back().client != want.client);
       wants_.push_back(want);
     }
   }
@@ -128,25 +166,44 @@ void ExpertCache::fetch(const wire::Fetch& request) {
 bool ExpertCache::advance() {
   for (const Arrival& arrival : drives_.poll())
     RowReader::owns(arrival) ? rows_.take(arrival) : publish(arrival);
+  wake_clients();
   learn();
+  serve_loan();
   serve_wants();
   rows_.advance();
+  drives_.submit();
   read_prefetches();
+  read_ahead();
   refill();
+  drives_.submit();
+  wake_clients();
   return wants_.empty() && loads_.empty() && rows_.is_idle() && repacker_.advance();
 }
 
 void ExpertCache::learn() {
   for (store::ClientArea& client : weights_.header().clients) {
     while (const auto layer = client.routing.pop(routed_)) {
-      policy_.observe(*layer, routed_);
-      add_heat(weights_, *layer, routed_);
+      if (*layer != store::RoutingRing::kMovedToVram) {
+        note_routed(*layer);
+        continue;
+      }
       for (const ExpertId expert : routed_) {
-        std::erase(pool_of(expert).streamed, expert);
-        repacker_.note_routed(expert);
+        if (directory_.find(expert).placed) pool_of(expert).in_vram.push(expert);
       }
     }
   }
+}
+
+void ExpertCache::note_routed(std::uint32_t layer) {
+  policy_.observe(layer, routed_);
+  add_heat(weights_, layer, routed_);
+  for (const ExpertId expert : routed_) {
+    pool_of(expert).streamed.erase(expert);
+    repacker_.note_routed(expert);
+    if (read_ahead_.names(expert)) directory_.settle_prefetch(expert);
+  }
+  if (++layers_since_read_ahead_ > kReadAheadTokens * weights_.plan().layers.size())
+    read_ahead_.replace({});
 }
 
 void ExpertCache::publish(const Arrival& arrival) {
@@ -163,7 +220,7 @@ void ExpertCache::publish(const Arrival& arrival) {
     // Compute starts on an expert while its last part is on its way.
     const store::ExpertTable& experts = weights_.experts();
     const std::size_t before_last = experts.ranges_before(expert, experts.parts(expert).size() - 1);
-    if (directory_.find(expert).holds(before_last)) weights_.header().arrivals.raise();
+    if (directory_.find(expert).holds(before_last)) has_news_ = true;
     return;
   }
   if (!load.failure) repacker_.note_whole(expert);
@@ -175,7 +232,40 @@ void ExpertCache::publish(const Arrival& arrival) {
     if (load.failure->serial == area.last_serial) area.failure = *load.failure;
   }
   loads_.erase(expert);
-  weights_.header().arrivals.raise();
+  has_news_ = true;
+}
+
+void ExpertCache::wake_clients() {
+  if (std::exchange(has_news_, false)) weights_.header().arrivals.raise();
+}
+
+void ExpertCache::serve_loan() {
+  const std::vector<store::SlotId> freed = lender_.take_back();
+  for (const auto [size_class, slot] : freed) pools_[size_class].free_slots.push_back(slot);
+  if (!freed.empty()) plan_refills();
+  while (lender_.is_short()) {
+    for (std::uint32_t i = 0; i < pools_.size(); ++i) {
+      for (auto& slots = pools_[i].free_slots; !slots.empty() && lender_.can_use(i);
+           slots.pop_back()) {
+        lender_.lend({i, slots.back()});
+      }
+    }
+    if (!lender_.is_short() || free_slot_for_loan()) continue;
+    weights_.header().loader_needs_slot = true;  // as in place_or_ask_for_slot()
+    if (!free_slot_for_loan()) return;
+  }
+}
+
+// Tries to evict the coldest expert of any pool that can lend. False if there is none to try.
+bool ExpertCache::free_slot_for_loan() {
+  std::optional<ExpertId> coldest;
+  for (std::size_t i = 0; i < pools_.size(); ++i) {
+    const std::optional<ExpertId> victim = lender_.can_use(i) ? choose_victim(i, {}) : std::nullopt;
+    if (victim && (!coldest || policy_.expected_wait(*victim) > policy_.expected_wait(*coldest)))
+      coldest = victim;
+  }
+  if (coldest) try_evict(*coldest);
+  return coldest.has_value();
 }
 
 void ExpertCache::serve_wants() {
@@ -187,6 +277,7 @@ void ExpertCache::serve_wants() {
     load(want);
   }
   // A queued expert may have got a slot through another client. As in fetch(), it must not wait.
+  if (!wants_are_mixed_) return;
   std::erase_if(wants_, [this](const Want& want) {
     if (!directory_.find(want.expert).placed) return false;
     if (is_live(want)) load(want);
@@ -202,18 +293,27 @@ bool ExpertCache::is_disk_idle() const {
 }
 
 void ExpertCache::read_prefetches() {
-  for (; prefetch_cursor_ < prefetch_.experts.size() && is_disk_idle(); ++prefetch_cursor_) {
-    const Want want{.expert = prefetch_.experts[prefetch_cursor_],
-                    .streaming = prefetch_.streaming,
-                    .prefetched = true};
+  for (; prefetch_.has_next() && is_disk_idle(); prefetch_.step()) {
+    const Want want{.expert = prefetch_.next(), .prefetched = true};
     if (directory_.find(want.expert).placed) continue;
-    const bool may_wait = want.streaming || pool_of(want.expert).turns_over;
+    const bool may_wait = turns_over(weights_.experts().size_class(want.expert));
     if (may_wait ? place_or_ask_for_slot(want) : place(want)) {
       ++weights_.header().prefetches;
       load(want);
     } else if (may_wait) {
       return;  // the layer at hand is about to give its slots back
     }
+  }
+}
+
+void ExpertCache::read_ahead() {
+  for (; read_ahead_.has_next() && wants_.empty(); read_ahead_.step()) {
+    const Want want{.expert = read_ahead_.next(), .streaming = true, .prefetched = true};
+    if (directory_.find(want.expert).placed) continue;
+    if (!drives_.is_hungry_for(weights_.experts().ranges(want.expert).front())) return;
+    if (!place_or_ask_for_slot(want)) return;
+    ++weights_.header().prefetches;
+    load(want);
   }
 }
 
@@ -242,53 +342,99 @@ bool ExpertCache::place_or_ask_for_slot(const Want& want) {
 
 bool ExpertCache::place(const Want& want) {
   assert(!loads_.contains(want.expert));
-  Pool& pool = pool_of(want.expert);
+  const std::size_t size_class = weights_.experts().size_class(want.expert);
+  Pool& pool = pools_[size_class];
   while (pool.free_slots.empty()) {
-    const std::optional<ExpertId> victim = choose_victim(pool, want);
+    const std::optional<ExpertId> victim = choose_victim(size_class, want);
     if (!victim) return false;
-    assert(!loads_.contains(*victim));  // a late read would overwrite the slot's next expert
-    const std::uint32_t slot = directory_.find(*victim).slot;
-    if (!directory_.try_evict(*victim)) {
-      weights_.header().arrivals.raise();  // whoever pinned it may have seen the mark
-      continue;
-    }
-    repacker_.note_evicted(*victim);
-    std::erase(pool.streamed, *victim);
-    *std::ranges::find(pool.placed, *victim) = want.expert;
-    if (want.streaming && !directory_.in_vram(*victim)) pool.streamed.push_back(want.expert);
-    directory_.place(want.expert, slot, want.prefetched);
-    return true;
+    if (!try_evict(*victim)) continue;
+    if (want.streaming && !directory_.in_vram(*victim)) pool.streamed.push(want.expert);
+    // With no room for misses, to read further ahead would be to read twice.
+    if (!want.prefetched && read_ahead_.names(*victim)) read_ahead_.stop();
   }
-  pool.placed.push_back(want.expert);
   directory_.place(want.expert, pool.free_slots.back(), want.prefetched);
   pool.free_slots.pop_back();
+  note_placed(want.expert);
   return true;
 }
 
-std::optional<store::ExpertId> ExpertCache::choose_victim(const Pool& pool, const Want& want) {
-  const auto idle = [&](ExpertId id) {
-    return !directory_.pinned(id) && !loads_.contains(id) && !(want.prefetched && in_prefetch_[id]);
-  };
-  const auto yields = [&](ExpertId id) {
-    return !want.prefetched || pool.turns_over || policy_.yields_to_prefetch(id, want.expert);
-  };
-  const auto spare = std::ranges::find_if(
-      pool.placed, [&](ExpertId id) { return directory_.in_vram(id) && idle(id); });
-  if (spare != pool.placed.end()) return *spare;
-  if (want.streaming) {
-    const auto used =
-        std::ranges::find_if(pool.streamed, [&](ExpertId id) { return idle(id) && yields(id); });
-    if (used != pool.streamed.end()) return *used;
-    if (pool.streamed.size() >= pool.streaming_slots) return std::nullopt;
+void ExpertCache::note_placed(ExpertId expert) {
+  policy_.admit(weights_.experts().size_class(expert), expert);
+  if (directory_.in_vram(expert)) pool_of(expert).in_vram.push(expert);
+}
+
+bool ExpertCache::try_evict(ExpertId victim) {
+  assert(!loads_.contains(victim));  // a late read would overwrite the slot's next use
+  const std::uint32_t slot = directory_.find(victim).slot;
+  if (!directory_.try_evict(victim)) {
+    has_news_ = true;  // whoever pinned it may have seen the mark
+    return false;
   }
-  const auto index = policy_.victim(pool.placed, idle);
-  if (!index || !yields(pool.placed[*index])) return std::nullopt;
-  return pool.placed[*index];
+  Pool& pool = pool_of(victim);
+  pool.free_slots.push_back(slot);
+  pool.streamed.erase(victim);
+  pool.in_vram.erase(victim);
+  policy_.remove(weights_.experts().size_class(victim), victim);
+  repacker_.note_evicted(victim);
+  return true;
+}
+
+bool ExpertCache::is_idle(ExpertId expert) const {
+  return !directory_.pinned(expert) && !loads_.contains(expert);
+}
+
+// Whether its slot may go to `want` without the loss of anything that is about to be used.
+bool ExpertCache::is_dispensable(ExpertId expert, const Want& want) const {
+  return !read_ahead_.names(expert) && !(want.prefetched && prefetch_.names(expert)) &&
+         is_idle(expert);
+}
+
+// An expert that is in VRAM too.
+std::optional<store::ExpertId> ExpertCache::find_spare(Pool& pool, const Want& want) {
+  const auto& experts = pool.in_vram.experts();
+  for (auto next = experts.begin(); next != experts.end();) {
+    const ExpertId expert = *next++;
+    if (!directory_.in_vram(expert)) {
+      pool.in_vram.erase(expert);
+    } else if (is_dispensable(expert, want)) {
+      return expert;
+    }
+  }
+  return std::nullopt;
+}
+
+// What has been read ahead goes last, and then that which is needed last.
+std::optional<store::ExpertId> ExpertCache::choose_victim(std::size_t size_class,
+                                                          const Want& want) {
+  Pool& pool = pools_[size_class];
+  const auto dispensable = [&](ExpertId id) { return is_dispensable(id, want); };
+  if (const auto spare = find_spare(pool, want)) return spare;
+  if (want.streaming) {
+    const auto& streamed = pool.streamed.experts();
+    if (const auto used = first_expert(streamed.begin(), streamed.end(), dispensable)) return used;
+    if (streamed.size() >= streaming_slots(size_class)) {
+      if (want.prefetched) return std::nullopt;
+      return first_expert(streamed.rbegin(), streamed.rend(),
+                          [&](ExpertId id) { return is_idle(id); });
+    }
+  }
+  const std::optional<ExpertId> coldest = policy_.victim(size_class, dispensable);
+  if (want.prefetched && !want.streaming) {
+    const bool yields =
+        coldest && (turns_over(size_class) || policy_.yields_to_prefetch(*coldest, want.expert));
+    return yields ? coldest : std::nullopt;
+  }
+  if (coldest) return coldest;
+  const auto later = want.prefetched ? read_ahead_.after(want.expert) : read_ahead_.experts();
+  return first_expert(later.rbegin(), later.rend(), [&](ExpertId id) {
+    return weights_.experts().size_class(id) == size_class && directory_.find(id).placed &&
+           is_idle(id);
+  });
 }
 
 void ExpertCache::load(const Want& want) {
   // What is there of it may have been marked for eviction when the client looked.
-  if (directory_.find(want.expert).ready_ranges != 0) weights_.header().arrivals.raise();
+  if (directory_.find(want.expert).ready_ranges != 0) has_news_ = true;
   if (weights_.resident(want.expert)) return;
   Load& load = loads_[want.expert];
   load.serials[want.client] = want.serial;
@@ -302,9 +448,10 @@ void ExpertCache::load(const Want& want) {
   for (std::size_t range = 0; range < experts.ranges(want.expert).size(); ++range) {
     if ((placement.ready_ranges >> range & 1) != 0) continue;
     ++load.ranges_left;
-    drives_.read(experts.ranges(want.expert)[range],
-                 weights_.at(slot + experts.range_offset(want.expert, range)),
-                 want.expert * store::kMaxExpertRanges + range);
+    drives_.queue(experts.ranges(want.expert)[range],
+                  weights_.at(slot + experts.range_offset(want.expert, range)),
+                  want.expert * store::kMaxExpertRanges + range,
+                  want.streaming ? Drives::From::kAnyCopyInBulk : Drives::From::kAnyCopy);
   }
 }
 

@@ -8,11 +8,14 @@
 #include <array>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 #include "services/loader/drives.h"
+#include "services/loader/expert_queue.h"
+#include "services/loader/lender.h"
+#include "services/loader/prefetch_list.h"
 #include "services/loader/repacker.h"
 #include "services/loader/row_reader.h"
 #include "shared/policy/eviction.h"
@@ -37,8 +40,9 @@ class ExpertCache {
   void receive(const wire::Message& message);
 
   // Publishes what has arrived, feeds the clients' routing to the policy, and starts the reads that
-  // now have a slot. While nobody waits, it prefetches, refills free slots with the hottest
-  // experts, and repacks. It never waits, and returns whether it has more to do at once.
+  // now have a slot. It serves the loan, and keeps the drives fed with prefill's read-ahead. While
+  // nobody waits, it prefetches for decode, refills free slots with the hottest experts, and
+  // repacks. It never waits, and returns whether it has more to do at once.
   bool advance();
 
  private:
@@ -62,28 +66,39 @@ class ExpertCache {
 
   // One size class.
   struct Pool {
-    std::vector<std::uint32_t> free_slots;  // the lowest last
-    std::vector<ExpertId> placed;
-    std::vector<ExpertId> streamed;  // placed for prefill alone, oldest first
-    std::size_t streaming_slots = 0;
-    // The pool holds so few tokens' experts that even a warm one is soon evicted.
-    bool turns_over = false;
+    std::vector<std::uint32_t> free_slots;  // taken from the back
+    ExpertQueue streamed;                   // placed for prefill alone
+    ExpertQueue in_vram;                    // placed, and in VRAM when last heard of
+    double per_token = 0;                   // experts that a token is routed to, on average
   };
 
   Pool& pool_of(ExpertId expert) { return pools_[weights_.experts().size_class(expert)]; }
+  std::size_t streaming_slots(std::size_t size_class) const;
+  bool turns_over(std::size_t size_class) const;
+  void plan_refills();
   bool knows(std::span<const ExpertId> experts) const;
   void fetch(const wire::Fetch& request);
-  void replace_prefetch(const wire::Prefetch& prefetch);
+  void prefetch(const wire::Prefetch& request);
   void learn();
+  void note_routed(std::uint32_t layer);
   void publish(const Arrival& arrival);
+  void wake_clients();
+  void serve_loan();
+  bool free_slot_for_loan();
   void serve_wants();
   bool is_disk_idle() const;
   void read_prefetches();
+  void read_ahead();
   void refill();
   bool is_live(const Want& want) const;
   bool place_or_ask_for_slot(const Want& want);
   bool place(const Want& want);
-  std::optional<ExpertId> choose_victim(const Pool& pool, const Want& want);
+  void note_placed(ExpertId expert);
+  bool try_evict(ExpertId victim);
+  bool is_idle(ExpertId expert) const;
+  bool is_dispensable(ExpertId expert, const Want& want) const;
+  std::optional<ExpertId> find_spare(Pool& pool, const Want& want);
+  std::optional<ExpertId> choose_victim(std::size_t size_class, const Want& want);
   void load(const Want& want);
 
   const store::WeightSegment& weights_;
@@ -92,12 +107,20 @@ class ExpertCache {
   policy::Eviction policy_;
   Repacker repacker_;
   RowReader rows_;  // it shares the drives
+  Lender lender_;
   std::vector<Pool> pools_;
-  std::deque<Want> wants_;  // those with no slot yet, oldest first
-  std::map<ExpertId, Load> loads_;
-  wire::Prefetch prefetch_;
-  std::size_t prefetch_cursor_ = 0;
-  std::vector<bool> in_prefetch_;  // for each expert: whether prefetch_ names it
+  std::deque<Want> wants_;        // those with no slot yet, oldest first
+  bool wants_are_mixed_ = false;  // of several clients
+  std::unordered_map<ExpertId, Load> loads_;
+  bool has_news_ = false;  // for clients that wait
+
+  PrefetchList prefetch_;  // decode's, until the next Fetch
+  // Prefill's. A streaming Fetch stops it, and unless a new one follows, a decode's Fetch ends it.
+  PrefetchList read_ahead_;
+  bool read_ahead_is_due_to_end_ = false;
+  std::size_t layers_since_read_ahead_ = 0;  // that were decoded
+
+  bool wants_all_ = false;
   std::vector<ExpertId> routed_;
   std::vector<ExpertId> refills_;  // the hottest last
 };

@@ -8,15 +8,19 @@
 #include <span>
 #include <vector>
 
+#include "shared/base/options.h"
+
 namespace larder::loader {
 
-inline constexpr std::size_t kMaxReadsInFlight = 64;
+inline constexpr std::size_t kQueueDepth = 64;  // the most reads in flight on one drive
+inline constexpr std::size_t kMaxDrives = 1 + base::kMaxMirrors;
 
 struct Read {
   int descriptor = -1;
   std::uint64_t offset = 0;
   std::span<std::byte> into;
   std::size_t tag = 0;
+  std::size_t drive = 0;
 };
 
 struct ReadResult {
@@ -28,8 +32,9 @@ class Reader {
  public:
   virtual ~Reader() = default;
 
-  // With no more than kMaxReadsInFlight unfinished.
+  // With no more than kQueueDepth unfinished on its drive. It may be held back until submit().
   virtual void start(const Read& read) = 0;
+  virtual void submit() {}
 
   // Becomes readable when a read has finished.
   virtual int descriptor() const = 0;
@@ -43,7 +48,7 @@ class Reader {
 // blocked.
 std::unique_ptr<Reader> make_uring_reader(int fence);
 
-// pread on a few threads.
+// pread on a few threads for each drive.
 std::unique_ptr<Reader> make_thread_reader();
 
 }  // namespace larder::loader

@@ -44,7 +44,7 @@ void Repacker::enqueue(store::ExpertId expert) {
   uses_[expert] = kUsesToRepay;
   if (spares_[weights_.experts().size_class(expert)] &&
       !weights_.directory().find(expert).repacked) {
-    queue_.push_back(expert);
+    queue_.push(expert);
   }
 }
 
@@ -64,7 +64,7 @@ void Repacker::note_routed(store::ExpertId expert) {
 void Repacker::note_evicted(store::ExpertId expert) {
   if (std::exchange(uses_[expert], 0) < kUsesToRepay) return;
   if (!queue_.empty() && queue_.front() == expert) part_ = row_ = 0;
-  std::erase(queue_, expert);
+  queue_.erase(expert);
 }
 
 bool Repacker::advance() {
@@ -82,7 +82,7 @@ bool Repacker::advance() {
   weights_.header().arrivals.raise();  // whoever pinned it may have seen the mark
   if (!moved) return false;
   spare = old_slot;
-  queue_.pop_front();
+  queue_.erase(expert);
   part_ = 0;
   return true;
 }

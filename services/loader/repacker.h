@@ -5,11 +5,11 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <optional>
 #include <vector>
 
 #include "kernels/kernels.h"
+#include "services/loader/expert_queue.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::loader {
@@ -42,7 +42,7 @@ class Repacker {
   const kernels::Kernels& kernels_;
   std::vector<std::optional<std::uint32_t>> spares_;  // for each size class
   std::vector<std::uint8_t> uses_;                    // since each expert got its slot
-  std::deque<store::ExpertId> queue_;                 // the first is being copied
+  ExpertQueue queue_;                                 // the first is being copied
   std::size_t part_ = 0;
   std::size_t row_ = 0;
 };

@@ -26,7 +26,7 @@ RowReader::RowReader(const store::WeightSegment& weights, Drives& drives)
     : weights_(weights),
       drives_(drives),
       requests_(weights.layout().row_exchanges.size()),
-      reads_(requests_.empty() ? 0 : kMaxReadsInFlight),
+      reads_(requests_.empty() ? 0 : kQueueDepth),
       free_(reads_.size()) {
   for (const families::RowTable& table : weights.plan().tables)
     range_bytes_ = std::max(range_bytes_, store::widened_bytes(table.columns() * sizeof(float)));
@@ -52,9 +52,9 @@ void RowReader::start(std::size_t exchange, Request& request) {
                weights_.row_exchange(exchange).row(index));
   assert(store::widened_bytes(std::max(stored.range.bytes, stored.scales.bytes)) <= range_bytes_);
   reads_[read] = {exchange, *request.serial, index, stored, stored.scales.bytes > 0 ? 2 : 1};
-  drives_.read(stored.range, buffer(read), kFirstTag + 2 * read);
+  drives_.queue(stored.range, buffer(read), kFirstTag + 2 * read);
   if (stored.scales.bytes > 0)
-    drives_.read(stored.scales, buffer(read) + range_bytes_, kFirstTag + 2 * read + 1);
+    drives_.queue(stored.scales, buffer(read) + range_bytes_, kFirstTag + 2 * read + 1);
 }
 
 void RowReader::take(const Arrival& arrival) {

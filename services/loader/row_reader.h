@@ -19,7 +19,7 @@ class RowReader {
   static bool owns(const Arrival& arrival) { return arrival.tag >= kFirstTag; }
   void take(const Arrival& arrival);
 
-  // Starts as many reads as it has room for.
+  // Queues as many reads as it has room for. The caller submits them.
   void advance();
   bool is_idle() const { return free_.size() == reads_.size(); }
 

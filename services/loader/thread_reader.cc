@@ -1,6 +1,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <array>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -13,21 +14,21 @@
 namespace larder::loader {
 namespace {
 
-constexpr int kThreads = 16;
+constexpr int kThreadsPerDrive = 16;
 
 class ThreadReader final : public Reader {
  public:
   ThreadReader() : finished_event_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
     if (!finished_event_) base::fail_errno("cannot create an eventfd");
-    for (int i = 0; i < kThreads; ++i) {
-      threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-    }
+    staff(queues_[0]);
   }
 
   void start(const Read& read) override {
+    Queue& queue = queues_.at(read.drive);
+    if (queue.threads.empty()) staff(queue);
     const std::lock_guard lock(mutex_);
-    waiting_.push_back(read);
-    started_.notify_one();
+    queue.waiting.push_back(read);
+    queue.started.notify_one();
   }
 
   int descriptor() const override { return finished_event_.get(); }
@@ -41,26 +42,38 @@ class ThreadReader final : public Reader {
   }
 
  private:
-  void work(const std::stop_token& stop) {
+  // One drive's, so that a slow one holds up no other.
+  struct Queue {
+    std::condition_variable_any started;
+    std::deque<Read> waiting;
+    std::vector<std::jthread> threads;
+  };
+
+  void staff(Queue& queue) {
+    for (int i = 0; i < kThreadsPerDrive; ++i) {
+      queue.threads.emplace_back(
+          [this, &queue](const std::stop_token& stop) { work(queue, stop); });
+    }
+  }
+
+  void work(Queue& queue, const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
-    while (started_.wait(lock, stop, [this] { return !waiting_.empty(); })) {
-      const Read read = waiting_.front();
-      waiting_.pop_front();
+    while (queue.started.wait(lock, stop, [&] { return !queue.waiting.empty(); })) {
+      const Read read = queue.waiting.front();
+      queue.waiting.pop_front();
       lock.unlock();
       const ssize_t got = ::pread(read.descriptor, read.into.data(), read.into.size(), read.offset);
       const ReadResult result{read.tag, got < 0 ? -errno : got};
       lock.lock();
+      if (finished_.empty()) ::eventfd_write(finished_event_.get(), 1);
       finished_.push_back(result);
-      ::eventfd_write(finished_event_.get(), 1);
     }
   }
 
   base::Descriptor finished_event_;
   std::mutex mutex_;
-  std::condition_variable_any started_;
-  std::deque<Read> waiting_;
   std::vector<ReadResult> finished_;
-  std::vector<std::jthread> threads_;
+  std::array<Queue, kMaxDrives> queues_;
 };
 
 }  // namespace

@@ -12,7 +12,10 @@ namespace {
 class UringReader final : public Reader {
  public:
   UringReader() {
-    if (const int status = io_uring_queue_init(kMaxReadsInFlight, &ring_, 0); status < 0) {
+    io_uring_params params{};
+    params.flags = IORING_SETUP_CQSIZE;
+    params.cq_entries = kMaxDrives * kQueueDepth;
+    if (const int status = io_uring_queue_init_params(kQueueDepth, &ring_, &params); status < 0) {
       base::fail_with_code(-status, "cannot set up io_uring");
     }
   }
@@ -35,16 +38,22 @@ class UringReader final : public Reader {
   }
 
   void start(const Read& read) override {
+    if (io_uring_sq_space_left(&ring_) == 0) submit();
     io_uring_sqe* entry = io_uring_get_sqe(&ring_);
-    assert(entry != nullptr);  // each entry is submitted before the next is taken
+    assert(entry != nullptr);
     io_uring_prep_read(entry, read.descriptor, read.into.data(), read.into.size(), read.offset);
     io_uring_sqe_set_data64(entry, read.tag);
-    // At once, so that the disk starts on it while the next read's pages are pinned.
-    int status = 0;
-    while ((status = io_uring_submit(&ring_)) == -EAGAIN || status == -EINTR) {
-      std::this_thread::yield();
+  }
+
+  void submit() override {
+    while (io_uring_sq_ready(&ring_) > 0) {
+      const int status = io_uring_submit(&ring_);
+      if (status == -EAGAIN || status == -EINTR) {
+        std::this_thread::yield();
+      } else if (status < 0) {
+        base::fail_with_code(-status, "cannot submit a read");
+      }
     }
-    if (status < 0) base::fail_with_code(-status, "cannot submit a read");
   }
 
   int descriptor() const override { return ring_.ring_fd; }

@@ -14,22 +14,22 @@ using ExpertId = std::uint32_t;  // counted through all layers
 
 class Precedents {
  public:
-  // The prediction for one coming token. An expert's chance is its votes over the total.
-  struct Poll {
-    std::vector<float> votes;
-    float total = 0;
-  };
+  // For the next token and the one after. A precedent with identical routing has a weight of 1,
+  // and an expert's chance is its votes over the total.
+  using Votes = std::array<float, 2>;
 
-  Precedents(std::size_t layers, std::size_t experts);
+  explicit Precedents(std::span<const std::uint32_t> experts_per_layer);
 
   // The experts that one token was routed to in one layer, ascending.
   void observe(std::uint32_t layer, std::span<const ExpertId> routed);
 
-  // For the next token and the one after. A precedent with identical routing has a weight of 1.
-  const std::array<Poll, 2>& polls();
+  // Both are counted when first asked for after an observation, and votes one layer at a time.
+  Votes total();
+  Votes votes(std::uint32_t layer, ExpertId expert);
 
  private:
   static constexpr std::size_t kTokens = 256;
+  static constexpr std::size_t kVoters = 8;
 
   struct History {
     const std::vector<ExpertId>& ago(std::size_t lag) const {
@@ -38,14 +38,26 @@ class Precedents {
 
     std::vector<std::vector<ExpertId>> routed;  // a ring
     std::uint64_t turns = 0;
+    ExpertId first = 0;
+    std::vector<Votes> votes;  // for each of its experts
+    std::uint64_t counted_at = 0;
   };
 
-  void vote(std::size_t lag, float weight, Poll& poll) const;
+  struct Voter {
+    std::size_t lag = 0;
+    float weight = 0;
+  };
+
+  void elect_voters();
+  void count_votes(History& history);
 
   std::vector<History> layers_;
   std::array<float, kTokens + 1> likeness_{};  // for each lag in tokens, from 0 to 1
-  std::array<Poll, 2> polls_;
-  bool polls_are_stale_ = false;
+  std::vector<std::uint8_t> is_routed_;        // for each expert; all 0 outside observe()
+  std::uint64_t observations_ = 0;
+  std::uint64_t elected_at_ = 0;  // in observations, like History::counted_at
+  std::array<Voter, kVoters> voters_{};
+  Votes total_{};
 };
 
 }  // namespace larder::policy

@@ -7,7 +7,7 @@ namespace larder::policy {
 ReplayResult replay(const Trace& trace, std::uint64_t slots) {
   Eviction policy(std::vector(trace.layers, trace.experts));
   std::vector<bool> resident(std::size_t{trace.layers} * trace.experts);
-  std::vector<ExpertId> residents;
+  std::uint64_t free_slots = slots;
   ReplayResult result;
   for (std::size_t step = 0; step < trace.routed.size(); ++step) {
     const std::uint32_t layer = step % trace.layers;
@@ -20,14 +20,15 @@ ReplayResult replay(const Trace& trace, std::uint64_t slots) {
     std::erase_if(routed, [&](ExpertId id) { return resident[id]; });
     result.misses += routed.size();
     for (const ExpertId id : routed) {
-      resident[id] = true;
-      if (residents.size() < slots) {
-        residents.push_back(id);
-        continue;
+      if (free_slots > 0) {
+        --free_slots;
+      } else {
+        const ExpertId victim = policy.victim(0, [](ExpertId) { return true; }).value();
+        policy.remove(0, victim);
+        resident[victim] = false;
       }
-      ExpertId& slot = residents[policy.victim(residents, [](ExpertId) { return true; }).value()];
-      resident[slot] = false;
-      slot = id;
+      policy.admit(0, id);
+      resident[id] = true;
     }
   }
   return result;

@@ -38,7 +38,8 @@ Client::Client(const base::Instance& instance, const families::Model& model)
     : instance_(instance),
       weights_(wait_for_weights(instance, model)),
       seat_(take_seat(instance)),
-      loader_(instance.endpoint("loader")) {
+      loader_(instance.endpoint("loader")),
+      loan_(instance_, weights_, loader_) {
   weights_.directory().drop_claims(seat_.id);
   tell_of_dropped_pins();
   fetch().client = seat_.id;
@@ -84,9 +85,14 @@ void Client::prefetch(std::uint32_t layer, std::span<const std::uint32_t> expert
     const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
     if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) prefetch.experts.push_back(id);
   }
-  prefetch_pending_ =
-      !std::ranges::all_of(prefetch.experts, [&](ExpertId id) { return weights_.resident(id); });
-  if (prefetch_pending_) loader_.send(prefetch_);
+  // A read-ahead with nothing left to read still tells which experts have been used.
+  if (!(prefetch.streaming && read_ahead_layer_ == layer) &&
+      std::ranges::all_of(prefetch.experts, [&](ExpertId id) { return weights_.resident(id); })) {
+    return;
+  }
+  (prefetch.streaming ? read_ahead_pending_ : prefetch_pending_) = true;
+  if (prefetch.streaming) read_ahead_layer_ = layer;
+  loader_.send(prefetch_);
 }
 
 bool Client::hold(ExpertId id) {
@@ -103,6 +109,7 @@ void Client::let_go(ExpertId id) {
 
 void Client::set_in_vram(ExpertId id, bool in_vram) {
   weights_.directory().set_in_vram(seat_.id, id, in_vram);
+  if (in_vram) area().routing.push(RoutingRing::kMovedToVram, {&id, 1});
 }
 
 bool Client::is_alone() const {
@@ -134,11 +141,12 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
     }
     client.held_.push_back(id);
     client.weights_.directory().pin(client.seat_.id, id);
-    const bool prefetched = client.weights_.directory().find(id).prefetched;
+    const bool prefetched = counts_as_prefetched(id, use);
     if (prefetched) ++client.weights_.header().prefetches_used;
     if (prefetched || !client.weights_.resident(id)) ++misses;
   }
   if (use == Use::kDecode) client.area().routing.push(layer, client.routed_);
+  if (use == Use::kStream && !experts.empty()) client.last_streamed_ = client.routed_.back();
   client.area().failure = ReadFailure{};
   client.fetch().serial = client.area().last_serial % UINT32_MAX + 1;
   client.area().last_serial = client.fetch().serial;
@@ -171,15 +179,21 @@ bool Client::Lease::has(std::uint32_t expert) const {
   return std::ranges::binary_search(client_.held_, first_ + expert);
 }
 
+bool Client::Lease::counts_as_prefetched(ExpertId id, Use use) const {
+  return client_.weights_.directory().find(id).prefetched &&
+         !(use == Use::kStream && client_.last_streamed_ == id);
+}
+
 void Client::Lease::fetch_missing() {
   client_.fetch_epoch_ = client_.weights_.header().loader_epoch;
   std::vector<ExpertId>& missing = client_.fetch().experts;
   missing.clear();
   std::ranges::copy_if(client_.held_, std::back_inserter(missing),
                        [&](ExpertId id) { return !client_.weights_.resident(id); });
-  if (std::exchange(client_.prefetch_pending_, false) || !missing.empty()) {
-    client_.loader_.send(client_.fetch_);
-  }
+  const bool ends_prefetch = std::exchange(client_.prefetch_pending_, false);
+  const bool ends_read_ahead =
+      client_.fetch().streaming && std::exchange(client_.read_ahead_pending_, false);
+  if (ends_prefetch || ends_read_ahead || !missing.empty()) client_.loader_.send(client_.fetch_);
 }
 
 void Client::Lease::check_for_failure() const {

@@ -6,11 +6,13 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "kernels/matrix.h"
 #include "shared/base/file_lock.h"
+#include "shared/store/loan.h"
 #include "shared/store/weight_segment.h"
 #include "shared/wire/socket.h"
 
@@ -40,9 +42,14 @@ class Client {
   bool lacks_any_of(std::uint32_t layer, Use use) const;
 
   // Asks the loader to read the experts that `layer` is predicted to route to, likeliest first.
+  // With kStream it is a read-ahead, in the order of use. It replaces the last one, outlasts decode
+  // steps, and what it names is evicted last. So a prefill that takes a layer in several leases
+  // reads nothing twice, if during each it names that lease's experts and all later ones.
   void prefetch(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
 
   const WeightSegment& weights() const { return weights_; }
+
+  Loan& loan() { return loan_; }
 
   // After a change to a RowExchange.
   void wake_loader() { loader_.send(wire::Wake{}); }
@@ -99,6 +106,7 @@ class Client {
     std::span<const std::uint32_t> wait_for(IsReady is_ready, std::chrono::milliseconds patience);
     bool has(std::uint32_t expert) const;
     void fetch_missing();
+    bool counts_as_prefetched(ExpertId id, Use use) const;
     void check_for_failure() const;
 
     Client& client_;
@@ -123,6 +131,7 @@ class Client {
   WeightSegment weights_;
   Seat seat_;
   wire::Client loader_;
+  Loan loan_;
   IsOnWorker is_on_worker_;
   std::uint64_t decode_hits_ = 0;
   std::uint64_t decode_misses_ = 0;
@@ -136,7 +145,12 @@ class Client {
   wire::Message fetch_ = wire::Fetch{};
   std::uint32_t fetch_epoch_ = 0;
   wire::Message prefetch_ = wire::Prefetch{};
+
+  // A Fetch ends a prefetch, and a streaming one a read-ahead too, so one is sent even if empty.
   bool prefetch_pending_ = false;
+  bool read_ahead_pending_ = false;
+  std::optional<std::uint32_t> read_ahead_layer_;  // of the last that was sent
+  std::optional<ExpertId> last_streamed_;          // the next lease may begin with it again
 };
 
 }  // namespace larder::store

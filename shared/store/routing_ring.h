@@ -16,6 +16,9 @@ namespace larder::store {
 
 class RoutingRing {
  public:
+  // In place of a layer: the record's experts have moved to VRAM.
+  static constexpr std::uint32_t kMovedToVram = UINT32_MAX;
+
   // Drops the record if the ring is full: the policy learns less, and no result changes.
   void push(std::uint32_t layer, std::span<const ExpertId> routed) {
     std::uint64_t at = written_;

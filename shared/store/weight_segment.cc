@@ -6,6 +6,7 @@
 #include "shared/base/error.h"
 #include "shared/checkpoint/input_file.h"
 #include "shared/families/identity.h"
+#include "shared/store/loan_table.h"
 
 namespace larder::store {
 namespace {
@@ -45,6 +46,7 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
   expert_digests = take(experts.size() * sizeof(std::uint64_t), kCacheLineBytes);
   heat = take(experts.size() * sizeof(float), kCacheLineBytes);
   directory = take(experts.size() * sizeof(DirectoryEntry), kCacheLineBytes);
+  loan = take(LoanTable::bytes(experts.size()), kCacheLineBytes);
   for (std::size_t i = 0; i < plan.tables.size() * RowExchange::kPerTable; ++i) {
     row_exchanges.push_back(
         take(RowExchange::bytes(plan.tables[i / RowExchange::kPerTable]), kCacheLineBytes));

@@ -81,6 +81,7 @@ struct WeightLayout {
   std::uint64_t expert_digests = 0;
   std::uint64_t heat = 0;
   std::uint64_t directory = 0;
+  std::uint64_t loan = 0;
   std::vector<std::uint64_t> row_exchanges;  // a table's, then the next one's
   std::uint64_t weights = 0;  // where the dense weights start; clients only read from here on
   std::vector<std::uint64_t> dense;

@@ -12,7 +12,9 @@ set_source_files_properties(simulation_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 # The protocol's own sources, compiled so that each atomic operation is a call into machine.cc. As
 # the program's first objects, they also supply the inline functions of Directory and RoutingRing.
 add_executable(simulation_test ${PROJECT_SOURCE_DIR}/shared/store/client.cc
+                               ${PROJECT_SOURCE_DIR}/shared/store/loan.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/expert_cache.cc
+                               ${PROJECT_SOURCE_DIR}/services/loader/lender.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/repacker.cc)
 target_compile_options(simulation_test PRIVATE -O1 -fno-inline-atomics)
 target_link_libraries(simulation_test PRIVATE simulation local_segment GTest::gtest_main)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "services/loader/expert_cache.h"
@@ -19,11 +20,13 @@ using Ids = std::vector<std::uint32_t>;
 
 // Few experts, so that clients and the loader often meet at one. Two size classes, and the
 // second is repacked when it has a slot to spare.
-constexpr std::uint32_t kExperts = 4;
-constexpr test::LayerShape kRouted{.experts = kExperts, .top_k = 2, .width = 1};
+constexpr test::LayerShape kRouted{.experts = 4, .top_k = 2, .width = 1};
+constexpr test::LayerShape kRoutedBesideLoan{.experts = 8, .top_k = 2, .width = 1};
 constexpr test::LayerShape kLarger{
     .experts = 2, .top_k = 1, .width = 32, .type = kernels::WeightType::kQ8_0};
 constexpr std::uint32_t kMostSlots = 3;
+constexpr std::uint32_t kUnlentSlots = 4;
+constexpr std::size_t kRecordBytes = 20'000;  // one fits a slot of the first class
 constexpr std::uint32_t kMostClients = 3;
 constexpr std::uint32_t kLeases = 4;  // of each client
 constexpr int kMostTimeouts = 3;      // in a row, with no lease getting on in between
@@ -31,12 +34,14 @@ constexpr std::chrono::milliseconds kAnyTime{1};
 
 class Run {
  public:
-  Run(const test::ScratchModel& scratch, std::string_view file, const Scenario& scenario)
+  Run(const test::ScratchModel& scratch, std::string_view file, const Scenario& scenario,
+      bool lends)
       : scratch_(scratch),
+        lends_(lends),
         flaw_(scenario.flaw),
         scheduler_(scenario.seed, scenario.kills),
         machine_(scheduler_),
-        slots_(1 + scheduler_.draw(kMostSlots)),
+        slots_((lends ? kUnlentSlots : 0) + 1 + scheduler_.draw(kMostSlots)),
         weights_(store::WeightSegment::create(scratch.instance, scratch.model,
                                               {.slots = {slots_, 1 + 2 * scheduler_.draw(2)}})),
         invariants_(weights_, file),
@@ -59,6 +64,7 @@ class Run {
     for (std::uint32_t i = scheduler_.draw(kMostClients); i < kMostClients; ++i) {
       spawn_client([this](store::Client& client) { use_layers(client); });
     }
+    if (lends_) spawn_client([this](store::Client& client) { borrow(client); }, true);
     run_clients("no progress");
     for (int i = 0; i < kMostTimeouts; ++i) {
       scheduler_.pass_time();
@@ -89,31 +95,64 @@ class Run {
     }
   }
 
-  void spawn_client(const std::function<void(store::Client&)>& work) {
+  void spawn_client(const std::function<void(store::Client&)>& work, bool always_respawns = false) {
     ++clients_;
-    scheduler_.spawn(Role::kClient, [this, work] {
+    scheduler_.spawn(Role::kClient, [this, work, always_respawns] {
       store::Client client(scratch_.instance, scratch_.model);
       work(client);
       --clients_;
-      if (scheduler_.killed() && !over_ && scheduler_.draw(2) == 0) spawn_client(work);
+      if (scheduler_.killed() && !over_ && (always_respawns || scheduler_.draw(2) == 0))
+        spawn_client(work, always_respawns);
     });
   }
 
   void use_layers(store::Client& client) {
     for (std::uint32_t i = 0; i < kLeases && !scheduler_.killed(); ++i) {
       const std::uint32_t layer = scheduler_.draw(3) == 0 ? 1 : 0;
-      const std::uint32_t count = layer == 0 ? kExperts : kLarger.experts;
+      const std::uint32_t count = scratch_.model.plan.layers[layer].experts.size();
       const std::set<std::uint32_t> routed{scheduler_.draw(count), scheduler_.draw(count)};
       const auto use = scheduler_.draw(4) == 0 ? store::Use::kStream : store::Use::kDecode;
       try {
         store::Client::Lease lease(client, layer, Ids(routed.begin(), routed.end()), use);
-        if (layer == 0 && scheduler_.draw(2) == 0) client.prefetch(1, Ids{1, 0}, use);
+        if (layer == 0 && scheduler_.draw(2) == 0)
+          client.prefetch(scheduler_.draw(2), Ids{1, 0}, use);
         while (!lease.done() && !scheduler_.killed()) use_wave(lease, layer);
       } catch (const base::Error&) {
         read_failed_ = true;
         timeouts_ = 0;
       }
     }
+  }
+
+  // A successor goes on with the loan that it finds, if that was filled.
+  void borrow(store::Client& client) {
+    store::Loan& loan = client.loan();
+    store::Signal& arrivals = weights_.header().arrivals;
+    for (; loans_left_ > 0; --loans_left_) {
+      if (filled_loan_ == 0 || loan.id() != filled_loan_) {
+        loan.ask(1 + scheduler_.draw(loan.most_records(kRecordBytes)), kRecordBytes);
+        for (auto seen = arrivals.count(); !scheduler_.killed() && !loan.wait({});
+             seen = arrivals.count()) {
+          arrivals.wait(seen, kAnyTime);
+        }
+        timeouts_ = 0;
+        const std::uint64_t id = loan.id();
+        const auto pieces = loan.pieces();
+        if (scheduler_.killed()) return;
+        for (std::uint8_t mark = 0; const auto piece : pieces)
+          std::memset(piece.data(), ++mark, piece.size());
+        filled_loan_ = id;
+      }
+      use_layers(client);
+      const auto pieces = loan.pieces();
+      if (scheduler_.killed()) return;
+      const auto is_marked = [mark = std::uint8_t{}](std::span<std::byte> piece) mutable {
+        return std::ranges::count(piece, std::byte{++mark}) == std::ssize(piece);
+      };
+      if (pieces.empty() || !std::ranges::all_of(pieces, is_marked))
+        scheduler_.fail("a loan has lost its bytes");
+    }
+    loan.give_back();
   }
 
   // As RamTier does.
@@ -211,6 +250,10 @@ class Run {
   // Makes the loader's real code behave as if it had the flaw.
   void tamper(Access& access) {
     if (flaw_ == Flaw::kNone || scheduler_.running()->role != Role::kLoader) return;
+    if (flaw_ == Flaw::kSuccessorForgetsTheLoan && phase_ == Phase::kAdopting &&
+        access.address >= weights_.at(weights_.layout().loan)) {
+      access.seen = 0;
+    }
     for (const store::DirectoryEntry& entry : invariants_.entries()) {
       if (access.address == &entry.placement) tamper_with_word(access);
       if (access.address == &entry.pins && flaw_ == Flaw::kEvictsWithoutLookingAtPins && marked_) {
@@ -236,6 +279,7 @@ class Run {
   }
 
   const test::ScratchModel& scratch_;
+  bool lends_;
   Flaw flaw_;
   Scheduler scheduler_;
   Machine machine_;
@@ -246,6 +290,8 @@ class Run {
 
   int clients_ = 0;
   int timeouts_ = 0;
+  int loans_left_ = 2;
+  std::uint64_t filled_loan_ = 0;
   bool read_failed_ = false;
   bool over_ = false;
   bool loader_listens_ = true;
@@ -255,13 +301,14 @@ class Run {
 
 }  // namespace
 
-Simulator::Simulator() : scratch_({kRouted, kLarger}) {
+Simulator::Simulator(bool lends)
+    : lends_(lends), scratch_({lends ? kRoutedBesideLoan : kRouted, kLarger}) {
   scratch_.write_file();
   file_ = base::read_file(scratch_.model.plan.files[0].path);
 }
 
 Outcome Simulator::run(const Scenario& scenario) const {
-  return Run(scratch_, file_, scenario).finish();
+  return Run(scratch_, file_, scenario, lends_).finish();
 }
 
 }  // namespace larder::proof

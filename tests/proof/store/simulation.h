@@ -26,6 +26,7 @@ enum class Flaw {
   kSuccessorKeepsTheEpoch,
   kDeadClientsKeepPins,
   kUnpinsSilently,
+  kSuccessorForgetsTheLoan,
 };
 
 // The same scenario always gives the same run.
@@ -43,11 +44,13 @@ struct Outcome {
 
 class Simulator {
  public:
-  Simulator();
+  // With `lends`, the pool is large enough for a loan, and one more client borrows from it.
+  explicit Simulator(bool lends = false);
 
   Outcome run(const Scenario& scenario) const;
 
  private:
+  bool lends_;
   test::ScratchModel scratch_;
   std::string file_;
 };

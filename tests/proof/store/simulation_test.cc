@@ -29,6 +29,8 @@ Scenario stormy(std::uint32_t seed, Flaw flaw = Flaw::kNone) {
 
 class Simulation : public testing::Test {
  protected:
+  explicit Simulation(bool lends = false) : simulator_(lends) {}
+
   void TearDown() override { fmt::print("{} runs, {} steps, {} deaths\n", runs_, steps_, deaths_); }
 
   Outcome run(const Scenario& scenario) {
@@ -76,6 +78,24 @@ TEST_F(Simulation, TheInvariantsHoldThroughManyDeaths) {
   for (std::uint32_t seed = 0; seed < scaled(500); ++seed) {
     ASSERT_EQ(run(stormy(seed)).failure, "");
   }
+}
+
+class SimulationOfLoans : public Simulation {
+ protected:
+  SimulationOfLoans() : Simulation(true) {}
+};
+
+TEST_F(SimulationOfLoans, TheInvariantsHoldThroughManyDeaths) {
+  for (std::uint32_t seed = 0; seed < scaled(200); ++seed) {
+    ASSERT_EQ(run(stormy(seed)).failure, "");
+  }
+}
+
+TEST_F(SimulationOfLoans, ALoaderThatForgetsTheLoanIsCaught) {
+  for (std::uint32_t seed = 0; seed < 20'000; ++seed) {
+    if (run(stormy(seed, Flaw::kSuccessorForgetsTheLoan)).failure.starts_with("a loan")) return;
+  }
+  FAIL();
 }
 
 struct Broken {

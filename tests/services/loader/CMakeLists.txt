@@ -1,1 +1,2 @@
 larder_test(loader larder_loader larder_test_support)
+add_subdirectory(benchmark)

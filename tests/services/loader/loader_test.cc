@@ -5,7 +5,9 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <cstring>
 #include <fstream>
+#include <functional>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -47,6 +49,41 @@ class FlakyReader final : public Reader {
   std::vector<ReadResult> results_;
   int reads_ = 0;
 };
+
+// Its reads stay in flight until the test ends them, and bring no bytes.
+class StalledReader final : public Reader {
+ public:
+  void start(const Read& read) override { held_back_.push_back(read); }
+  void submit() override {
+    submits += held_back_.empty() ? 0 : 1;
+    for (const Read& read : std::exchange(held_back_, {})) in_flight.push_back(read);
+  }
+  int descriptor() const override { return -1; }
+  void collect(std::vector<ReadResult>& results) override { results = std::exchange(results_, {}); }
+
+  std::size_t depth(std::size_t drive) const {
+    return std::ranges::count(in_flight, drive, &Read::drive);
+  }
+  void finish(std::size_t drive) {
+    std::erase_if(in_flight, [&](const Read& read) {
+      if (read.drive == drive) results_.push_back({read.tag, std::ssize(read.into)});
+      return read.drive == drive;
+    });
+  }
+
+  std::vector<Read> in_flight;
+  int submits = 0;
+
+ private:
+  std::vector<Read> held_back_;
+  std::vector<ReadResult> results_;
+};
+
+Ids span_of_ids(std::uint32_t first, std::uint32_t end) {
+  Ids ids(end - first);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
+}
 
 enum class Way { kUring, kThreads, kFlaky };
 
@@ -148,7 +185,7 @@ TEST(Loader, NoReadOfAKilledLoaderLandsAfterItsLockIsFree) {
   scratch.write_file();
   const auto lock_path = scratch.instance.folder() / "loader.lock";
   const auto segment = store::Segment::create(scratch.instance, store::SegmentKind::kWeights,
-                                              kMaxReadsInFlight * base::kMiB);
+                                              kQueueDepth * base::kMiB);
   const std::span<std::byte> bytes = segment.bytes();
   const pid_t child = ::fork();
   if (child == 0) {
@@ -156,7 +193,7 @@ TEST(Loader, NoReadOfAKilledLoaderLandsAfterItsLockIsFree) {
     std::atomic<std::uint64_t> counter;
     Drives drives(scratch.model.plan.files, make_uring_reader(lock.descriptor()), true,
                   {&counter, 1});
-    for (std::size_t i = 0; i < kMaxReadsInFlight; ++i)
+    for (std::size_t i = 0; i < kQueueDepth; ++i)
       drives.read({0, 0, base::kMiB}, &bytes[i * base::kMiB], i);
     ::raise(SIGKILL);
   }
@@ -335,6 +372,202 @@ TEST_F(PrefetchesInACacheOfTwoTokens, WaitForASlot) {
 TEST_F(PrefetchesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
   prefetch(first(16), Use::kStream);
   EXPECT_EQ(header_.prefetches, 12U);
+}
+
+// One layer of a long prompt: passes of up to three experts, the last of which the next may share.
+void prefill_in_passes(Rig& rig, std::uint32_t layer, std::uint32_t experts, std::mt19937& random,
+                       const std::function<void()>& between) {
+  rig.client->prefetch(layer, span_of_ids(0, experts), Use::kStream);
+  for (std::uint32_t first = 0, end = 0; first < experts; first = end - random() % 2) {
+    between();
+    end = std::min<std::uint32_t>(first + 1 + random() % 3, experts);
+    store::Client::Lease lease(*rig.client, layer, span_of_ids(first, end), Use::kStream);
+    rig.client->prefetch(layer, span_of_ids(first, experts), Use::kStream);
+    rig.finish(lease, layer);
+  }
+}
+
+TEST(ReadAhead, ReadsNoExpertTwice) {
+  constexpr std::uint32_t kExperts = 40;
+  constexpr std::uint64_t kExpertBytes = 3 * 4 * 64 * 4;
+  for (const std::uint32_t slots : {12, 24, 64}) {
+    for (const bool decodes : {false, true}) {
+      Rig rig({4, {kExperts, 2}}, {slots});
+      std::mt19937 random(slots);
+      for (std::uint32_t expert = 0; expert < slots; ++expert)  // fills the cache
+        rig.use(2 + expert / kExperts, {expert % kExperts});
+      const std::uint64_t bytes = rig.weights.bytes_read()[0];
+      const std::uint64_t decode_misses = rig.client->decode_misses();
+      for (const std::uint32_t layer : {0, 1}) {
+        prefill_in_passes(rig, layer, kExperts, random, [&] {
+          const std::uint32_t expert = random() % (kExperts - 1);
+          if (decodes) rig.use(3, {expert, expert + 1});
+        });
+      }
+      EXPECT_EQ((rig.weights.bytes_read()[0] - bytes) / kExpertBytes,
+                2 * kExperts + rig.client->decode_misses() - decode_misses)
+          << slots << " slots, decodes: " << decodes;
+      EXPECT_GT(rig.weights.header().prefetches, 0U);
+    }
+  }
+}
+
+TEST(ReadAhead, YieldsToDecodeInACacheThatItHasFilled) {
+  Rig rig({2, {16, 2}}, {4});
+  rig.client->prefetch(0, span_of_ids(0, 16), Use::kStream);
+  for (const std::uint32_t expert : span_of_ids(0, 4)) {
+    while (!rig.weights.resident(expert)) std::this_thread::sleep_for(1ms);
+  }
+  rig.use(1, {5});
+  EXPECT_TRUE(rig.weights.resident(2));
+  EXPECT_FALSE(rig.weights.resident(3));  // which is needed last
+}
+
+TEST(ReadAhead, KeepsADriveBusyButLeavesRoomForAMiss) {
+  Rig rig({2, {64, 2}}, {100});
+  rig.stop_loader();
+  auto owned = std::make_unique<StalledReader>();
+  StalledReader& reader = *owned;
+  Drives drives(rig.scratch.model.plan.files, std::move(owned), true, rig.weights.bytes_read());
+  ExpertCache cache(rig.weights, drives);
+  const auto miss = [&](std::uint32_t layer, Use how) {
+    const store::Client::Lease lease(*rig.client, layer, Ids{0}, how);
+    cache.receive(wire::Fetch{
+        0, rig.weights.header().clients[0].last_serial, how == Use::kStream, {64 * layer}});
+    if (how == Use::kStream) cache.receive(wire::Prefetch{true, span_of_ids(0, 64)});
+    cache.advance();
+  };
+  miss(0, Use::kStream);
+  EXPECT_EQ(reader.in_flight.size(), kQueueDepth * 3 / 4);
+  EXPECT_EQ(reader.submits, 2);  // the miss, and all the others
+  miss(1, Use::kDecode);
+  EXPECT_EQ(reader.in_flight.size(), kQueueDepth * 3 / 4 + 3);
+  reader.finish(0);
+  cache.advance();
+  EXPECT_TRUE(rig.weights.resident(64));
+  EXPECT_EQ(reader.in_flight.size(), kQueueDepth * 3 / 4);  // it goes on after the decode step
+}
+
+TEST(Drives, EachHasAQueueOfItsOwn) {
+  const test::ScratchModel scratch({{4, 1}});
+  scratch.write_file();
+  const std::filesystem::path mirror = scratch.instance.folder() / "mirror";
+  std::filesystem::create_directory(mirror);
+  std::filesystem::copy(scratch.model.plan.files[0].path, mirror);
+  auto owned = std::make_unique<StalledReader>();
+  StalledReader& reader = *owned;
+  std::array<std::atomic<std::uint64_t>, 2> counters{};
+  Drives drives(scratch.model.plan.files, std::move(owned), true, counters);
+  drives.copies().add_mirrors(std::vector{mirror.string()}, scratch.model);
+  std::byte* into = drives.make_staging(store::kDiskBlockBytes);
+  constexpr std::size_t kRanges = 10 * kQueueDepth;
+  for (std::size_t tag = 0; tag < kRanges; ++tag) drives.read({0, 0, 100}, into, tag);
+  EXPECT_EQ(reader.depth(0), kQueueDepth);
+  EXPECT_EQ(reader.depth(1), kQueueDepth);
+
+  reader.finish(1);  // while the other hangs
+  std::size_t arrived = drives.poll().size();
+  EXPECT_EQ(arrived, kQueueDepth);
+  EXPECT_EQ(reader.depth(0), kQueueDepth);
+  EXPECT_GT(reader.depth(1), 0U);
+
+  std::filesystem::remove(mirror / "weights");  // so all that it has yet to give is read elsewhere
+  for (; !reader.in_flight.empty(); arrived += drives.poll().size()) {
+    reader.finish(0);
+    reader.finish(1);
+  }
+  EXPECT_EQ(arrived, kRanges);
+  EXPECT_EQ(counters[0], 100 * (kRanges - kQueueDepth));
+  EXPECT_FALSE(drives.has_backlog());
+}
+
+// Sixteen slots, of which twelve can be lent, for three records each.
+class Loans : public testing::Test {
+ protected:
+  static constexpr std::size_t kRecordBytes = 7000;
+
+  store::Loan& loan() { return rig_.client->loan(); }
+
+  void borrow(std::size_t records) {
+    loan().ask(records, kRecordBytes);
+    ASSERT_TRUE(loan().wait(60s));
+  }
+
+  Ids resident() const {
+    Ids ids = span_of_ids(0, 32);
+    std::erase_if(ids, [&](std::uint32_t id) { return !rig_.weights.resident(id); });
+    return ids;
+  }
+
+  Rig rig_{{{32, 1}}, {16}};
+};
+
+TEST_F(Loans, TakeFreeSlotsAndThenTheColdestWhichComeBackByHeat) {
+  for (std::uint32_t end = 14; end > 0; --end) rig_.use(0, span_of_ids(0, end));  // 0 is hottest
+  borrow(6);
+  EXPECT_EQ(loan().pieces().size(), 2U);
+  EXPECT_EQ(resident(), span_of_ids(0, 14));
+  {
+    const store::Client::Lease lease(*rig_.client, 0, Ids{13}, Use::kStream);
+    borrow(13);
+  }
+  EXPECT_EQ(loan().pieces().size(), 5U);
+  EXPECT_EQ(resident(), (Ids{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 13}));
+  loan().give_back();
+  EXPECT_EQ(loan().id(), 0U);
+  EXPECT_TRUE(loan().pieces().empty());
+  while (resident() != span_of_ids(0, 14)) std::this_thread::sleep_for(1ms);
+}
+
+TEST_F(Loans, KeepTheirBytesThroughReadsAndNewProcesses) {
+  ASSERT_EQ(loan().most_records(kRecordBytes), 36U);
+  EXPECT_EQ(loan().most_records(base::kMiB), 0U);
+  rig_.use(0, span_of_ids(0, 16));
+  borrow(36);
+  const std::uint64_t id = loan().id();
+  for (std::uint8_t mark = 0; const std::span<std::byte> piece : loan().pieces())
+    std::memset(piece.data(), ++mark, piece.size());
+
+  rig_.stop_loader();
+  store::Client successor(rig_.scratch.instance, rig_.scratch.model);
+  rig_.start_loader();
+  rig_.use(0, span_of_ids(0, 32), Use::kStream);
+  rig_.use(0, span_of_ids(0, 32));
+  rig_.client.reset();
+  EXPECT_EQ(successor.loan().id(), id);
+  ASSERT_EQ(successor.loan().pieces().size(), 12U);
+  for (std::uint8_t mark = 0; const std::span<std::byte> piece : successor.loan().pieces())
+    EXPECT_EQ(std::ranges::count(piece, std::byte{++mark}), std::ssize(piece));
+
+  successor.loan().ask(36, kRecordBytes);
+  ASSERT_TRUE(successor.loan().wait(60s));
+  EXPECT_NE(successor.loan().id(), id);
+}
+
+TEST_F(Loans, WaitForPinsAndForALoader) {
+  EXPECT_FALSE(loan().wait(60s));  // nothing was asked for
+  rig_.use(0, span_of_ids(0, 16));
+  rig_.stop_loader();
+  store::Client::Lease lease(*rig_.client, 0, span_of_ids(0, 15), Use::kStream);
+  loan().ask(6, kRecordBytes);
+  rig_.start_loader();
+  while (!rig_.weights.header().loader_needs_slot) std::this_thread::sleep_for(1ms);
+  EXPECT_FALSE(loan().wait(1ms));
+  EXPECT_EQ(loan().id(), 0U);
+  EXPECT_TRUE(loan().pieces().empty());
+  rig_.finish(lease, 0);
+  EXPECT_TRUE(loan().wait(60s));
+}
+
+TEST(Loader, LendsSlotsOfEverySizeThatHoldsARecord) {
+  Rig rig({{8, 1, 4}, {8, 1, 50}, {8, 1, 100}}, {8, 6, 5});
+  store::Loan& loan = rig.client->loan();
+  ASSERT_EQ(loan.most_records(30'000), 2 * 2 + 3U);
+  loan.ask(7, 30'000);
+  ASSERT_TRUE(loan.wait(60s));
+  std::vector<std::size_t> sizes;
+  for (const std::span<std::byte> piece : loan.pieces()) sizes.push_back(piece.size());
+  EXPECT_THAT(sizes, testing::UnorderedElementsAre(61440, 61440, 98304));
 }
 
 constexpr test::LayerShape kQuantized{200, 2, 32, kernels::WeightType::kQ8_0};

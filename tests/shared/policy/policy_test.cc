@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <random>
+#include <set>
 
 #include "shared/base/error.h"
 #include "shared/policy/eviction.h"
@@ -28,18 +29,52 @@ TEST(Eviction, WithNoPrecedentTheWaitIsTheOddsAgainstPlusTheWayToItsLayer) {
   const float chance = 0.25F * 0.5F + 0.75F * 0.03F;
   EXPECT_FLOAT_EQ(policy.expected_wait(1), (1 - chance) / chance + 0.75F);
 
-  const std::vector<ExpertId> residents{2, 1, 0};
-  EXPECT_EQ(policy.victim(residents, [](ExpertId) { return true; }), 2U);
-  EXPECT_EQ(policy.victim(residents, [](ExpertId id) { return id != 0; }), 1U);
-  EXPECT_EQ(policy.victim(residents, [](ExpertId) { return false; }), std::nullopt);
+  for (const ExpertId id : {2, 1, 0}) policy.admit(0, id);
+  EXPECT_EQ(policy.victim(0, [](ExpertId) { return true; }), 0U);
+  EXPECT_EQ(policy.victim(0, [](ExpertId id) { return id != 0; }), 1U);
+  EXPECT_EQ(policy.victim(0, [](ExpertId) { return false; }), std::nullopt);
+}
+
+TEST(Eviction, FindsTheLongestWaitOfAPoolAmongAFewOfItsResidents) {
+  constexpr std::uint32_t kLayers = 6, kExperts = 200, kPools = 2, kSlots = 150;
+  Eviction policy(std::vector(kLayers, kExperts), kPools);
+  std::array<std::set<ExpertId>, kPools> residents;
+  std::mt19937 random(1);
+  std::size_t victims = 0, looks = 0;
+  for (std::uint32_t step = 0; step < 100 * kLayers; ++step) {
+    std::set<ExpertId> routed;
+    while (routed.size() < 4)
+      routed.insert(step % kLayers * kExperts + random() % (1 + random() % kExperts));
+    policy.observe(step % kLayers, std::vector(routed.begin(), routed.end()));
+    for (const ExpertId id : routed) {
+      const std::size_t pool = id % kPools;
+      if (residents[pool].insert(id).second) policy.admit(pool, id);
+      if (residents[pool].size() <= kSlots) continue;
+      const auto allowed = [&](ExpertId other) { return (other + step) % 5 != 0; };
+      const ExpertId victim = *policy.victim(pool, [&](ExpertId other) {
+        ++looks;
+        return allowed(other);
+      });
+      float longest = 0;
+      for (const ExpertId other : residents[pool])
+        longest = std::max(longest, allowed(other) ? policy.expected_wait(other) : 0);
+      ASSERT_FLOAT_EQ(policy.expected_wait(victim), longest);
+      ASSERT_TRUE(allowed(victim));
+      ASSERT_EQ(residents[pool].erase(victim), 1U);
+      policy.remove(pool, victim);
+      ++victims;
+    }
+  }
+  EXPECT_GT(victims, 500U);
+  EXPECT_LT(looks, victims * kSlots / 10);
 }
 
 // By its rate alone, the expert that has waited longest would go.
 TEST(Eviction, KeepsWhatFollowedTheSameRoutingBefore) {
   Eviction policy(std::vector<std::uint32_t>{8});
   for (ExpertId token = 0; token < 8 * 20 + 3; ++token) policy.observe(0, std::vector{token % 8});
-  const std::vector<ExpertId> residents{3, 4, 1};
-  EXPECT_EQ(policy.victim(residents, [](ExpertId) { return true; }), 2U);
+  for (const ExpertId id : {3, 4, 1}) policy.admit(0, id);
+  EXPECT_EQ(policy.victim(0, [](ExpertId) { return true; }), 1U);
 }
 
 TEST(Eviction, OnlyAWarmAndHotterExpertStandsUpToAPrefetch) {
