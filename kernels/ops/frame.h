@@ -41,7 +41,7 @@ struct Frame {
                           : sizeof(T) == 4         ? Type::kU32
                                                    : Type::kU64));
     const Place& place = places[value.buffer];
-    const std::size_t skipped = (place.is_tiled ? 0 : first_row) * place.row_bytes;
+    const std::size_t skipped = (place.is_tiled ? first_in_tile : first_row) * place.row_bytes;
     assert(skipped + rows.size() * place.row_bytes <= place.bytes);
     return {reinterpret_cast<T*>(scratch + place.offset + skipped) + value.offset, rows.size(),
             value.width, place.row_bytes / sizeof(T)};
@@ -67,6 +67,7 @@ struct Frame {
   std::span<const StepRow> rows;  // the step's, or one tile of them
   std::size_t first_row = 0;
   std::atomic<std::size_t>* first_overflow = nullptr;  // CheckFinite lowers it to that row
+  std::size_t first_in_tile = 0;                       // where `rows` are only a part of their tile
 };
 
 }  // namespace larder::kernels::ops

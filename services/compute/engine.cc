@@ -12,6 +12,10 @@ constexpr std::chrono::milliseconds kProgressEvery{100};
 constexpr std::chrono::milliseconds kRestoreTurn{100};
 // Or a step that waited out a loader's restart would hold up its streams as long again.
 constexpr std::chrono::seconds kMostDecodeDebt{1};
+constexpr std::size_t kTurnMacs = 3'000'000'000;  // about a tenth of a second
+// Express steps go first for so long, and then get this many times the chunk's time.
+constexpr std::chrono::seconds kExpressLead{1};
+constexpr int kExpressWeight = 3;
 // With so many, an expert that is predicted for any row is nearly certain to be needed.
 constexpr std::size_t kRowsToAlwaysPrefetch = 32;
 
@@ -39,17 +43,25 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
                Send send, Listen listen)
     : store_(store),
       vocabulary_(model.vocabulary),
+      layers_(model.own_layers()),
       trace_(trace),
       send_(std::move(send)),
       listen_(std::move(listen)),
       pages_(instance, model, store.grant(), store.weights().header().identity),
+      log_(pages_, store.grant()),
       forward_(model, cpu, store, trace, gpus, options.workers),
+      stretch_(forward_.resources(), forward_.engine(), forward_.prefill(), log_),
       sampler_(cpu.kernels, model.vocabulary),
-      scheduler_(pages_, store.grant(),
-                 [this](const Sequence& sequence) {
-                   if (archive_) archive_->save(pages_.full_pages(sequence));
-                 }),
-      pace_(model, store.grant().prefill_chunk),
+      scheduler_(pages_, log_, store.grant(),
+                 {.on_leave =
+                      [this](const Sequence& sequence) {
+                        if (archive_) archive_->save(pages_.full_pages(sequence));
+                      },
+                  .is_saved =
+                      [this](const base::Digest& salt, Tokens tokens) {
+                        return archive_ && archive_->holds(salt, tokens);
+                      }}),
+      pace_(model, store.grant(), cpu.threads.size()),
       prefetch_(options.prefetch),
       speculator_(options.speculation, store.grant().draft_rows) {
   speculator_.add(ngrams_);
@@ -70,7 +82,11 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
                                         store.weights().header().identity));
   }
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};
-  chunk_.step = {.use = store::Use::kStream, .check_in = [this] { check_in(chunk_); }};
+  for (Batch* batch : {&chunk_, &express_}) {
+    batch->step = {.use = store::Use::kStream, .turn_macs = kTurnMacs, .check_in = [this, batch] {
+                     check_in(*batch);
+                   }};
+  }
   step_.step.rows.reserve(store.grant().decode_rows());
 }
 
@@ -130,7 +146,7 @@ wire::ComputeLoad Engine::load() const {
 // This also saves what an earlier process of the instance left unsaved.
 void Engine::save_conversations() {
   if (!archive_) return;
-  scheduler_.clear(chunk_);
+  scheduler_.clear();
   archive_->flush();
   for (Conversation& conversation : pages_.recent_conversations(Archive::kMaxWaiting)) {
     archive_->save(std::move(conversation));
@@ -154,7 +170,8 @@ void Engine::report_tiers(std::vector<wire::GpuStatus>& gpus,
 }
 
 bool Engine::work() {
-  scheduler_.update(chunk_);
+  scheduler_.update();
+  if (!log_.is_live()) stretch_.release();
   report_stages();
   const bool answers = !scheduler_.decoders().empty(), prompts = scheduler_.has_prompts();
   if (!prompts) pace_.forget();
@@ -204,7 +221,7 @@ void Engine::decode() {
   step_.step.prefetches = prefetches(payoff_.should_prefetch());
   const auto lost_ns = [this] { return times().waiting_ns + times().prefetch_ns; };
   const std::uint64_t lost_before_ns = lost_ns(), misses_before = store_.decode_misses();
-  forward_.begin(step_.step);
+  forward_.begin(forward_.decode(), step_.step);
   Course course = Course::kUnderWay;
   while (course == Course::kUnderWay) course = advance(step_);
   payoff_.record(store_.decode_misses() - misses_before, lost_ns() - lost_before_ns);
@@ -215,27 +232,71 @@ void Engine::decode() {
 }
 
 void Engine::prefill() {
+  if (restore_some()) return;
   if (chunk_.empty()) {
-    if (restore_some()) return;
-    scheduler_.plan_chunk(chunk_);
-    if (chunk_.empty()) return;
-    for (const Slice& slice : chunk_.slices) report_progress(*slice.request, 0);
-    const bool pays = payoff_.pays() || chunk_.step.rows.size() >= kRowsToAlwaysPrefetch;
-    chunk_.step.prefetches = prefetches(pays);
-    forward_.begin(chunk_.step);
-    pace_.begin(chunk_);
+    begin_chunk();
+  } else if (express_.empty()) {
+    scheduler_.plan_express();
+    if (express_.empty()) express_credit_ = kExpressLead;
+    if (!express_.empty()) begin_prompts(express_);
   }
+  const Clock::time_point start = Clock::now();
+  if (!express_.empty() && (chunk_.empty() || express_credit_.count() > 0)) {
+    if (advance(express_) != Course::kUnderWay) express_.clear();
+    express_credit_ =
+        std::max<Clock::duration>(express_credit_ - (Clock::now() - start), -kExpressLead);
+  } else if (!chunk_.empty()) {
+    advance_chunk();
+    express_credit_ += kExpressWeight * (Clock::now() - start);
+  }
+}
+
+// The time that workers take includes their reads, which a shorter chunk would only multiply.
+void Engine::begin_chunk() {
+  std::size_t depth = 0;
+  for (const Request* request : scheduler_.running()) {
+    if (request->is_prompt()) depth = std::max(depth, request->sequence.committed);
+  }
+  scheduler_.plan_chunk({store_.grant().workers > 0 ? SIZE_MAX : pace_.most_rows(depth, 1),
+                         stretch_.reading_seconds() > PrefillPace::kMostLostSeconds});
+  if (chunk_.empty()) return;
+  pace_.begin(chunk_);
+  begin_prompts(chunk_);
+}
+
+void Engine::begin_prompts(Batch& batch) {
+  for (const Slice& slice : batch.slices) report_progress(*slice.request, 0);
+  batch.step.prefetches =
+      prefetches(payoff_.pays() || batch.step.rows.size() >= kRowsToAlwaysPrefetch);
+  if (&batch != &chunk_ || !scheduler_.is_in_stretch())
+    return forward_.begin(executor_of(batch), batch.step);
+  stretch_.begin(batch.step, pace_.most_rows(batch.step.rows.back().position, 1.0 / layers_));
+  pace_.skip_to(stretch_.reach());
+}
+
+// Of a chunk, only whole layers count, since a layer's branches are unlike.
+void Engine::advance_chunk() {
   const Clock::time_point start = Clock::now();
   const wire::WorkTimes before = times();
   const Course course = advance(chunk_);
-  if (course != Course::kGivenUp) pace_.add_branch(split(Clock::now() - start, before, times()));
-  if (course != Course::kUnderWay) chunk_.clear();
+  const PrefillPace::Times taken = split(Clock::now() - start, before, times());
+  if (course == Course::kComplete) pace_.add(taken, {1});
+  if (course != Course::kUnderWay) return chunk_.clear();
+  pace_.add(taken, scheduler_.is_in_stretch()
+                       ? stretch_.reach()
+                       : Reach{static_cast<double>(forward_.prefill().layer()) / layers_});
+}
+
+Executor& Engine::executor_of(const Batch& batch) {
+  return &batch == &step_    ? forward_.decode()
+         : &batch == &chunk_ ? forward_.prefill()
+                             : forward_.express();
 }
 
 bool Engine::restore_some() {
   if (!archive_) return false;
   for (Request* request : scheduler_.running()) {
-    if (request->searched_archive) continue;
+    if (request->searched_archive || scheduler_.is_under_way(*request)) continue;
     const Tokens wanted = Tokens(request->generate.tokens).first(request->most_reused());
     std::vector<PageName>& names = request->saved_pages;
     if (names.empty()) names = archive_->find(request->sequence, wanted);
@@ -246,17 +307,28 @@ bool Engine::restore_some() {
   return false;
 }
 
+// True once the batch has been through the whole program.
+bool Engine::take_turn(Batch& batch) {
+  const auto take = [this, &batch](std::size_t row, auto logits) {
+    take_logits(batch, row, logits);
+  };
+  if (&batch == &chunk_ && scheduler_.is_in_stretch()) {
+    const auto trail = [&](std::size_t) -> Trail& { return batch.slices.front().request->trail; };
+    return stretch_.advance([&](const Step& chunk, std::size_t first,
+                                const Rows& hidden) { head_->follow(chunk, first, hidden, trail); },
+                            take);
+  }
+  const auto follow = [this, &batch](std::size_t first, const Rows& hidden) {
+    head_->follow(batch.step, first, hidden,
+                  [&](std::size_t row) -> Trail& { return batch.slice_of(row).request->trail; });
+  };
+  return executor_of(batch).advance(follow, take);
+}
+
 Engine::Course Engine::advance(Batch& batch) {
   try {
     check_in(batch);
-    const auto take = [this, &batch](std::size_t row, auto logits) {
-      take_logits(batch, row, logits);
-    };
-    const auto follow = [this, &batch](std::size_t first, const Rows& hidden) {
-      head_->follow(batch.step, first, hidden,
-                    [&](std::size_t row) -> Trail& { return batch.slice_of(row).request->trail; });
-    };
-    if (!forward_.executor(batch.step.use).advance(follow, take)) return Course::kUnderWay;
+    if (!take_turn(batch)) return Course::kUnderWay;
     complete(batch);
     return Course::kComplete;
   } catch (const StepAbandoned&) {
@@ -274,8 +346,7 @@ void Engine::complete(const Batch& batch) {
     Request& request = *slice.request;
     const std::size_t end = batch.step.rows[slice.first_row].position + slice.rows;
     // What counts of drafts has been committed token by token.
-    if (slice.drafts == 0)
-      pages_.commit(request.sequence, Tokens(request.generate.tokens).first(end));
+    if (slice.drafts == 0) scheduler_.commit(request, Tokens(request.generate.tokens).first(end));
     request.runs_alone = false;
     if (request.uncomputed() == 0) finish(request, wire::Finish::kLength);  // it only scored
   }
@@ -304,24 +375,22 @@ void Engine::check_in() {
 // A row of a decode step costs too little to start again without it.
 void Engine::check_in(const Batch& batch) {
   check_in();
-  const bool is_chunk = &batch == &chunk_;
-  if (is_chunk && Clock::now() >= next_progress_) {
+  const bool is_prefill = &batch != &step_;
+  if (is_prefill && Clock::now() >= next_progress_) {
     next_progress_ = Clock::now() + kProgressEvery;
-    report_time_left();
-    for (const Slice& slice : batch.slices) {
-      report_progress(*slice.request, forward_.executor(batch.step.use).share_done() * slice.rows);
-    }
+    if (!chunk_.empty()) report_time_left();
+    report_progress(chunk_);
+    report_progress(express_);
   }
   const auto over =
       std::ranges::count_if(batch.slices, [](const Slice& slice) { return slice.request->over; });
-  if (over == std::ssize(batch.slices) || (is_chunk && over > 0)) throw StepAbandoned();
+  if (over == std::ssize(batch.slices) || (is_prefill && over > 0)) throw StepAbandoned();
 }
 
 void Engine::report_stages() {
   using enum wire::Stage;
-  std::size_t place = 0;
   for (Request& request : scheduler_.requests()) {
-    const bool runs = place++ < scheduler_.running().size();
+    const bool runs = request.sequence.is_open();
     const wire::Stage stage = !runs ? kWaiting : request.is_prompt() ? kPrefill : kDecode;
     if (std::exchange(request.stage, stage) == stage) continue;
     const auto committed = static_cast<std::uint32_t>(request.sequence.committed);
@@ -339,11 +408,19 @@ void Engine::report_time_left() {
   }
 }
 
-void Engine::report_progress(Request& request, double rows_under_way) {
+void Engine::report_progress(const Batch& batch) {
+  const bool is_stretch = &batch == &chunk_ && scheduler_.is_in_stretch();
+  for (const Slice& slice : batch.slices) {
+    const double share = is_stretch ? pace_.share_done() : executor_of(batch).share_done();
+    report_progress(*slice.request, share * slice.rows, is_stretch);
+  }
+}
+
+void Engine::report_progress(Request& request, double rows_under_way, bool are_kept) {
   const std::uint32_t total = request.generate.prompt_length;
-  const std::uint32_t committed = request.sequence.committed;
-  const std::uint32_t processed = std::min<std::uint32_t>(committed + rows_under_way, total);
-  send(request, wire::Progress{request.generate.id, processed, total, committed});
+  const std::uint32_t committed = request.sequence.committed, reached = committed + rows_under_way;
+  send(request, wire::Progress{request.generate.id, std::min(reached, total), total,
+                               are_kept ? reached : committed});
   request.announced = true;
 }
 
@@ -374,7 +451,7 @@ void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const fl
     sampler_.score(logits, generate.top_logprobs.value_or(0), token);
   }
   // Before the token leaves, so that a successor finds all that the gateway will send it.
-  if (fresh) pages_.commit(request.sequence, generate.tokens);
+  if (fresh) scheduler_.commit(request, generate.tokens);
   send(request, token_);
   request.last_scored = token.position;
   if (!fresh) return;

@@ -15,6 +15,7 @@
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
 #include "services/compute/sequences/archive.h"
+#include "services/compute/stretch/stretch.h"
 #include "shared/base/options.h"
 #include "shared/policy/prefetch_payoff.h"
 
@@ -44,7 +45,7 @@ class Engine {
   void learn(const wire::Vocabulary& vocabulary);
   void cancel(const wire::Peer& peer, wire::RequestId id);
 
-  // Runs one decode step, or one branch of a chunk; while both are wanted, each gets half the time.
+  // Runs one decode step, or one turn of prefill; while both are wanted, each gets half the time.
   // False if there was nothing to do.
   bool work();
 
@@ -53,8 +54,8 @@ class Engine {
   bool tend_tiers();
   void report_tiers(std::vector<wire::GpuStatus>& gpus, std::vector<wire::WorkerStatus>& workers);
 
-  // Whether leaving now would waste part of a chunk.
-  bool in_chunk() const { return !chunk_.empty(); }
+  // Whether leaving now would waste part of a chunk. A successor goes on with a stretch.
+  bool in_chunk() const { return !chunk_.empty() && !scheduler_.is_in_stretch(); }
 
   wire::ComputeLoad load() const;
   const wire::WorkTimes& times() const { return forward_.times(); }
@@ -71,7 +72,12 @@ class Engine {
   bool plan_step();
   void decode();
   void prefill();
+  void begin_chunk();
+  void begin_prompts(Batch& batch);
+  void advance_chunk();
   bool restore_some();
+  Executor& executor_of(const Batch& batch);
+  bool take_turn(Batch& batch);
   Course advance(Batch& batch);
   void complete(const Batch& batch);
   void fail(const Batch& batch, const std::string& error);
@@ -80,7 +86,8 @@ class Engine {
   void check_in(const Batch& batch);
   void report_stages();
   void report_time_left();
-  void report_progress(Request& request, double rows_under_way);
+  void report_progress(const Batch& batch);
+  void report_progress(Request& request, double rows_under_way, bool are_kept = false);
   void take_logits(const Batch& batch, std::size_t row, std::span<const float> logits);
   void bind(Request& request);
   bool sample(Request& request, std::span<const float> logits, wire::TokenId& token);
@@ -89,13 +96,15 @@ class Engine {
   void finish(Request& request, wire::Finish reason, const std::string& error = {});
 
   store::Client& store_;
-  std::size_t vocabulary_;
+  std::size_t vocabulary_, layers_;
   policy::TraceWriter* trace_;
   Send send_;
   Listen listen_;
   PagePool pages_;
+  StretchLog log_;
   std::optional<Archive> archive_;
   ForwardPass forward_;
+  Stretch stretch_;
   Sampler sampler_;
   Matcher matcher_;
   Scheduler scheduler_;
@@ -110,8 +119,10 @@ class Engine {
   std::vector<Subject> subjects_;
 
   Batch step_;
-  Batch chunk_;
-  Clock::duration decode_credit_{};  // time that prefill has had, and decode not yet
+  Batch& chunk_ = scheduler_.chunk();
+  Batch& express_ = scheduler_.express();
+  Clock::duration decode_credit_{};   // time that prefill has had, and decode not yet
+  Clock::duration express_credit_{};  // and that express steps may take before the chunk's turn
   Clock::time_point next_progress_;
   wire::Message token_ = wire::Token{};
   std::uint64_t hits_before_ = 0;

@@ -22,16 +22,21 @@ class ForwardPass {
       executors_.emplace_back(track, model.plan, cpu.kernels, resources_.weights, backends);
   }
 
-  // Gives up any earlier step of the same use. The step goes on by executor(step.use).advance().
-  void begin(const Step& step) {
-    executor(step.use).begin(step);
+  Executor& prefill() { return executors_.at(0); }
+  Executor& decode() { return executors_.at(1); }
+  Executor& express() { return executors_.at(2); }
+  // Of a model that has those programs.
+  Executor& draft() { return executors_.at(3); }
+  Executor& pair_bias() { return executors_.at(4); }
+
+  // Gives up the executor's earlier step. This one goes on by its advance().
+  void begin(Executor& executor, const Step& step) {
+    executor.begin(step);
     engine_.prefetch_first_layer(step);
   }
-  Executor& executor(store::Use use) { return executors_[use == store::Use::kDecode ? 1 : 0]; }
-  // Of a model that has those programs.
-  Executor& draft() { return executors_.at(2); }
-  Executor& pair_bias() { return executors_.at(3); }
 
+  Resources& resources() { return resources_; }
+  EngineBackend& engine() { return engine_; }
   VramTier* vram() const { return engine_.vram(); }  // null without GPUs
   RemoteTier& remote() { return engine_.remote(); }
   const wire::WorkTimes& times() const { return resources_.times; }

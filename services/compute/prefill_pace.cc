@@ -6,6 +6,11 @@
 namespace larder::compute {
 namespace {
 
+// Of one thread, until they are measured: on the slow side.
+constexpr double kAttentionMacsPerSecond = 15e9;
+constexpr double kWeightMacsPerSecond = 40e9;
+constexpr std::size_t kLeastChunkRows = 8;
+
 // The positions of a prompt that are left for the chunks after the present one.
 struct Rest {
   Request* request = nullptr;
@@ -33,6 +38,7 @@ std::vector<Rest> find_rests(std::span<Request* const> running, const Batch& chu
     const auto slice = std::ranges::find(chunk.slices, request, &Slice::request);
     if (slice != chunk.slices.end()) rest.first += slice->rows;
     rest.is_short = rest.end - rest.first <= chunk_rows / 2;
+    if (rest.is_short && slice == chunk.slices.end()) continue;  // it passes the chunk
     for (const Rest& older : rests) {
       if (rest.is_short) break;  // it does not wait for them
       rest.first = std::max(rest.first, shared_positions(*request, *older.request));
@@ -45,12 +51,36 @@ std::vector<Rest> find_rests(std::span<Request* const> running, const Batch& chu
 
 }  // namespace
 
-PrefillPace::PrefillPace(const families::Model& model, std::size_t chunk_rows)
-    : cost_(model), layers_(model.own_layers()), chunk_rows_(chunk_rows) {
-  for (const families::Layer& layer : std::span(model.layers).first(layers_)) {
-    ends_layer_.resize(ends_layer_.size() + layer.branches.size());
-    ends_layer_.back() = true;
+PrefillPace::PrefillPace(const families::Model& model, const store::ComputeGrant& grant,
+                         std::size_t threads)
+    : cost_(model),
+      chunk_rows_(grant.prefill_chunk),
+      stretch_rows_(grant.pass_tokens()),
+      threads_(threads) {
+  for (families::WeightId id = 0; id < model.plan.dense.size(); ++id) {
+    const families::DenseWeight& weight = model.plan.dense[id];
+    if (weight.use == families::DenseUse::kProduct && id != model.embedding &&
+        id != model.head.weight)
+      dense_macs_ += static_cast<double>(weight.rows()) * weight.columns();
   }
+  for (const auto& layer : std::span(model.plan.layers).first(model.own_expert_layers())) {
+    for (const families::StoredMatrix& part : layer.experts.front().parts)
+      expert_macs_ += static_cast<double>(layer.top_k) * part.rows * part.columns;
+  }
+}
+
+// Waiting for the disk is left out, since a shorter chunk would wait as long.
+std::size_t PrefillPace::most_rows(std::size_t depth, double share) const {
+  const auto seconds = [&](std::size_t rows) {
+    const Work work{0, static_cast<double>(rows), cost_.macs(depth, depth + rows)};
+    if (done_.work.chunks > 0) return seconds_for(work);
+    return (work.attention_macs / kAttentionMacsPerSecond +
+            work.rows * (dense_macs_ + expert_macs_) / kWeightMacsPerSecond) /
+           threads_;
+  };
+  std::size_t rows = chunk_rows_;
+  while (rows >= 2 * kLeastChunkRows && share * seconds(rows) > kMostLostSeconds) rows /= 2;
+  return rows;
 }
 
 void PrefillPace::begin(const Batch& chunk) {
@@ -59,31 +89,42 @@ void PrefillPace::begin(const Batch& chunk) {
     const std::size_t first = chunk.step.rows[slice.first_row].position;
     chunk_.attention_macs += cost_.macs(first, first + slice.rows);
   }
-  branches_done_ = 0;
-  layer_ = {};
+  first_position_ = chunk.step.rows.front().position;
+  behind_ = {};
+  pending_ = {};
 }
 
-// Only whole layers count, since a layer's branches are unlike.
-void PrefillPace::add_branch(const Times& times) {
-  layer_.attention_s += times.attention_s;
-  layer_.waiting_s += times.waiting_s;
-  layer_.rest_s += times.rest_s;
-  if (!ends_layer_.at(branches_done_++)) return;
-  const double share = 1.0 / layers_;
-  const double kept = std::exp(-share);  // so that the memory is about a chunk long
+PrefillPace::Work PrefillPace::work_before(const Reach& reach) const {
+  const double experts = reach.layers + reach.layer * reach.experts;
+  const double dense = reach.layers + reach.layer * reach.rows / chunk_.rows;
+  const double of_experts = expert_macs_ / std::max(dense_macs_ + expert_macs_, 1.0);
+  return {experts, chunk_.rows * std::lerp(dense, experts, of_experts),
+          reach.layers * chunk_.attention_macs +
+              reach.layer * cost_.macs(first_position_, first_position_ + reach.rows)};
+}
+
+void PrefillPace::add(const Times& times, const Reach& reach) {
+  pending_.attention_s += times.attention_s;
+  pending_.waiting_s += times.waiting_s;
+  pending_.rest_s += times.rest_s;
+  const Work now = work_before(reach);
+  if (now.rows <= behind_.rows) return;
+  // So that the memory is about as long as the chunk or stretch.
+  const double kept = std::exp((behind_.rows - now.rows) / chunk_.rows);
   const auto add = [kept](double& sum, double value) { sum = kept * sum + value; };
-  add(done_.work.chunks, share);
-  add(done_.work.rows, share * chunk_.rows);
-  add(done_.work.attention_macs, share * chunk_.attention_macs);
-  add(done_.times.attention_s, layer_.attention_s);
-  add(done_.times.waiting_s, layer_.waiting_s);
-  add(done_.times.rest_s, layer_.rest_s);
-  layer_ = {};
+  add(done_.work.chunks, now.chunks - behind_.chunks);
+  add(done_.work.rows, now.rows - behind_.rows);
+  add(done_.work.attention_macs, now.attention_macs - behind_.attention_macs);
+  add(done_.times.attention_s, pending_.attention_s);
+  add(done_.times.waiting_s, pending_.waiting_s);
+  add(done_.times.rest_s, pending_.rest_s);
+  behind_ = now;
+  pending_ = {};
 }
 
 double PrefillPace::seconds_for(const Work& work) const {
   const auto& [measured, times] = done_;
-  return times.waiting_s * work.chunks / measured.chunks +
+  return (measured.chunks > 0 ? times.waiting_s * work.chunks / measured.chunks : 0) +
          times.rest_s * work.rows / measured.rows +
          times.attention_s * work.attention_macs / std::max(measured.attention_macs, 1.0);
 }
@@ -91,9 +132,10 @@ double PrefillPace::seconds_for(const Work& work) const {
 // A prompt ends with the chunk that holds its last row, and later prompts fill that chunk up.
 std::vector<PrefillPace::Estimate> PrefillPace::estimate(std::span<Request* const> running,
                                                          const Batch& chunk) const {
-  if (done_.work.chunks == 0) return {};
+  if (done_.work.rows == 0) return {};
   const double chunk_left_s =
-      seconds_for(chunk_) * (1 - static_cast<double>(branches_done_) / ends_layer_.size());
+      seconds_for({chunk_.chunks - behind_.chunks, chunk_.rows - behind_.rows,
+                   chunk_.attention_macs - behind_.attention_macs});
   const std::vector<Rest> rests = find_rests(running, chunk, chunk_rows_);
   std::vector<Estimate> estimates;
   std::size_t rows_through_it = 0;
@@ -101,7 +143,7 @@ std::vector<PrefillPace::Estimate> PrefillPace::estimate(std::span<Request* cons
     rows_through_it += own.end - own.first;
     const std::size_t chunks =
         own.first == own.end ? 0 : base::divide_up(rows_through_it, chunk_rows_);
-    Work work{.chunks = static_cast<double>(chunks)};
+    Work work{.chunks = static_cast<double>(base::divide_up(chunks * chunk_rows_, stretch_rows_))};
     std::size_t room = chunks * chunk_rows_;
     for (const Rest& rest : rests) {
       const std::size_t rows = std::min(rest.end - rest.first, room);

@@ -1,6 +1,7 @@
-// Estimates when each prompt's prefill will end. A chunk's time has three parts, which are measured
-// apart: attention, which grows with depth; waiting for the disk, which each chunk pays anew; and
-// the rest, which is the same for every row. Only compute's main thread uses it.
+// Estimates when each prompt's prefill will end, and how much of it fits in a given time. That time
+// has three parts, which are measured apart: attention, which grows with depth; waiting for the
+// disk, which each chunk or stretch pays anew; and the rest, which is the same for every row. Only
+// compute's main thread uses it.
 #pragma once
 
 #include <cstddef>
@@ -25,16 +26,27 @@ class PrefillPace {
     double seconds = 0;  // if prefill has all of compute's time
   };
 
-  PrefillPace(const families::Model& model, std::size_t chunk_rows);
+  // The longest work that a kill may waste.
+  static constexpr double kMostLostSeconds = 20;
 
+  PrefillPace(const families::Model& model, const store::ComputeGrant& grant, std::size_t threads);
+
+  // The prefill chunk, halved until it gets through a `share` of the layers within that time.
+  std::size_t most_rows(std::size_t depth, double share) const;
+
+  // `chunk` must stay as it is while it is under way.
   void begin(const Batch& chunk);
-  void add_branch(const Times& times);
+  void add(const Times& times, const Reach& reach);
+  // For work that was done before, by a predecessor or for another request.
+  void skip_to(const Reach& reach) { behind_ = work_before(reach); }
+  // It never falls.
+  double share_done() const { return behind_.rows / chunk_.rows; }
 
   // When no prompt is left: the next may find another cache, and another load on the machine.
   void forget() { done_ = {}; }
 
-  // For each of the running requests that is in prefill. Empty until a layer has been measured.
-  // `chunk` is the one that was begun, and it is under way.
+  // For each of the running requests that is in prefill, and does not pass the chunk. Empty until
+  // something has been measured. `chunk` is the one that was begun, and it is under way.
   std::vector<Estimate> estimate(std::span<Request* const> running, const Batch& chunk) const;
 
  private:
@@ -49,16 +61,16 @@ class PrefillPace {
     Times times;
   };
 
+  Work work_before(const Reach& reach) const;
   double seconds_for(const Work& work) const;
 
   families::MixerCost cost_;
-  std::size_t layers_;
-  std::vector<bool> ends_layer_;  // for each branch
-  std::size_t chunk_rows_;
-  Work chunk_;
-  std::size_t branches_done_ = 0;  // of the chunk
-  Times layer_;                    // of the one under way
-  Measured done_;                  // earlier layers count for less and less
+  double dense_macs_ = 0, expert_macs_ = 0;  // of a row
+  std::size_t chunk_rows_, stretch_rows_, threads_;
+  std::size_t first_position_ = 0;
+  Work chunk_, behind_;  // all of the one under way, and what it has done
+  Times pending_;        // since it last got further
+  Measured done_;        // earlier work counts for less and less
 };
 
 }  // namespace larder::compute

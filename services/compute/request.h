@@ -47,6 +47,8 @@ struct Request {
   wire::Finished outcome;
   std::vector<PageName> saved_pages;          // found in the archive, and restored a turn at a time
   wire::Stage stage = wire::Stage::kWaiting;  // as the gateway has heard it
+  std::size_t group = 0;                      // the choices of one call have the same
+  std::optional<bool> is_saved;               // nearly all of its prompt, in the archive
   bool searched_archive = false;
   bool announced = false;   // the gateway has heard how much was reused
   bool runs_alone = false;  // a shared step failed, and it may be the cause

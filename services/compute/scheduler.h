@@ -1,7 +1,11 @@
-// Continuous batching with chunked prefill. Up to `parallel` requests run, oldest first. Those that
-// are decoding share one step, and the prompts share one chunk. When pages run out, the youngest is
-// preempted and waits: the pages that it loses are computed again, to the same bits. It owns the
-// requests. The engine owns it, on compute's main thread.
+// Continuous batching with chunked prefill. Up to `parallel` requests run. Those that are decoding
+// share one step, and the prompts share one chunk, or one of them takes it for a stretch. Short
+// prompts that arrive meanwhile pass it in express steps.
+//
+// A request gets a place only when it can go on, and places are shared evenly between calls, so
+// that one with many choices does not fill them all. Otherwise the oldest goes first. When pages
+// run out, the youngest is preempted and waits: the pages that it loses are computed again, to the
+// same bits. It owns the requests. The engine owns it, on compute's main thread.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +15,7 @@
 
 #include "services/compute/request.h"
 #include "services/compute/runtime/step.h"
-#include "services/compute/sequences/page_pool.h"
+#include "services/compute/sequences/stretch_log.h"
 
 namespace larder::compute {
 
@@ -26,6 +30,7 @@ struct Slice {
 struct Batch {
   bool empty() const { return slices.empty(); }
   void clear();
+  bool has(const Request& request) const;
   const Slice& slice_of(std::size_t row) const;
 
   Step step;
@@ -34,50 +39,92 @@ struct Batch {
 
 class Scheduler {
  public:
-  // `on_leave` sees each request's sequence just before it is closed for good.
-  Scheduler(PagePool& pages, const store::ComputeGrant& grant,
-            std::function<void(const Sequence&)> on_leave);
+  struct Hooks {
+    // Sees each request's sequence just before it is closed for good.
+    std::function<void(const Sequence&)> on_leave = [](const Sequence&) {};
+    // Whether these tokens can be restored from disk.
+    std::function<bool(const base::Digest& salt, Tokens)> is_saved = [](const auto&, Tokens) {
+      return false;
+    };
+  };
+
+  // Nothing of a chunk outlives compute, so it is kept short in time.
+  struct ChunkBounds {
+    std::size_t rows = SIZE_MAX;
+    bool reads_too_long = false;  // however few rows it has
+  };
+
+  Scheduler(PagePool& pages, StretchLog& log, const store::ComputeGrant& grant, Hooks hooks);
 
   // It stays at its address until it is over and update() is called.
-  Request& add(Request request) { return requests_.emplace_back(std::move(request)); }
+  Request& add(Request request);
   Request* find(const wire::Peer& peer, wire::RequestId id);
 
-  // Drops the requests that are over, and finds pages for those that may run. If one in `chunk`
-  // loses its pages, the chunk is cleared.
-  void update(Batch& chunk);
+  // Drops the requests that are over, and finds places and pages for those that may run. A batch
+  // is cleared if one of its requests leaves or loses its pages.
+  void update();
 
   // Ends every request, as update() would.
-  void clear(Batch& chunk);
+  void clear();
 
-  // As of the last update.
-  std::list<Request>& requests() { return requests_; }  // the running ones first
+  // As of the last update. All are oldest first.
+  std::list<Request>& requests() { return requests_; }
   const std::vector<Request*>& running() const { return running_; }
   const std::vector<Request*>& decoders() const { return decoders_; }  // of the next decode step
   std::size_t waiting() const { return requests_.size() - running_.size(); }
   bool has_prompts() const;
 
+  // Each is under way from when it is planned until its caller clears it.
+  Batch& chunk() { return chunk_; }
+  Batch& express() { return express_; }
+  bool is_in_stretch() const { return !chunk_.empty() && chunk_.slices[0].request == stretcher_; }
+  // Whether a batch or the log depends on its pages.
+  bool is_under_way(const Request& request) const;
+
   // Each of the decoders gets a row, and one for each chosen draft that there are pages for.
   void plan_decode(Batch& batch);
+  void plan_chunk(const ChunkBounds& bounds);
+  void plan_express();
+  // Its pages now hold `tokens`, which ends its stretch, if it has one.
+  void commit(Request& request, Tokens tokens);
 
   // Takes up what has been computed or restored since it was opened. False if it has lost its
   // pages.
   bool reopen(Request& request);
 
-  // Fills the next prefill chunk. No chunk may be under way.
-  void plan_chunk(Batch& batch);
-
  private:
+  using Place = std::list<Request>::iterator;
+
+  std::size_t short_rows() const;
+  bool is_long(const Request* request) const { return request->uncomputed() > short_rows(); }
+  bool has_room_for_long_prompt() const;
+  bool is_soon_done(Request& request);
+  std::size_t places_of(std::size_t group) const;
+  Request* place_to_take_for(const Request& request) const;
+  bool open(Request& request);
+  void admit();
+  void grow(Place request);
+  void close(Request& request);
+  void list_running();
+
+  std::vector<Request*> find_prompts(std::size_t most_rows);
+  bool may_stretch(const Request& request) const;
+  void begin_stretch(Request& request);
+  void plan_states(Request& request, std::size_t rows);
+  void add_planned_rows(Batch& batch, Request& request, std::size_t rows);
   void add_rows(Batch& batch, Request& request, std::size_t rows);
   void add_drafts(Batch& batch, Request& request);
-  bool find_pages(std::list<Request>::iterator request, Batch& chunk);
-  void close(Request& request, Batch& chunk);
 
   PagePool& pages_;
+  StretchLog& log_;
   store::ComputeGrant grant_;
-  std::function<void(const Sequence&)> on_leave_;
-  std::list<Request> requests_;  // oldest first
-  std::vector<Request*> running_;
+  Hooks hooks_;
+  std::list<Request> requests_;
+  std::vector<Request*> running_;  // those whose sequences are open
   std::vector<Request*> decoders_;
+  Batch chunk_, express_;
+  Request* stretcher_ = nullptr;  // it has the log's stretch
+  bool may_admit_ = false;        // something has changed for those that wait
 };
 
 }  // namespace larder::compute

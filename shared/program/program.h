@@ -14,6 +14,8 @@ using ops::Value;
 
 // It is alive from its first stage to its last, and at other times its memory serves others.
 struct Buffer {
+  std::size_t row_bytes() const { return std::size_t{width} * (type == ops::Type::kU64 ? 8 : 4); }
+
   ops::Type type = ops::Type::kF32;
   std::uint32_t width = 0;  // of a row; zero for a stage's workspace
   std::uint32_t first_stage = 0, last_stage = 0;

@@ -22,7 +22,7 @@ Scratch::Scratch(const Program& program, const Limits& limits) : places(program.
     const Limits own = within_tile(limits, buffer.tile_rows);
     ops::Place& place = places[id];
     place.is_tiled = buffer.tile_rows > 0;
-    place.row_bytes = std::size_t{buffer.width} * (buffer.type == ops::Type::kU64 ? 8 : 4);
+    place.row_bytes = buffer.row_bytes();
     place.bytes = buffer.width > 0
                       ? ops::whole_lines(own.rows * place.row_bytes)
                       : workspace_bytes(program.stages[buffer.first_stage].ops.front(), own);
@@ -36,16 +36,26 @@ Scratch::Scratch(const Program& program, const Limits& limits) : places(program.
   }
 }
 
+std::size_t express_rows(std::size_t chunk_rows) {
+  return std::min(chunk_rows, std::clamp<std::size_t>(chunk_rows / 4, 16, 128));
+}
+
 std::vector<Track> tracks_of(const Programs& programs, const Limits& limits) {
   std::vector<Track> tracks;
   const auto add = [&](std::string_view name, const Program& program, std::size_t rows) {
     tracks.push_back({name, program, limits});
     tracks.back().limits.rows = rows;
   };
-  add("prefill", programs.main, limits.chunk_rows);
-  // However many requests decode together, a chunk's tiles stay small.
-  tracks.back().limits.decode_rows = std::min<std::size_t>(limits.decode_rows, kLogitRows);
-  if (limits.decode_rows > 0) add("decode", programs.main, limits.decode_rows);
+  // However many requests decode together, a prompt's tiles stay small.
+  const auto add_for_prompts = [&](std::string_view name, std::size_t rows) {
+    add(name, programs.main, rows);
+    tracks.back().limits.decode_rows = std::min<std::size_t>(limits.decode_rows, kLogitRows);
+  };
+  add_for_prompts("prefill", limits.chunk_rows);
+  if (limits.decode_rows > 0) {
+    add("decode", programs.main, limits.decode_rows);
+    add_for_prompts("express", express_rows(limits.chunk_rows));
+  }
   if (programs.draft)
     add("draft", *programs.draft, std::max<std::size_t>(kLogitRows, limits.decode_rows));
   if (programs.pair_bias) add("pair_bias", *programs.pair_bias, 1);

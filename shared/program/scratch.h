@@ -16,16 +16,19 @@ struct Scratch {
   std::size_t bytes = 0;
 };
 
-// The programs that are under way at once, each with scratch memory of its own: decode steps run
-// between the branches of a prefill chunk, and a draft head within either.
+// Of a step that takes short prompts past a chunk.
+std::size_t express_rows(std::size_t chunk_rows);
+
+// The programs that are under way at once, each with scratch memory of its own: decode steps and
+// express steps run between the turns of a prefill chunk, and a draft head within any of them.
 struct Track {
   std::string_view name;
   const Program& program;
   Limits limits;
 };
 
-// In this order: prefill; unless `decode_rows` is zero, as on a worker, decode; and those of the
-// draft programs that there are.
+// In this order: prefill; unless `decode_rows` is zero, as on a worker, decode and express; and
+// those of the draft programs that there are.
 std::vector<Track> tracks_of(const Programs& programs, const Limits& limits);
 
 }  // namespace larder::program

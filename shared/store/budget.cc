@@ -4,6 +4,7 @@
 
 #include "shared/base/error.h"
 #include "shared/store/compute_memory.h"
+#include "shared/store/loan.h"
 #include "shared/store/sequence_layout.h"
 #include "shared/store/weight_segment.h"
 
@@ -35,9 +36,6 @@ constexpr double kMemoryShare = 0.85;
 constexpr double kSequenceShare = 0.15;
 constexpr double kStateShare = 0.05;
 constexpr double kScratchShare = 0.10;
-// What a longer chunk may take from a cache that is too small for all the experts anyway.
-constexpr double kChunkShareOfCache = 0.5;
-constexpr double kChunkShareOfExperts = 0.05;
 
 constexpr std::uint32_t kLeastContext = 512;
 constexpr std::uint64_t kLeastSnapshots = 6;
@@ -46,6 +44,7 @@ constexpr std::uint32_t kLeastDraftRows = 2;
 constexpr std::uint32_t kMostDraftRows = 12;
 constexpr std::uint32_t kLeastChunk = 16;
 constexpr std::uint32_t kLargestChunk = 1024;
+constexpr std::uint32_t kLongestStretch = 32768;
 
 std::uint64_t gpus_in_use(const families::Model& model, const base::BudgetOptions& options,
                           const base::Host& host) {
@@ -88,17 +87,9 @@ class Planner {
       budget.compute = grant(base_bytes);
     } else {
       budget.compute = grant(base_bytes);
-      const auto room = [&](const Budget& beside) {
-        return left_after(total_bytes(beside) + kHugePageBytes);
-      };
-      if (!sizing_.prefill_chunk && room(budget) < all_expert_bytes()) {
-        Budget least = budget;
-        least.slots = slots(0);
-        lengthen_chunk(budget.compute, std::min(kChunkShareOfCache * room(least),
-                                                kChunkShareOfExperts * all_expert_bytes()));
-      }
-      budget.slots = slots(room(budget) - room(budget) / kBytesPerPageTableByte);
+      fill_with_slots(budget, memory);
     }
+    budget = with_stretch(budget, memory);
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
     budget.asked = sizing_;
@@ -172,15 +163,41 @@ class Planner {
     return grant;
   }
 
-  // Each chunk reads the experts again, so twice the length halves a prompt's reads, for a few
-  // misses more in decode.
-  void lengthen_chunk(ComputeGrant& grant, std::uint64_t spare_bytes) const {
-    const std::uint64_t most_bytes = buffers_.bytes(grant, threads_) + spare_bytes;
-    for (ComputeGrant longer = grant; longer.prefill_chunk < std::min(kLargestChunk, grant.context);
-         grant = longer) {
-      longer.prefill_chunk = std::min({2 * longer.prefill_chunk, kLargestChunk, grant.context});
-      if (buffers_.bytes(longer, threads_) > most_bytes) return;
+  std::uint64_t room_beside(const Budget& budget, std::uint64_t memory) const {
+    const std::uint64_t room = memory - std::min(memory, total_bytes(budget) + kHugePageBytes);
+    return room - room / kBytesPerPageTableByte;
+  }
+
+  void fill_with_slots(Budget& budget, std::uint64_t memory) const {
+    std::ranges::fill(budget.slots, 0);
+    budget.slots = slots(room_beside(budget, memory));
+  }
+
+  // The longest one whose rows fit in memory that is spare, and in the slots that can be lent. A
+  // pass has too few experts to keep several workers busy.
+  Budget with_stretch(const Budget& budget, std::uint64_t memory) const {
+    const auto classes = experts_.size_classes();
+    const auto holds_all = [](std::uint32_t slots, const SizeClass& size) {
+      return slots >= size.experts;
+    };
+    if (budget.compute.workers > 0 || std::ranges::equal(budget.slots, classes, holds_all))
+      return budget;
+    const std::uint64_t chunk = budget.compute.prefill_chunk, each = buffers_.record_bytes();
+    const std::uint32_t longest = std::min(budget.compute.context, kLongestStretch);
+    for (std::uint64_t chunks = base::divide_up(longest, chunk); chunks > 0;
+         chunks -= 1 + chunks / 16) {
+      Budget longer = budget;
+      longer.compute.stretch = std::min<std::uint64_t>(chunks * chunk, longest);
+      if (sequences_.state_bytes > 0) longer.compute.states += kStatesEach;
+      if (!sizing_.expert_cache) fill_with_slots(longer, memory);
+      const std::uint64_t records = (chunks + 1) * chunk;
+      const std::uint64_t own = std::min(records, room_beside(longer, memory) / each);
+      longer.compute.parking_bytes = own * each;
+      if (own + most_loan_records(classes, longer.slots, each) >= records &&
+          total_bytes(longer) <= memory)
+        return longer;
     }
+    return budget;
   }
 
   std::uint64_t all_expert_bytes() const {

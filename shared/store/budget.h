@@ -2,6 +2,7 @@
 // the loader calls it to size the weight segment, and publishes the result there for compute.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -21,6 +22,11 @@ struct ComputeGrant {
   // The most in a decode step, drafts included.
   std::uint32_t decode_rows() const { return parallel + draft_rows; }
 
+  // The most of a prompt for which the experts are read once.
+  std::uint32_t pass_tokens() const { return std::max(prefill_chunk, stretch); }
+  // Those that hold states. A suspended stretch is one of them.
+  std::uint32_t sequences() const { return parallel + (stretch > 0 ? 1 : 0); }
+
   std::uint32_t context = 0;  // tokens that one request may hold
   std::uint32_t sequence_pages = 0;
   std::uint32_t prefill_chunk = 0;
@@ -29,6 +35,9 @@ struct ComputeGrant {
   std::uint32_t states = 0;      // those that no request needs hold snapshots
   std::uint32_t draft_rows = 0;  // in a decode step, for all its requests together
   std::uint32_t workers = 0;     // with which it may have messages under way; 1 on a worker
+  // The most tokens that go layer by layer together; zero if prompts only go by chunks.
+  std::uint32_t stretch = 0;
+  std::uint64_t parking_bytes = 0;  // for their rows, beside what the expert cache lends
 };
 
 // The name of a setting that has another value `now`. One that is left to the machine agrees.

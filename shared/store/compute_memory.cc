@@ -28,6 +28,8 @@ std::uint64_t ComputeMemory::bytes(const ComputeGrant& grant, std::size_t thread
   const std::uint64_t top_k = largest_top_k(model_.plan), row_bytes = sizeof(float) * model_.hidden;
   sum += 64 * limits.rows * (3 + top_k) + 128 * std::uint64_t{grant.sequence_pages} +
          16 * (model_.vocabulary + limits.context * grant.parallel);
+  // A stretch's lists of rows, records and assignments, which may have grown to twice their size.
+  sum += 2 * std::uint64_t{grant.stretch} * (96 + 12 * top_k);
   // For an MTP head, each request keeps the hidden states of its last step.
   if (model_.draft_head) sum += row_bytes * grant.parallel * (1 + grant.draft_rows);
   // A row goes to no more workers than it has experts. A message is there as it is encoded, as

@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "shared/program/cuts.h"
 #include "shared/program/scratch.h"
 #include "shared/store/sequence_layout.h"
 
@@ -20,6 +21,8 @@ class ComputeMemory {
       : model_(model), slots_(slots), programs_(model) {}
 
   std::uint64_t bytes(const ComputeGrant& grant, std::size_t threads) const;
+  // What a stretch parks for each of its rows.
+  std::size_t record_bytes() const { return record_bytes_; }
 
  private:
   using Key = std::tuple<std::string_view, std::array<std::size_t, 5>>;
@@ -27,6 +30,7 @@ class ComputeMemory {
   const families::Model& model_;
   std::span<const SlotPlace> slots_;
   program::Programs programs_;
+  std::size_t record_bytes_ = program::Cuts(programs_.main).record_bytes;
   mutable std::map<Key, std::uint64_t> scratch_bytes_;
 };
 

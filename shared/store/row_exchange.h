@@ -21,7 +21,7 @@ namespace larder::store {
 class RowExchange {
  public:
   static constexpr std::size_t kMostTokens = 256;  // in one request
-  static constexpr std::size_t kPerTable = 2;      // a chunk's and a decode step's
+  static constexpr std::size_t kPerTable = 2;      // prefill's and decode's
 
   static std::uint64_t bytes(const families::RowTable& table) {
     return sizeof(Header) +
@@ -49,6 +49,7 @@ class RowExchange {
     header_->rows = rows;
     ++header_->serial;
   }
+  bool is_half_written() const { return header_->serial % 2 != 0; }
   bool is_served() const { return header_->served == header_->serial; }
   // Once it is served.
   std::optional<ReadFailure> failure() const {

@@ -59,8 +59,25 @@ std::uint64_t SequenceLayout::first_state_offset(const ComputeGrant& grant) cons
   return first_page_offset(grant) + grant.sequence_pages * page_bytes;
 }
 
-std::uint64_t SequenceLayout::segment_bytes(const ComputeGrant& grant) const {
+std::uint64_t SequenceLayout::stretch_offset(const ComputeGrant& grant) const {
   return first_state_offset(grant) + grant.states * state_bytes;
+}
+
+std::uint64_t SequenceLayout::segment_bytes(const ComputeGrant& grant) const {
+  kernels::ops::Carver counter;
+  StretchSpace(grant, state_bytes, counter);
+  return stretch_offset(grant) + counter.used_bytes();
+}
+
+StretchSpace::StretchSpace(const ComputeGrant& grant, std::size_t state_bytes,
+                           kernels::ops::Carver& carver)
+    : header(carver.take<std::byte>(kAlignmentBytes)) {
+  if (grant.stretch == 0) return;
+  tokens = carver.take<std::int32_t>(grant.context);
+  pages = carver.take<PageId>(base::divide_up(grant.context, kernels::kPageKeys));
+  wants_logits = carver.take<bool>(grant.stretch);
+  states = carver.take<std::byte>(2 * state_bytes);
+  parking = carver.take<std::byte>(grant.parking_bytes);
 }
 
 }  // namespace larder::store

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/ops/memory.h"
 #include "kernels/ops/slot_place.h"
 #include "shared/base/digest.h"
 #include "shared/base/options.h"
@@ -59,11 +60,23 @@ std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
 
 using kernels::ops::SlotPlace;
 
+// What follows the states: the log of a stretch, and room for its rows.
+struct StretchSpace {
+  StretchSpace(const ComputeGrant& grant, std::size_t state_bytes, kernels::ops::Carver& carver);
+
+  std::span<std::byte> header;
+  std::span<std::int32_t> tokens;
+  std::span<PageId> pages;
+  std::span<bool> wants_logits;
+  std::span<std::byte> states, parking;
+};
+
 struct SequenceLayout {
   SequenceLayout(const families::Model& model, base::KvType kv_type);
 
   std::uint64_t first_page_offset(const ComputeGrant& grant) const;
   std::uint64_t first_state_offset(const ComputeGrant& grant) const;
+  std::uint64_t stretch_offset(const ComputeGrant& grant) const;
   std::uint64_t segment_bytes(const ComputeGrant& grant) const;
 
   std::vector<SlotPlace> slots;

@@ -87,7 +87,7 @@ def test_the_upgrade_is_to_what_holds_it_back(tiny_model):
     assert with_gpu["disk"]["experts"] == 0
 
 
-def test_the_first_token_counts_attention_and_the_reads_of_each_chunk(tiny_model):
+def test_the_first_token_counts_attention_and_one_read_of_the_experts(tiny_model):
     def first_token(*flags):
         return plan(tiny_model, *MACHINE, "--rope-scaling", "linear:1000", *flags)["first_token"]
 
@@ -98,8 +98,8 @@ def test_the_first_token_counts_attention_and_the_reads_of_each_chunk(tiny_model
     assert (usual["prompt_tokens"], usual["context"]) == (16000, 16384)
     assert usual["low_seconds"] > 3 * seconds("--prompt-tokens", "8000")
     slow = ("--disk-speed", "0.001", "--expert-cache", "min", "--prompt-tokens", "4096")
-    reads = seconds(*slow, "--prefill-chunk", "256") / seconds(*slow, "--prefill-chunk", "1024")
-    assert reads == pytest.approx(4, rel=0.1)
+    reads = seconds(*slow, "--prefill-chunk", "256") / seconds(*slow, "--prefill-chunk", "4096")
+    assert reads == pytest.approx(1, rel=0.1)
     short = plan(tiny_model, *MACHINE)
     assert short["first_token"]["prompt_tokens"] == short["longest_context"] - 1 < 16000
     assert "s to the first token of a prompt of" in larder("plan", tiny_model, *MACHINE).stdout

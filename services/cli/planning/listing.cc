@@ -77,7 +77,8 @@ struct Listing {
          tracks_of(programs, store::limits_of(subject.grant, subject.threads, layout.slots))) {
       tracks.push_back({name, limits.rows, program::Scratch(program, limits).bytes});
       scratch_bytes += tracks.back().bytes;
-      if (name != "decode") add(subject, &program == &programs.main ? "main" : name, program);
+      if (name != "decode" && name != "express")
+        add(subject, &program == &programs.main ? "main" : name, program);
     }
   }
 

@@ -78,7 +78,7 @@ Speeds expect_speeds(const families::Model& model, const store::Budget& budget, 
                      const Limits& limits) {
   const Estimator estimator(model, budget, vram_share, limits);
   const Case token{false, 1, Forecast::kPromptTokens};
-  const Case chunk{true, std::min(Forecast::kPromptTokens, budget.compute.prefill_chunk), 0};
+  const Case chunk{true, std::min(Forecast::kPromptTokens, budget.compute.pass_tokens()), 0};
   return {estimator.speed(token, 1), estimator.speed(token, kRealPower), estimator.speed(chunk, 1)};
 }
 
@@ -87,7 +87,7 @@ Speed expect_prefill(const families::Model& model, const store::Budget& budget, 
   // Of very many chunks, the middle one of each run stands for the run.
   constexpr std::uint32_t kMostRuns = 256;
   const Estimator estimator(model, budget, vram_share, limits);
-  const std::uint32_t chunk = budget.compute.prefill_chunk;
+  const std::uint32_t chunk = budget.compute.pass_tokens();
   const std::uint32_t run =
       chunk * base::divide_up(prompt_tokens, std::uint64_t{chunk} * kMostRuns);
   std::map<std::string_view, double> seconds_by_cause;

@@ -69,11 +69,12 @@ void EngineBackend::prefetch(const ops::Experts::Lookahead& next, const Job& job
                             use);
 }
 
-void EngineBackend::run_shared(const ExpertTask& task, const Job& job, Activations& inputs) {
+void EngineBackend::run_shared(const ops::Experts& op, const program::ExpertSpace& space,
+                               const Job& job, Activations& inputs) {
   const Stopwatch stopwatch(resources_.times.dense_ns);
-  for (std::size_t i = 0; const ops::SharedExpert& expert : task.op.shared) {
-    const Rows output = job.frame.view(task.op.shared_outputs[i++]);
-    const auto on_cpu = [&] { ram_.run(task, expert, inputs, output); };
+  for (std::size_t i = 0; const ops::SharedExpert& expert : op.shared) {
+    const Rows output = job.frame.view(op.shared_outputs[i++]);
+    const auto on_cpu = [&] { ram_.run(space, op.gating, expert, inputs, output); };
     vram_ ? vram_->dense().run(expert, inputs.rows(), output, on_cpu) : on_cpu();
   }
 }
@@ -87,16 +88,38 @@ void EngineBackend::record(const ops::Experts& op, const Job& job) {
   }
 }
 
+Rows EngineBackend::run_pass(const program::Stage& stage, const Job& job, const Routing& routing,
+                             std::span<const std::uint32_t> coming) {
+  const auto& op = std::get<ops::Experts>(stage.ops.front());
+  ops::Carver carver = job.frame.workspace(stage.workspace);
+  const program::ExpertSpace space(op, job.limits, carver);
+  store::Client::Lease lease(resources_.store, op.layer, routing.experts(), job.step.use);
+  resources_.store.prefetch(op.layer, coming, job.step.use);
+  Activations inputs(resources_.cpu, space.inputs, job.frame.view(op.input));
+  const Rows results{space.results.data(), job.frame.rows.size(), op.output.width};
+  const ExpertTask task{job.step, op, routing, lease, space, inputs, results};
+  for (Tier* tier : tiers_) tier->start(task);
+  finish(task);
+  return results;
+}
+
+void EngineBackend::finish(const ExpertTask& task) {
+  do {
+    for (Tier* tier : tiers_) tier->finish(task);
+  } while (!task.lease.done());
+}
+
 void EngineBackend::run(const ops::Experts& op, const Job& job, ops::Carver carver) {
   const ops::Frame& frame = job.frame;
   const program::ExpertSpace space(op, job.limits, carver);
-  routing_.sort(frame.view<std::uint32_t>(op.ids),
-                resources_.model.plan.layers[op.layer].experts.size());
-  store::Client::Lease lease(resources_.store, op.layer, routing_.experts(), job.step.use);
-
   Activations inputs(resources_.cpu, space.inputs, frame.view(op.input));
   Activations other_inputs(resources_.cpu, space.hidden, frame.view(op.hidden));
   Activations& hidden = op.hidden.empty() ? inputs : other_inputs;
+  if (job.has_routed_sum) return run_shared(op, space, job, hidden);
+
+  routing_.sort(frame.view<std::uint32_t>(op.ids),
+                resources_.model.plan.layers[op.layer].experts.size());
+  store::Client::Lease lease(resources_.store, op.layer, routing_.experts(), job.step.use);
   if (op.lookahead) prefetch(*op.lookahead, job, hidden);
 
   const Rows results{space.results.data(), frame.rows.size() * op.top_k, op.output.width};
@@ -105,12 +128,10 @@ void EngineBackend::run(const ops::Experts& op, const Job& job, ops::Carver carv
   const bool shared_first = vram_ && std::ranges::any_of(op.shared, [&](const auto& expert) {
                               return vram_->dense().holds(expert);
                             });
-  if (shared_first) run_shared(task, job, hidden);
+  if (shared_first) run_shared(op, space, job, hidden);
   for (Tier* tier : tiers_) tier->start(task);
-  if (!shared_first) run_shared(task, job, hidden);
-  do {
-    for (Tier* tier : tiers_) tier->finish(task);
-  } while (!lease.done());
+  if (!shared_first) run_shared(op, space, job, hidden);
+  finish(task);
 
   if (trace_ != nullptr && job.step.use == store::Use::kDecode && op.layer < own_layers_)
     record(op, job);

@@ -25,13 +25,20 @@ class EngineBackend final : public Backend {
   // are known.
   void prefetch_first_layer(const Step& step);
 
+  // Some of the routed experts of an Experts stage, on rows of its input. It gives their results by
+  // place. `coming` has those experts and all that later passes need, which are read meanwhile.
+  Rows run_pass(const program::Stage& stage, const Job& job, const Routing& routing,
+                std::span<const std::uint32_t> coming);
+
   VramTier* vram() const { return vram_.get(); }  // null without GPUs
   RemoteTier& remote() { return remote_; }
 
  private:
   void run(const ops::Experts& op, const Job& job, ops::Carver carver);
   void prefetch(const ops::Experts::Lookahead& next, const Job& job, Activations& inputs);
-  void run_shared(const ExpertTask& task, const Job& job, Activations& inputs);
+  void run_shared(const ops::Experts& op, const program::ExpertSpace& space, const Job& job,
+                  Activations& inputs);
+  void finish(const ExpertTask& task);
   void record(const ops::Experts& op, const Job& job);
 
   Resources& resources_;

@@ -76,10 +76,10 @@ void RamTier::run_downs(const ExpertTask& task, Ids experts, Activations& activa
   resources_.cpu.multiply(products_);
 }
 
-void RamTier::run(const ExpertTask& task, const ops::SharedExpert& expert, Activations& inputs,
-                  const Rows& output) {
+void RamTier::run(const program::ExpertSpace& space, kernels::Gating gating,
+                  const ops::SharedExpert& expert, Activations& inputs, const Rows& output) {
   const std::span weights = resources_.weights;
-  gates_.begin(task.space, expert.width, task.op.gating);
+  gates_.begin(space, expert.width, gating);
   gates_.add(inputs, {}, {weights[expert.gate.weight]},
              {expert.up ? weights[expert.up->weight] : kernels::Matrix{}});
   Activations activated = gates_.run();

@@ -16,8 +16,8 @@ class RamTier final : public Tier {
   void finish(const ExpertTask& task) override;
 
   // A shared expert, on all the inputs.
-  void run(const ExpertTask& task, const ops::SharedExpert& expert, Activations& inputs,
-           const Rows& output);
+  void run(const program::ExpertSpace& space, kernels::Gating gating,
+           const ops::SharedExpert& expert, Activations& inputs, const Rows& output);
 
  private:
   using Ids = std::span<const std::uint32_t>;

@@ -20,6 +20,15 @@ void await_rows(Resources& resources, const RowExchange& exchange, const Step& s
     store::fail_to_read(resources.model.plan.files.at(failure->file), failure->error_number);
 }
 
+// Since the early request, another step or another chunk of a stretch may have made its own.
+bool has_asked(const RowExchange& exchange, const ops::View<std::uint64_t>& rows) {
+  if (exchange.is_half_written() || exchange.row_count() != rows.count * rows.width) return false;
+  for (std::size_t i = 0; i < exchange.row_count(); ++i) {
+    if (exchange.row(i) != rows[i / rows.width][i % rows.width]) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void look_up(Resources& resources, const ops::LookUp& op, const Job& job) {
@@ -30,7 +39,7 @@ void look_up(Resources& resources, const ops::LookUp& op, const Job& job) {
   assert(output.stride == output.width);
   for (std::size_t first = 0; first < rows.count; first += RowExchange::kMostTokens) {
     const std::size_t count = std::min(RowExchange::kMostTokens, rows.count - first);
-    if (first > 0 || op.output.empty()) {
+    if (op.output.empty() || !has_asked(exchange, rows.part(first, count))) {
       exchange.begin_request();
       for (std::size_t i = 0; i < count * rows.width; ++i)
         exchange.set_row(i, rows[first + i / rows.width][i % rows.width]);

@@ -13,6 +13,7 @@ struct Job {
   program::Limits limits;  // by which the workspaces were sized
   const Step& step;
   std::span<const std::uint32_t> step_rows;  // each row's number in the step
+  bool has_routed_sum = false;  // an Experts op has its output, and runs only the shared experts
 };
 
 class Backend {

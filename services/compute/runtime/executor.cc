@@ -5,6 +5,25 @@
 #include <numeric>
 
 namespace larder::compute {
+namespace {
+
+constexpr std::chrono::milliseconds kTurn{100};
+
+// For a row at `position`, of an op that grows with depth and can take its rows in parts; or zero.
+std::size_t scan_macs(const ops::Op& op, std::span<const ops::SlotPlace> slots,
+                      std::size_t position) {
+  if (const auto* select = std::get_if<ops::SelectKeys>(&op))
+    return position / slots[select->slot].ratio * select->queries.width;
+  const auto* attend = std::get_if<ops::Attend>(&op);
+  if (attend == nullptr || !attend->values.empty()) return 0;
+  const ops::SlotPlace& slot = slots[attend->slot];
+  std::size_t keys = position / slot.ratio;
+  if (slot.window > 0) keys = std::min<std::size_t>(keys, slot.window);
+  if (!attend->selected.empty()) keys = std::min<std::size_t>(keys, attend->selected.width);
+  return keys * (attend->queries.width + attend->output.width);
+}
+
+}  // namespace
 
 Executor::Executor(const program::Track& track, const families::LoadPlan& plan,
                    const kernels::Kernels& kernels, std::span<const kernels::Matrix> weights,
@@ -40,21 +59,59 @@ Rows Executor::input(std::size_t rows) {
   return input;
 }
 
-void Executor::begin(const Step& step) {
+Job Executor::job(std::size_t first, std::size_t count) {
+  return {frame(first, count), program::within_tile(limits_, program_.sections[section_].tile_rows),
+          *step_, std::span(step_rows_).subspan(first, count), leg_.first > 0};
+}
+
+Job Executor::spare_job(const Step& step, std::size_t rows) {
+  assert(rows <= limits_.rows);
+  Job spare{frame(0, 0), limits_, step};
+  spare.frame.rows = std::span(step.rows).first(rows);
+  return spare;
+}
+
+void Executor::begin(const Step& step, Leg leg) {
   assert(!step.rows.empty() && step.rows.size() <= limits_.rows);
   step_ = &step;
-  next_ = 0;
+  leg_ = leg;
+  deepest_ = std::ranges::max(step.rows, {}, &StepRow::position).position;
   first_overflow_ = SIZE_MAX;
   rows_ = step.rows;
   step_rows_.resize(rows_.size());
   std::iota(step_rows_.begin(), step_rows_.end(), 0);
+  if (leg.first == 0) return enter(0);
+  for (section_ = 0;; ++section_) {
+    if (program_.sections[section_].drops_rows) drop_rows();
+    if (leg.first < program_.sections[section_].end_stage) break;
+  }
+  stage_ = leg.first;
+  tile_first_ = row_ = 0;
 }
 
-void Executor::drop_rows(const program::Section& section) {
+bool Executor::is_done() const {
+  return section_ == runs_.size() ||
+         (stage_ == leg_.end && stage_ < program_.sections[section_].end_stage);
+}
+
+void Executor::enter(std::size_t section) {
+  section_ = section;
+  tile_first_ = row_ = 0;
+  if (section == runs_.size()) return;
+  stage_ = program_.sections[section].first_stage;
+  if (!program_.sections[section].drops_rows) return;
+  drop_rows();
+  if (rows_.size() < step_->rows.size()) close_up(program_.sections[section]);
+}
+
+void Executor::drop_rows() {
   assert(rows_.size() == step_->rows.size());
   const auto is_unwanted = [](const StepRow& row) { return !row.wants_logits; };
-  if (std::erase_if(rows_, is_unwanted) == 0) return;
+  std::erase_if(rows_, is_unwanted);
   std::erase_if(step_rows_, [&](std::uint32_t row) { return is_unwanted(step_->rows[row]); });
+}
+
+void Executor::close_up(const program::Section& section) {
   for (std::size_t id = 0; id < program_.buffers.size(); ++id) {
     const program::Buffer& buffer = program_.buffers[id];
     if (buffer.first_stage >= section.first_stage || buffer.last_stage < section.first_stage)
@@ -66,35 +123,76 @@ void Executor::drop_rows(const program::Section& section) {
   }
 }
 
-void Executor::run_tile(const Job& job, const TakeHidden& follow, const TakeLogits& take) {
+std::size_t Executor::rows_in_turn(const program::Stage& stage) const {
+  if (step_->turn_macs == 0) return SIZE_MAX;
+  const std::size_t macs = scan_macs(stage.ops.front(), limits_.slots, deepest_);
+  if (macs == 0) return SIZE_MAX;
+  constexpr std::size_t kTogether = program::AttendSpace::kTileRows;
+  const std::size_t rows = step_->turn_macs * limits_.threads / macs;
+  return rows < kTogether ? std::max<std::size_t>(rows, 1) : rows - rows % kTogether;
+}
+
+// The rest of one back end's run; but a stage that is too long for a turn goes alone, in parts.
+void Executor::run_some(std::size_t tile_rows) {
+  const program::Stage* next = &program_.stages[stage_];
+  const auto& [backend, run] = *std::ranges::find_if(runs_[section_], [&](const auto& each) {
+    return next < each.second.data() + each.second.size();
+  });
+  const std::span stages(next,
+                         std::min<std::size_t>(run.data() + run.size() - next, leg_.end - stage_));
+  const std::size_t whole =
+      std::ranges::find_if(stages,
+                           [&](const auto& each) { return rows_in_turn(each) < tile_rows; }) -
+      stages.begin();
+  if (whole > 0) {
+    backend->run(stages.first(whole), job(tile_first_, tile_rows));
+    stage_ += whole;
+    return;
+  }
+  Job part = job(tile_first_ + row_, std::min(rows_in_turn(*next), tile_rows - row_));
+  part.frame.first_in_tile = row_;
+  backend->run(stages.first(1), part);
+  row_ = (row_ + part.step_rows.size()) % tile_rows;
+  if (row_ == 0) ++stage_;
+}
+
+void Executor::end_tile(std::size_t tile_rows, const TakeHidden& follow, const TakeLogits& take) {
   using enum program::Section::Result;
-  const program::Section& section = program_.sections[next_];
-  for (const auto& [backend, stages] : runs_[next_]) backend->run(stages, job);
+  const program::Section& section = program_.sections[section_];
   if (first_overflow_ != SIZE_MAX) {
     throw NotFinite(step_rows_[first_overflow_], section.result == kLogits
                                                      ? "the output layer"
                                                      : fmt::format("layer {}", section.layer));
   }
-  const Rows output = job.frame.view(section.output);
-  if (section.result == kHidden && follow) follow(job.frame.first_row, output);
+  const Rows output = frame(tile_first_, tile_rows).view(section.output);
+  if (section.result == kHidden && follow && tile_rows > 0) follow(tile_first_, output);
   for (std::size_t i = 0; section.result == kLogits && take && i < output.count; ++i)
-    take(job.step_rows[i], output.row(i));
+    take(step_rows_[tile_first_ + i], output.row(i));
+  tile_first_ += tile_rows;
+  stage_ = section.first_stage;
 }
 
 bool Executor::advance(const TakeHidden& follow, const TakeLogits& take) {
-  for (bool ended = false; !ended; ++next_) {
-    const program::Section& section = program_.sections.at(next_);
-    if (section.drops_rows) drop_rows(section);
-    const program::Limits limits = program::within_tile(limits_, section.tile_rows);
-    for (std::size_t first = 0; first < rows_.size(); first += limits.rows) {
-      if (first > 0) step_->check_in();
-      const std::size_t count = std::min(limits.rows, rows_.size() - first);
-      run_tile({frame(first, count), limits, *step_, std::span(step_rows_).subspan(first, count)},
-               follow, take);
+  using Clock = std::chrono::steady_clock;
+  const bool takes_turns = step_->turn_macs > 0;
+  const Clock::time_point turn_end = takes_turns ? Clock::now() + kTurn : Clock::time_point{};
+  for (bool pauses = false; !pauses && !is_done();) {
+    const program::Section& section = program_.sections[section_];
+    const std::size_t tile_rows =
+        std::min(program::within_tile(limits_, section.tile_rows).rows, rows_.size() - tile_first_);
+    if (tile_rows == 0) stage_ = std::min(section.end_stage, leg_.end);
+    if (tile_rows > 0 && stage_ < section.end_stage) run_some(tile_rows);
+    pauses = takes_turns && Clock::now() > turn_end;
+    if (stage_ < section.end_stage) continue;
+    end_tile(tile_rows, follow, take);
+    if (tile_first_ < rows_.size()) {
+      step_->check_in();
+    } else {
+      enter(section_ + 1);
+      pauses |= section.ends_branch;
     }
-    ended = section.ends_branch;
   }
-  return next_ == runs_.size();
+  return is_done();
 }
 
 Rows Executor::run(const Step& step) {

@@ -2,6 +2,7 @@
 // can run in between. It owns the program's scratch memory. Only compute's main thread uses it.
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include "services/compute/runtime/backend.h"
@@ -27,6 +28,12 @@ class Executor {
   using TakeLogits = std::function<void(std::size_t row, std::span<const float> logits)>;
   using TakeHidden = std::function<void(std::size_t first_row, const Rows& hidden)>;
 
+  // Some of the program's stages. They end before an Experts op or with the program, and start with
+  // the program or at an Experts op whose routed experts are done.
+  struct Leg {
+    std::uint32_t first = 0, end = UINT32_MAX;
+  };
+
   // Each stage goes to the first of `backends` that runs it. All these must outlive the executor.
   Executor(const program::Track& track, const families::LoadPlan& plan,
            const kernels::Kernels& kernels, std::span<const kernels::Matrix> weights,
@@ -36,20 +43,35 @@ class Executor {
   Rows input(std::size_t rows);  // the program's
 
   // Gives up any earlier step. `step` must stay as it is until its last branch.
-  void begin(const Step& step);
-  // Runs one branch, and returns whether it was the last. By then the step's positions are in their
-  // pages, its states are written, and the wanted logits have been handed over in row order. For
-  // an MTP head, every row's final hidden state is handed over before them.
+  void begin(const Step& step) { begin(step, Leg{}); }
+  // The caller fills the buffers that are alive as a later leg starts.
+  void begin(const Step& step, Leg leg);
+  // Runs one branch, or of a step that takes turns about a tenth of a second of it, and returns
+  // whether the leg is done. At the program's end the step's positions are in their pages, its
+  // states are written, and the wanted logits have been handed over in row order. For an MTP head,
+  // every row's final hidden state is handed over before them.
   bool advance(const TakeHidden& follow = {}, const TakeLogits& take = {});
   // A whole step of a program that has no tiles. The logits last until the next begin().
   Rows run(const Step& step);
 
-  double share_done() const { return static_cast<double>(next_) / runs_.size(); }
+  // The step's rows that are left.
+  Job job() { return job(0, rows_.size()); }
+  // Between steps: the scratch memory, for so many rows.
+  Job spare_job(const Step& step, std::size_t rows);
+
+  double share_done() const { return static_cast<double>(section_) / runs_.size(); }
+  std::size_t layer() const { return program_.sections.at(section_).layer; }  // of a step under way
 
  private:
   ops::Frame frame(std::size_t first, std::size_t count);
-  void drop_rows(const program::Section& section);
-  void run_tile(const Job& job, const TakeHidden& follow, const TakeLogits& take);
+  Job job(std::size_t first, std::size_t count);
+  bool is_done() const;
+  void enter(std::size_t section);
+  void drop_rows();
+  void close_up(const program::Section& section);
+  std::size_t rows_in_turn(const program::Stage& stage) const;
+  void run_some(std::size_t tile_rows);
+  void end_tile(std::size_t tile_rows, const TakeHidden& follow, const TakeLogits& take);
 
   const program::Program& program_;
   program::Limits limits_;
@@ -61,7 +83,10 @@ class Executor {
   Buffer<std::byte> memory_;
 
   const Step* step_ = nullptr;
-  std::size_t next_ = 0;                  // section
+  Leg leg_;
+  std::size_t deepest_ = 0;  // of the step's positions
+  // What comes next: a section, the first row of a tile, a stage, and a row within the tile.
+  std::size_t section_ = 0, tile_first_ = 0, stage_ = 0, row_ = 0;
   std::vector<StepRow> rows_;             // those that are left
   std::vector<std::uint32_t> step_rows_;  // and their numbers in the step
   std::atomic<std::size_t> first_overflow_;

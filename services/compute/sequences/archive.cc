@@ -64,6 +64,11 @@ bool Archive::read(const PageName& name, store::StateKind kind, std::span<std::b
   return false;
 }
 
+bool Archive::holds(const base::Digest& salt, Tokens tokens) const {
+  const std::vector<PageName> names = names_of(salt, tokens);
+  return !names.empty() && is_saved(names.back());
+}
+
 std::vector<PageName> Archive::find(const Sequence& sequence, Tokens tokens) const {
   std::vector<PageName> names = names_of(sequence.salt, tokens);
   if (pool_.state_bytes() == 0) return names;

@@ -38,6 +38,9 @@ class Archive {
   // The pages of `tokens`, from the first, as far as restoring could extend the open sequence.
   std::vector<PageName> find(const Sequence& sequence, Tokens tokens) const;
 
+  // Whether the last full page of `tokens` is saved.
+  bool holds(const base::Digest& salt, Tokens tokens) const;
+
   // Extends the open sequence with those pages, for about `time`. Returns whether there may be
   // more. Where the model carries a state, the sequence must then be opened anew, since only the
   // last page comes with one.

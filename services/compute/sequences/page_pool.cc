@@ -29,7 +29,9 @@ store::Segment adopt_or_create(const base::Instance& instance, const store::Sequ
   if (auto segment = store::Segment::attach(instance, store::SegmentKind::kSequences)) {
     const store::SequenceHeader& header = header_of(*segment);
     if (header.layout_version == store::kLayoutVersion && header.identity == identity &&
-        header.pages == grant.sequence_pages && header.states == grant.states) {
+        header.pages == grant.sequence_pages && header.states == grant.states &&
+        segment->bytes().size() ==
+            base::round_up(layout.segment_bytes(grant), store::kHugePageBytes)) {
       return std::move(*segment);
     }
     base::log_info("replacing the sequence segment, as it is for another model, version or size");
@@ -63,6 +65,7 @@ PagePool::PagePool(const base::Instance& instance, const families::Model& model,
       states_(segment_, layout_, grant),
       entries_(reinterpret_cast<PageEntry*>(&header_of(segment_) + 1), grant.sequence_pages),
       first_page_(segment_.bytes().data() + layout_.first_page_offset(grant)),
+      stretch_memory_(segment_.bytes().subspan(layout_.stretch_offset(grant))),
       nodes_(grant.sequence_pages) {
   rebuild();
 }
@@ -105,19 +108,42 @@ PagePool::Match PagePool::best_child(const base::Digest& salt, PageId parent, To
   return best;
 }
 
-// Holds the latest state along the held part of `tokens`, and returns its position.
-std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
+PagePool::Prefix PagePool::find_prefix(const base::Digest& salt, Tokens tokens) {
   std::vector<PageId> path;
-  Match match = best_child(sequence.salt, kNoPage, page_of(tokens, 0));
+  Match match = best_child(salt, kNoPage, page_of(tokens, 0));
   for (; match.length == kPageKeys;
-       match = best_child(sequence.salt, match.page, page_of(tokens, path.size())))
+       match = best_child(salt, match.page, page_of(tokens, path.size())))
     path.push_back(match.page);
   const std::size_t matched = path.size() * kPageKeys + match.length;
-  const std::vector<StateId> found = states_.along(sequence.salt, path, tokens.first(matched));
-  const std::size_t position = found.empty() ? 0 : states_.position_of(found.back());
-  if (position > 0) states_.hold(sequence.state.emplace(found.back()));
+  const std::vector<StateId> found = states_.along(salt, path, tokens.first(matched));
+  return {matched, found.empty() ? std::nullopt : std::optional(found.back())};
+}
+
+std::size_t PagePool::reusable(const base::Digest& salt, Tokens tokens) {
+  const auto [matched, state] = find_prefix(salt, tokens);
+  return states_.empty() ? matched : state ? states_.position_of(*state) : 0;
+}
+
+// Holds the latest state along the held part of `tokens`, and returns its position.
+std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
+  const auto [matched, state] = find_prefix(sequence.salt, tokens);
+  const std::size_t position = state ? states_.position_of(*state) : 0;
+  if (state) states_.hold(sequence.state.emplace(*state));
   sequence.branch = matched > position ? matched : 0;
   return position;
+}
+
+void PagePool::reclaim(Sequence& sequence, std::span<const PageId> pages) {
+  assert(!sequence.is_open() && in_use() == 0);
+  for (const PageId page : pages) {
+    if (entries_[page].count > 0) hold(page);
+    nodes_[page].users = 1;
+    entries_[page].last_used = kInUse;
+    sequence.pages.push_back(bytes_of(page));
+  }
+  std::erase_if(free_, [this](PageId page) { return nodes_[page].users > 0; });
+  if (sequence.state) states_.hold(*sequence.state);
+  for (const Sequence::PlannedState& planned : sequence.planned) states_.hold(planned.id);
 }
 
 bool PagePool::open(Sequence& sequence, Tokens tokens, std::size_t most_reused) {

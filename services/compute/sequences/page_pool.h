@@ -65,9 +65,19 @@ class PagePool {
   std::size_t cached() const { return idle_count_; }
   std::size_t in_use() const { return total() - free_.size() - cached(); }
 
+  std::size_t available() const { return free_.size() + idle_count_; }
+  store::PageId id_of(const std::byte* page) const { return (page - first_page_) / page_bytes(); }
+  std::span<std::byte> stretch_memory() const { return stretch_memory_; }
+
+  // How many positions of `tokens` open() would reuse.
+  std::size_t reusable(const base::Digest& salt, Tokens tokens);
+
   // Takes pages for all of `tokens`, reusing the longest prefix that is held, up to `most_reused`
   // positions. False, taking none, if too many are in use.
   bool open(Sequence& sequence, Tokens tokens, std::size_t most_reused);
+
+  // Opens a predecessor's sequence with the pages and states that it had, written or not.
+  void reclaim(Sequence& sequence, std::span<const store::PageId> pages);
 
   // Makes room for this many positions. False, taking none, if too many pages are in use.
   bool grow(Sequence& sequence, std::size_t positions);
@@ -78,6 +88,9 @@ class PagePool {
   void keep_state(const Sequence& sequence);
   // Where to write the state at `position`; null for a snapshot that there is no room for.
   std::byte* plan_state(Sequence& sequence, std::size_t position, bool as_snapshot);
+  std::byte* bytes_of(const Sequence::PlannedState& state) const {
+    return states_.bytes_of(state.id);
+  }
   void drop_planned_states(Sequence& sequence);
 
   // The pages now hold `tokens`, from position 0, and the states planned up to their end are
@@ -115,7 +128,13 @@ class PagePool {
     std::size_t length = 0;
   };
 
+  struct Prefix {
+    std::size_t matched = 0;       // positions that the pages hold
+    std::optional<StateId> state;  // the latest within them
+  };
+
   void rebuild();
+  Prefix find_prefix(const base::Digest& salt, Tokens tokens);
   Match best_child(const base::Digest& salt, store::PageId parent, Tokens tokens,
                    store::PageId except = store::kNoPage);
   std::size_t find_state(Sequence& sequence, Tokens tokens);
@@ -127,12 +146,10 @@ class PagePool {
   void make_idle(store::PageId page);
   void discard(store::PageId page);
 
-  std::size_t available() const { return free_.size() + idle_count_; }
   List<SiblingHook>& children(store::PageId page) {
     return page == store::kNoPage ? roots_ : nodes_[page].children;
   }
   std::byte* bytes_of(store::PageId page) const { return first_page_ + page * page_bytes(); }
-  store::PageId id_of(const std::byte* page) const { return (page - first_page_) / page_bytes(); }
   store::PageId id_of(const Node& node) const { return &node - nodes_.data(); }
 
   store::SequenceLayout layout_;
@@ -141,6 +158,7 @@ class PagePool {
   StatePool states_;
   std::span<store::PageEntry> entries_;
   std::byte* first_page_;
+  std::span<std::byte> stretch_memory_;
   std::vector<Node> nodes_;
   List<SiblingHook> roots_;
   List<IdleHook> idle_;  // the next to go first

@@ -22,7 +22,7 @@ StatePool::StatePool(const store::Segment& segment, const store::SequenceLayout&
           grant.states),
       first_(segment.bytes().data() + layout.first_state_offset(grant)),
       state_bytes_(layout.state_bytes),
-      snapshot_room_(grant.states - std::min(grant.states, store::kStatesEach * grant.parallel +
+      snapshot_room_(grant.states - std::min(grant.states, store::kStatesEach * grant.sequences() +
                                                                grant.draft_rows)),
       uses_(grant.states) {
   for (const StateEntry& entry : entries_)

@@ -40,7 +40,7 @@ class StatePool {
   // It is now the state after `tokens`, whose last full page is `parent`.
   void commit(StateId id, const base::Digest& salt, store::PageId parent, Tokens tokens);
 
-  void hold(StateId id);
+  void hold(StateId id);  // also one that a predecessor has taken, and not committed
   void make_snapshot(StateId id) { entries_[id].is_snapshot = true; }
   void release(StateId id);
   // Releases a state that its sequence has passed. Unless it is a snapshot, it is evicted first.

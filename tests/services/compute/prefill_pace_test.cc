@@ -40,26 +40,25 @@ class Pace : public testing::Test {
 
   // Every estimate, from the first layer on, must be near the time that it then took.
   void play_and_compare(double tolerance) {
-    PrefillPace pace(model, kGrant.prefill_chunk);
+    PrefillPace pace(model, kGrant, 1);
     std::multimap<Request*, double> foretold_ends_s;
     std::map<Request*, double> ends_s;
     double now_s = 0;
-    for (scheduler.update(chunk); scheduler.has_prompts(); scheduler.update(chunk)) {
-      scheduler.plan_chunk(chunk);
+    for (scheduler.update(); scheduler.has_prompts(); scheduler.update()) {
+      scheduler.plan_chunk({});
       pace.begin(chunk);
       for (std::size_t layer = 0; layer < kLayers; ++layer) {
         for (const auto& [request, seconds] : pace.estimate(scheduler.running(), chunk))
           foretold_ends_s.emplace(request, now_s + seconds);
         const double rows_s = chunk.step.rows.size() / 100.0;
-        pace.add_branch({.attention_s = attention_s()});
-        pace.add_branch({.waiting_s = 1, .rest_s = rows_s});
+        pace.add({.attention_s = attention_s()}, {1.0 * layer / kLayers});
+        pace.add({.waiting_s = 1, .rest_s = rows_s}, {(layer + 1.0) / kLayers});
         now_s += attention_s() + 1 + rows_s;
       }
       for (const Slice& slice : chunk.slices) {
         Request& request = *slice.request;
         std::vector<wire::TokenId>& tokens = request.generate.tokens;
-        pages.commit(request.sequence,
-                     Tokens(tokens).first(request.sequence.committed + slice.rows));
+        scheduler.commit(request, Tokens(tokens).first(request.sequence.committed + slice.rows));
         if (request.uncomputed() == 0) tokens.push_back(0);
       }
       chunk.clear();
@@ -77,8 +76,9 @@ class Pace : public testing::Test {
   families::Model model = with_attention(scratch.model);
   std::uint32_t window = UINT32_MAX;
   PagePool pages{scratch.instance, scratch.model, kGrant};
-  Scheduler scheduler{pages, kGrant, [](const Sequence&) {}};
-  Batch chunk;
+  StretchLog log{pages, kGrant};
+  Scheduler scheduler{pages, log, kGrant, {}};
+  Batch& chunk = scheduler.chunk();
 };
 
 TEST_F(Pace, ForeseesThatDepthSlowsPrefillAndThatPromptsTakeTurns) {
@@ -98,10 +98,22 @@ TEST_F(Pace, AWindowEndsTheSlowing) {
 TEST_F(Pace, WhatIsCachedOrWillBeIsNoWork) {
   add(1, 1024);
   play_and_compare(0.01);
-  scheduler.clear(chunk);
+  scheduler.clear();
   add(1, 1664);
   add(1, 1920);
   play_and_compare(0.01);
+}
+
+TEST_F(Pace, AChunkIsHalvedUntilAKillWouldWasteLittle) {
+  PrefillPace pace(model, kGrant, 1);
+  EXPECT_EQ(pace.most_rows(0, 1), 128);
+  add(1, 2000);
+  scheduler.update();
+  scheduler.plan_chunk({});
+  pace.begin(chunk);
+  pace.add({.waiting_s = 1000, .rest_s = 64}, {1});
+  EXPECT_EQ(pace.most_rows(0, 1), 32);
+  EXPECT_EQ(pace.most_rows(0, 0.5), 64);
 }
 
 }  // namespace

@@ -27,11 +27,15 @@ class Scheduling : public testing::Test {
   static constexpr store::ComputeGrant kGrant{
       .context = 64, .sequence_pages = 4, .prefill_chunk = 20, .parallel = 2, .draft_rows = 5};
 
-  Request& add(wire::TokenId first, std::uint32_t prompt_length) {
-    return scheduler.add(
-        {"peer",
-         {.tokens = text(first, prompt_length), .prompt_length = prompt_length, .max_tokens = 99},
-         kGrant.context});
+  explicit Scheduling(const store::ComputeGrant& given = kGrant) : grant(given) {}
+
+  Request& add(wire::TokenId first, std::uint32_t prompt_length, const std::string& call = "") {
+    return scheduler.add({"peer",
+                          {.tokens = text(first, prompt_length),
+                           .prompt_length = prompt_length,
+                           .max_tokens = 99,
+                           .label = call},
+                          grant.context});
   }
 
   // Gives each slice's length.
@@ -41,7 +45,7 @@ class Scheduling : public testing::Test {
       lengths.push_back(rows);
       std::vector<wire::TokenId>& tokens = request->generate.tokens;
       tokens.resize(tokens.size() + drafts);  // all of which come true
-      pages.commit(request->sequence, Tokens(tokens).first(request->sequence.committed + rows));
+      scheduler.commit(*request, Tokens(tokens).first(request->sequence.committed + rows));
       if (batch.step.rows[first_row + rows - 1].wants_logits) tokens.push_back(0);
     }
     batch.clear();
@@ -49,22 +53,24 @@ class Scheduling : public testing::Test {
   }
 
   std::vector<std::size_t> prefill() {
-    scheduler.update(chunk);
-    scheduler.plan_chunk(chunk);
+    scheduler.update();
+    scheduler.plan_chunk({});
     return play(chunk);
   }
 
   std::vector<std::size_t> decode() {
-    scheduler.update(chunk);
+    scheduler.update();
     Batch step;
     scheduler.plan_decode(step);
     return play(step);
   }
 
   test::ScratchModel scratch{{{}}};
-  PagePool pages{scratch.instance, scratch.model, kGrant};
-  Scheduler scheduler{pages, kGrant, [](const Sequence&) {}};
-  Batch chunk;
+  store::ComputeGrant grant;
+  PagePool pages{scratch.instance, scratch.model, grant};
+  StretchLog log{pages, grant};
+  Scheduler scheduler{pages, log, grant, {}};
+  Batch& chunk = scheduler.chunk();
 };
 
 TEST_F(Scheduling, PromptsShareAChunkWithTheShortOnesFirst) {
@@ -91,7 +97,7 @@ TEST_F(Scheduling, TheYoungestGivesUpItsPagesAndItsChunkAndLaterGoesOn) {
   Request& first = add(1, 16);
   add(2, 48);
   EXPECT_THAT(prefill(), ElementsAre(16, 4));
-  scheduler.plan_chunk(chunk);
+  scheduler.plan_chunk({});
   ASSERT_FALSE(chunk.empty());
   EXPECT_THAT(decode(), ElementsAre(1));
   EXPECT_TRUE(chunk.empty());
@@ -118,6 +124,104 @@ TEST_F(Scheduling, OneThatMayHaveFailedAStepRunsAlone) {
   EXPECT_THAT(prefill(), ElementsAre(4));
   EXPECT_THAT(prefill(), ElementsAre(3));
   EXPECT_THAT(decode(), ElementsAre(1));
+}
+
+// A prompt of up to 64 tokens is short.
+class Sharing : public Scheduling {
+ protected:
+  Sharing()
+      : Scheduling({.context = 512,
+                    .sequence_pages = 64,
+                    .prefill_chunk = 32,
+                    .parallel = 3,
+                    .stretch = 256}) {}
+
+  void begin_chunk() {
+    scheduler.update();
+    scheduler.plan_chunk({});
+  }
+};
+
+TEST_F(Sharing, ALongPromptGoesInStretches) {
+  add(1, 280);
+  EXPECT_THAT(prefill(), ElementsAre(256));
+  EXPECT_FALSE(log.is_live());
+  EXPECT_THAT(prefill(), ElementsAre(24));
+}
+
+TEST_F(Sharing, LongPromptsWaitWithoutAPlaceAndAShortOnePasses) {
+  for (const wire::TokenId first : {1, 2, 3, 4}) add(first, 100);
+  begin_chunk();
+  EXPECT_EQ(scheduler.waiting(), 3);
+  EXPECT_EQ(pages.in_use(), 7);
+  add(5, 20);
+  for (const std::size_t rows : {16, 4}) {
+    scheduler.update();
+    scheduler.plan_express();
+    EXPECT_THAT(play(scheduler.express()), ElementsAre(rows));
+  }
+  EXPECT_THAT(decode(), ElementsAre(1));
+  EXPECT_THAT(play(chunk), ElementsAre(100));
+  EXPECT_THAT(prefill(), ElementsAre(100));
+}
+
+TEST_F(Sharing, APromptThatIsMostlyCachedIsShort) {
+  add(1, 200).token_limit = 201;
+  prefill();
+  scheduler.clear();
+  add(2, 200);
+  add(1, 210);
+  scheduler.update();
+  EXPECT_EQ(scheduler.waiting(), 0);
+}
+
+TEST_F(Sharing, ACallWithManyChoicesGivesUpAPlace) {
+  for (int choice = 0; choice < 8; ++choice) add(1, 4, "many");
+  EXPECT_THAT(prefill(), ElementsAre(4, 4, 4));
+  const Request& question = add(2, 8, "question");
+  const Request& another = add(3, 5, "another");
+  const Request& last = add(4, 5, "last");
+  EXPECT_THAT(prefill(), ElementsAre(8, 5));
+  EXPECT_THAT(scheduler.running(), ElementsAre(&scheduler.requests().front(), &question, &another));
+  EXPECT_FALSE(last.sequence.is_open());
+}
+
+TEST_F(Sharing, ACancelledStretchWaitsForItsTokensUntilAnotherBegins) {
+  Request& first = add(1, 200);
+  begin_chunk();
+  const std::vector<std::byte*> held = first.sequence.pages;
+  scheduler.clear();
+  EXPECT_TRUE(log.is_suspended());
+  const Request& again = add(1, 230);
+  begin_chunk();
+  EXPECT_EQ(chunk.step.rows.size(), 200);
+  EXPECT_TRUE(std::equal(held.begin(), held.end(), again.sequence.pages.begin()));
+  scheduler.clear();
+  add(2, 100);
+  begin_chunk();
+  EXPECT_FALSE(log.is_suspended());
+  EXPECT_EQ(pages.in_use(), 7);
+}
+
+TEST_F(Sharing, AStretchIsNotResumedUnderAnotherSalt) {
+  add(1, 200);
+  begin_chunk();
+  scheduler.clear();
+  add(1, 200).sequence.salt = {1, 2};
+  scheduler.update();
+  EXPECT_TRUE(log.is_suspended());
+}
+
+TEST_F(Sharing, ASuccessorKeepsAStretchsPagesFromOthers) {
+  const Request& first = add(1, 200);
+  begin_chunk();
+  PagePool next_pages(scratch.instance, scratch.model, grant);
+  StretchLog next_log(next_pages, grant);
+  EXPECT_EQ(next_pages.in_use(), 13);
+  Sequence sequence;
+  ASSERT_TRUE(next_log.resume(sequence, first.generate.tokens, 199));
+  for (std::size_t i = 0; i < 13; ++i)
+    EXPECT_EQ(next_pages.id_of(sequence.pages[i]), pages.id_of(first.sequence.pages[i]));
 }
 
 }  // namespace

@@ -65,14 +65,18 @@ TEST(Budget, TheDefaultsMakeRoomForACacheOfAGivenSize) {
   EXPECT_EQ(refusal(scratch.model, sizing), "");
 }
 
-TEST(Budget, ACacheThatCannotHoldEverythingGivesUpRoomForALongerChunk) {
-  const test::ScratchModel scratch({{256, 4, 8192}});  // a chunk of 256 takes 25 MiB
-  base::Sizing sizing{.memory = base::Size{504 * kMiB}};
-  const Budget chosen = plan_budget(scratch.model, {sizing}, kHost);
-  EXPECT_EQ(chosen.compute.prefill_chunk, 1024);
-  EXPECT_GT(chosen.parts.expert_cache_bytes, 100 * kMiB);
-  sizing.expert_cache = base::Size{100 * kMiB};
-  EXPECT_EQ(plan_budget(scratch.model, {sizing}, kHost).compute.prefill_chunk, 256);
+TEST(Budget, AStretchTakesSpareMemoryOrElseWhatTheCacheCanLend) {
+  const test::ScratchModel scratch({{256, 4, 8192}});
+  const auto grant = [&](const base::Sizing& sizing) {
+    return plan_budget(scratch.model, {sizing}, kHost).compute;
+  };
+  const ComputeGrant tight = grant({.memory = base::Size{504 * kMiB}, .context = 4096});
+  EXPECT_EQ(tight.stretch, 4096);
+  EXPECT_LT(tight.parking_bytes, 8 * kMiB);
+  const ComputeGrant roomy = grant({.expert_cache = base::Size{}, .context = 4096});
+  EXPECT_EQ(roomy.stretch, 4096);
+  EXPECT_GT(roomy.parking_bytes, 4096 * 2 * sizeof(float) * scratch.model.hidden);
+  EXPECT_EQ(grant({.expert_cache = base::Size{.share = 1}}).stretch, 0);
 }
 
 TEST(Budget, AnyMemoryAboveTheLeastIsEnough) {

@@ -232,6 +232,17 @@ TEST_P(EveryBlock, GivesTheReferencesBitsHoweverThePromptIsCut) {
   }
 }
 
+TEST_P(EveryBlock, GivesTheReferencesBitsLayerByLayerThroughCrashes) {
+  Toy toy;
+  GetParam().build(toy);
+  const Outcome expected = run_reference(toy, program::Programs(toy.model).main, {{0}, {{87}}});
+  for (const std::size_t chunk_rows : {5, 70}) {
+    const Outcome outcome = run_stretches(toy, {{0}, {{9}, {78}}}, chunk_rows);
+    EXPECT_THAT(differences(outcome.kept, expected.kept), testing::IsEmpty())
+        << "in chunks of " << chunk_rows;
+  }
+}
+
 // One sequence in doubles, from the textbook's formulas. It knows only what the test below uses.
 class NaiveModel {
  public:
@@ -356,7 +367,8 @@ TEST(Blocks, AModelOfAnotherShapeNeedsOnlyItsDescription) {
   Cpu cpu(kernels::select_kernels(""), 3, [] {});
   ForwardPass pass(toy.model, cpu, loader.client(), nullptr, {}, {});
   const Outcome outcome = play(toy, schedule, [&](const Step& step, const auto& take, Outcome&) {
-    for (pass.begin(step); !pass.executor(step.use).advance({}, take);) {
+    Executor& executor = step.use == store::Use::kDecode ? pass.decode() : pass.prefill();
+    for (pass.begin(executor, step); !executor.advance({}, take);) {
     }
   });
   const program::Programs programs(toy.model);

@@ -11,6 +11,8 @@
 
 #include "kernels/reference/ops.h"
 #include "services/compute/experts/engine_backend.h"
+#include "services/compute/forward_pass.h"
+#include "services/compute/stretch/stretch.h"
 #include "services/loader/dense_loader.h"
 #include "services/loader/expert_cache.h"
 
@@ -29,10 +31,10 @@ std::vector<std::uint32_t> bits_of(const void* start, std::size_t bytes) {
 }
 
 // Its pages and states lie in the outcome.
-class Sequence {
+class ToySequence {
  public:
-  Sequence(std::size_t number, std::uint32_t start, const store::SequenceLayout& layout,
-           Outcome& outcome)
+  ToySequence(std::size_t number, std::uint32_t start, const store::SequenceLayout& layout,
+              Outcome& outcome)
       : number_(number), position_(start), layout_(layout), outcome_(outcome), random_(number) {
     while (pages_.size() * kPageKeys < kToyGrant.context)
       pages_.push_back(take(fmt::format("page {}", pages_.size()), layout.page_bytes));
@@ -214,7 +216,7 @@ std::string logits_name(std::size_t sequence, std::uint32_t position) {
 Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) {
   const store::SequenceLayout layout(toy.model, schedule.kv_type);
   Outcome outcome;
-  std::deque<Sequence> sequences;
+  std::deque<ToySequence> sequences;
   for (const std::uint32_t start : schedule.starts)
     sequences.emplace_back(sequences.size(), start, layout, outcome);
   for (const auto& counts : schedule.steps) {
@@ -231,7 +233,7 @@ Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) 
     };
     run_step(step, take, outcome);
   }
-  for (Sequence& sequence : sequences) sequence.keep_last_state();
+  for (ToySequence& sequence : sequences) sequence.keep_last_state();
   return outcome;
 }
 
@@ -283,6 +285,40 @@ LoaderThread::LoaderThread(Toy& toy, base::KvType kv_type) {
   thread_ = std::jthread(
       [this](const std::stop_token& stop) { serve_weights(scratch_.instance, *weights_, stop); });
   client_.emplace(scratch_.instance, toy.model);
+}
+
+Outcome run_stretches(Toy& toy, const Schedule& schedule, std::size_t chunk_rows) {
+  LoaderThread loader(toy);
+  Cpu cpu(kernels::select_kernels(""), 3, [] {});
+  ForwardPass pass(toy.model, cpu, loader.client(), nullptr, {}, {});
+  const larder::test::ScratchModel scratch{{{}}};
+  constexpr store::ComputeGrant kGrant{
+      .context = 128, .sequence_pages = 8, .stretch = 128, .parking_bytes = base::kMiB};
+  PagePool pages(scratch.instance, toy.model, kGrant);
+  StretchLog log(pages, kGrant);
+  return play(toy, schedule, [&](Step step, const auto& take, Outcome&) {
+    step.use = store::Use::kStream;
+    step.turn_macs = 4000;
+    const std::vector<wire::TokenId> tokens(step.rows.back().position + 1);
+    Sequence logged;  // the rows have pages of their own
+    pages.grow(logged, tokens.size());
+    logged.committed = step.rows.front().position;
+    log.begin(logged, tokens);
+    std::optional<Stretch> stretch;
+    const auto take_over = [&] {
+      stretch.emplace(pass.resources(), pass.engine(), pass.prefill(), log).begin(step, chunk_rows);
+    };
+    take_over();
+    for (std::size_t passes = 0;;) {
+      const StretchLog::Cursor before = log.cursor();
+      if (stretch->advance({}, take)) break;
+      if (!before.in_experts || ++passes % 3 != 0) continue;
+      log.move_to({before.done, before.leg, true, true});
+      take_over();
+    }
+    log.end();
+    pages.close(logged);
+  });
 }
 
 Outcome run_backends(const Toy& toy, const program::Program& program, const Schedule& schedule,

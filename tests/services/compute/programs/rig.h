@@ -60,6 +60,10 @@ struct Machine {
   Backend* gpu = nullptr;
 };
 
+// Layer by layer, in chunks of `chunk_rows`, with attention a few rows at a time. Each step has one
+// sequence. Every third pass is left half added, and a successor takes over from the log.
+Outcome run_stretches(Toy& toy, const Schedule& schedule, std::size_t chunk_rows);
+
 // Through an Executor. Each buffer and workspace is NaN as its life begins.
 Outcome run_backends(const Toy& toy, const program::Program& program, const Schedule& schedule,
                      const Machine& machine);
