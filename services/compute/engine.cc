@@ -79,7 +79,8 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
     archive_.emplace(
         pages_, options.state_dir, options.state_bytes,
         store::inherited_state_identity(options.state_dir, model, store.grant().kv_type,
-                                        store.weights().header().identity));
+                                        store.weights().header().identity),
+        options.state_patience);
   }
   step_.step = {.use = store::Use::kDecode, .check_in = [this] { check_in(step_); }};
   for (Batch* batch : {&chunk_, &express_}) {

@@ -33,6 +33,7 @@ class Engine {
     base::Switch speculation = base::Switch::kAuto;
     std::string state_dir;          // empty: no conversation is saved
     std::uint64_t state_bytes = 0;  // the bound on those that are
+    std::chrono::milliseconds state_patience = Archive::kUsualPatience;
     base::Workers workers;
   };
 

@@ -19,7 +19,8 @@ class ForwardPass {
     std::vector<Backend*> backends{&engine_, &cpu_};
     if (vram() != nullptr) backends.insert(backends.begin(), &vram()->dense());
     for (const program::Track& track : tracks_of(resources_.programs, resources_.limits))
-      executors_.emplace_back(track, model.plan, cpu.kernels, resources_.weights, backends);
+      executors_.emplace_back(track, model.plan, cpu.kernels, resources_.weights, backends,
+                              &resources_.dense);
   }
 
   Executor& prefill() { return executors_.at(0); }

@@ -72,6 +72,10 @@ void Scheduler::close(Request& request) {
     request.over ? log_.suspend(request.sequence) : log_.end();
   }
   pages_.close(request.sequence);
+  // What it now loses to eviction is saved first.
+  request.searched_archive = false;
+  request.is_saved.reset();
+  request.saved_pages.clear();
   may_admit_ = true;
 }
 

@@ -40,6 +40,9 @@ class Service {
              .speculation = settings.load.speculation,
              .state_dir = settings.state_dir,
              .state_bytes = settings.state_bytes,
+             .state_patience = std::min<std::chrono::milliseconds>(
+                 Archive::kUsualPatience,
+                 std::chrono::milliseconds(1000) * settings.watchdog_s / 3),
              .workers = settings.workers},
             model, cpu, store, trace, gpus,
             [this](const auto& peer, const auto& message) { return server_.send(peer, message); },

@@ -109,9 +109,10 @@ void DenseLoader::hash(const Batch& batch, const std::byte* buffer) {
 void DenseLoader::place(const Batch& batch, const std::byte* buffer) {
   const families::DenseWeight& weight = weights_.plan().dense[batch.weight];
   const families::StoredMatrix& stored = batch.stored;
+  bytes_loaded_ += stored.range.bytes;
+  if (weights_.layout().streams(batch.weight)) return;
   const kernels::Matrix rows = view(stored, buffer);
   const kernels::Matrix whole = weight.placed(weights_.at(weights_.layout().dense[batch.weight]));
-  bytes_loaded_ += stored.range.bytes;
   if (weight.is_rebuilt()) {
     const std::vector<float> values = weight.rebuild(rows);
     return convert({reinterpret_cast<const std::byte*>(values.data()), kernels::WeightType::kF32,

@@ -1,7 +1,8 @@
 // Brings the dense weights into the segment, through a small staging area, in the type that the
 // load plan gives each and in its best layout. They come from the model's own files, since a mirror
-// is known by its experts. The loader's main thread owns it and makes every call; hashing and
-// quantizing use short-lived threads.
+// is known by its experts. Those that stream are only read, for the checkpoint's identity. The
+// loader's main thread owns it and makes every call; hashing and quantizing use short-lived
+// threads.
 #pragma once
 
 #include <array>

@@ -57,6 +57,7 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       policy_(experts_per_layer(weights.plan()), weights.experts().size_classes().size()),
       repacker_(weights, kernels),
       rows_(weights, drives),
+      dense_(weights, drives),
       lender_(weights),
       pools_(weights.experts().size_classes().size()),
       prefetch_(directory_, weights.experts().size()),
@@ -164,20 +165,27 @@ void ExpertCache::fetch(const wire::Fetch& request) {
 }
 
 bool ExpertCache::advance() {
-  for (const Arrival& arrival : drives_.poll())
-    RowReader::owns(arrival) ? rows_.take(arrival) : publish(arrival);
+  for (const Arrival& arrival : drives_.poll()) {
+    if (DenseStreamer::owns(arrival)) {
+      dense_.take(arrival);
+    } else {
+      RowReader::owns(arrival) ? rows_.take(arrival) : publish(arrival);
+    }
+  }
   wake_clients();
   learn();
   serve_loan();
   serve_wants();
   rows_.advance();
+  dense_.advance();  // after the misses, which it leaves room for
   drives_.submit();
   read_prefetches();
   read_ahead();
   refill();
   drives_.submit();
   wake_clients();
-  return wants_.empty() && loads_.empty() && rows_.is_idle() && repacker_.advance();
+  return wants_.empty() && loads_.empty() && rows_.is_idle() && dense_.is_idle() &&
+         repacker_.advance();
 }
 
 void ExpertCache::learn() {

@@ -12,6 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "services/loader/dense_streamer.h"
 #include "services/loader/drives.h"
 #include "services/loader/expert_queue.h"
 #include "services/loader/lender.h"
@@ -106,7 +107,8 @@ class ExpertCache {
   Drives& drives_;
   policy::Eviction policy_;
   Repacker repacker_;
-  RowReader rows_;  // it shares the drives
+  RowReader rows_;       // it shares the drives
+  DenseStreamer dense_;  // likewise
   Lender lender_;
   std::vector<Pool> pools_;
   std::deque<Want> wants_;        // those with no slot yet, oldest first

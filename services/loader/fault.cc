@@ -17,6 +17,13 @@ bool is_needed(std::uint32_t file, const store::WeightSegment& weights, const Co
       return true;
     }
   }
+  for (families::WeightId id = 0; id < weights.plan().dense.size(); ++id) {
+    const families::StoredMatrix& stored = weights.plan().dense[id].stored;
+    if (weights.layout().streams(id) &&
+        (stored.range.file == file || (stored.scales.bytes > 0 && stored.scales.file == file))) {
+      return true;
+    }
+  }
   for (const families::RowTable& table : weights.plan().tables) {
     for (const families::StoredMatrix& shard : table.shards) {
       if (lies_only_there(shard.range) || lies_only_there(shard.scales)) return true;

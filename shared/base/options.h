@@ -90,6 +90,7 @@ struct Workers {
 struct Sizing {
   std::optional<Size> memory;        // a share is of the machine's RAM
   std::optional<Size> expert_cache;  // a share is of all experts; "min" is zero
+  std::optional<Size> kv_cache;      // a share is of `memory`
   std::optional<std::uint32_t> context;
   std::optional<std::uint32_t> prefill_chunk;
   std::uint32_t parallel = 4;

@@ -20,6 +20,7 @@ struct Settings {
   Sizing sizing() const {
     return {.memory = memory,
             .expert_cache = expert_cache,
+            .kv_cache = kv_cache,
             .context = context,
             .prefill_chunk = prefill_chunk,
             .parallel = parallel,
@@ -45,6 +46,7 @@ struct Settings {
   std::uint32_t drain_s = 0;
   std::optional<Size> memory;
   std::optional<Size> expert_cache;
+  std::optional<Size> kv_cache;
   std::optional<std::uint32_t> context;
   std::optional<std::uint32_t> prefill_chunk;
   std::uint32_t parallel = Sizing().parallel;

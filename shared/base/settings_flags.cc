@@ -22,8 +22,8 @@ struct Group {
 // In the order of the help. A setting that is in none comes last.
 constexpr Group kGroups[] = {
     {"Memory and speed",
-     "memory expert-cache context parallel threads prefill-chunk kv-type dense-type prefetch "
-     "speculation"},
+     "memory expert-cache kv-cache context parallel threads prefill-chunk kv-type dense-type "
+     "prefetch speculation"},
     {"Defaults of requests",
      "max-tokens temperature top-k top-p min-p repetition-penalty presence-penalty "
      "frequency-penalty seed reasoning-effort chat-template-kwargs"},

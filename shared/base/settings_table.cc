@@ -388,6 +388,9 @@ constexpr std::array kTable = {
         "memory", "The most memory to use, for everything together: 24G, or 50% of RAM"),
     size_setting<&Settings::expert_cache, true>(
         "expert-cache", "The expert cache alone: 8G, 25% of all experts, or min"),
+    size_setting<&Settings::kv_cache, false>(
+        "kv-cache",
+        "The room for conversations: 4G, or 20% of memory; auto is what the experts do not need"),
     count_or_auto_setting<&Settings::context, kMaxContext, parse_tokens>(
         "context", "Tokens that a request may hold, prompt and answer together: 8192, or 32k"),
     count_setting<&Settings::parallel, 1, 256>("parallel", "Requests decoded together"),

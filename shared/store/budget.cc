@@ -1,6 +1,7 @@
 #include "shared/store/budget.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "shared/base/error.h"
 #include "shared/store/compute_memory.h"
@@ -36,6 +37,17 @@ constexpr double kMemoryShare = 0.85;
 constexpr double kSequenceShare = 0.15;
 constexpr double kStateShare = 0.05;
 constexpr double kScratchShare = 0.10;
+// While dense weights stream: what is kept from them for a stretch, and for reading several
+// experts at once.
+constexpr double kStreamingSlackShare = 0.04;  // of `memory`
+
+// Of room that is added for conversations, the states' share, as in the defaults.
+constexpr double kStateShareOfRoom = kStateShare / (kStateShare + kSequenceShare);
+constexpr double kMostKvCacheShare = 0.9;  // of `memory`
+// Spare memory is taken up to these, since each page has an entry that a start must clear or read.
+constexpr std::uint64_t kMostSpareContexts = 64;
+constexpr std::uint64_t kMostSparePages = 1 << 17;
+constexpr std::uint64_t kMostStates = 1024;  // each step searches them
 
 constexpr std::uint32_t kLeastContext = 512;
 constexpr std::uint64_t kLeastSnapshots = 6;
@@ -52,6 +64,39 @@ std::uint64_t gpus_in_use(const families::Model& model, const base::BudgetOption
   return options.gpus.value_or(host.gpus);
 }
 
+std::uint64_t pages_for(std::uint64_t tokens) {
+  return base::divide_up(tokens, kernels::kPageKeys);
+}
+
+// One context, and the fewest states that `parallel` requests can run with.
+ComputeGrant least_conversations(const families::Model& model, const Sizing& sizing,
+                                 const SequenceLayout& layout) {
+  ComputeGrant grant{.context = sizing.context.value_or(std::min(model.max_context, kLeastContext)),
+                     .parallel = sizing.parallel};
+  grant.sequence_pages = pages_for(grant.context);
+  if (layout.state_bytes > 0) {
+    grant.states =
+        kStatesEach * grant.parallel + kLeastSnapshots + (sizing.speculates ? kLeastDraftRows : 0);
+  }
+  return grant;
+}
+
+// Adds states and pages that take at most `bytes`.
+void add_conversations(ComputeGrant& grant, const SequenceLayout& layout, std::uint64_t bytes,
+                       std::uint64_t most_pages) {
+  const auto add = [&bytes](std::uint32_t& count, std::uint64_t most, std::uint64_t room,
+                            std::uint64_t each_bytes) {
+    const std::uint64_t added =
+        std::min(room / each_bytes, most - std::min<std::uint64_t>(most, count));
+    count += added;
+    bytes -= added * each_bytes;
+  };
+  if (layout.state_bytes > 0)
+    add(grant.states, kMostStates, kStateShareOfRoom * bytes,
+        layout.state_bytes + sizeof(StateEntry));
+  add(grant.sequence_pages, most_pages, bytes, layout.page_bytes + sizeof(PageEntry));
+}
+
 class Planner {
  public:
   Planner(const families::Model& model, const base::BudgetOptions& options, const base::Host& host)
@@ -61,16 +106,21 @@ class Planner {
         sequences_(model, options.sizing.kv_type),
         buffers_(model, sequences_.slots),
         threads_(options.threads.value_or(host.cores)),
+        ram_bytes_(host.ram_bytes),
         process_bytes_(
             kProcessBytes + kMatcherBytes + kStoredResponseBytes +
             kBytesPerToken * model.vocabulary + kBytesPerExpert * experts_.size() +
             (options.saves_state ? kStateBytes + 2 * sequences_.page_bytes + sequences_.state_bytes
                                  : 0) +
-            kBytesPerThread * threads_ + kBytesPerGpu * gpus_in_use(model, options, host)) {}
+            kBytesPerThread * threads_ + kBytesPerGpu * gpus_in_use(model, options, host)) {
+    if (sizing_.kv_cache && sizing_.kv_cache->share > kMostKvCacheShare)
+      base::fail("--kv-cache may be at most {:.0f}% of memory", 100 * kMostKvCacheShare);
+  }
 
   // The result exceeds `memory` if nothing smaller satisfies the settings.
-  Budget within(std::uint64_t memory) const {
-    Budget budget{.slots = std::vector<std::uint32_t>(experts_.size_classes().size())};
+  Budget within(std::uint64_t memory, std::vector<DenseGroup> streamed = {}) const {
+    Budget budget{.slots = std::vector<std::uint32_t>(experts_.size_classes().size()),
+                  .streamed = std::move(streamed)};
     const auto left_after = [memory](std::uint64_t bytes) {
       return memory - std::min(memory, bytes);
     };
@@ -78,22 +128,44 @@ class Planner {
     if (sizing_.expert_cache) {
       // The default shares shrink to fit beside a cache of a given size.
       budget.slots = slots(sizing_.expert_cache->of(all_expert_bytes()));
-      budget.compute = grant(0);
+      budget.compute = grant(memory, 0);
       const std::uint64_t spare = left_after(total_bytes(budget) + kHugePageBytes);
       base_bytes = std::min<std::uint64_t>(
           base_bytes,
           0.9 * spare /
               (kSequenceShare + kScratchShare + (sequences_.state_bytes > 0 ? kStateShare : 0)));
-      budget.compute = grant(base_bytes);
+      budget.compute = grant(memory, base_bytes);
     } else {
-      budget.compute = grant(base_bytes);
+      budget.compute = grant(memory, base_bytes);
       fill_with_slots(budget, memory);
     }
     budget = with_stretch(budget, memory);
+    give_spare_to_conversations(budget, memory);
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
     budget.asked = sizing_;
     return budget;
+  }
+
+  // The defaults grow with the memory, so this rises until it has caught up with them.
+  std::uint64_t least(const std::vector<DenseGroup>& streamed = {}) const {
+    std::uint64_t memory = 0;
+    while (true) {
+      const std::uint64_t needed = within(memory, streamed).total_bytes;
+      if (needed <= memory) return memory;
+      memory = base::round_up(needed, kMiB);
+    }
+  }
+
+  // A resident byte of them saves a read for every token, which no cached expert does.
+  std::vector<DenseGroup> fewest_to_stream(std::uint64_t memory,
+                                           std::span<const DenseGroup> groups) const {
+    const auto tight = static_cast<std::uint64_t>((1 - kStreamingSlackShare) * memory);
+    const auto counts = std::views::iota(std::size_t{0}, groups.size());
+    const auto enough = std::ranges::partition_point(counts, [&](std::size_t count) {
+      return within(tight, spread_groups(groups, count)).total_bytes > tight;
+    });
+    return spread_groups(groups, enough - counts.begin());
   }
 
   // A share or "min" is raised to one slot of each size; a size that is less is a mistake.
@@ -109,11 +181,11 @@ class Planner {
 
  private:
   std::uint64_t weight_bytes(const Budget& budget) const {
-    return WeightLayout(model_.plan, experts_, budget.slots).end;
+    return WeightLayout(model_.plan, experts_, budget.slots, budget.streamed).end;
   }
 
   BudgetParts parts(const Budget& budget) const {
-    const WeightLayout layout(model_.plan, experts_, budget.slots);
+    const WeightLayout layout(model_.plan, experts_, budget.slots, budget.streamed);
     BudgetParts parts{
         .dense_bytes = layout.pools.front(),
         .expert_cache_bytes = layout.end - layout.pools.front(),
@@ -130,37 +202,78 @@ class Planner {
     return dense + experts + sequences + buffers + processes;
   }
 
-  ComputeGrant grant(std::uint64_t left_bytes) const {
+  ComputeGrant grant(std::uint64_t memory, std::uint64_t left_bytes) const {
     if (model_.is_share)
       return {.prefill_chunk = sizing_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
-    const auto pages_for = [](std::uint64_t tokens) {
-      return base::divide_up(tokens, kernels::kPageKeys);
-    };
-    const auto pool_pages =
-        static_cast<std::uint64_t>(kSequenceShare * left_bytes) / sequences_.page_bytes;
-    ComputeGrant grant{
-        .parallel = sizing_.parallel, .kv_type = sizing_.kv_type, .workers = sizing_.workers};
-    grant.context = sizing_.context.value_or(std::min<std::uint64_t>(
-        model_.max_context,
-        std::max<std::uint64_t>(pool_pages * kernels::kPageKeys, kLeastContext)));
-    grant.sequence_pages =
-        std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
-    if (sizing_.speculates) grant.draft_rows = kMostDraftRows;
-    if (sequences_.state_bytes > 0) {
-      // Each draft's row writes a state, in room that snapshots have at other times.
-      const std::uint64_t spare = kStateShare * left_bytes / sequences_.state_bytes;
-      grant.draft_rows = std::min<std::uint64_t>(
-          grant.draft_rows, std::max<std::uint64_t>(spare / 2, kLeastDraftRows));
-      grant.states = kStatesEach * grant.parallel +
-                     std::clamp(spare, kLeastSnapshots + grant.draft_rows,
-                                kMostSnapshotsEach * grant.parallel + grant.draft_rows);
-    }
+    ComputeGrant grant = sizing_.kv_cache ? conversations_within(sizing_.kv_cache->of(memory))
+                                          : default_conversations(left_bytes);
+    grant.kv_type = sizing_.kv_type;
+    grant.workers = sizing_.workers;
     grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
     while (!sizing_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
            buffers_.bytes(grant, 0) > kScratchShare * left_bytes) {
       grant.prefill_chunk /= 2;
     }
     return grant;
+  }
+
+  std::uint32_t context_for(std::uint64_t pages) const {
+    return sizing_.context.value_or(std::min<std::uint64_t>(
+        model_.max_context, std::max<std::uint64_t>(pages * kernels::kPageKeys, kLeastContext)));
+  }
+
+  // Each draft's row writes a state, in room that snapshots have at other times.
+  std::uint32_t draft_rows_for(std::uint64_t spare_states) const {
+    if (!sizing_.speculates) return 0;
+    if (sequences_.state_bytes == 0) return kMostDraftRows;
+    return std::clamp<std::uint64_t>(spare_states / 2, kLeastDraftRows, kMostDraftRows);
+  }
+
+  ComputeGrant default_conversations(std::uint64_t left_bytes) const {
+    const auto pool_pages =
+        static_cast<std::uint64_t>(kSequenceShare * left_bytes) / sequences_.page_bytes;
+    const std::uint64_t spare_states =
+        sequences_.state_bytes > 0 ? kStateShare * left_bytes / sequences_.state_bytes : 0;
+    ComputeGrant grant{.context = context_for(pool_pages),
+                       .parallel = sizing_.parallel,
+                       .draft_rows = draft_rows_for(spare_states)};
+    grant.sequence_pages =
+        std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
+    if (sequences_.state_bytes > 0) {
+      grant.states = kStatesEach * grant.parallel +
+                     std::clamp(spare_states, kLeastSnapshots + grant.draft_rows,
+                                kMostSnapshotsEach * grant.parallel + grant.draft_rows);
+    }
+    return grant;
+  }
+
+  // They exceed `bytes` if one context does.
+  ComputeGrant conversations_within(std::uint64_t bytes) const {
+    ComputeGrant grant = least_conversations(model_, sizing_, sequences_);
+    const std::uint32_t least_states = grant.states;
+    add_conversations(grant, sequences_, bytes - std::min(bytes, sequences_.segment_bytes(grant)),
+                      kNoPage);
+    grant.context = context_for(grant.sequence_pages);
+    grant.draft_rows = draft_rows_for(kLeastDraftRows + grant.states - least_states);
+    return grant;
+  }
+
+  // The sequence segment takes its memory as it is used, so the room costs nothing until then.
+  void give_spare_to_conversations(Budget& budget, std::uint64_t memory) const {
+    if (model_.is_share || sizing_.kv_cache) return;
+    if (!sizing_.expert_cache && budget.slots != slots(all_expert_bytes())) return;
+    if (memory > ram_bytes_) memory = kMemoryShare * ram_bytes_;
+    const ComputeGrant usual = budget.compute;
+    const std::uint64_t most_pages =
+        std::min(kMostSparePages, kMostSpareContexts * pages_for(usual.context));
+    // Pages also take some of compute's buffers and of the page tables.
+    for (std::uint64_t room = memory - std::min(memory, total_bytes(budget)); room > 0;) {
+      add_conversations(budget.compute, sequences_, room, most_pages);
+      const std::uint64_t total = total_bytes(budget);
+      if (total <= memory) return;
+      room -= std::min(room, base::round_up(total - memory, kMiB));
+      budget.compute = usual;
+    }
   }
 
   std::uint64_t room_beside(const Budget& budget, std::uint64_t memory) const {
@@ -237,8 +350,29 @@ class Planner {
   SequenceLayout sequences_;
   ComputeMemory buffers_;
   std::uint64_t threads_;
+  std::uint64_t ram_bytes_;
   std::uint64_t process_bytes_;
 };
+
+// For a `memory` that does not hold the defaults beside all the dense weights.
+Budget tight_budget(const Planner& planner, const families::Model& model, std::uint64_t memory,
+                    bool is_asked) {
+  // The defaults grow in steps, and a little more than the least may not hold the next one.
+  const std::uint64_t resident = planner.least();
+  if (resident <= memory) return planner.within(resident);
+  const std::vector<DenseGroup> groups = streamable_groups(model);
+  const std::uint64_t streaming = planner.least(groups);
+  if (streaming > memory) {
+    base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M{}",
+               base::format_bytes(memory), is_asked ? "" : ", from what is free,",
+               std::min(resident, streaming) / kMiB,
+               streaming < resident
+                   ? fmt::format(", and {}M to keep its dense weights in RAM", resident / kMiB)
+                   : "");
+  }
+  Budget budget = planner.within(memory, planner.fewest_to_stream(memory, groups));
+  return budget.total_bytes <= memory ? budget : planner.within(streaming, groups);
+}
 
 }  // namespace
 
@@ -246,6 +380,7 @@ std::optional<std::string_view> changed_setting(const Sizing& before, const Sizi
   const auto differs = [&](auto field) { return now.*field && now.*field != before.*field; };
   if (differs(&Sizing::memory)) return "memory";
   if (differs(&Sizing::expert_cache)) return "expert-cache";
+  if (differs(&Sizing::kv_cache)) return "kv-cache";
   if (differs(&Sizing::context)) return "context";
   if (differs(&Sizing::prefill_chunk)) return "prefill-chunk";
   if (now.parallel != before.parallel) return "parallel";
@@ -259,16 +394,21 @@ std::uint64_t memory_bound(const Sizing& sizing, const base::Host& host) {
   return sizing.memory ? sizing.memory->of(host.ram_bytes) : kMemoryShare * host.available_bytes;
 }
 
-// The defaults grow with the memory, so this rises until it has caught up with them.
+std::uint64_t least_kv_cache(const families::Model& model, const Sizing& sizing) {
+  if (model.is_share) return 0;
+  const SequenceLayout layout(model, sizing.kv_type);
+  return layout.segment_bytes(least_conversations(model, sizing, layout));
+}
+
 std::uint64_t least_memory(const families::Model& model, const base::BudgetOptions& options,
                            const base::Host& host) {
   const Planner planner(model, options, host);
-  std::uint64_t memory = 0;
-  while (true) {
-    const std::uint64_t needed = planner.within(memory).total_bytes;
-    if (needed <= memory) return memory;
-    memory = base::round_up(needed, kMiB);
-  }
+  return std::min(planner.least(), planner.least(streamable_groups(model)));
+}
+
+std::uint64_t least_resident_memory(const families::Model& model,
+                                    const base::BudgetOptions& options, const base::Host& host) {
+  return Planner(model, options, host).least();
 }
 
 Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
@@ -281,15 +421,13 @@ Budget plan_budget(const families::Model& model, const base::BudgetOptions& opti
   const Planner planner(model, options, host);
   planner.check_expert_cache();
   Budget budget = planner.within(memory);
-  if (budget.total_bytes > memory) {
-    const std::uint64_t least = least_memory(model, options, host);
-    if (least > memory) {
-      base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M",
-                 base::format_bytes(memory), sizing.memory ? "" : ", from what is free,",
-                 least / kMiB);
-    }
-    // The defaults grow in steps, and a little more than the least may not hold the next one.
-    budget = planner.within(least);
+  if (budget.total_bytes > memory)
+    budget = tight_budget(planner, model, memory, sizing.memory.has_value());
+  if (const std::uint64_t least = least_kv_cache(model, sizing);
+      sizing.kv_cache && sizing.kv_cache->of(memory) < least) {
+    base::fail("a KV cache of {} is too small: a context of {} tokens needs --kv-cache {}K",
+               base::format_bytes(sizing.kv_cache->of(memory)), budget.compute.context,
+               base::divide_up(least, kKiB));
   }
   if (budget.total_bytes > host.ram_bytes) {
     base::fail(

@@ -11,6 +11,7 @@
 #include "shared/base/host.h"
 #include "shared/base/options.h"
 #include "shared/families/model.h"
+#include "shared/store/dense_groups.h"
 
 namespace larder::store {
 
@@ -45,7 +46,7 @@ std::optional<std::string_view> changed_setting(const base::Sizing& before,
                                                 const base::Sizing& now);
 
 struct BudgetParts {
-  std::uint64_t dense_bytes = 0;  // with the segment's tables
+  std::uint64_t dense_bytes = 0;  // with the segment's tables, and the window for those that stream
   std::uint64_t expert_cache_bytes = 0;
   std::uint64_t sequence_bytes = 0;
   std::uint64_t buffer_bytes = 0;
@@ -58,6 +59,7 @@ struct Budget {
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
   base::Sizing asked;
+  std::vector<DenseGroup> streamed;  // none, unless `memory` cannot hold all the dense weights
 };
 
 // Throws an Error with the figure that would do, if the model cannot run within the settings.
@@ -67,8 +69,15 @@ Budget plan_budget(const families::Model& model, const base::BudgetOptions& opti
 // `memory`, or its default.
 std::uint64_t memory_bound(const base::Sizing& sizing, const base::Host& host);
 
+// The least `kv-cache` that the other settings allow.
+std::uint64_t least_kv_cache(const families::Model& model, const base::Sizing& sizing);
+
 // The least `memory` that the other settings allow.
 std::uint64_t least_memory(const families::Model& model, const base::BudgetOptions& options,
                            const base::Host& host);
+
+// The least with which no dense weight streams.
+std::uint64_t least_resident_memory(const families::Model& model,
+                                    const base::BudgetOptions& options, const base::Host& host);
 
 }  // namespace larder::store

@@ -15,6 +15,20 @@ WeightHeader& header_of(const Segment& segment) {
   return *reinterpret_cast<WeightHeader*>(segment.bytes().data());
 }
 
+std::span<std::uint32_t> group_numbers_in(const Segment& segment, const families::LoadPlan& plan) {
+  return {reinterpret_cast<std::uint32_t*>(&header_of(segment) + 1), plan.dense.size()};
+}
+
+std::vector<DenseGroup> groups_in(const Segment& segment, const families::LoadPlan& plan) {
+  std::vector<DenseGroup> groups;
+  for (families::WeightId id = 0; const std::size_t number : group_numbers_in(segment, plan)) {
+    groups.resize(std::max(groups.size(), number));
+    if (number > 0) groups[number - 1].push_back(id);
+    ++id;
+  }
+  return groups;
+}
+
 }  // namespace
 
 std::string read_error(const checkpoint::File& file, int error_number) {
@@ -32,8 +46,11 @@ void fail_to_read(const checkpoint::File& file, int error_number) {
 }
 
 WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& experts,
-                           std::span<const std::uint32_t> slots)
-    : end(sizeof(WeightHeader)) {
+                           std::span<const std::uint32_t> slots, std::vector<DenseGroup> groups)
+    : streamed(std::move(groups)),
+      group_numbers(plan.dense.size()),
+      dense(plan.dense.size()),
+      end(sizeof(WeightHeader) + plan.dense.size() * sizeof(std::uint32_t)) {
   assert(slots.size() >= experts.size_classes().size());
   const auto take = [this](std::uint64_t bytes, std::uint64_t alignment) {
     const std::uint64_t start = base::round_up(end, alignment);
@@ -52,9 +69,22 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
         take(RowExchange::bytes(plan.tables[i / RowExchange::kPerTable]), kCacheLineBytes));
   }
   weights = take(0, kHugePageBytes);
-  for (const families::DenseWeight& weight : plan.dense) {
-    dense.push_back(take(weight.bytes(), kCacheLineBytes));
+  for (std::uint32_t number = 1; const DenseGroup& group : streamed) {
+    std::uint64_t bytes = 0;
+    for (const families::WeightId id : group) {
+      const families::StoredMatrix& stored = plan.dense[id].stored;
+      group_numbers[id] = number;
+      dense[id] = bytes;
+      bytes += widened_bytes(stored.range.bytes) +
+               (stored.scales.bytes > 0 ? widened_bytes(stored.scales.bytes) : 0);
+    }
+    dense_slot_bytes = std::max(dense_slot_bytes, bytes);
+    ++number;
   }
+  for (families::WeightId id = 0; id < plan.dense.size(); ++id) {
+    if (!streams(id)) dense[id] = take(plan.dense[id].bytes(), kCacheLineBytes);
+  }
+  dense_window = take(DenseWindow::kSlots * dense_slot_bytes, kDiskBlockBytes);
   for (std::size_t i = 0; i < experts.size_classes().size(); ++i) {
     pools.push_back(take(slots[i] * experts.size_classes()[i].slot_bytes, kDiskBlockBytes));
   }
@@ -63,7 +93,7 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
 
 WeightSegment WeightSegment::create(const base::Instance& instance, const families::Model& model,
                                     const Budget& budget) {
-  const WeightLayout layout(model.plan, ExpertTable(model.plan), budget.slots);
+  const WeightLayout layout(model.plan, ExpertTable(model.plan), budget.slots, budget.streamed);
   Segment segment = Segment::create(instance, SegmentKind::kWeights, layout.end);
   WeightHeader& header = header_of(segment);
   header.fingerprint = model.fingerprint;
@@ -72,6 +102,7 @@ WeightSegment WeightSegment::create(const base::Instance& instance, const famili
   header.memory_bytes = budget.total_bytes;
   header.grant = budget.compute;
   std::ranges::copy(budget.slots, header.slots.begin());
+  std::ranges::copy(layout.group_numbers, group_numbers_in(segment, model.plan).begin());
   WeightSegment weights(std::move(segment), model);
   FileStamp* stamp = weights.stamps();
   for (const checkpoint::File& file : model.plan.files) {
@@ -101,7 +132,7 @@ WeightSegment::WeightSegment(Segment segment, const families::Model& model)
     : segment_(std::move(segment)),
       plan_(&model.plan),
       experts_(model.plan),
-      layout_(model.plan, experts_, header().slots) {}
+      layout_(model.plan, experts_, header().slots, groups_in(segment_, model.plan)) {}
 
 std::optional<std::string> WeightSegment::objection(const base::Sizing& sizing) const {
   for (std::size_t i = 0; i < plan_->files.size(); ++i) {
@@ -199,6 +230,15 @@ kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, Placement pla
   if (placement.repacked && kernels::suits_panels(stored.type, stored.rows))
     return stored.view_panels(room, scales);
   return stored.view(room + stored.range.offset % kDiskBlockBytes, scales);
+}
+
+kernels::Matrix WeightSegment::streamed_matrix(families::WeightId id, std::uint32_t slot) const {
+  assert(layout_.streams(id) && slot < DenseWindow::kSlots);
+  const families::StoredMatrix& stored = plan_->dense[id].stored;
+  const std::byte* room = at(dense_slot_offset(slot) + layout_.dense[id]);
+  return stored.view(
+      room + stored.range.offset % kDiskBlockBytes,
+      room + widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
 }
 
 std::filesystem::path client_lock_path(const base::Instance& instance, ClientId client) {

@@ -1,7 +1,7 @@
 // The weight segment: a header, counters, the directory, the dense weights and the expert arena.
-// It holds offsets and no pointers. Its layout follows from the load plan and the slot counts. A
-// WeightSegment's own members never change, so threads may share one; what they may write in the
-// segment is up to each part's protocol.
+// It holds offsets and no pointers. Its layout follows from the load plan, the slot counts and the
+// dense weights that stream. A WeightSegment's own members never change, so threads may share one;
+// what they may write in the segment is up to each part's protocol.
 #pragma once
 
 #include <array>
@@ -17,6 +17,7 @@
 #include "shared/families/identity.h"
 #include "shared/families/model.h"
 #include "shared/store/budget.h"
+#include "shared/store/dense_window.h"
 #include "shared/store/directory.h"
 #include "shared/store/expert_table.h"
 #include "shared/store/routing_ring.h"
@@ -68,13 +69,20 @@ struct WeightHeader {
   std::atomic<std::uint64_t> prefetches;  // experts read by a prefetch
   std::atomic<std::uint64_t> prefetches_used;
   std::atomic<double> disk_bytes_per_second;  // zero until it has been measured
+  DenseWindow dense_window;
   std::array<ClientArea, kMaxClients> clients;
 };
 
 // Offsets in the segment.
 struct WeightLayout {
   WeightLayout(const families::LoadPlan& plan, const ExpertTable& experts,
-               std::span<const std::uint32_t> slots);
+               std::span<const std::uint32_t> slots, std::vector<DenseGroup> groups = {});
+
+  bool streams(families::WeightId id) const { return group_numbers[id] != 0; }
+
+  std::vector<DenseGroup> streamed;
+  // For each dense weight, its group's, from 1; zero if it is resident. A copy follows the header.
+  std::vector<std::uint32_t> group_numbers;
 
   std::uint64_t file_stamps = 0;
   std::uint64_t file_counters = 0;
@@ -84,7 +92,9 @@ struct WeightLayout {
   std::uint64_t loan = 0;
   std::vector<std::uint64_t> row_exchanges;  // a table's, then the next one's
   std::uint64_t weights = 0;  // where the dense weights start; clients only read from here on
-  std::vector<std::uint64_t> dense;
+  std::vector<std::uint64_t> dense;  // that of one that streams is within a slot of the window
+  std::uint64_t dense_window = 0;
+  std::uint64_t dense_slot_bytes = 0;
   std::vector<std::uint64_t> pools;  // for each size class
   std::uint64_t end = 0;
 };
@@ -140,6 +150,12 @@ class WeightSegment {
 
   // One matrix of an expert at `placement`. Repacking changes only the parts that suit panels.
   kernels::Matrix part(ExpertId id, std::size_t part, Placement placement) const;
+
+  // A dense weight that streams, while that slot of the window has its group.
+  kernels::Matrix streamed_matrix(families::WeightId id, std::uint32_t slot) const;
+  std::uint64_t dense_slot_offset(std::uint32_t slot) const {
+    return layout_.dense_window + slot * layout_.dense_slot_bytes;
+  }
 
   std::byte* at(std::uint64_t offset) const { return segment_.bytes().data() + offset; }
   // For the loader: a writable pointer to these bytes of the weights, with their pages populated.

@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.e2e.continuity import ask, prompt, replace
 from tests.e2e.support import GREEDY, larder, serve, wait_until
 
+SIXTEEN_PAGES = "456K"  # of the tiny model
+
 
 def test_reuse_is_reported_and_changes_no_bit(tiny_model):
     first = prompt(1, 50)
-    with serve(tiny_model, "--context", "128", "--parallel", "2") as server:
+    with serve(tiny_model, "--context", "128", "--kv-cache", SIXTEEN_PAGES) as server:
         cached, answer = ask(server, first)
         assert cached == 0
         second = first + answer["token_ids"] + prompt(2, 10)
@@ -29,6 +31,24 @@ def test_reuse_is_reported_and_changes_no_bit(tiny_model):
         assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1
     with serve(tiny_model) as server:
         assert ask(server, second) == (0, warm)
+
+
+def test_spare_memory_holds_more_conversations_than_may_run(tiny_model):
+    prompts = [prompt(seed, 100) for seed in range(6)]
+    with serve(tiny_model, "--context", "128", "--parallel", "1") as server:
+        assert [ask(server, tokens)[0] for tokens in 2 * prompts] == 6 * [0] + 6 * [99]
+
+
+def test_what_is_evicted_or_preempted_comes_back_from_disk(tiny_model, tmp_path):
+    flags = ("--context", "256", "--kv-cache", SIXTEEN_PAGES, "--state-dir", tmp_path)
+    prompts = [prompt(seed, 100) for seed in range(3)]
+    with serve(tiny_model, *flags) as server, ThreadPoolExecutor(3) as pool:
+        assert server.call("/status")["conversations"]["pages_total"] == 16
+        together = list(pool.map(lambda tokens: ask(server, tokens, 60)[1], prompts))
+        for tokens, answer in zip(prompts, together, strict=True):
+            cached, again = ask(server, tokens, 60)
+            assert cached >= 96
+            assert again == answer
 
 
 def test_conversations_and_heat_outlast_a_full_stop(tiny_model, tmp_path, capfd):

@@ -7,6 +7,7 @@ The seed fixes the disturbances and their pauses; where in an answer each lands 
 
 import argparse
 import random
+import re
 import sys
 import tempfile
 import time
@@ -199,9 +200,17 @@ def compare(model: Path, answers: list[Answer]) -> None:
         list(pool.map(check, begun))
 
 
+def small_caches(model: Path) -> list[str]:
+    """Flags under which experts and conversations are evicted all the time."""
+    refusal = larder("serve", model, *SIZES, "--port", "0", "--kv-cache", "1K").stderr
+    least = re.search(r"needs --kv-cache (\d+)K", refusal)
+    assert least, refusal
+    return [*SIZES, "--expert-cache", "10%", "--kv-cache", f"{CLIENTS * int(least[1])}K"]
+
+
 def run_chaos(model: Path, disturbances: int, seed: int, state_dir: Path | None) -> Counter[str]:
     """Raises an AssertionError at the first thing wrong. Otherwise counts what happened."""
-    flags = [*SIZES, "--expert-cache", "10%", "--prefill-chunk", "32"]
+    flags = [*small_caches(model), "--prefill-chunk", "32"]
     if state_dir:
         flags += ["--state-dir", str(state_dir), "--state-size", "16M"]
     with serve(model, *flags) as server:

@@ -21,7 +21,7 @@ from pathlib import Path
 from tests.e2e.support import Json, serve
 from tests.fixtures import write_oracle
 from tests.proof import inspection
-from tests.proof.chaos import SIZES, Chaos, compare
+from tests.proof.chaos import Chaos, compare, small_caches
 from tests.proof.inspection import SERVICES
 
 MOST_GROWTH_BYTES = 1 << 20
@@ -85,7 +85,7 @@ def growth_bytes(sizes: list[int]) -> int:
 
 
 def run_soak(model: Path, seconds: float, state_dir: Path, each_round: int = 10) -> Counter[str]:
-    flags = [*SIZES, "--expert-cache", "10%", "--prefill-chunk", "32"]
+    flags = [*small_caches(model), "--prefill-chunk", "32"]
     flags += ["--state-dir", str(state_dir), "--state-size", "16M"]
     counts: Counter[str] = Counter()
     kept = []

@@ -5,25 +5,31 @@
 
 #include "services/cli/planning/speeds.h"
 #include "shared/families/decoder.h"
-#include "shared/store/expert_table.h"
+#include "shared/store/weight_segment.h"
 
 namespace larder::cli {
 namespace {
 
 constexpr double kUsableVramShare = 0.9;  // the rest is for buffers and staging
 
+// Dense weights that are resident do not start to stream for its sake.
 std::uint32_t longest_context(const families::Model& model, base::BudgetOptions options,
-                              const base::Host& host, std::uint64_t memory_bytes) {
+                              const base::Host& host, std::uint64_t memory_bytes, bool streams) {
+  const auto least = streams ? store::least_memory : store::least_resident_memory;
   const auto lengths = std::views::iota(1U, model.max_context + 1);
   const auto first_too_long = std::ranges::partition_point(lengths, [&](std::uint32_t context) {
     options.sizing.context = context;
-    return store::least_memory(model, options, host) <= memory_bytes;
+    const std::optional<base::Size>& kv_cache = options.sizing.kv_cache;
+    if (kv_cache && kv_cache->of(memory_bytes) < store::least_kv_cache(model, options.sizing))
+      return false;
+    return least(model, options, host) <= memory_bytes;
   });
   return first_too_long - lengths.begin();
 }
 
 void count_bytes(const families::LoadPlan& plan, Forecast& forecast) {
   for (const checkpoint::File& file : plan.files) forecast.file_bytes += file.bytes;
+  forecast.streamed_bytes = store::stored_bytes(plan, forecast.budget.streamed);
   for (const families::RowTable& table : plan.tables) {
     for (const families::StoredMatrix& shard : table.shards)
       forecast.table_bytes += shard.range.bytes + shard.scales.bytes;
@@ -41,9 +47,12 @@ void count_bytes(const families::LoadPlan& plan, Forecast& forecast) {
 // Dense weights first, as compute places them.
 void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecast& forecast) {
   auto room = static_cast<std::uint64_t>(kUsableVramShare * static_cast<double>(vram_bytes));
-  for (const families::DenseWeight& weight : plan.dense) {
+  const store::WeightLayout layout(plan, store::ExpertTable(plan), forecast.budget.slots,
+                                   forecast.budget.streamed);
+  for (families::WeightId id = 0; id < plan.dense.size(); ++id) {
+    const families::DenseWeight& weight = plan.dense[id];
     if (weight.use != families::DenseUse::kProduct || weight.id.name == families::kEmbedding ||
-        weight.bytes() > room)
+        layout.streams(id) || weight.bytes() > room)
       continue;
     forecast.dense_bytes_in_vram += weight.bytes();
     room -= weight.bytes();
@@ -83,23 +92,26 @@ Forecast make_forecast(const families::Model& model, const base::BudgetOptions& 
   const base::Host& host = machine.host;
   Forecast forecast{
       .memory_bytes = std::min(store::memory_bound(options.sizing, host), host.ram_bytes),
-      .least_bytes = store::least_memory(model, options, host)};
+      .least_bytes = store::least_memory(model, options, host),
+      .resident_bytes = store::least_resident_memory(model, options, host)};
   forecast.fits = forecast.least_bytes <= forecast.memory_bytes;
   const std::uint64_t memory = std::max(forecast.memory_bytes, forecast.least_bytes);
   forecast.budget = budget_for(model, options, host, memory);
   forecast.longest_context =
-      std::max(forecast.budget.compute.context, longest_context(model, options, host, memory));
+      std::max(forecast.budget.compute.context,
+               longest_context(model, options, host, memory, !forecast.budget.streamed.empty()));
   base::BudgetOptions roomy = options;
   roomy.sizing.expert_cache = base::Size{.share = 1};
-  forecast.all_in_ram_bytes = store::least_memory(model, roomy, host);
+  forecast.all_in_ram_bytes = store::least_resident_memory(model, roomy, host);
   count_bytes(model.plan, forecast);
   fill_vram(model.plan, machine.vram_bytes, forecast);
 
   const double vram_share = forecast.vram_share();
   forecast.speeds = expect_speeds(model, forecast.budget, vram_share, machine.limits);
   forecast.first_token = expect_first_token(model, options, machine, forecast, prompt_tokens);
-  const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits) {
-    const Speeds speeds = expect_speeds(model, budget, vram_share, limits);
+  const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits,
+                         double own_drive_share = 1) {
+    const Speeds speeds = expect_speeds(model, budget, vram_share, limits, own_drive_share);
     forecast.upgrades.push_back({name,
                                  speeds.real_decode.middle / forecast.speeds.real_decode.middle,
                                  speeds.prefill.middle / forecast.speeds.prefill.middle});
@@ -108,7 +120,7 @@ Forecast make_forecast(const families::Model& model, const base::BudgetOptions& 
   roomy.sizing.expert_cache.reset();
   const std::uint64_t doubled = std::max(2 * memory, store::least_memory(model, roomy, host));
   weigh("twice the memory", budget_for(model, roomy, host, doubled), machine.limits);
-  weigh("a second drive", forecast.budget, {memory_rate, integers, floats, 2 * disk.value()});
+  weigh("a second drive", forecast.budget, {memory_rate, integers, floats, 2 * disk.value()}, 0.5);
   weigh("twice the memory channels", forecast.budget, {2 * memory_rate, integers, floats, disk});
   weigh("twice the cores", forecast.budget, {memory_rate, 2 * integers, 2 * floats, disk});
   std::ranges::stable_sort(forecast.upgrades, std::greater(), [](const Upgrade& upgrade) {

@@ -24,6 +24,7 @@ struct Speed {
 
   double middle = 0;
   std::string_view cause;  // what takes longest: "memory", "arithmetic" or "disk"
+  double disk_bytes = 0;   // for each token
 };
 
 struct Speeds {
@@ -53,16 +54,21 @@ struct Upgrade {
 struct Forecast {
   static constexpr std::uint32_t kPromptTokens = 512;
 
+  std::uint64_t conversation_tokens() const {
+    return std::uint64_t{budget.compute.sequence_pages} * kernels::kPageKeys;
+  }
   double vram_share() const { return static_cast<double>(experts_in_vram) / experts; }
 
   bool fits = false;               // if not, the rest is for the least memory
   std::uint64_t memory_bytes = 0;  // that it may take
   std::uint64_t least_bytes = 0;
+  std::uint64_t resident_bytes = 0;  // the least with which no dense weight streams
   std::uint64_t all_in_ram_bytes = 0;
   std::uint32_t longest_context = 0;
   store::Budget budget;
 
   std::uint64_t file_bytes = 0;
+  std::uint64_t streamed_bytes = 0;  // of dense weights
   std::uint64_t table_bytes = 0;
   std::uint64_t expert_bytes = 0;
   std::uint32_t experts = 0;

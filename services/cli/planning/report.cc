@@ -63,17 +63,24 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   row("memory", "{}{} · {} at least · {} for all experts", forecast.fits ? "" : "does not fit in ",
       format_bytes(forecast.fits ? forecast.budget.total_bytes : forecast.memory_bytes),
       format_bytes(forecast.least_bytes), format_bytes(forecast.all_in_ram_bytes));
+  if (forecast.resident_bytes > forecast.least_bytes)
+    row("", "below {}, dense weights stream from disk", format_bytes(forecast.resident_bytes));
   if (subject.machine.vram_bytes > 0)
     row("VRAM", "about {} of dense weights · {} experts",
         format_bytes(forecast.dense_bytes_in_vram), forecast.experts_in_vram);
   row("RAM", "{} of dense weights · {} for {} experts", format_bytes(parts.dense_bytes),
       format_bytes(parts.expert_cache_bytes), forecast.experts_in_ram);
-  row("", "{} for conversations · {} of buffers · {} for the processes",
-      format_bytes(parts.sequence_bytes), format_bytes(parts.buffer_bytes),
-      format_bytes(parts.process_bytes));
+  row("", "{} for conversations, of {} tokens in all · {} of buffers · {} for the processes",
+      format_bytes(parts.sequence_bytes), forecast.conversation_tokens(),
+      format_bytes(parts.buffer_bytes), format_bytes(parts.process_bytes));
   row("disk", "{} experts{}", experts_on_disk(forecast),
       forecast.table_bytes > 0 ? fmt::format(" · {} of tables", format_bytes(forecast.table_bytes))
                                : "");
+  if (forecast.streamed_bytes > 0) {
+    row("", "{} of dense weights, read for each token and each chunk · {} a token in all",
+        format_bytes(forecast.streamed_bytes),
+        format_bytes(static_cast<std::uint64_t>(forecast.speeds.real_decode.disk_bytes)));
+  }
   row("context", "{} tokens · up to {} with --context", forecast.budget.compute.context,
       forecast.longest_context);
   if (experts_on_disk(forecast) > 0) {
@@ -118,6 +125,7 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
       {"fits", forecast.fits},
       {"memory_bytes", forecast.budget.total_bytes},
       {"least_memory_bytes", forecast.least_bytes},
+      {"memory_bytes_for_dense_weights", forecast.resident_bytes},
       {"memory_bytes_for_all_experts", forecast.all_in_ram_bytes},
       {"vram",
        {{"dense_bytes", forecast.dense_bytes_in_vram}, {"experts", forecast.experts_in_vram}}},
@@ -126,9 +134,14 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
         {"expert_cache_bytes", parts.expert_cache_bytes},
         {"experts", forecast.experts_in_ram},
         {"conversation_bytes", parts.sequence_bytes},
+        {"conversation_tokens", forecast.conversation_tokens()},
         {"buffer_bytes", parts.buffer_bytes},
         {"process_bytes", parts.process_bytes}}},
-      {"disk", {{"experts", experts_on_disk(forecast)}, {"table_bytes", forecast.table_bytes}}},
+      {"disk",
+       {{"experts", experts_on_disk(forecast)},
+        {"table_bytes", forecast.table_bytes},
+        {"dense_bytes", forecast.streamed_bytes},
+        {"bytes_per_token", forecast.speeds.real_decode.disk_bytes}}},
       {"context", forecast.budget.compute.context},
       {"longest_context", forecast.longest_context},
       {"decode", to_json(forecast.speeds.decode)},

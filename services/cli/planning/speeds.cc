@@ -24,8 +24,12 @@ constexpr double kRealPower = 0.25;
 class Estimator {
  public:
   Estimator(const families::Model& model, const store::Budget& budget, double vram_share,
-            const Limits& limits)
-      : model_(model), grant_(budget.compute), limits_(limits) {
+            const Limits& limits, double own_drive_share = 1)
+      : model_(model),
+        grant_(budget.compute),
+        limits_(limits),
+        streamed_bytes_(store::stored_bytes(model.plan, budget.streamed)),
+        own_drive_share_(own_drive_share) {
     const store::ExpertTable table(model.plan);
     for (std::size_t layer = 0; layer < model.own_expert_layers(); ++layer) {
       const std::size_t size = table.size_class(table.first_of_layer(layer));
@@ -38,7 +42,7 @@ class Estimator {
   // Of one forward pass.
   Speed speed(const Case& work, double power) const {
     const Demand demand = find_demand(model_, grant_.kv_type, work);
-    double memory_bytes = demand.memory_bytes, disk_bytes = 0;
+    double memory_bytes = demand.memory_bytes, disk_bytes = streamed_bytes_;
     for (std::size_t i = 0; i < cached_.size(); ++i) {
       const families::ExpertLayer& layer = model_.plan.layers[i];
       const auto experts = static_cast<double>(layer.experts.size());
@@ -58,25 +62,29 @@ class Estimator {
     using Need = std::pair<double, std::string_view>;
     const Need working = std::max(Need{memory_bytes / limits_.memory_bytes / kOfMemory, "memory"},
                                   Need{arithmetic, "arithmetic"});
-    const Need reading{disk_bytes / limits_.disk_bytes.value() / kOfDisk, "disk"};
+    const Need reading{std::max(disk_bytes, streamed_bytes_ / own_drive_share_) /
+                           limits_.disk_bytes.value() / kOfDisk,
+                       "disk"};
     const auto [shorter, longer] = std::minmax(working, reading);
     return {work.tokens /
                 (longer.first + (work.prefill ? kBareInPrefill : kBareInDecode) * shorter.first),
-            longer.second};
+            longer.second, disk_bytes / work.tokens};
   }
 
  private:
   const families::Model& model_;
   const store::ComputeGrant& grant_;
   const Limits& limits_;
+  double streamed_bytes_;
+  double own_drive_share_;
   std::vector<double> cached_;  // for each layer
 };
 
 }  // namespace
 
 Speeds expect_speeds(const families::Model& model, const store::Budget& budget, double vram_share,
-                     const Limits& limits) {
-  const Estimator estimator(model, budget, vram_share, limits);
+                     const Limits& limits, double own_drive_share) {
+  const Estimator estimator(model, budget, vram_share, limits, own_drive_share);
   const Case token{false, 1, Forecast::kPromptTokens};
   const Case chunk{true, std::min(Forecast::kPromptTokens, budget.compute.pass_tokens()), 0};
   return {estimator.speed(token, 1), estimator.speed(token, kRealPower), estimator.speed(chunk, 1)};

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "shared/base/log.h"
+#include "shared/program/placement.h"
 
 namespace larder::compute {
 namespace {
@@ -51,7 +52,7 @@ void SegmentSource::plan_experts(gpu::Plan& plan) const {
   }
 }
 
-// In the order of the weights, and then the shared experts.
+// In the order of the weights, and then the shared experts. What streams stays on the CPU.
 void SegmentSource::plan_dense(gpu::Plan& plan) {
   const families::Model& model = resources_.model;
   const std::span weights = resources_.weights;
@@ -74,11 +75,17 @@ void SegmentSource::plan_dense(gpu::Plan& plan) {
     if (model.plan.dense[id].use == families::DenseUse::kProduct && is_supported(network))
       numbers_[id] = plan.add_dense(network);
   };
-  for (const families::WeightId id : multiplied) add(id, {.down = weights[id]});
+  const auto streams = [&](families::WeightId id) { return weights_.layout().streams(id); };
+  for (const families::WeightId id : multiplied) {
+    if (!streams(id)) add(id, {.down = weights[id]});
+  }
   for (std::size_t layer = 0; layer < model.plan.layers.size(); ++layer) {
     const families::FeedForward& network = model.feed_forward(layer);
     if (!network.gated) continue;
     for (const families::SharedExpert& shared : network.shared) {
+      if (streams(shared.gate.weight) || streams(shared.up.value_or(shared.gate).weight) ||
+          streams(shared.down.weight))
+        continue;
       add(shared.down.weight, {.gate = weights[shared.gate.weight],
                                .up = shared.up ? weights[shared.up->weight] : kernels::Matrix{},
                                .down = weights[shared.down.weight],

@@ -27,11 +27,12 @@ std::size_t scan_macs(const ops::Op& op, std::span<const ops::SlotPlace> slots,
 
 Executor::Executor(const program::Track& track, const families::LoadPlan& plan,
                    const kernels::Kernels& kernels, std::span<const kernels::Matrix> weights,
-                   std::span<Backend* const> backends)
+                   std::span<Backend* const> backends, DenseStream* dense)
     : program_(track.program),
       limits_(track.limits),
       kernels_(kernels),
       weights_(weights),
+      dense_(dense),
       scratch_(program_, limits_),
       memory_(scratch_.bytes) {
   std::vector<const program::Device*> devices;
@@ -134,6 +135,9 @@ std::size_t Executor::rows_in_turn(const program::Stage& stage) const {
 
 // The rest of one back end's run; but a stage that is too long for a turn goes alone, in parts.
 void Executor::run_some(std::size_t tile_rows) {
+  const DenseStream::Held held = dense_ != nullptr
+                                     ? dense_->hold(program_, program_.sections[section_], *step_)
+                                     : DenseStream::Held();
   const program::Stage* next = &program_.stages[stage_];
   const auto& [backend, run] = *std::ranges::find_if(runs_[section_], [&](const auto& each) {
     return next < each.second.data() + each.second.size();

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "services/compute/runtime/backend.h"
+#include "services/compute/runtime/dense_stream.h"
 #include "shared/base/error.h"
 #include "shared/program/scratch.h"
 
@@ -35,9 +36,10 @@ class Executor {
   };
 
   // Each stage goes to the first of `backends` that runs it. All these must outlive the executor.
+  // Without `dense`, no weight may stream.
   Executor(const program::Track& track, const families::LoadPlan& plan,
            const kernels::Kernels& kernels, std::span<const kernels::Matrix> weights,
-           std::span<Backend* const> backends);
+           std::span<Backend* const> backends, DenseStream* dense = nullptr);
 
   std::size_t most_rows() const { return limits_.rows; }
   Rows input(std::size_t rows);  // the program's
@@ -77,6 +79,7 @@ class Executor {
   program::Limits limits_;
   const kernels::Kernels& kernels_;
   std::span<const kernels::Matrix> weights_;
+  DenseStream* dense_;
   // For each section.
   std::vector<std::vector<std::pair<Backend*, std::span<const program::Stage>>>> runs_;
   program::Scratch scratch_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "services/compute/runtime/cpu.h"
+#include "services/compute/runtime/dense_stream.h"
 #include "shared/store/client.h"
 #include "shared/store/compute_memory.h"
 
@@ -16,10 +17,9 @@ struct Resources {
         programs(model),
         slots(store::SequenceLayout(model, store.grant().kv_type).slots),
         limits(store::limits_of(store.grant(), cpu.threads.size(), slots)),
-        most_assignments(limits.rows * largest_top_k(model.plan)) {
-    for (families::WeightId id = 0; id < model.plan.dense.size(); ++id)
-      weights.push_back(store.dense(id));
-  }
+        most_assignments(limits.rows * largest_top_k(model.plan)),
+        weights(dense_weights(store)),
+        dense(store, programs.main, weights, times) {}
   Resources(const Resources&) = delete;
   Resources& operator=(const Resources&) = delete;
 
@@ -39,8 +39,18 @@ struct Resources {
   const std::vector<kernels::ops::SlotPlace> slots;
   const program::Limits limits;
   const std::size_t most_assignments;    // pairs of a row and an expert, in a layer
-  std::vector<kernels::Matrix> weights;  // the dense ones
+  std::vector<kernels::Matrix> weights;  // the dense ones; one that streams, only while it is held
   wire::WorkTimes times;
+  DenseStream dense;
+
+ private:
+  static std::vector<kernels::Matrix> dense_weights(const store::Client& client) {
+    std::vector<kernels::Matrix> all(client.weights().plan().dense.size());
+    for (families::WeightId id = 0; id < all.size(); ++id) {
+      if (!client.weights().layout().streams(id)) all[id] = client.dense(id);
+    }
+    return all;
+  }
 };
 
 }  // namespace larder::compute

@@ -15,26 +15,49 @@ namespace larder::compute {
 using kernels::kPageKeys;
 
 Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes,
-                 std::optional<std::uint64_t> inherited)
+                 std::optional<std::uint64_t> inherited, std::chrono::milliseconds patience)
     : pool_(pool),
       path_(state_dir / "conversations"),
       owner_(read_folder_owner(state_dir)),
       max_bytes_(max_bytes),
       inherited_(inherited),
       incoming_(pool.page_bytes()),
-      saver_([this](const std::stop_token& stop) { keep_saving(stop); }) {}
+      patience_(patience),
+      patience_left_(patience),
+      last_wait_(Clock::now()),
+      saver_([this](const std::stop_token& stop) { keep_saving(stop); }) {
+  pool.before_eviction([this](Conversation path) { save_last_page(std::move(path)); });
+}
 
 void Archive::save(Conversation conversation) {
   if (conversation.pages.empty()) return;
   const std::scoped_lock lock(mutex_);
-  if (waiting_.size() == kMaxWaiting) waiting_.pop_front();
-  waiting_.push_back(std::move(conversation));
+  if (waiting_.size() >= kMaxWaiting) waiting_.pop_front();
+  waiting_.push_back(std::make_shared<Conversation>(std::move(conversation)));
   changed_.notify_all();
+}
+
+// The pages before it are the next to be evicted, so they follow in the background.
+void Archive::save_last_page(Conversation conversation) {
+  const std::size_t index = conversation.pages.size() - 1;
+  const LooseView page = conversation.pages[index];
+  std::unique_lock lock(mutex_);
+  if (stalled_ || saver_.get_stop_token().stop_requested()) return;
+  if (!urgent_ || index >= urgent_->pages.size() || urgent_->pages[index] != page) {
+    urgent_ = std::make_shared<Conversation>(std::move(conversation));
+    interrupted_ = true;
+    changed_.notify_all();
+  }
+  const Clock::time_point start = Clock::now();
+  patience_left_ = std::min(patience_, patience_left_ + (start - last_wait_));
+  stalled_ = !changed_.wait_for(lock, patience_left_, [&] { return page.is_settled(); });
+  last_wait_ = Clock::now();
+  patience_left_ -= last_wait_ - start;
 }
 
 void Archive::flush() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return waiting_.empty() && !writing_; });
+  changed_.wait(lock, [this] { return !urgent_ && waiting_.empty() && !writing_; });
 }
 
 std::vector<PageName> Archive::names_of(const base::Digest& salt, Tokens tokens) const {
@@ -85,9 +108,9 @@ bool Archive::restore(Sequence& sequence, Tokens tokens, std::span<const PageNam
                       std::chrono::milliseconds time) {
   const std::size_t first = sequence.committed / kPageKeys, count = names.size();
   const bool has_state = pool_.state_bytes() > 0;
-  const auto end = std::chrono::steady_clock::now() + time;
+  const auto end = Clock::now() + time;
   for (std::size_t i = first; i < count; ++i) {
-    if (i > first && std::chrono::steady_clock::now() > end) return true;
+    if (i > first && Clock::now() > end) return true;
     if (!read(names[i], store::StateKind::kPage, incoming_)) return false;
     std::ranges::copy(incoming_, sequence.pages[i]);
     pool_.drop_planned_states(sequence);
@@ -104,62 +127,84 @@ bool Archive::restore(Sequence& sequence, Tokens tokens, std::span<const PageNam
 void Archive::keep_saving(const std::stop_token& stop) {
   std::optional<PageFolder> folder;  // listed at the first need, which is never during a swap
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [this] { return !waiting_.empty(); }) &&
+  while (changed_.wait(lock, stop, [this] { return urgent_ || !waiting_.empty(); }) &&
          !stop.stop_requested()) {
-    const Conversation conversation = std::move(waiting_.front());
-    waiting_.pop_front();
+    const bool is_urgent = urgent_ != nullptr;
+    const Job job = is_urgent ? urgent_ : waiting_.front();
+    if (!is_urgent) waiting_.pop_front();
+    interrupted_ = false;
     writing_ = true;
     lock.unlock();
+    bool has_ended = true;
     try {
       store::create_state_folder(path_);
       if (!folder)
         folder.emplace(path_, std::array{pool_.identity(), inherited_.value_or(pool_.identity())},
                        max_bytes_);
-      write(*folder, conversation, stop);
+      has_ended = write(*folder, *job, is_urgent, stop);
     } catch (const std::exception& error) {
       base::log_warning("a conversation was not saved: {}", error.what());
     }
     lock.lock();
-    writing_ = false;
+    if (!has_ended) waiting_.push_front(job);
+    if (urgent_ == job) {
+      std::ranges::for_each(job->pages, &LooseView::settle);  // also those that have failed
+      urgent_.reset();
+    }
+    writing_ = stalled_ = false;
     changed_.notify_all();
   }
 }
 
+void Archive::settle(const LooseView& page) {
+  const std::scoped_lock lock(mutex_);
+  page.settle();
+  stalled_ = false;
+  changed_.notify_all();
+}
+
 // Each page counts as a little older than the one before it, since it is of no use without that.
-void Archive::write(PageFolder& folder, const Conversation& conversation,
+// An urgent conversation is written in the order of its eviction. False if it was interrupted.
+bool Archive::write(PageFolder& folder, const Conversation& conversation, bool is_urgent,
                     const std::stop_token& stop) {
   const std::vector<PageName> names = names_of(conversation.salt, conversation.tokens);
   const std::int64_t now_ns =
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
-  struct File {
-    PageName name;
-    store::StateKind kind;
-    LooseView view;
-    std::size_t bytes;
-    std::int64_t time_ns;
+  struct Gap {
+    std::int64_t index;
+    bool lacks_page;
+    const LooseView* snapshot;  // if that is missing
   };
-  std::vector<File> missing;
-  const auto note = [&](const File& file) {
-    if (!folder.touch(file.name, file.time_ns)) missing.push_back(file);
-  };
-  auto snapshot = conversation.snapshots.begin();
+  std::vector<Gap> gaps;
   for (std::int64_t i = 0; i < std::ssize(names); ++i) {
-    note(
-        {names[i], store::StateKind::kPage, conversation.pages[i], pool_.page_bytes(), now_ns - i});
-    const auto is_here = [&](const auto& one) { return std::cmp_equal(one.pages, i + 1); };
-    if (snapshot == conversation.snapshots.end() || !is_here(*snapshot)) continue;
-    note({names[i].snapshot(), store::StateKind::kSnapshot, snapshot->view, pool_.state_bytes(),
-          now_ns - i});
-    snapshot = std::find_if_not(snapshot, conversation.snapshots.end(), is_here);
+    const auto snapshot = std::ranges::find(conversation.snapshots, static_cast<std::size_t>(i + 1),
+                                            &Conversation::Snapshot::pages);
+    Gap gap{i, !folder.touch(names[i], now_ns - i), nullptr};
+    if (snapshot != conversation.snapshots.end() && !folder.touch(names[i].snapshot(), now_ns - i))
+      gap.snapshot = &snapshot->view;
+    gap.lacks_page || gap.snapshot != nullptr ? gaps.push_back(gap) : settle(conversation.pages[i]);
   }
+  if (is_urgent) std::ranges::reverse(gaps);
   std::vector<std::byte> copy;
-  for (const File& file : missing) {
-    copy.resize(file.bytes);
-    const bool saves = file.view.copy_to(copy) && !stop.stop_requested() &&
-                       folder.make_room(file.bytes, file.time_ns);
-    if (saves) folder.write(file.name, file.kind, copy, file.time_ns);
-    if (!saves && file.kind == store::StateKind::kPage) return;
+  const auto put = [&](const PageName& name, store::StateKind kind, const LooseView& view,
+                       std::size_t bytes, std::int64_t time_ns) {
+    if (!view.is_current() || !folder.make_room(bytes, time_ns)) return false;
+    copy.resize(bytes);
+    if (!view.copy_to(copy) || stop.stop_requested()) return false;
+    folder.write(name, kind, copy, time_ns);
+    return true;
+  };
+  for (const auto [i, lacks_page, snapshot] : gaps) {
+    if (interrupted_ || stop.stop_requested()) return false;
+    const LooseView& page = conversation.pages[i];
+    const bool has_page =
+        !lacks_page || put(names[i], store::StateKind::kPage, page, pool_.page_bytes(), now_ns - i);
+    if (has_page && snapshot != nullptr)
+      put(names[i].snapshot(), store::StateKind::kSnapshot, *snapshot, pool_.state_bytes(),
+          now_ns - i);
+    settle(page);
   }
+  return true;
 }
 
 }  // namespace larder::compute

@@ -1,13 +1,15 @@
 // Conversations on disk, a file for each full page and each state between two, so that those with a
-// prefix in common share it. Saving is done by a thread that holds no page and that no request
-// waits for: a page that is evicted before its turn is not saved. The engine owns it, and the page
-// pool's thread makes every call.
+// prefix in common share it. Saving is done by a thread that holds no page. A request waits for it
+// only to evict a page that is not saved yet. The engine owns it, and the page pool's thread makes
+// every call.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <filesystem>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -20,12 +22,16 @@ namespace larder::compute {
 
 class Archive {
  public:
-  // Past this many waiting to be saved, the oldest is dropped.
+  // Past this many waiting to be saved, the oldest is left until its pages are evicted.
   static constexpr std::size_t kMaxWaiting = 64;
+  static constexpr std::chrono::seconds kUsualPatience{10};
 
   // Files of the `inherited` identity are read too. A conversation that goes on is saved anew.
+  // Evictions wait for at most `patience` in a row, and half of the time. Then pages are lost.
   Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes,
-          std::optional<std::uint64_t> inherited = {});
+          std::optional<std::uint64_t> inherited = {},
+          std::chrono::milliseconds patience = kUsualPatience);
+  ~Archive() { pool_.before_eviction({}); }
 
   void save(Conversation conversation);
 
@@ -48,12 +54,18 @@ class Archive {
                std::chrono::milliseconds time);
 
  private:
+  using Clock = std::chrono::steady_clock;
+  using Job = std::shared_ptr<const Conversation>;
+
   std::vector<PageName> names_of(const base::Digest& salt, Tokens tokens) const;
   std::optional<PageName> saved_as(const PageName& name) const;
   bool is_saved(const PageName& name) const { return saved_as(name).has_value(); }
   bool read(const PageName& name, store::StateKind kind, std::span<std::byte> into) const;
+  void save_last_page(Conversation conversation);
   void keep_saving(const std::stop_token& stop);
-  void write(PageFolder& folder, const Conversation& conversation, const std::stop_token& stop);
+  bool write(PageFolder& folder, const Conversation& conversation, bool is_urgent,
+             const std::stop_token& stop);
+  void settle(const LooseView& page);
 
   PagePool& pool_;
   std::filesystem::path path_;
@@ -61,11 +73,17 @@ class Archive {
   std::uint64_t max_bytes_;
   std::optional<std::uint64_t> inherited_;
   std::vector<std::byte> incoming_;
+  Clock::duration patience_;
+  Clock::duration patience_left_;
+  Clock::time_point last_wait_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<Conversation> waiting_;
+  std::deque<Job> waiting_;
+  Job urgent_;  // the one that is being evicted; all its pages are settled before this is null
+  std::atomic<bool> interrupted_ = false;  // by an urgent one
   bool writing_ = false;
+  bool stalled_ = false;  // no page has been settled since an eviction gave up waiting
   std::jthread saver_;
 };
 

@@ -299,7 +299,9 @@ Conversation PagePool::path_to(PageId page) const {
     const auto& tokens = entries_[page].tokens;
     path.tokens.insert(path.tokens.end(), tokens.rbegin(), tokens.rend());
     ids.push_back(page);
-    path.pages.push_back({bytes_of(page), &nodes_[page].generation, nodes_[page].generation});
+    const Node& node = nodes_[page];
+    path.pages.push_back(
+        {bytes_of(page), &node.generation, node.generation, &node.settled_generation});
   }
   std::ranges::reverse(path.tokens);
   std::ranges::reverse(path.pages);
@@ -316,6 +318,10 @@ PageId PagePool::take() {
   assert(available() > 0);
   if (free_.empty()) {
     const PageId oldest = id_of(idle_.front());
+    if (save_ && entries_[oldest].count == kPageKeys &&
+        nodes_[oldest].settled_generation != nodes_[oldest].generation) {
+      save_(path_to(oldest));
+    }
     idle_.pop_front();
     --idle_count_;
     discard(oldest);
@@ -330,6 +336,7 @@ PageId PagePool::take() {
 }
 
 void PagePool::hold(PageId page) {
+  nodes_[page].settled_generation = LooseView::kUnsettled;  // it may gain a snapshot
   if (nodes_[page].users++ > 0) return;
   assert(nodes_[page].IdleHook::is_linked());
   nodes_[page].IdleHook::unlink();

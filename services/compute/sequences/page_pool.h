@@ -13,6 +13,7 @@
 #include <boost/intrusive/list.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -104,6 +105,9 @@ class PagePool {
   // The most recently used of the cached conversations, the latest last.
   std::vector<Conversation> recent_conversations(std::size_t most) const;
 
+  // Called before a full page that is not settled is evicted, with the path that ends in it.
+  void before_eviction(std::function<void(Conversation)> save) { save_ = std::move(save); }
+
  private:
   template <typename Tag>
   using Hook =
@@ -121,6 +125,7 @@ class PagePool {
     List<SiblingHook> children;
     std::uint32_t users = 0;
     std::atomic<std::uint32_t> generation = 0;
+    mutable std::atomic<std::uint32_t> settled_generation = LooseView::kUnsettled;
   };
 
   struct Match {
@@ -165,6 +170,7 @@ class PagePool {
   std::size_t idle_count_ = 0;
   std::vector<store::PageId> free_;  // the last used last, so that memory is taken as it is needed
   std::uint64_t clock_ = 0;
+  std::function<void(Conversation)> save_;
 };
 
 }  // namespace larder::compute

@@ -45,6 +45,14 @@ class Archived : public testing::Test {
     return reused;
   }
 
+  // As a preempted request leaves its pages: nobody has asked for them to be saved.
+  void leave_unsaved(Tokens tokens) {
+    Sequence sequence;
+    ASSERT_TRUE(pool->open(sequence, tokens, 0));
+    compute_and_commit(*pool, sequence, tokens);
+    pool->close(sequence);
+  }
+
   fs::path file_of(Tokens tokens) const {
     PageName name{pool->identity()};
     for (; !tokens.empty(); tokens = tokens.subspan(16)) name = name.then(tokens.first(16));
@@ -95,6 +103,53 @@ TEST_F(Archived, TheBoundTakesTheEndOfTheOldestFirst) {
   ask(text(4, 200));
   reboot(6);
   EXPECT_EQ(ask(text(4, 200)), 96);
+}
+
+TEST_F(Archived, APageIsOnDiskBeforeItIsEvicted) {
+  leave_unsaved(text(1, 250));
+  leave_unsaved(text(2, 48));
+  EXPECT_TRUE(fs::exists(file_of(text(1, 240))));
+  EXPECT_TRUE(fs::exists(file_of(text(1, 224))));
+  leave_unsaved(text(3, 256));
+  reboot();
+  EXPECT_EQ(ask(text(1, 250)), 240);
+  EXPECT_EQ(ask(text(2, 49)), 48);
+}
+
+TEST_F(Archived, APredecessorsPagesAreSavedBeforeTheyAreEvicted) {
+  leave_unsaved(text(1, 250));
+  archive.reset();
+  pool.emplace(scratch.instance, scratch.model, store::ComputeGrant{.sequence_pages = 16},
+               identity);
+  archive.emplace(*pool, state, 100 * kFileBytes);
+  leave_unsaved(text(2, 256));
+  EXPECT_EQ(ask(text(1, 250)), 240);
+}
+
+TEST_F(Archived, NoPageIsLostWhileOthersWaitForTheirTurn) {
+  reboot(1000);
+  for (int seed = 1; seed <= 8; ++seed) {
+    Sequence sequence;
+    const auto tokens = text(seed, 170);
+    ASSERT_TRUE(pool->open(sequence, tokens, 0));
+    compute_and_commit(*pool, sequence, tokens);
+    archive->save(pool->full_pages(sequence));
+    pool->close(sequence);
+  }
+  for (int seed = 1; seed <= 8; ++seed) EXPECT_EQ(ask(text(seed, 170)), 160);
+}
+
+TEST_F(Archived, AFolderThatIsFullOrBadStopsNoEviction) {
+  reboot(3);
+  leave_unsaved(text(1, 256));
+  leave_unsaved(text(2, 256));
+  archive->flush();
+  EXPECT_EQ(files(), 3);
+  EXPECT_TRUE(fs::exists(file_of(text(1, 48))));
+  fs::remove_all(state / "conversations");
+  std::ofstream(state / "conversations") << "not a folder";
+  leave_unsaved(text(3, 256));
+  EXPECT_EQ(ask(text(2, 256)), 0);
 }
 
 TEST_F(Archived, ADamagedOrMisplacedFileIsSkippedAndSavedAgain) {

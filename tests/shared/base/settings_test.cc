@@ -104,6 +104,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--chat-template-kwargs={\"b\": 1,\n\"a\": [2]}",
                                 "--memory=33.3%",
                                 "--expert-cache=MIN",
+                                "--kv-cache=20%",
                                 "--context=512",
                                 "--parallel=256",
                                 "--threads=1024",
@@ -140,6 +141,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_EQ(passed.size(), settings_table().size());  // less the key, and with a second mirror
   const Settings got = parse(passed);
   EXPECT_THAT(got.source.mirrors, testing::ElementsAre("/a, b", "c"));
+  EXPECT_DOUBLE_EQ(got.sizing().kv_cache.value().share, 0.2);
   EXPECT_TRUE(got.server.public_metrics);
   EXPECT_FALSE(got.server.isolate_keys);
   EXPECT_EQ(got.defaults.temperature, 0.7);

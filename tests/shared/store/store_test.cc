@@ -98,6 +98,103 @@ TEST(Budget, SlotsGoFirstToTheExpertsThatEveryTokenUses) {
   EXPECT_THAT(slots({.bytes = 8 * kGiB}), ElementsAre(2, 128, 64));
 }
 
+void add_states(families::Model& model) {
+  model.slots.push_back({.kind = families::Slot::Kind::kFloats, .floats = 1 << 18});
+}
+
+TEST(Budget, WhatTheExpertsDoNotNeedHoldsConversationsUpToABound) {
+  test::ScratchModel scratch(mixed_layers());
+  add_states(scratch.model);
+  const auto within = [&](std::uint64_t memory) {
+    return plan_budget(scratch.model, {{.memory = base::Size{memory}}}, kHost);
+  };
+  const Budget large = within(32 * kGiB);
+  EXPECT_EQ(large.compute.sequence_pages * 16, 64 * large.compute.context);
+  EXPECT_EQ(large.compute.states, 1024);
+  for (std::uint64_t memory = 900 * kMiB; memory < 1100 * kMiB; memory += 13 * kMiB + 12345) {
+    const Budget budget = within(memory);
+    EXPECT_EQ(budget.slots, large.slots);
+    EXPECT_LE(budget.total_bytes, memory);
+    EXPECT_GE(budget.total_bytes, memory - 4 * kMiB);
+  }
+  // A bound above the RAM is no reason to plan for more than there is.
+  const base::Host small{.ram_bytes = kGiB, .available_bytes = kGiB, .cores = 4};
+  EXPECT_LT(plan_budget(scratch.model, {{.memory = base::Size{8 * kGiB}}}, small).total_bytes,
+            kGiB);
+}
+
+TEST(Budget, KvCacheSetsTheRoomForConversations) {
+  test::ScratchModel scratch(mixed_layers());
+  scratch.model.max_context = 1 << 20;
+  add_states(scratch.model);
+  const auto budget_for = [&](base::Size size) {
+    return plan_budget(scratch.model, {{.memory = base::Size{640 * kMiB}, .kv_cache = size}},
+                       kHost);
+  };
+  const Budget small = budget_for({32 * kMiB}), large = budget_for({.share = 0.25});
+  EXPECT_EQ(small.parts.sequence_bytes, 32 * kMiB);
+  EXPECT_EQ(large.parts.sequence_bytes, 160 * kMiB);
+  EXPECT_EQ(small.compute.context, 16 * small.compute.sequence_pages);
+  EXPECT_GT(large.compute.states, small.compute.states);
+  EXPECT_LT(large.parts.expert_cache_bytes, small.parts.expert_cache_bytes - 100 * kMiB);
+  EXPECT_THAT(changed_setting(small.asked, large.asked), Optional(std::string_view("kv-cache")));
+  EXPECT_EQ(changed_setting(small.asked, {}), std::nullopt);
+
+  base::Sizing sizing{.kv_cache = base::Size{kMiB}, .context = 7000};
+  const std::string message = refusal(scratch.model, sizing);
+  ASSERT_THAT(message, HasSubstr("7000 tokens needs --kv-cache"));
+  sizing.kv_cache->bytes = std::stoull(message.substr(message.rfind(' '))) * base::kKiB;
+  EXPECT_EQ(plan_budget(scratch.model, {sizing}, kHost).compute.sequence_pages, 438);
+  --sizing.kv_cache->bytes;
+  EXPECT_THAT(refusal(scratch.model, sizing), HasSubstr("too small"));
+  EXPECT_THAT(refusal(scratch.model, {.kv_cache = base::Size{.share = 1}}), HasSubstr("90%"));
+}
+
+// Forty layers, each with a shared expert of 12 MiB.
+void add_shared_experts(families::Model& model) {
+  constexpr std::uint32_t kWidth = 16384;
+  const auto matrix = [&](std::uint32_t rows, std::uint32_t columns) {
+    model.plan.dense.push_back(
+        {.stored = {.rows = rows, .columns = columns, .range = {0, 0, 4 * kMiB}},
+         .use = families::DenseUse::kProduct});
+    return families::Linear{static_cast<families::WeightId>(model.plan.dense.size() - 1)};
+  };
+  for (families::Layer& layer : model.layers) {
+    families::SharedExpert shared;
+    shared.width = kWidth;
+    shared.gate = matrix(kWidth, model.hidden);
+    shared.up = matrix(kWidth, model.hidden);
+    shared.down = matrix(model.hidden, kWidth);
+    std::get<families::FeedForward>(layer.branches.front().block).shared.push_back(shared);
+  }
+}
+
+TEST(Budget, DenseWeightsStreamOnlyAsFarAsTheyMust) {
+  test::ScratchModel scratch(std::vector<test::LayerShape>(40));
+  add_shared_experts(scratch.model);
+  const auto within = [&](std::uint64_t memory) {
+    return plan_budget(scratch.model, {{.memory = base::Size{memory}}}, kHost);
+  };
+  const std::uint64_t least = least_memory(scratch.model, {}, kHost);
+  const std::uint64_t resident = least_resident_memory(scratch.model, {}, kHost);
+  EXPECT_NEAR(resident - least, (480 - 24) * kMiB, 6 * kMiB);
+  EXPECT_THAT(within(resident).streamed, testing::IsEmpty());
+  EXPECT_EQ(within(least).streamed.size(), 40);
+  for (std::uint64_t memory = least; memory < resident; memory += 17 * kMiB) {
+    const Budget budget = within(memory);
+    const std::uint64_t streamed = stored_bytes(scratch.model.plan, budget.streamed);
+    EXPECT_LE(budget.total_bytes, memory);
+    EXPECT_LE(streamed, resident - memory + memory / 25 + (24 + 12 + 6) * kMiB);
+    EXPECT_TRUE(std::ranges::is_sorted(budget.streamed));
+  }
+  EXPECT_THAT(refusal(scratch.model, {.memory = base::Size{least - 3 * kMiB}}),
+              HasSubstr(fmt::format("--memory {}M, and {}M to", least / kMiB, resident / kMiB)));
+
+  for (families::DenseWeight& weight : scratch.model.plan.dense)
+    weight.type = kernels::WeightType::kQ8_0;
+  EXPECT_THAT(streamable_groups(scratch.model), testing::IsEmpty());
+}
+
 TEST(WeightSegment, OutlivesItsMappingAndKnowsItsCheckpoint) {
   const test::ScratchModel scratch({{8, 2}});
   WeightSegment::create(scratch.instance, scratch.model, {.slots = {3}}).header().hits = 7;

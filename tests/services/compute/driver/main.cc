@@ -5,6 +5,7 @@
 //   {"tokenize": "..."}           ->  the ids
 //   {"load_experts": null}        ->  null, once every expert is in RAM
 //   {"allocate": null}            ->  the allocations counted while each thread makes three
+// With LARDER_STREAM_DENSE set, all the dense weights stream that can, although a tiny model's fit.
 #include <unistd.h>
 
 #include <algorithm>
@@ -180,7 +181,8 @@ class Driver {
     }
     Json result{{"steady_steps", steady_steps},
                 {"steady_allocations", steady_allocations},
-                {"misses", store_.weights().header().misses.load()}};
+                {"misses", store_.weights().header().misses.load()},
+                {"streamed_groups", store_.weights().layout().streamed.size()}};
     for (const Answer& each : answers_) result["answers"].push_back(each.json());
     return result;
   }
@@ -224,8 +226,17 @@ class Driver {
   std::vector<Answer> answers_;  // by request id
 };
 
+// For the loader to adopt.
+void make_streaming_segment(const base::Settings& settings) {
+  const families::Model model = families::describe(settings.source, settings.load);
+  store::Budget budget = store::plan_budget(model, settings.budget(), base::inspect_host());
+  budget.streamed = store::streamable_groups(model);
+  store::WeightSegment::create(base::Instance(settings.instance), model, budget);
+}
+
 void drive(const base::Settings& settings, base::Lifeline& lifeline) {
   base::Instance(settings.instance).create_folder();
+  if (std::getenv("LARDER_STREAM_DENSE") != nullptr) make_streaming_segment(settings);
   const Loader loader(settings, lifeline);
   const families::Model model = families::describe(settings.source, settings.load);
   Driver driver(settings, model);
