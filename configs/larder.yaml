@@ -58,6 +58,13 @@ reasoning-effort:
 # Template variables, such as {enable_thinking: false}.
 chat-template-kwargs:
 
+# Faster from disk, and less exact; auto is off. The first two run only a token's heaviest experts:
+# so many, or those that hold this share of the weight. Stickiness, such as 0.5, favours the experts
+# of recent tokens. A request may set its own.
+expert-top-k: auto
+expert-top-p: auto
+expert-stickiness: auto
+
 # The memory limit for the whole instance: bytes, 24G or 24GiB (both binary), or 50% of
 # RAM. auto follows free memory and the cgroup's limit.
 memory: auto
@@ -65,6 +72,9 @@ memory: auto
 # The expert cache alone: a size, 25% of all experts, or min. auto takes what `memory` leaves, and
 # never more than all experts.
 expert-cache: auto
+
+# The room for conversations: a size, or 20% of `memory`. auto takes what the experts do not need.
+kv-cache: auto
 
 # The context length of one request, prompt and answer together, such as 8192 or 32k. A longer
 # prompt is refused, never truncated. auto is the model's maximum, or as much as fits in memory.

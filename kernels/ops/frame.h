@@ -4,6 +4,7 @@
 #include <atomic>
 #include <type_traits>
 
+#include "kernels/dials.h"
 #include "kernels/kernels.h"
 #include "kernels/ops/memory.h"
 #include "kernels/ops/ops.h"
@@ -22,6 +23,7 @@ struct StepRow {
   // position 0. The second is where the state after this row goes; a sequence's last row has one.
   const std::byte* state_before = nullptr;
   std::byte* state_after = nullptr;
+  Dials dials{};  // its sequence's
 };
 
 // Where a buffer lies in the scratch memory.

@@ -266,14 +266,22 @@ struct DeltaRule {
 
 // Mixture of experts -----------------------------------------------------------------------------
 
-// Gives the top k in ascending id. It overwrites `logits`, whose shared scores become the shared
-// experts' weights. The experts are distinct even if the logits are not numbers.
+// In the place of a pick that a row's dials have dropped. These come after the row's other picks,
+// of which there is at least one, and have no weight.
+inline constexpr std::uint32_t kNoExpert = UINT32_MAX;
+
+// Gives the top k in ascending id, as the row's dials say. It overwrites `logits`, whose shared
+// scores become the shared experts' weights. The experts are distinct even if the logits are not
+// numbers. With stickiness a sequence's rows go in order, all in the call for the first of them: so
+// every row's logits come from an earlier stage, and only a later stage may read the results.
 struct Route {
   Signature signature() const {
-    return {"route", Scope::kRow, {logits}, {logits, ids, weights}, ids.width};
+    return {"route", Scope::kHistory, {logits}, {logits, ids, weights}, ids.width};
   }
   const Router* router;
   Value logits, ids, weights;
+  // A prediction stores no picks and takes each row alone, with the picks from before the step.
+  bool is_prediction = false;
 };
 
 // The selected experts' weighted sum, in ascending id. The other work here fills the time while

@@ -42,6 +42,7 @@ struct Slot {
     kPages,   // paged KV cache: an entry for each `ratio` tokens
     kRing,    // sliding-window KV cache, in the state: an entry for each of the last `window`
     kFloats,  // recurrent state, which each token replaces
+    kPicks,   // in the pages: the experts that each token of a sticky sequence was routed to
   };
 
   Kind kind = Kind::kPages;
@@ -51,6 +52,7 @@ struct Slot {
   std::uint32_t ratio = 1;  // above one only without a key of its own
   std::uint32_t window = 0;
   std::uint64_t floats = 0;
+  std::uint32_t picks = 0;  // of a token
 };
 
 // Causal and depthwise.
@@ -66,6 +68,7 @@ struct Convolution {
 
 enum class Scoring { kSoftmax, kSigmoid, kSqrtSoftplus };
 
+inline constexpr std::uint32_t kMaxExperts = 4096;  // in a layer
 inline constexpr std::uint32_t kMaxExpertGroups = 64;
 inline constexpr std::uint32_t kMaxStreams = 16;  // that hyper-connections mix
 
@@ -81,6 +84,8 @@ struct Router {
   float scale = 1;
   std::uint32_t shared_scores = 0;      // after the routed ones; they weigh the shared experts
   std::vector<std::uint16_t> by_token;  // hash routing, if not empty: [token][top k], ascending
+  std::optional<SlotId> picks;          // none where stickiness does not apply
+  float stickiness_share = 1;           // of a sequence's, in this layer
 };
 
 // It serves every token, so it is among the dense weights. Its matrices have no biases.

@@ -6,6 +6,9 @@
 
 namespace larder::kernels::ops {
 
+// A page has [kPageKeys][picks] of these in a slot of picks.
+using StoredPick = std::uint16_t;
+
 struct SlotPlace : Slot {
   SlotPlace(const Slot& slot, CacheType type)
       : Slot(slot),

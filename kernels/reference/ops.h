@@ -64,9 +64,11 @@ void define(const ops::HashNgrams& op, const ops::Frame& frame, std::size_t row)
 void delta_head(const ops::DeltaRule& op, const ops::Frame& frame, std::size_t head);
 void define_step(const ops::DeltaRule& op, const ops::Frame& frame);
 
-// ops/experts.cc
+// ops/routing.cc
 void define(const ops::Route& op, const ops::Frame& frame, std::size_t row);
-// Adds one selected expert's result to the row's output, which the first of them clears.
+
+// ops/experts.cc
+// Adds one kept expert's result to the row's output, which the first of them clears.
 void add_expert(const ops::Experts& op, const ops::Frame& frame, std::size_t row, std::size_t index,
                 const float* result);
 void define_step(const ops::MatMul& op, const ops::Frame& frame);

@@ -96,7 +96,8 @@ bool suits_bench(std::string_view name) {
       "model",      "mirror",      "workers",     "worker-key", "memory", "prefill-chunk",
       "kv-type",    "isa",         "dense-type",  "prefetch",   "io",     "gpu",
       "gpu-memory", "gpu-offload", "speculation", "log-level"};
-  return std::ranges::count(kOffered, name) > 0;
+  const bool is_dial = name.starts_with("expert-") && name != "expert-cache";
+  return is_dial || std::ranges::count(kOffered, name) > 0;
 }
 
 std::vector<Case> list_cases(const BenchOptions& options) {
@@ -122,7 +123,8 @@ void run_cases(base::Settings settings, const BenchOptions& options,
                const std::vector<Case>& cases) {
   base::LoadOptions plain = settings.load;  // the bound is that of one row for each token
   plain.speculation = base::Switch::kOff;
-  const families::Model model = families::describe(settings.source, plain);
+  const kernels::Dials dials = settings.defaults.dials();
+  const families::Model model = with_top_k(families::describe(settings.source, plain), dials.top_k);
   if (settings.context > model.max_context) {
     base::fail("these cases need a context of {}, and the model has {}", *settings.context,
                model.max_context);
@@ -140,7 +142,7 @@ void run_cases(base::Settings settings, const BenchOptions& options,
     for (const base::Settings& cached : variants(threaded, "expert-cache", options.caches)) {
       const PrivateInstance instance(cached);
       Session session(base::Instance(instance.name()),
-                      GatewayClient(instance.url(), instance.api_key()));
+                      GatewayClient(instance.url(), instance.api_key()), dials);
       const wire::LoaderStatus loader = session.loader_status();
       const double share = static_cast<double>(loader.expert_slots) / loader.experts_total;
       for (const Case& work : cases) {

@@ -136,13 +136,14 @@ void score(const base::Settings& settings, const Chunks& chunks, bool distributi
                      .prompt_length = end,
                      .score_prompt = true,
                      .first_scored = first,
-                     .distributions = distributions},
+                     .distributions = distributions,
+                     .dials = settings.defaults.dials()},
                     take_token);
     }
   }
 }
 
-// The base runs with its weights as stored, and with the exact KV cache.
+// The base runs with its weights as stored, the exact KV cache and no dials.
 Scores compare(const base::Settings& settings, const PerplexityOptions& options,
                const std::string& text, const Chunks& chunks) {
   base::Settings exact = settings;
@@ -150,6 +151,7 @@ Scores compare(const base::Settings& settings, const PerplexityOptions& options,
   exact.load.dense_type.clear();
   exact.source.mirrors.clear();
   exact.workers.addresses.clear();
+  exact.defaults = {};
   exact.kv_type = base::KvType::kF32;
   const auto vocabulary = [](const base::Settings& of) {
     return families::describe(of.source, of.load).vocabulary;
@@ -203,10 +205,10 @@ std::string report(const Scores& scores, bool json) {
 
 bool suits_perplexity(std::string_view name) {
   constexpr std::string_view kOffered[] = {
-      "model",         "mirror",     "memory",      "expert-cache", "context", "threads",
-      "prefill-chunk", "kv-type",    "dense-type",  "rope-scaling", "isa",     "io",
-      "gpu",           "gpu-memory", "gpu-offload", "log-level"};
-  return std::ranges::count(kOffered, name) > 0;
+      "model",      "mirror",      "memory",       "context", "threads", "prefill-chunk",
+      "kv-type",    "dense-type",  "rope-scaling", "isa",     "io",      "gpu",
+      "gpu-memory", "gpu-offload", "log-level"};
+  return name.starts_with("expert-") || std::ranges::count(kOffered, name) > 0;
 }
 
 }  // namespace

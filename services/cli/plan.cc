@@ -62,7 +62,7 @@ bool suits_plan(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",     "mirror",        "memory",     "expert-cache", "context",      "parallel",
       "threads",   "prefill-chunk", "kv-type",    "dense-type",   "rope-scaling", "speculation",
-      "state-dir", "gpu",           "gpu-memory", "isa",          "kv-cache"};
+      "state-dir", "gpu",           "gpu-memory", "isa",          "kv-cache", "expert-top-k"};
   return std::ranges::count(kOffered, name) > 0;
 }
 
@@ -173,8 +173,8 @@ void plan(base::Command command, base::Arguments arguments) {
   if (!disk) disk = local ? drives_rate(model, *settings) : disk_rate_at(hub_cache_folder());
   if (!disk) base::fail("the drive's speed cannot be measured here; give --disk-speed");
 
-  const Forecast forecast =
-      make_forecast(model, settings->budget(), machine, options.prompt_tokens);
+  const Forecast forecast = make_forecast(model, settings->budget(), machine, options.prompt_tokens,
+                                          settings->defaults.dials().top_k);
   print_result((options.json ? forecast_json : forecast_table)({name, model, machine}, forecast));
   if (!forecast.fits)
     base::fail("it needs --memory {}M; the figures are for that",

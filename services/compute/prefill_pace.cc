@@ -21,7 +21,7 @@ struct Rest {
 
 // What it will reuse of an older request's tokens, once those have been computed.
 std::size_t shared_positions(const Request& request, const Request& older) {
-  if (request.generate.cache_salt != older.generate.cache_salt) return 0;
+  if (request.sequence.salt != older.sequence.salt) return 0;
   const std::vector<wire::TokenId>& tokens = request.generate.tokens;
   const std::size_t same =
       std::ranges::mismatch(tokens, older.generate.tokens).in1 - tokens.begin();

@@ -13,7 +13,8 @@ Request::Request(wire::Peer from, wire::Generate message, std::size_t context)
       token_limit(std::min(context, std::size_t{generate.prompt_length} + generate.max_tokens)),
       last_scored(std::max(1U, generate.first_scored) - 1),
       outcome{.id = generate.id} {
-  sequence.salt = {generate.cache_salt.high, generate.cache_salt.low};
+  sequence.salt =
+      store::salt_with({generate.cache_salt.high, generate.cache_salt.low}, generate.dials);
 }
 
 // The same prompt again needs the state before its last token. The others lie between pages, so
@@ -59,6 +60,10 @@ std::optional<std::string> refusal(const wire::Generate& request, std::size_t vo
                       sampling.top_p >= 0 && sampling.top_p <= 1 && sampling.min_p <= 1 &&
                       request.top_logprobs <= wire::kMaxTopLogprobs;
   if (!usable) return "a sampling setting is out of range";
+  const kernels::Dials& dials = request.dials;
+  const auto is_within = [](float number, float most) { return number >= 0 && number <= most; };
+  if (!is_within(dials.top_p, 1) || !is_within(dials.stickiness, kernels::Dials::kMostStickiness))
+    return "expert-top-p or expert-stickiness is out of range";
   return std::nullopt;
 }
 

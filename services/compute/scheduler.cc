@@ -247,7 +247,8 @@ void Scheduler::add_planned_rows(Batch& batch, Request& request, std::size_t row
                                .wants_logits = next == tokens.size() ? request.wants_token()
                                                                      : request.wants_score_at(next),
                                .earlier_rows = position - first,
-                               .state_before = pages_.state_of(sequence)});
+                               .state_before = pages_.state_of(sequence),
+.dials = request.generate.dials});
   }
   for (const Sequence::PlannedState& state : sequence.planned)
     batch.step.rows[slice.first_row + state.position - first - 1].state_after =

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/dials.h"
 #include "shared/base/units.h"
 
 namespace larder::base {
@@ -67,6 +68,11 @@ struct ServerOptions {
 
 // For the fields that a request leaves out. What is empty here is left to the model.
 struct RequestDefaults {
+  kernels::Dials dials() const {
+    return {expert_top_k.value_or(0), static_cast<float>(expert_top_p.value_or(1)),
+            static_cast<float>(expert_stickiness.value_or(0))};
+  }
+
   std::optional<double> temperature;
   std::optional<std::uint32_t> top_k;  // 0 is off
   std::optional<double> top_p;
@@ -78,6 +84,9 @@ struct RequestDefaults {
   std::optional<std::uint32_t> max_tokens;
   std::string reasoning_effort;
   std::string chat_template_kwargs;  // a JSON object
+  std::optional<std::uint32_t> expert_top_k;
+  std::optional<double> expert_top_p;
+  std::optional<double> expert_stickiness;
 };
 
 struct Workers {

@@ -27,6 +27,7 @@ constexpr Group kGroups[] = {
     {"Defaults of requests",
      "max-tokens temperature top-k top-p min-p repetition-penalty presence-penalty "
      "frequency-penalty seed reasoning-effort chat-template-kwargs"},
+    {"Faster and less exact", "expert-top-k expert-top-p expert-stickiness"},
     {"The model", "model alias chat-template rope-scaling"},
     {"The server",
      "instance host port api-key isolate-keys allow-hosts allow-origins public-metrics queue drain "

@@ -318,6 +318,7 @@ double parse_temperature(Text text) { return parse_real(text, 0, 100); }
 double parse_probability(Text text) { return parse_real(text, 0, 1); }
 double parse_factor(Text text) { return parse_real(text, 0.01, 100); }
 double parse_penalty(Text text) { return parse_real(text, -2, 2); }
+double parse_stickiness(Text text) { return parse_real(text, 0, kernels::Dials::kMostStickiness); }
 std::uint32_t parse_top_k(Text text) {
   return is_word(text, "-1") ? 0 : parse_count(text, 0, INT32_MAX);
 }
@@ -384,6 +385,12 @@ constexpr std::array kTable = {
     for_requests(text_setting<&RequestDefaults::chat_template_kwargs, parse_json_object>(
         "chat-template-kwargs", "JSON",
         R"(Template variables, such as {"enable_thinking": false})")),
+    request_number<&RequestDefaults::expert_top_k, parse_top_k>(
+        "expert-top-k", "N", "Runs only this many of a token's experts, the heaviest; 0 is all"),
+    request_number<&RequestDefaults::expert_top_p, parse_probability>(
+        "expert-top-p", "P", "Runs only the heaviest experts that hold this weight; 1 is all"),
+    request_number<&RequestDefaults::expert_stickiness, parse_stickiness>(
+        "expert-stickiness", "S", "Favours the experts of recent tokens, such as 0.5; 0 is off"),
     size_setting<&Settings::memory, false>(
         "memory", "The most memory to use, for everything together: 24G, or 50% of RAM"),
     size_setting<&Settings::expert_cache, true>(

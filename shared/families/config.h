@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/ops/parameters.h"
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/checkpoint/keys.h"
 
@@ -38,7 +39,8 @@ inline constexpr Key kWindow{"sliding_window", "attention.sliding_window"};
 inline constexpr Key kFeedForwardWidth{"intermediate_size", "feed_forward_length", kMaxWidth};
 inline constexpr Key kExpertWidth{"moe_intermediate_size", "expert_feed_forward_length", kMaxWidth};
 inline constexpr Key kDraftLayers{"num_nextn_predict_layers", "nextn_predict_layers", 64};
-inline constexpr Key kExperts{"num_experts", "expert_count", 4096, "num_local_experts"};
+inline constexpr Key kExperts{"num_experts", "expert_count", kernels::ops::kMaxExperts,
+                              "num_local_experts"};
 inline constexpr Key kTopK{"num_experts_per_tok", "expert_used_count", 4096,
                            "num_experts_per_token"};
 inline constexpr Key kRenormalise{"norm_topk_prob", "expert_weights_norm", 1, "moe_renormalize"};

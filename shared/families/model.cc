@@ -1,5 +1,6 @@
 #include "shared/families/model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "shared/base/error.h"
@@ -39,6 +40,22 @@ Model read_model(const checkpoint::Checkpoint& checkpoint, const Config& config,
   }
 }
 
+// Stickiness sets in over the first layers, whose experts write much of the residual stream. The
+// last layer has none, since only the rows that want logits are sure to reach it.
+void add_pick_slots(Model& model) {
+  constexpr float kRampLayers = 4;
+  for (std::size_t i = 0; i + 1 < model.own_layers(); ++i) {
+    for (Branch& branch : model.layers[i].branches) {
+      auto* network = std::get_if<FeedForward>(&branch.block);
+      if (network == nullptr || !network->router || !network->router->by_token.empty()) continue;
+      network->router->picks = static_cast<SlotId>(model.slots.size());
+      network->router->stickiness_share = std::min(static_cast<float>(i + 1) / kRampLayers, 1.0F);
+      model.slots.push_back(
+          {.kind = Slot::Kind::kPicks, .picks = model.plan.layers[network->expert_layer].top_k});
+    }
+  }
+}
+
 }  // namespace
 
 std::size_t Model::own_expert_layers() const {
@@ -74,6 +91,7 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions
   model.plan.files = checkpoint.files;
   model.plan.rope_scaling = options.rope_scaling;
   if (options.share) return cut_to_share(model, *options.share);
+  add_pick_slots(model);
   if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;
 }

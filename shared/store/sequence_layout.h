@@ -2,7 +2,7 @@
 // state, then the pages and the states. A page holds up to 16 consecutive positions, for every slot
 // that keeps all its keys. The pages' entries form a tree of the prefixes that are held. A state is
 // what the other slots carry from one position to the next: recurrent matrices, convolutions' tails
-// and windows' rings.
+// and windows' rings. A page ends with room for its tokens' picks, which only stickiness uses.
 #pragma once
 
 #include <array>
@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/dials.h"
 #include "kernels/ops/memory.h"
 #include "kernels/ops/slot_place.h"
 #include "shared/base/digest.h"
@@ -54,9 +55,13 @@ struct StateEntry {
   std::array<std::int32_t, kernels::kPageKeys> tokens;
 };
 
-// A hash of everything but the tokens that decides a page's bits.
+// A hash of everything but the tokens and the dials that decides a page's bits.
 std::uint64_t state_identity(const families::Model& model, base::KvType kv_type,
                              std::uint64_t checkpoint_identity, std::uint64_t plan_hash);
+
+// The salt of a sequence with these dials, which shares pages only with the same ones. With the
+// dials off, it is `salt`.
+base::Digest salt_with(const base::Digest& salt, const kernels::Dials& dials);
 
 using kernels::ops::SlotPlace;
 
@@ -78,9 +83,12 @@ struct SequenceLayout {
   std::uint64_t first_state_offset(const ComputeGrant& grant) const;
   std::uint64_t stretch_offset(const ComputeGrant& grant) const;
   std::uint64_t segment_bytes(const ComputeGrant& grant) const;
+  // From the start of a page, what a sequence with this salt uses, and so what its files hold.
+  std::uint64_t used_page_bytes(const base::Digest& salt) const;
 
   std::vector<SlotPlace> slots;
   std::uint64_t page_bytes = 0;
+  std::uint64_t kv_page_bytes = 0;  // those that come before the picks
   std::uint64_t state_bytes = 0;
 };
 

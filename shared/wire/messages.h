@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/dials.h"
+
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
@@ -129,11 +131,12 @@ struct Generate {
   ReasoningBudget reasoning_budget;
   std::uint32_t min_tokens = 0;  // of the answer, before a stop token may be drawn
   CacheSalt cache_salt;
+  kernels::Dials dials;
 
   auto fields() {
     return std::tie(id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
                     score_prompt, boundaries, first_scored, distributions, grammar, label,
-                    reasoning_budget, min_tokens, cache_salt);
+                    reasoning_budget, min_tokens, cache_salt, dials);
   }
 };
 

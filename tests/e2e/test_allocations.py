@@ -14,6 +14,7 @@ WITH_TABLES = ["deepseek_v41", "qwen4_exp"]  # of n-grams, whose rows stay on di
 REQUESTS = [
     {"prompt": prompt(0, 246), "max_tokens": 24},
     {"prompt": prompt(1, 9), "max_tokens": 36, "temperature": 1, "repetition_penalty": 1.1},
+    {"prompt": prompt(2, 9), "max_tokens": 36, "expert_top_p": 0.8, "expert_stickiness": 1},
     # It repeats itself, so its drafts are accepted.
     {"prompt": [7, 7, 7], "max_tokens": 80, "logit_bias": [[7, 100]]},
 ]

@@ -35,7 +35,7 @@ CASES = {
     "larder launch cla": "larder launch claude",
     "larder run --max": "larder run --max-tokens",
     "larder serve --isa avxv": "larder serve --isa avxvnni",
-    "larder serve --expert": "larder serve --expert-cache",
+    "larder serve --expert-c": "larder serve --expert-cache",
     "larder serve --io thr": "larder serve --io threads",
     "larder serve --log-level=warn": "larder serve --log-level=warning",
     "larder serve --keep-cache mod": "larder serve --keep-cache model.gguf",

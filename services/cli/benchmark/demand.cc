@@ -72,6 +72,12 @@ class Tally {
 
 }  // namespace
 
+families::Model with_top_k(families::Model model, std::uint32_t top_k) {
+  if (top_k == 0) return model;
+  for (families::ExpertLayer& layer : model.plan.layers) layer.top_k = std::min(layer.top_k, top_k);
+  return model;
+}
+
 Demand find_demand(const families::Model& model, base::KvType kv_type, const Case& work) {
   Tally tally(model, kv_type, work);
   tally.add_mixers(families::MixerCost(model));

@@ -24,6 +24,10 @@ struct Demand {
   double expert_bytes = 0;       // of one, on average
 };
 
+// For estimates: the model as it runs with `expert-top-k`. What the other dials save depends on
+// the text.
+families::Model with_top_k(families::Model model, std::uint32_t top_k);
+
 // Prefill is taken as one chunk.
 Demand find_demand(const families::Model& model, base::KvType kv_type, const Case& work);
 

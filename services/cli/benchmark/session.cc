@@ -23,8 +23,8 @@ double seconds_for(const Work& work) {
 
 }  // namespace
 
-Session::Session(base::Instance instance, GatewayClient gateway)
-    : line_(std::move(instance)), gateway_(std::move(gateway)) {
+Session::Session(base::Instance instance, GatewayClient gateway, const kernels::Dials& dials)
+    : line_(std::move(instance)), gateway_(std::move(gateway)), dials_(dials) {
   fill_cache();
 }
 
@@ -34,6 +34,7 @@ void Session::fill_cache() {
     wire::Generate request = next_request(
         {.prefill = true, .tokens = std::min(kWarmingTokens, line_.at_start().context - 1)});
     request.score_prompt = true;
+    request.dials = {};  // which would leave more experts unread
     generate(request);
     const wire::LoaderStatus now = loader_status();
     const std::uint32_t gained = now.experts_resident - std::exchange(before, now.experts_resident);
@@ -55,7 +56,8 @@ wire::Generate Session::next_request(const Case& work) {
   wire::Generate request{.id = random_(),
                          .tokens = {history_.begin(), history_.begin() + work.depth},
                          .max_tokens = work.prefill ? 1 : work.tokens,
-                         .sampling = {.temperature = 2, .top_k = 40, .seed = random_()}};
+                         .sampling = {.temperature = 2, .top_k = 40, .seed = random_()},
+                         .dials = dials_};
   std::ranges::copy(random_tokens(work.prefill ? work.tokens : 1),
                     std::back_inserter(request.tokens));
   request.prompt_length = request.tokens.size();

@@ -26,8 +26,8 @@ class Session {
  public:
   static constexpr std::uint32_t kWarmingTokens = 256;
 
-  // Fills the instance's expert cache.
-  Session(base::Instance instance, GatewayClient gateway);
+  // Fills the instance's expert cache. `dials` are its defaults, which only the gateway applies.
+  Session(base::Instance instance, GatewayClient gateway, const kernels::Dials& dials);
 
   wire::LoaderStatus loader_status() const { return line_.loader_status(); }
 
@@ -43,6 +43,7 @@ class Session {
 
   ComputeLine line_;
   GatewayClient gateway_;
+  kernels::Dials dials_;
   std::mt19937 random_;
   std::vector<wire::TokenId> history_;  // each depth is a prefix of it
 };

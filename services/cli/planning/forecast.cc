@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "services/cli/benchmark/demand.h"
 #include "services/cli/planning/speeds.h"
 #include "shared/families/decoder.h"
 #include "shared/store/weight_segment.h"
@@ -62,9 +63,9 @@ void fill_vram(const families::LoadPlan& plan, std::uint64_t vram_bytes, Forecas
 }
 
 // A longer context takes its memory from the expert cache, so it has a budget of its own.
-FirstToken expect_first_token(const families::Model& model, base::BudgetOptions options,
-                              const Machine& machine, const Forecast& forecast,
-                              std::uint32_t prompt_tokens) {
+FirstToken expect_first_token(const families::Model& model, const families::Model& timed,
+                              base::BudgetOptions options, const Machine& machine,
+                              const Forecast& forecast, std::uint32_t prompt_tokens) {
   constexpr std::uint32_t kContextStep = 1024;
   prompt_tokens = std::max(std::min(prompt_tokens, forecast.longest_context - 1), 1U);
   store::Budget budget = forecast.budget;
@@ -75,7 +76,7 @@ FirstToken expect_first_token(const families::Model& model, base::BudgetOptions 
                         std::max(forecast.memory_bytes, forecast.least_bytes));
   }
   return {prompt_tokens, budget.compute.context,
-          expect_prefill(model, budget, forecast.vram_share(), machine.limits, prompt_tokens)};
+          expect_prefill(timed, budget, forecast.vram_share(), machine.limits, prompt_tokens)};
 }
 
 }  // namespace
@@ -88,7 +89,8 @@ store::Budget budget_for(const families::Model& model, base::BudgetOptions optio
 }
 
 Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
-                       const Machine& machine, std::uint32_t prompt_tokens) {
+                       const Machine& machine, std::uint32_t prompt_tokens,
+                       std::uint32_t expert_top_k) {
   const base::Host& host = machine.host;
   Forecast forecast{
       .memory_bytes = std::min(store::memory_bound(options.sizing, host), host.ram_bytes),
@@ -107,11 +109,13 @@ Forecast make_forecast(const families::Model& model, const base::BudgetOptions& 
   fill_vram(model.plan, machine.vram_bytes, forecast);
 
   const double vram_share = forecast.vram_share();
-  forecast.speeds = expect_speeds(model, forecast.budget, vram_share, machine.limits);
-  forecast.first_token = expect_first_token(model, options, machine, forecast, prompt_tokens);
+  const families::Model timed = with_top_k(model, expert_top_k);
+  forecast.speeds = expect_speeds(timed, forecast.budget, vram_share, machine.limits);
+  forecast.first_token =
+      expect_first_token(model, timed, options, machine, forecast, prompt_tokens);
   const auto weigh = [&](std::string_view name, const store::Budget& budget, const Limits& limits,
                          double own_drive_share = 1) {
-    const Speeds speeds = expect_speeds(model, budget, vram_share, limits, own_drive_share);
+    const Speeds speeds = expect_speeds(timed, budget, vram_share, limits, own_drive_share);
     forecast.upgrades.push_back({name,
                                  speeds.real_decode.middle / forecast.speeds.real_decode.middle,
                                  speeds.prefill.middle / forecast.speeds.prefill.middle});

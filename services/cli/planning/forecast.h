@@ -81,8 +81,10 @@ struct Forecast {
   std::vector<Upgrade> upgrades;  // the best first
 };
 
+// `expert_top_k` changes only the speeds, since another request may use every pick.
 Forecast make_forecast(const families::Model& model, const base::BudgetOptions& options,
-                       const Machine& machine, std::uint32_t prompt_tokens);
+                       const Machine& machine, std::uint32_t prompt_tokens,
+                       std::uint32_t expert_top_k);
 
 // On a host that has exactly so much memory.
 store::Budget budget_for(const families::Model& model, base::BudgetOptions options, base::Host host,

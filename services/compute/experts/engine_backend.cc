@@ -83,7 +83,9 @@ void EngineBackend::record(const ops::Experts& op, const Job& job) {
   for (std::size_t i = 0; const std::uint32_t row : job.step_rows) {
     trace_->begin_layer(row, op.layer);
     if (op.ids.empty()) trace_->add(row, 0);
-    for (const std::uint32_t id : job.frame.row<std::uint32_t>(op.ids, i++)) trace_->add(row, id);
+    for (const std::uint32_t id : job.frame.row<std::uint32_t>(op.ids, i++)) {
+      if (id != ops::kNoExpert) trace_->add(row, id);
+    }
     trace_->end_layer(row, op.layer);
   }
 }
@@ -136,7 +138,7 @@ void EngineBackend::run(const ops::Experts& op, const Job& job, ops::Carver carv
   if (trace_ != nullptr && job.step.use == store::Use::kDecode && op.layer < own_layers_)
     record(op, job);
   resources_.cpu.each_row(frame.rows.size(), op.top_k * results.width, [&](std::size_t row) {
-    for (std::size_t i = 0; i < op.top_k; ++i)
+    for (std::size_t i = 0, kept = routing_.kept(row); i < kept; ++i)
       kernels::reference::add_expert(op, frame, row, i, results[routing_.place_of(row, i)]);
   });
 }

@@ -14,7 +14,8 @@ class Routing {
  public:
   Routing(std::size_t most_assignments, std::size_t most_experts);
 
-  // `ids` has each row's experts. If it has no width, each row has expert 0.
+  // `ids` has each row's experts, and kNoExpert for those that were dropped. If it has no width,
+  // each row has expert 0.
   void sort(const ops::View<std::uint32_t>& ids, std::size_t experts);
   // In place of that, for assignments that come sorted: counts[i] of `rows` belong to experts[i].
   void assign(std::span<const std::uint32_t> experts, std::span<const std::uint32_t> counts,
@@ -26,6 +27,8 @@ class Routing {
   std::span<const std::uint32_t> by_weight(const ops::View<std::uint32_t>& ids,
                                            const Rows& weights);
 
+  // How many of the row's picks, from the first, are assignments.
+  std::size_t kept(std::size_t row) const;
   // A place is an assignment's number in the sorted order.
   std::size_t place_of(std::size_t row, std::size_t index) const {
     return places_[row * top_k_ + index];
@@ -36,6 +39,8 @@ class Routing {
   }
 
  private:
+  static constexpr std::uint32_t kNoPlace = UINT32_MAX;
+
   std::size_t top_k_ = 0;
   std::vector<std::uint32_t> places_;  // [row][top k]
   std::vector<std::uint32_t> rows_;    // for each place

@@ -109,10 +109,11 @@ bool Archive::restore(Sequence& sequence, Tokens tokens, std::span<const PageNam
   const std::size_t first = sequence.committed / kPageKeys, count = names.size();
   const bool has_state = pool_.state_bytes() > 0;
   const auto end = Clock::now() + time;
+  const std::span page = std::span(incoming_).first(pool_.used_page_bytes(sequence.salt));
   for (std::size_t i = first; i < count; ++i) {
     if (i > first && Clock::now() > end) return true;
-    if (!read(names[i], store::StateKind::kPage, incoming_)) return false;
-    std::ranges::copy(incoming_, sequence.pages[i]);
+    if (!read(names[i], store::StateKind::kPage, page)) return false;
+    std::ranges::copy(page, sequence.pages[i]);
     pool_.drop_planned_states(sequence);
     if (has_state && i + 1 == count) {
       std::byte* state = pool_.plan_state(sequence, count * kPageKeys, false);
@@ -198,7 +199,7 @@ bool Archive::write(PageFolder& folder, const Conversation& conversation, bool i
     if (interrupted_ || stop.stop_requested()) return false;
     const LooseView& page = conversation.pages[i];
     const bool has_page =
-        !lacks_page || put(names[i], store::StateKind::kPage, page, pool_.page_bytes(), now_ns - i);
+        !lacks_page || put(names[i], store::StateKind::kPage, page, pool_.used_page_bytes(conversation.salt), now_ns - i);
     if (has_page && snapshot != nullptr)
       put(names[i].snapshot(), store::StateKind::kSnapshot, *snapshot, pool_.state_bytes(),
           now_ns - i);

@@ -61,6 +61,9 @@ class PagePool {
 
   std::uint64_t identity() const { return identity_; }
   std::size_t page_bytes() const { return layout_.page_bytes; }
+  std::size_t used_page_bytes(const base::Digest& salt) const {
+    return layout_.used_page_bytes(salt);
+  }
   std::size_t state_bytes() const { return layout_.state_bytes; }
   std::size_t total() const { return entries_.size(); }
   std::size_t cached() const { return idle_count_; }

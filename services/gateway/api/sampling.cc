@@ -56,6 +56,15 @@ wire::Sampling read_sampling(const Field& body, const generation::Model& model) 
           .seed = read_seed(body["seed"], model.default_seed)};
 }
 
+kernels::Dials read_dials(const Field& body, const kernels::Dials& defaults) {
+  const std::uint32_t top_k = read_limit(body["expert_top_k"]).value_or(defaults.top_k);
+  return {.top_k = top_k == UINT32_MAX ? 0 : top_k,
+          .top_p = body["expert_top_p"].number(0, 1).value_or(defaults.top_p),
+          .stickiness = body["expert_stickiness"]
+                            .number(0, kernels::Dials::kMostStickiness)
+                            .value_or(defaults.stickiness)};
+}
+
 std::vector<std::string> read_stops(const Field& field) {
   if (field && !field.is_text() && !field.is_list()) field.refuse("must be a string or a list");
   const std::size_t count = field.is_text() ? 1 : field.list_size();
@@ -112,6 +121,7 @@ generation::Request read_generation(const Call& call, const Field& stop) {
                               .ignore_eos = body["ignore_eos"].flag().value_or(false),
                               .sampling = read_sampling(body, call.model),
                               .cache_salt = read_cache_salt(body["cache_salt"], call.tenant),
+                              .dials = read_dials(body, call.model.default_dials),
                               .reading = {.streamed = body["stream"].flag().value_or(false)}};
   request.stop_tokens =
       read_stop_tokens(body["stop_token_ids"], request.stop, call.model.tokenizer);

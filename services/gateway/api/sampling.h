@@ -5,7 +5,7 @@
 
 namespace larder::gateway::api {
 
-// Sampling, `cache_salt`, `stream` and what ends an answer, with the stop strings of `stop`.
+// Sampling, the dials, `cache_salt`, `stream` and what ends an answer, with `stop`'s strings.
 generation::Request read_generation(const Call& call, const Field& stop);
 // Empty if it is absent, and UINT32_MAX for no limit.
 std::optional<std::uint32_t> read_limit(const Field& field);

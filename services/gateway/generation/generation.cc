@@ -163,7 +163,8 @@ Generation::Generation(Request request, const Model& model, Context context)
                         .label = context_.origin.id,
                         .reasoning_budget = std::move(request.reasoning_budget),
                         .min_tokens = min_tokens_,
-                        .cache_salt = request.cache_salt},
+                        .cache_salt = request.cache_salt,
+                        .dials = request.dials},
                        *this);
   activity_ = context_.activities.emplace(context_.activities.end(), context_.origin,
                                           end_.prompt_tokens, started_);

@@ -41,6 +41,7 @@ struct Request {
   bool ignore_eos = false;
   wire::Sampling sampling;
   wire::CacheSalt cache_salt;
+  kernels::Dials dials;
   std::optional<std::uint32_t> top_logprobs;
   std::optional<std::uint32_t> prompt_logprobs;  // scores the prompt, with this many alternatives
   text::Position answer_position = text::Position::kContinuation;

@@ -80,6 +80,7 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
   Model model{.name = alias.empty() ? checkpoint.name : alias,
               .tokenizer = text::Tokenizer(checkpoint),
               .default_sampling = default_sampling(defaults, checkpoint, settings),
+              .default_dials = defaults.dials(),
               .default_seed = defaults.seed,
               .default_max_tokens = defaults.max_tokens,
               .default_effort = defaults.reasoning_effort,

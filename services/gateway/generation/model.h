@@ -31,6 +31,7 @@ struct Model {
   std::optional<chat::ChatTemplate> chat_template;
   std::string why_no_chat;
   wire::Sampling default_sampling;
+  kernels::Dials default_dials;
   std::vector<wire::TokenId> stop_tokens;
   std::optional<std::uint64_t> default_seed;  // else each request draws one
   std::optional<std::uint32_t> default_max_tokens;

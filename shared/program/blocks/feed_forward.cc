@@ -19,6 +19,7 @@ std::optional<ops::Experts::Lookahead> lookahead(Builder& b, std::uint32_t layer
   if (!next.router) return ahead;
   ahead.logits = b.matmul(x, {next.router->logits.weight});
   ahead.route = route(b, next, ahead.logits.outputs.front());
+  ahead.route->is_prediction = true;
   return ahead;
 }
 

@@ -115,7 +115,9 @@ TEST(Request, WhatWouldBreakTheSamplerIsRefused) {
            {.tokens = {1, 1, 1}, .prompt_length = 3},
            {.tokens = {1}, .prompt_length = 1, .sampling = {.logit_bias = {{10, 1}}}},
            {.tokens = {1}, .prompt_length = 1, .sampling = {.temperature = NAN}},
-           {.tokens = {1}, .prompt_length = 1, .sampling = {.min_p = 2}}}) {
+           {.tokens = {1}, .prompt_length = 1, .sampling = {.min_p = 2}},
+           {.tokens = {1}, .prompt_length = 1, .dials = {.top_p = 2}},
+           {.tokens = {1}, .prompt_length = 1, .dials = {.stickiness = NAN}}}) {
     EXPECT_TRUE(refusal(bad, 10, 2));
   }
 }

@@ -102,6 +102,9 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "-n5",
                                 "--reasoning-effort=Low",
                                 "--chat-template-kwargs={\"b\": 1,\n\"a\": [2]}",
+                                "--expert-top-k=6",
+                                "--expert-top-p=0.9",
+                                "--expert-stickiness=0.5",
                                 "--memory=33.3%",
                                 "--expert-cache=MIN",
                                 "--kv-cache=20%",
@@ -146,6 +149,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   EXPECT_FALSE(got.server.isolate_keys);
   EXPECT_EQ(got.defaults.temperature, 0.7);
   EXPECT_EQ(got.defaults.top_k, 0);
+  EXPECT_EQ(got.defaults.dials(), (kernels::Dials{6, 0.9F, 0.5F}));
   EXPECT_EQ(got.defaults.top_p, 0.95);
   EXPECT_EQ(got.defaults.min_p, 0.01);
   EXPECT_EQ(got.defaults.repetition_penalty, 1.05);

@@ -74,6 +74,8 @@ wire::Generate parse_request(const Json& json, wire::RequestId id) {
   request.sampling.temperature = json.value("temperature", 0.0F);
   request.sampling.seed = json.value("seed", 0U);
   request.sampling.repetition_penalty = json.value("repetition_penalty", 1.0F);
+  request.dials = {json.value("expert_top_k", 0U), json.value("expert_top_p", 1.0F),
+                   json.value("expert_stickiness", 0.0F)};
   for (const Json& pair : json.value("logit_bias", Json::array()))
     request.sampling.logit_bias.push_back({pair.at(0), pair.at(1)});
   return request;

@@ -26,7 +26,7 @@ class OneRow {
   ops::Value add_ids(std::size_t count) { return add(std::vector<float>(count), ops::Type::kU32); }
 
   ops::Frame frame() {
-    return {kernels::reference_kernels(), weights, {&slot_, 1}, places_, memory_.data(), {&row, 1}};
+    return {kernels::reference_kernels(), weights, {&slot, 1}, places_, memory_.data(), {&row, 1}};
   }
   template <typename T = float>
   std::vector<T> read(const ops::Value& value) {
@@ -36,13 +36,13 @@ class OneRow {
 
   std::vector<kernels::Matrix> weights;
   StepRow row;
+  ops::SlotPlace slot{{.key_width = 16}, kernels::CacheType::kF32};
 
  private:
   static constexpr std::size_t kRoom = 1024;
 
   Buffer<std::byte> memory_{4 * kRoom};
   std::vector<ops::Place> places_;
-  ops::SlotPlace slot_{{.key_width = 16}, kernels::CacheType::kF32};
 };
 
 std::pair<std::vector<std::uint32_t>, std::vector<float>> top_two(const ops::Router& router,
@@ -67,6 +67,55 @@ TEST(Route, AGroupCountsItsBestTwoAndTheBiasChangesNoWeight) {
               {9, -9, -9, 0, 0, 1}, bias.data());
   EXPECT_THAT(ids, ElementsAre(3, 4));
   EXPECT_THAT(weights, ElementsAre(1.5F, 1.5F));
+}
+
+// Of one row, whose scores are these numbers, over their sum.
+std::pair<std::vector<std::uint32_t>, std::vector<float>> route_scores(OneRow& one,
+                                                                       const ops::Router& router,
+                                                                       std::vector<float> scores,
+                                                                       std::size_t top_k) {
+  for (float& score : scores) score = std::log(score);
+  const ops::Route op{&router, one.add(scores), one.add_ids(top_k),
+                      one.add(std::vector<float>(top_k))};
+  kernels::reference::run(op, one.frame());
+  return {one.read<std::uint32_t>(op.ids), one.read(op.weights)};
+}
+
+auto is_routed(const std::vector<std::uint32_t>& ids, const std::vector<float>& weights) {
+  return testing::Pair(ids, testing::Pointwise(testing::FloatNear(1e-6F), weights));
+}
+
+TEST(Route, TopKAndTopPKeepTheHeaviestWithAllThePicksWeight) {
+  constexpr std::uint32_t kNone = ops::kNoExpert;
+  const auto with = [](const kernels::Dials& dials) {
+    OneRow one;
+    one.row.dials = dials;
+    return route_scores(one, {}, {0.15F, 0.1F, 0.2F, 0.4F, 0.15F}, 4);
+  };
+  EXPECT_THAT(with({.top_k = 9}), is_routed({0, 2, 3, 4}, {0.15F, 0.2F, 0.4F, 0.15F}));
+  EXPECT_THAT(with({.top_k = 3}), is_routed({0, 2, 3, kNone}, {0.18F, 0.24F, 0.48F, 0}));
+  EXPECT_THAT(with({.top_p = 0.66F}), is_routed({2, 3, kNone, kNone}, {0.3F, 0.6F, 0, 0}));
+  EXPECT_EQ(with({.top_p = 0.67F}), with({.top_k = 3}));
+  EXPECT_EQ(with({.top_k = 2, .top_p = 0.9F}), with({.top_k = 2}));
+  EXPECT_THAT(with({.top_p = 0}), is_routed({3, kNone, kNone, kNone}, {0.9F, 0, 0, 0}));
+}
+
+// Expert 0 has a recency of 1/4 + 1/6, and the average pick a score of 0.4, so its bonus is a sixth
+// of the stickiness. It needs 0.2 to pass expert 1, which has none.
+TEST(Route, StickinessChangesPicksAndNoWeight) {
+  constexpr ops::StoredPick kNone = UINT16_MAX;
+  const auto with = [](float stickiness, const std::vector<ops::StoredPick>& stored) {
+    std::array<ops::StoredPick, 2 * kernels::kPageKeys> page{0, kNone, 0, 3};
+    auto* bytes = reinterpret_cast<std::byte*>(page.data());
+    OneRow one;
+    one.slot = {{.kind = ops::Slot::Kind::kPicks, .picks = 2}, kernels::CacheType::kF32};
+    one.row = {.position = 2, .pages = &bytes, .dials = {.stickiness = stickiness}};
+    auto routed = route_scores(one, {.renormalise = true, .picks = 0}, {0.1F, 0.3F, 0.1F, 0.5F}, 2);
+    EXPECT_THAT(std::span(page).subspan(4, 2), testing::ElementsAreArray(stored));
+    return routed;
+  };
+  EXPECT_THAT(with(1.19F, {1, 3}), is_routed({1, 3}, {0.375F, 0.625F}));
+  EXPECT_THAT(with(1.21F, {0, 3}), is_routed({0, 3}, {0.125F, 0.625F}));
 }
 
 TEST(SelectKeys, TakesTheHighestScoresWithTiesToTheLower) {

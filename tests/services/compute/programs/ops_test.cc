@@ -242,6 +242,15 @@ const OpCase kOpCases[] = {
        t.experts(t.network({.router = router, .width = 32, .shared = {shared}}, 12, 3,
                            WeightType::kQ4_0));
      }},
+    {"ExpertsWithDials",  // the pages also show that the lookahead stores no picks
+     [](Bench& t) {
+       for (int layer = 0; layer < 2; ++layer) {
+         const ops::Router router{.picks = t.slot({.kind = ops::Slot::Kind::kPicks, .picks = 4})};
+         t.add_layer({t.network({.router = router, .width = 32}, 12, 4)});
+       }
+       t.schedule.dials = {{.stickiness = 2}, {.top_k = 1}, {.top_p = 0.6F, .stickiness = 1}};
+       emit_block(t.b, t.model.feed_forward(0), t.random(kHidden));
+     }},
     {"InterleavedExpertsWithBiases",
      [](Bench& t) {
        t.experts(t.network({.router = ops::Router{.shared_scores = 1},
@@ -314,7 +323,7 @@ TEST_P(EveryOp, GivesTheReferencesBitsOnEveryBackEnd) {
   std::optional<LoaderThread> loader;
   if (!t.model.layers.empty()) loader.emplace(t);
   const bool has_kv =
-      std::ranges::any_of(t.model.slots, [](const auto& slot) { return slot.floats == 0; });
+      std::ranges::any_of(t.model.slots, [](const auto& slot) { return slot.value_width > 0; });
   for (const base::KvType kv_type : has_kv ? std::vector{kF32, kF16, kQ8_0} : std::vector{kF16}) {
     t.schedule.kv_type = kv_type;
     const Outcome expected = run_reference(t, program, t.schedule);

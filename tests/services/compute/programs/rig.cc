@@ -45,7 +45,7 @@ class ToySequence {
 
   // Every fourth position has a snapshot. Within a page, that depends on the step: past its own
   // position, a ring's last page has the keys of the step's later rows.
-  void add_rows(std::uint32_t count, Step& step) {
+  void add_rows(std::uint32_t count, const kernels::Dials& dials, Step& step) {
     const std::byte* before = state_;
     for (std::uint32_t i = 0; i < count; ++i, ++position_) {
       std::byte* after = nullptr;
@@ -57,7 +57,7 @@ class ToySequence {
             passing_.emplace_back(layout_.state_bytes / 4, kNanBits).data());
       }
       step.rows.push_back({token_at(number_, position_), position_, pages_.data(),
-                           position_ % 3 != 1, i, before, after});
+                           position_ % 3 != 1, i, before, after, dials});
     }
   }
 
@@ -80,7 +80,7 @@ class ToySequence {
     // Above zero, since they may stand for tokens, or for the sum of a softmax.
     for (std::size_t i = 0; i < slot.floats; ++i)
       reinterpret_cast<float*>(state_ + slot.offset)[i] = static_cast<float>(1 + random_() % 4);
-    if (slot.kind == kFloats) return;
+    if (slot.kind == kFloats || slot.kind == kPicks) return;
     std::vector pages = pages_;
     for (std::size_t i = 0; slot.kind == kRing && i < pages.size(); ++i)
       pages[i] = state_ + slot.offset + i % slot.ring_pages() * slot.page_bytes();
@@ -223,7 +223,8 @@ Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) 
     Step step{.prefetches = true, .check_in = [] {}};
     std::vector<std::size_t> owners;
     for (std::size_t i = 0; i < counts.size(); ++i) {
-      sequences[i].add_rows(counts[i], step);
+      sequences[i].add_rows(counts[i],
+                            i < schedule.dials.size() ? schedule.dials[i] : kernels::Dials{}, step);
       owners.resize(step.rows.size(), i);
     }
     if (step.rows.size() > kToyGrant.decode_rows()) step.use = store::Use::kStream;

@@ -15,6 +15,7 @@ struct Schedule {
   std::vector<std::uint32_t> starts;  // each sequence's position; before it, its caches are random
   std::vector<std::vector<std::uint32_t>> steps;  // how many rows each sequence has in each
   base::KvType kv_type = base::KvType::kF16;
+  std::vector<kernels::Dials> dials;  // of the first sequences
 };
 
 struct Outcome {
