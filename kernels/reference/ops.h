@@ -3,6 +3,7 @@
 // heads may run on different threads, so the CPU back end is built from them.
 #pragma once
 
+#include <bit>
 #include <functional>
 
 #include "kernels/ops/frame.h"
@@ -50,10 +51,18 @@ void add_biases(const ops::Attend& op, const ops::Frame& frame, std::size_t row,
 inline constexpr std::size_t kCompressBand = 64;  // channels
 void compress_band(const ops::Compress& op, const ops::Frame& frame, std::size_t band);
 bool needs_scores(const ops::SelectKeys& op, std::size_t keys);
+// In the order of the floats, and with a place for every NaN.
+inline std::uint32_t rank_of(float score) {
+  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+// The places of the highest scores, ascending; ties go to the lower.
+void select_highest(std::span<const float> scores, std::span<std::uint32_t> selected);
+using SelectHighest = std::function<void(std::span<const float>, std::span<std::uint32_t>)>;
 // `scores` has one for each key that the row holds, where they are needed, and room for as many
 // more. It changes them.
-void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t row,
-                 float* scores);
+void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t row, float* scores,
+                 const SelectHighest& select = select_highest);
 void define_step(const ops::Compress& op, const ops::Frame& frame);
 void define_step(const ops::SelectKeys& op, const ops::Frame& frame);
 
@@ -68,9 +77,11 @@ void define_step(const ops::DeltaRule& op, const ops::Frame& frame);
 void define(const ops::Route& op, const ops::Frame& frame, std::size_t row);
 
 // ops/experts.cc
-// Adds one kept expert's result to the row's output, which the first of them clears.
+// Adds one kept expert's result to the row's output, which the first of them clears: all its
+// channels, or `count` from `first`.
 void add_expert(const ops::Experts& op, const ops::Frame& frame, std::size_t row, std::size_t index,
-                const float* result);
+                const float* result, std::size_t first = 0,
+                std::size_t count = std::dynamic_extent);
 void define_step(const ops::MatMul& op, const ops::Frame& frame);
 void define_step(const ops::HeadMatMul& op, const ops::Frame& frame);
 

@@ -154,7 +154,10 @@ void run_cases(base::Settings settings, const BenchOptions& options,
       }
     }
   }
-  if (options.json) print_result(results_json(settings.source.model, results));
+  if (options.json) return print_result(results_json(settings.source.model, results));
+  for (const Result& result : results) {
+    if (const std::string line = describe_prediction(result); !line.empty()) print_note(line);
+  }
 }
 
 void write_synthetic(const Blueprint& blueprint, const std::filesystem::path& path) {

@@ -51,7 +51,7 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
       log_(pages_, store.grant()),
       forward_(model, cpu, store, trace, gpus, options.workers),
       stretch_(forward_.resources(), forward_.engine(), forward_.prefill(), log_),
-      sampler_(cpu.kernels, model.vocabulary),
+      sampler_(cpu.kernels, model.vocabulary, &cpu.threads),
       scheduler_(pages_, log_, store.grant(),
                  {.on_leave =
                       [this](const Sequence& sequence) {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "services/compute/engine.h"
 #include "services/compute/runtime/start_cpu.h"
@@ -25,6 +26,8 @@ using Clock = std::chrono::steady_clock;
 using base::Lifeline;
 
 constexpr std::chrono::milliseconds kPromotionPoll{1};
+// Looking for messages takes system calls, while all the other threads wait.
+constexpr std::chrono::milliseconds kListenWithinStepEvery{4};
 
 class Service {
  public:
@@ -32,6 +35,7 @@ class Service {
           const families::Model& model, Cpu& cpu, store::Client& store, policy::TraceWriter* trace,
           const gpu::Options& gpus, Lifeline& lifeline)
       : lifeline_(lifeline),
+        threads_(cpu.threads),
         lock_(base::FileLock::wait_for(instance.lock_path("compute"))),
         server_(instance.endpoint("compute")),
         engine_(
@@ -46,7 +50,7 @@ class Service {
              .workers = settings.workers},
             model, cpu, store, trace, gpus,
             [this](const auto& peer, const auto& message) { return server_.send(peer, message); },
-            [this] { return listen(); }),
+            [this] { return listen_within_step(); }),
         swaps_(instance, swap_terms(model), std::chrono::seconds(settings.watchdog_s)),
         status_{.pid = ::getpid(),
                 .isa = cpu.kernels.name,
@@ -72,13 +76,20 @@ class Service {
       if ((!worked && (had_work || !promoting)) || Clock::now() >= next_report_) report_load();
       if (!worked) server_.wait(promoting ? kPromotionPoll : Lifeline::kTick);
       had_work = worked;
+      const Clock::time_point start = std::exchange(turn_start_, Clock::now());
+      if (worked) busy_ns_ += std::chrono::nanoseconds(turn_start_ - start).count();
     }
     engine_.save_conversations();
   }
 
  private:
+  bool listen_within_step() {
+    return Clock::now() < next_listen_ ? !lifeline_.stopping() : listen();
+  }
+
   // Returns whether to go on.
   bool listen() {
+    next_listen_ = Clock::now() + kListenWithinStepEvery;
     lifeline_.tick();
     while (auto received = server_.try_receive()) {
       if (auto* generate = std::get_if<wire::Generate>(&received->message)) {
@@ -89,7 +100,7 @@ class Service {
         engine_.cancel(received->peer, cancel->id);
       } else if (std::holds_alternative<wire::StatusQuery>(received->message)) {
         gateways_.insert(received->peer);
-        status_.times = engine_.times();
+        update_times();
         tell_gateways(status_);
       }
     }
@@ -99,13 +110,20 @@ class Service {
     return !lifeline_.stopping();
   }
 
+  void update_times() {
+    status_.times = engine_.times();
+    status_.times.busy_ns = busy_ns_;
+    status_.times.parallel_ns = threads_.parallel_ns();
+    status_.times.barriers = threads_.barriers();
+  }
+
   void tell_gateways(const wire::Message& message) {
     std::erase_if(gateways_, [&](const wire::Peer& peer) { return !server_.send(peer, message); });
   }
 
   void report_load() {
     next_report_ = Clock::now() + Lifeline::kTick;
-    status_.times = engine_.times();
+    update_times();
     engine_.report_tiers(gpus_, workers_);
     if (status_.load == engine_.load() && status_.gpus == gpus_ && status_.workers == workers_)
       return;
@@ -125,6 +143,7 @@ class Service {
   }
 
   Lifeline& lifeline_;
+  ThreadPool& threads_;
   std::optional<base::FileLock> lock_;
   wire::Server server_;
   Engine engine_;
@@ -133,7 +152,9 @@ class Service {
   std::vector<wire::GpuStatus> gpus_;
   std::vector<wire::WorkerStatus> workers_;
   std::set<wire::Peer> gateways_;
-  Clock::time_point next_report_;
+  Clock::time_point next_report_, next_listen_;
+  Clock::time_point turn_start_ = Clock::now();  // of the loop in run()
+  std::uint64_t busy_ns_ = 0;
 };
 
 gpu::Options choose_gpus(const base::Settings& settings) {

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "shared/families/load_plan.h"
-#include "shared/program/program.h"
+#include "shared/program/workspaces.h"
 
 namespace larder::program {
 
@@ -27,6 +27,12 @@ struct Run {
   const Device* device;
   std::span<const Stage> stages;
 };
+
+// How many consecutive stages of a run a back end may have under way at once. Buffers that are
+// alive in such stages share no memory. A decode step's stages are short enough to gain by it.
+inline std::size_t overlapping_stages(const Limits& limits) {
+  return limits.rows <= limits.decode_rows ? 4 : 1;
+}
 
 // Each stage goes to the first of `devices` that runs all its ops.
 std::vector<Run> place(const Program& program, const Section& section,

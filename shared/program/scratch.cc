@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "shared/program/placement.h"
+
 namespace larder::program {
 
 Limits within_tile(Limits limits, std::size_t tile_rows) {
@@ -26,8 +28,10 @@ Scratch::Scratch(const Program& program, const Limits& limits) : places(program.
     place.bytes = buffer.width > 0
                       ? ops::whole_lines(own.rows * place.row_bytes)
                       : workspace_bytes(program.stages[buffer.first_stage].ops.front(), own);
-    std::erase_if(
-        alive, [&](ops::BufferId other) { return buffers[other].last_stage < buffer.first_stage; });
+    std::erase_if(alive, [&](ops::BufferId other) {
+      const std::size_t overlap = overlapping_stages(within_tile(limits, buffers[other].tile_rows));
+      return buffers[other].last_stage + overlap <= buffer.first_stage;
+    });
     auto next = alive.begin();
     for (; next != alive.end() && place.offset + place.bytes > places[*next].offset; ++next)
       place.offset = places[*next].offset + places[*next].bytes;

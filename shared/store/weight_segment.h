@@ -28,7 +28,7 @@
 namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
-inline constexpr std::uint64_t kLayoutVersion = 9;
+inline constexpr std::uint64_t kLayoutVersion = 10;
 
 std::string read_error(const checkpoint::File& file, int error_number);
 [[noreturn]] void fail_to_read(const checkpoint::File& file, int error_number);

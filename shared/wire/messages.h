@@ -15,7 +15,7 @@
 namespace larder::wire {
 
 // Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 10;
+inline constexpr std::uint16_t kVersion = 11;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -231,7 +231,17 @@ struct WorkTimes {
   std::uint64_t waiting_ns = 0;   // for the disk
   std::uint64_t prefetch_ns = 0;  // most of which counts as dense too
 
-  auto fields() { return std::tie(attention_ns, dense_ns, experts_ns, waiting_ns, prefetch_ns); }
+  std::uint64_t busy_ns = 0;      // in steps and between them, the waits for the disk included
+  std::uint64_t parallel_ns = 0;  // in which two threads or more had work
+  std::uint64_t barriers = 0;
+  // Counted from one layer's experts to the next one's, which leaves the output and sampling out.
+  std::uint64_t layers = 0;
+  std::uint64_t layer_barriers = 0;
+
+  auto fields() {
+    return std::tie(attention_ns, dense_ns, experts_ns, waiting_ns, prefetch_ns, busy_ns,
+                    parallel_ns, barriers, layers, layer_barriers);
+  }
 };
 
 // The counts run from the start of compute's process.

@@ -34,15 +34,20 @@ def test_bench_times_every_combination(tiny_model):
         assert result["limit_tokens_per_second"] > 0
         assert all(0 < share < 1 for share in result["time_shares"].values())
         assert (result["misses"] == 0) == (result["cached_share"] == 1)
+        assert 0 < result["serial_share"] <= 1
+        assert [guess["cores"] for guess in result["predictions"]] == [16, 64]
+        if result["work"] == "decode" and result["misses"] == 0:
+            assert 3 <= result["barriers_per_layer"] <= 4
 
 
 def test_bench_needs_no_model_and_leaves_none(tmp_path):
-    flags = "--layers 1 -p 0 -n 2 -r 1 --expert-cache 10%"
+    flags = "--layers 1 -t 2 -p 0 -n 2 -r 1 --expert-cache 10%"
     done = larder("bench", "--folder", tmp_path, *flags.split())
     assert done.returncode == 0, done.stderr
     heading, _, row = (line.split("|") for line in done.stdout.splitlines())
     assert len(heading) == len(row)
     assert row[1].strip() == "decode 2"
+    assert "prediction for decode 2" in done.stderr
     assert os.listdir(tmp_path) == []
 
 

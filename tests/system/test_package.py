@@ -44,7 +44,7 @@ def package(build, tmp_path_factory):
 
 def test_the_package_names_its_libraries(package):
     depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
-    for library in ("libcurl4", "libonig5", "libsystemd0", "liburing2", "libzmq5"):
+    for library in ("libcurl4", "libhwloc15", "libonig5", "libsystemd0", "liburing2", "libzmq5"):
         assert library in depends
     assert "ca-certificates" in depends and "-dev" not in depends
 

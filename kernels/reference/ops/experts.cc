@@ -35,14 +35,15 @@ std::vector<float> finish_mlp(const Kernels& kernels, Gating gating, std::vector
 
 // The down matrix's bias is inside the routing weight.
 void add_expert(const ops::Experts& op, const ops::Frame& frame, std::size_t row, std::size_t index,
-                const float* result) {
-  const std::span sum = frame.row(op.output, row);
+                const float* result, std::size_t first, std::size_t count) {
+  const std::span sum = frame.row(op.output, row).subspan(first, count);
   if (index == 0) std::ranges::fill(sum, 0.0F);
   const float weight = op.ids.empty() ? op.scale : frame.row(op.weights, row)[index];
-  frame.kernels.add_scaled(sum.data(), result, weight, sum.size());
+  frame.kernels.add_scaled(sum.data(), result + first, weight, sum.size());
   if (op.biases.empty()) return;
   const std::size_t id = op.ids.empty() ? 0 : frame.row<std::uint32_t>(op.ids, row)[index];
-  frame.kernels.add_scaled(sum.data(), frame.numbers(op.biases.back()) + id * sum.size(), weight,
+  frame.kernels.add_scaled(sum.data(),
+                           frame.numbers(op.biases.back()) + id * op.output.width + first, weight,
                            sum.size());
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <bit>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -42,36 +41,6 @@ struct OpenSum {
 
   std::array<std::array<float, kCompressBand>, kParts> parts{};
 };
-
-// In the order of the floats, and with a place for every NaN.
-std::uint32_t rank_of(float score) {
-  const auto bits = std::bit_cast<std::uint32_t>(score + 0.0F);
-  return bits >> 31 != 0 ? ~bits : bits | 0x80000000;
-}
-
-// The places of the highest scores, ascending; ties go to the lower. It is a radix select: the
-// lowest rank that is kept is found a byte at a time, in linear time and with no copy.
-void select_highest(std::span<const float> scores, std::span<std::uint32_t> selected) {
-  assert(selected.size() <= scores.size());
-  std::uint64_t least = 0;
-  std::size_t ties = selected.size();
-  for (int shift = 24; shift >= 0; shift -= 8) {
-    std::array<std::uint32_t, 256> counts{};
-    for (const float score : scores) {
-      const std::uint32_t upper = rank_of(score) >> shift;
-      counts[upper & 255] += upper >> 8 == least ? 1 : 0;
-    }
-    std::size_t byte = 255;
-    for (; counts[byte] < ties; --byte) ties -= counts[byte];
-    least = least << 8 | byte;
-  }
-  auto next = selected.begin();
-  for (std::uint32_t i = 0; i < scores.size(); ++i) {
-    const bool tied = rank_of(scores[i]) == least && ties > 0;
-    ties -= tied ? 1 : 0;
-    if (tied || rank_of(scores[i]) > least) *next++ = i;
-  }
-}
 
 bool has_candidates(const ops::SelectKeys& op, std::size_t keys) {
   return op.blocks && keys > std::size_t{op.blocks->blocks} * op.blocks->block_keys;
@@ -149,12 +118,36 @@ void define_step(const ops::Compress& op, const ops::Frame& frame) {
     compress_band(op, frame, band);
 }
 
+// A radix select: the lowest rank that is kept is found a byte at a time, in linear time and with
+// no copy.
+void select_highest(std::span<const float> scores, std::span<std::uint32_t> selected) {
+  assert(selected.size() <= scores.size());
+  std::uint64_t least = 0;
+  std::size_t ties = selected.size();
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    std::array<std::uint32_t, 256> counts{};
+    for (const float score : scores) {
+      const std::uint32_t upper = rank_of(score) >> shift;
+      counts[upper & 255] += upper >> 8 == least ? 1 : 0;
+    }
+    std::size_t byte = 255;
+    for (; counts[byte] < ties; --byte) ties -= counts[byte];
+    least = least << 8 | byte;
+  }
+  auto next = selected.begin();
+  for (std::uint32_t i = 0; i < scores.size(); ++i) {
+    const bool tied = rank_of(scores[i]) == least && ties > 0;
+    ties -= tied ? 1 : 0;
+    if (tied || rank_of(scores[i]) > least) *next++ = i;
+  }
+}
+
 bool needs_scores(const ops::SelectKeys& op, std::size_t keys) {
   return keys > op.top_k || has_candidates(op, keys);
 }
 
-void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t row,
-                 float* scores) {
+void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t row, float* scores,
+                 const SelectHighest& select) {
   const std::size_t tokens = frame.rows[row].position + 1, ratio = frame.slots[op.slot].ratio;
   const std::size_t keys = tokens / ratio, kept = std::min<std::size_t>(op.top_k, keys);
   const std::size_t each = op.selects_tokens ? ratio : 1, open = tokens % each;
@@ -164,7 +157,7 @@ void select_keys(const ops::SelectKeys& op, const ops::Frame& frame, std::size_t
   std::uint32_t* list = frame.view<std::uint32_t>(op.output)[row];
   *list++ = kept * each + open;
   if (kept == keys) return;
-  select_highest({scores, keys}, {list, kept});
+  select({scores, keys}, {list, kept});
   for (std::size_t i = kept * each; i-- > 0;) list[i] = list[i / each] * each + i % each;
   std::iota(list + kept * each, list + kept * each + open, keys * each);
 }

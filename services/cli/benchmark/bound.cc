@@ -16,7 +16,7 @@ Bound find_bound(const families::Model& model, base::KvType kv_type, const Limit
   const auto [seconds, cause] =
       std::max({Need{memory_bytes / limits.memory_bytes, "memory"},
                 Need{demand.arithmetic_seconds(limits), "arithmetic"}, Need{disk_seconds, "disk"}});
-  return {work.tokens / seconds, cause};
+  return {work.tokens / seconds, cause, memory_bytes / work.tokens};
 }
 
 }  // namespace larder::cli

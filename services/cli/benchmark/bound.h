@@ -12,6 +12,7 @@ namespace larder::cli {
 struct Bound {
   double tokens_per_second = 0;
   std::string_view cause;  // "memory", "arithmetic" or "disk"
+  double memory_bytes_per_token = 0;
 };
 
 // Each of the three is taken to overlap wholly with the others, and only experts that were used

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "services/cli/benchmark/scaling.h"
 #include "shared/base/json.h"
 
 namespace larder::cli {
@@ -14,9 +15,22 @@ namespace {
 
 using base::Json;
 
-constexpr std::string_view kHeadings[] = {
-    "       work", " depth",    "threads", "cache",   "   tok/s", " range", "              limit",
-    "share",       "attention", "dense",   "experts", "disk",     "other",  "gateway tok/s"};
+constexpr std::string_view kHeadings[] = {"       work",
+                                          " depth",
+                                          "threads",
+                                          "cache",
+                                          "   tok/s",
+                                          " range",
+                                          "              limit",
+                                          "share",
+                                          "attention",
+                                          "dense",
+                                          "experts",
+                                          "disk",
+                                          "other",
+                                          "serial",
+                                          "barriers",
+                                          "gateway tok/s"};
 
 std::vector<double> rates(const Case& work, const std::vector<double>& seconds) {
   std::vector<double> found(seconds.size());
@@ -45,10 +59,17 @@ std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); 
 
 const char* kind(const Case& work) { return work.prefill ? "prefill" : "decode"; }
 
+// From the mean rate, since the counters are totals over all the runs.
+std::vector<Prediction> predictions(const Result& result) {
+  return predict(result.measurement.times, result.threads,
+                 result.measurement.seconds.size() * result.work.tokens);
+}
+
 Json to_json(const Result& result) {
   const Measurement& measurement = result.measurement;
   const Limits& limits = result.limits;
   const std::vector<double> runs = rates(result.work, measurement.seconds);
+  const std::optional<double> barriers = barriers_per_layer(measurement.times);
   Json json{{"work", kind(result.work)},
             {"tokens", result.work.tokens},
             {"depth", result.work.depth},
@@ -63,12 +84,21 @@ Json to_json(const Result& result) {
             {"misses", measurement.misses},
             {"guesses_used", measurement.prefetches_used},
             {"guesses_wasted", measurement.prefetches_wasted},
+            {"serial_share", serial_share(measurement.times)},
+            {"barriers_per_layer", barriers ? Json(*barriers) : Json()},
+            {"predictions", Json::array()},
             {"machine",
              {{"memory_bytes_per_second", limits.memory_bytes},
               {"integer_macs_per_second", limits.integer_macs},
               {"float_macs_per_second", limits.float_macs},
               {"disk_bytes_per_second", limits.disk_bytes ? Json(*limits.disk_bytes) : Json()}}}};
   for (const auto& [part, share] : time_shares(measurement)) json["time_shares"][part] = share;
+  for (const auto& [cores, rate] : predictions(result)) {
+    json["predictions"].push_back(
+        {{"cores", cores},
+         {"tokens_per_second", rate},
+         {"needs_memory_bytes_per_second", rate * result.bound.memory_bytes_per_token}});
+  }
   if (!measurement.gateway_seconds.empty()) {
     json["gateway_runs"] = rates(result.work, measurement.gateway_seconds);
   }
@@ -100,6 +130,9 @@ std::string table_line(const Result& result) {
       fmt::format("{:.2f} {}", result.bound.tokens_per_second, result.bound.cause),
       percent(rate / result.bound.tokens_per_second)};
   for (const auto& [part, share] : time_shares(measurement)) cells.push_back(percent(share));
+  cells.push_back(fmt::format("{:.1f}%", 100 * serial_share(measurement.times)));
+  const std::optional<double> barriers = barriers_per_layer(measurement.times);
+  cells.push_back(barriers ? fmt::format("{:.1f}", *barriers) : "-");
   if (!measurement.gateway_seconds.empty()) {
     cells.push_back(fmt::format("{:.2f}", median(rates(result.work, measurement.gateway_seconds))));
   }
@@ -115,6 +148,18 @@ std::string describe(const Limits& limits) {
       "memory {:.1f} GB/s · integer {:.0f} GMAC/s · float {:.0f} GMAC/s · disk {}",
       limits.memory_bytes / 1e9, limits.integer_macs / 1e9, limits.float_macs / 1e9,
       limits.disk_bytes ? fmt::format("{:.2f} GB/s", *limits.disk_bytes / 1e9) : "not measured");
+}
+
+std::string describe_prediction(const Result& result) {
+  std::vector<std::string> parts;
+  for (const auto& [cores, rate] : predictions(result)) {
+    parts.push_back(fmt::format("on {} cores at most {:.0f} tok/s, if memory gives {:.0f} GB/s",
+                                cores, rate, rate * result.bound.memory_bytes_per_token / 1e9));
+  }
+  if (parts.empty()) return {};
+  return fmt::format("prediction for {} {} at depth {}, from {} threads and a {} cache: {}",
+                     kind(result.work), result.work.tokens, result.work.depth, result.threads,
+                     percent(result.cached_share), fmt::join(parts, "; "));
 }
 
 std::string results_json(const std::string& model, std::span<const Result> results) {

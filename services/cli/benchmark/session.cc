@@ -80,8 +80,9 @@ void Session::add_run(const Case& work, Measurement& measurement) {
   const wire::WorkTimes end = line_.compute_status().times;
   const wire::LoaderStatus after = loader_status();
   using Times = wire::WorkTimes;
-  for (const auto part :
-       {&Times::attention_ns, &Times::dense_ns, &Times::experts_ns, &Times::waiting_ns}) {
+  for (const auto part : {&Times::attention_ns, &Times::dense_ns, &Times::experts_ns,
+                          &Times::waiting_ns, &Times::busy_ns, &Times::parallel_ns,
+                          &Times::barriers, &Times::layers, &Times::layer_barriers}) {
     measurement.times.*part += end.*part - start.*part;
   }
   measurement.hits += after.hits - before.hits;

@@ -3,6 +3,7 @@
 
 #include "kernels/reference/ops.h"
 #include "services/compute/backends/cpu_backend.h"
+#include "services/compute/backends/top_scores.h"
 
 namespace larder::compute {
 namespace {
@@ -12,6 +13,8 @@ using ops::KvCache;
 
 // With fewer, gathering a span would cost about as much as attending to it.
 constexpr std::size_t kLeastSharingHeads = 8;
+// With fewer, loading the cache costs more than the arithmetic. Only idle threads make up for that.
+constexpr std::size_t kLeastEfficientHeads = 4;
 
 void append_to_ring(Cpu& cpu, const ops::Ring& ring, const Rows& keys, const Rows& values) {
   cpu.each_row(values.count, 8 * (keys.width + values.width),
@@ -24,8 +27,8 @@ void append_to_ring(Cpu& cpu, const ops::Ring& ring, const Rows& keys, const Row
 class Attending {
  public:
   Attending(Cpu& cpu, const ops::Attend& op, const ops::Frame& frame,
-            const program::AttendSpace& space, const KvCache& cache)
-      : cpu_(cpu), op_(op), frame_(frame), space_(space), caches_{cache} {
+            const program::AttendSpace& space, const KvCache& cache, const AroundAttention& around)
+      : cpu_(cpu), op_(op), frame_(frame), space_(space), around_(around), caches_{cache} {
     if (op.compressed) caches_[1] = {&frame.slots[*op.compressed], frame.rows};
     caches_[op.compressed ? 1 : 0].selected = frame.view<std::uint32_t>(op.selected);
     assert(is_shared() ? cache.place->heads == 1 : !op.compressed);
@@ -37,17 +40,30 @@ class Attending {
   }
 
   void run() {
-    // Where one shared head's spans are too few for the threads, it stands for several.
-    while (is_shared() && starts_.back() * groups() < 2 * cpu_.threads.size() - 1 &&
-           group_ % (2 * kLeastSharingHeads) == 0) {
-      group_ /= 2;
-    }
-    const bool fits = starts_.back() * op_.heads * head_floats_ <= space_.results.size();
+    while (gains_by_smaller_groups()) group_ /= 2;
+    const bool fits = starts_.back() * op_.heads * head_floats_ <= space_.results.size() &&
+                      groups() * queries_.count <= Cpu::kTallies;
     fits ? split_by_span() : split_by_rows();
   }
 
  private:
+  // Where the spans are too few for the threads, a KV head stands for several.
+  bool gains_by_smaller_groups() const {
+    const std::size_t tasks = starts_.back() * groups(), threads = cpu_.threads.size();
+    if (threads == 1 || group_ % 2 != 0 || !can_finish_alone(group_ / 2)) return false;
+    if (is_shared() || !op_.selected.empty())
+      return tasks < 2 * threads - 1 && group_ % (2 * kLeastSharingHeads) == 0;
+    return tasks < (group_ / 2 >= kLeastEfficientHeads ? 4 * threads : threads);
+  }
+
+  bool can_finish_alone(std::size_t heads) const {
+    return around_.outputs == nullptr || heads * layout_.value_width % kPreparedBlock == 0;
+  }
+
   bool is_shared() const { return caches_[0].place->is_shared(); }
+  std::size_t kv_head(std::size_t group) const {
+    return group / (groups() / caches_[0].place->heads);
+  }
   std::size_t groups() const { return op_.heads / group_; }
   std::size_t result_floats() const { return group_ * head_floats_; }
 
@@ -59,7 +75,7 @@ class Attending {
     const KvCache::Seen seen = cache.seen(row);
     const std::size_t start =
         (seen.first / kSpanKeys + index - (index < own ? 0 : own)) * kSpanKeys;
-    const std::size_t head = is_shared() ? 0 : group;
+    const std::size_t head = kv_head(group);
     kernels::Span span{.layout = layout_,
                        .pages = cache.rows[row].pages,
                        .head_offset = cache.head_offset(head),
@@ -82,64 +98,95 @@ class Attending {
     cpu_.kernels.attend(span, result);
   }
 
-  void merge(float* earlier, const float* next) const {
-    for (std::size_t at = 0; at < result_floats(); at += head_floats_)
+  void merge(float* earlier, const float* next, std::size_t heads) const {
+    for (std::size_t at = 0; at < heads * head_floats_; at += head_floats_)
       kernels::merge_span(earlier + at, next + at, layout_.value_width);
   }
 
-  void finish(std::size_t row, std::size_t group, float* result) const {
-    const std::size_t width = layout_.value_width;
-    for (std::size_t head = group * group_; head < (group + 1) * group_; ++head) {
+  void finish(std::size_t row, std::size_t first_head, std::size_t heads, float* result) const {
+    const std::size_t width = layout_.value_width, end = first_head + heads;
+    for (std::size_t head = first_head; head < end; ++head) {
       if (op_.sinks) kernels::merge_sink(result, frame_.numbers(op_.sinks)[head], width);
       kernels::finish_spans(result, width, output_[row] + head * width);
       result += head_floats_;
     }
+    if (around_.outputs != nullptr) around_.outputs->prepare(row, first_head * width, end * width);
   }
 
+  void await_inputs(std::size_t group) const {
+    if (!around_.kv_heads.empty()) cpu_.threads.await(around_.kv_heads[kv_head(group)]);
+  }
+
+  void run_job(Phase attending, const Phase& merging = {}) const {
+    attending.awaits_all = around_.kv_heads.size() == 1;
+    if (around_.kv_heads.empty()) return cpu_.threads.run({attending, merging});
+    cpu_.threads.run({around_.before, attending, merging});
+  }
+
+  // Merging is a phase of its own, by a few heads, since a long row has many spans and few groups.
   void split_by_span() const {
-    const std::size_t spans = starts_.back();
+    const std::size_t spans = starts_.back(), rows = queries_.count;
+    const bool merges = spans > rows;
     const Rows results{space_.results.data(), groups() * spans, result_floats()};
-    cpu_.threads.run(results.count, [&](std::size_t task, std::size_t thread) {
-      const std::size_t index = task % spans;
+    const auto tally = [&](std::size_t group, std::size_t row) -> Tally& {
+      return cpu_.second.tallies[group * rows + row];
+    };
+    const auto attend_span = [&](std::size_t task, std::size_t, std::size_t thread) {
+      const std::size_t group = task / spans, index = task % spans;
       const std::size_t row = std::ranges::upper_bound(starts_, index) - starts_.begin() - 1;
-      attend(row, task / spans, index - starts_[row], results[task], thread);
-    });
-    cpu_.threads.run(groups() * queries_.count, [&](std::size_t task, std::size_t) {
-      const std::size_t group = task / queries_.count, row = task % queries_.count;
-      float* merged = results[group * spans + starts_[row]];
+      await_inputs(group);
+      attend(row, group, index - starts_[row], results[task], thread);
+      if (!merges) return finish(row, group * group_, group_, results[task]);
+      if (tally(group, row).add(1, starts_[row + 1] - starts_[row]))
+        cpu_.threads.signal(tally(group, row));
+    };
+    std::size_t heads = 1;
+    while (group_ % heads != 0 || !can_finish_alone(heads)) ++heads;
+    const auto merge_heads = [&](std::size_t task, std::size_t, std::size_t) {
+      const std::size_t head = task / rows * heads, row = task % rows, group = head / group_;
+      const std::size_t at = head % group_ * head_floats_;
+      cpu_.threads.await(tally(group, row));
+      float* merged = results[group * spans + starts_[row]] + at;
       for (std::size_t index = starts_[row] + 1; index < starts_[row + 1]; ++index)
-        merge(merged, results[group * spans + index]);
-      finish(row, group, merged);
-    });
+        merge(merged, results[group * spans + index] + at, heads);
+      finish(row, head, heads, merged);
+    };
+    Phase merging({merges ? op_.heads / heads * rows : 0}, merge_heads);
+    merging.awaits_all = merges && groups() * rows == 1;
+    run_job(Phase({results.count}, attend_span), merging);
   }
 
   void split_by_rows() const {
     const std::size_t tile_rows = is_shared() ? 1 : program::AttendSpace::kTileRows;
     const std::size_t tiles = base::divide_up(queries_.count, tile_rows);
     assert((tile_rows + 1) * result_floats() <= space_.merged.width);
-    cpu_.threads.run(groups() * tiles, [&](std::size_t task, std::size_t thread) {
-      const std::size_t group = task / tiles, first = task % tiles * tile_rows;
+    const auto attend_tile = [&](std::size_t task, std::size_t, std::size_t thread) {
+      // Late rows see the most keys. They go first, so that the job ends with short tasks.
+      const std::size_t group = task / tiles, first = (tiles - 1 - task % tiles) * tile_rows;
       const std::size_t end = std::min(first + tile_rows, queries_.count);
       const Rows results{space_.merged[thread], tile_rows + 1, result_floats()};
+      await_inputs(group);
       for (std::size_t turn = 0, left = end - first; left > 0; ++turn) {
         for (std::size_t row = first; row < end; ++row) {
           const std::size_t spans = starts_[row + 1] - starts_[row];
           if (turn >= spans) continue;
           float* merged = results[row - first];
           attend(row, group, turn, turn == 0 ? merged : results[tile_rows], thread);
-          if (turn > 0) merge(merged, results[tile_rows]);
+          if (turn > 0) merge(merged, results[tile_rows], group_);
           if (turn + 1 < spans) continue;
-          finish(row, group, merged);
+          finish(row, group * group_, group_, merged);
           --left;
         }
       }
-    });
+    };
+    run_job(Phase({groups() * tiles}, attend_tile));
   }
 
   Cpu& cpu_;
   const ops::Attend& op_;
   const ops::Frame& frame_;
   const program::AttendSpace& space_;
+  const AroundAttention& around_;
   std::array<KvCache, 2> caches_;
   const Rows queries_ = frame_.view(op_.queries), output_ = frame_.view(op_.output);
   const std::span<std::size_t> starts_ = space_.first_spans.first(queries_.count + 1);
@@ -193,15 +240,17 @@ void run_on(Cpu& cpu, const ops::AppendKv& op, const Job& job, ops::Carver& carv
   append_to_ring(cpu, ring, job.frame.view(op.keys), job.frame.view(op.values));
 }
 
-void run_on(Cpu& cpu, const ops::Attend& op, const Job& job, ops::Carver& carver) {
+void run_on(Cpu& cpu, const ops::Attend& op, const Job& job, ops::Carver& carver,
+            const AroundAttention& around) {
   const ops::Frame& frame = job.frame;
   const program::AttendSpace space(op, job.limits, carver);
   if (op.values.empty())
-    return Attending(cpu, op, frame, space, {&frame.slots[op.slot], frame.rows}).run();
+    return Attending(cpu, op, frame, space, {&frame.slots[op.slot], frame.rows}, around).run();
+  assert(around.kv_heads.empty());
   ops::Ring ring(frame.slots[op.slot], frame.rows, space.ring);
   append_to_ring(cpu, ring, frame.view(op.keys), frame.view(op.values));
   ring.widen(op.block_rows);
-  Attending(cpu, op, frame, space, ring.cache()).run();
+  Attending(cpu, op, frame, space, ring.cache(), around).run();
 }
 
 void run_on(Cpu& cpu, const ops::SelectKeys& op, const Job& job, ops::Carver& carver) {
@@ -211,6 +260,14 @@ void run_on(Cpu& cpu, const ops::SelectKeys& op, const Job& job, ops::Carver& ca
     const std::size_t count = std::min(space.scores.count, rows.size() - first);
     score_keys(cpu, op, job.frame, space, first, count);
     const std::size_t keys = rows[first + count - 1].position / job.frame.slots[op.slot].ratio;
+    if (2 * count <= cpu.threads.size()) {
+      const auto divided = [&cpu](std::span<const float> scores, std::span<std::uint32_t> chosen) {
+        select_highest(cpu.threads, scores, chosen);
+      };
+      for (std::size_t i = 0; i < count; ++i)
+        kernels::reference::select_keys(op, job.frame, first + i, space.scores[i], divided);
+      continue;
+    }
     cpu.each_row(count, 8 * keys + 1, [&](std::size_t i) {
       kernels::reference::select_keys(op, job.frame, first + i, space.scores[i]);
     });

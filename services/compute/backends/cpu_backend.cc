@@ -1,6 +1,9 @@
 #include "services/compute/backends/cpu_backend.h"
 
+#include <utility>
+
 #include "kernels/reference/ops.h"
+#include "services/compute/backends/cpu_fusion.h"
 #include "services/compute/runtime/stopwatch.h"
 
 namespace larder::compute {
@@ -8,10 +11,24 @@ namespace {
 
 namespace reference = kernels::reference;
 
-void run_on(Cpu& cpu, const ops::MatMul& op, const Job& job, ops::Carver& carver) {
-  Activations inputs(cpu, {op.forms, job.limits.rows, op.input.width, carver},
-                     job.frame.view(op.input));
-  multiply(cpu, op, job.frame, inputs);
+Activations inputs_of(Cpu& cpu, const program::Stage& matmul, const Job& job) {
+  const auto& op = std::get<ops::MatMul>(matmul.ops.front());
+  ops::Carver carver = job.frame.workspace(matmul.workspace);
+  return {cpu, {op.forms, job.limits.rows, op.input.width, carver}, job.frame.view(op.input)};
+}
+
+// The next stage's inputs, if that is a matmul for which attention's tasks can prepare them.
+std::optional<Activations> inputs_from_attention(Cpu& cpu, std::span<const program::Stage> stages,
+                                                 const Job& job) {
+  const auto& attend = std::get<ops::Attend>(stages.front().ops.front());
+  const auto* next = stages.size() > 1 ? std::get_if<ops::MatMul>(&stages[1].ops.front()) : nullptr;
+  if (next == nullptr || next->input.buffer != attend.output.buffer ||
+      next->input.width != attend.output.width ||
+      attend.output.width / job.frame.slots[attend.slot].heads % kPreparedBlock != 0)
+    return std::nullopt;
+  Activations inputs = inputs_of(cpu, stages[1], job);
+  inputs.expect(next->forms);
+  return inputs;
 }
 
 void run_on(Cpu& cpu, const ops::HeadMatMul& op, const Job& job, ops::Carver& carver) {
@@ -48,44 +65,81 @@ void run_on(Cpu& cpu, const ops::DeltaRule& op, const Job& job, ops::Carver& /*c
 
 }  // namespace
 
+kernels::Product product_of(const ops::MatMul& op, std::size_t index, const ops::Frame& frame,
+                            Activations& inputs) {
+  const kernels::Matrix& weights = frame.weights[op.weights[index]];
+  const Rows output = frame.view(op.outputs[index]);
+  assert(weights.columns == inputs.rows().width && weights.rows == output.width);
+  return {weights, inputs.for_weights(weights.type), output.count, output.data, output.stride};
+}
+
 void multiply(Cpu& cpu, const ops::MatMul& op, const ops::Frame& frame, Activations& inputs,
               unsigned wanted) {
   std::array<kernels::Product, ops::MatMul::kMostWeights> products;
   std::size_t count = 0;
   for (std::size_t i = 0; i < op.weights.size(); ++i) {
-    if ((wanted >> i & 1) == 0) continue;
-    const kernels::Matrix& weights = frame.weights[op.weights[i]];
-    const Rows output = frame.view(op.outputs[i]);
-    assert(weights.columns == inputs.rows().width && weights.rows == output.width);
-    products.at(count++) = {weights, inputs.for_weights(weights.type), output.count, output.data,
-                            output.stride};
+    if ((wanted >> i & 1) != 0) products.at(count++) = product_of(op, i, frame, inputs);
   }
   cpu.multiply(std::span(products).first(count));
 }
 
 void CpuBackend::run(std::span<const program::Stage> stages, const Job& job) {
-  for (const program::Stage& stage : stages) {
-    if (stage.by_row) {
-      cpu_.each_row(job.frame.rows.size(), stage.row_cost, [&](std::size_t row) {
-        for (const ops::Op& op : stage.ops) reference::run_row(op, job.frame, row);
-      });
-      continue;
+  const std::size_t overlap = program::overlapping_stages(job.limits);
+  std::optional<Activations> prepared;
+  for (std::size_t done = 1; !stages.empty(); stages = stages.subspan(std::exchange(done, 1))) {
+    if (std::holds_alternative<ops::MatMul>(stages.front().ops.front())) {
+      done = run_from_matmul(stages.first(std::min(overlap, stages.size())), job, prepared);
+    } else {
+      run_alone(stages.front(), job);
     }
-    const ops::Op& op = stage.ops.front();
-    const bool is_dense =
-        std::holds_alternative<ops::MatMul>(op) || std::holds_alternative<ops::HeadMatMul>(op);
-    const Stopwatch stopwatch(is_dense ? times_.dense_ns : times_.attention_ns);
-    ops::Carver carver = job.frame.workspace(stage.workspace);
-    std::visit(
-        [&](const auto& own) {
-          if constexpr (requires { run_on(cpu_, own, job, carver); }) {
-            run_on(cpu_, own, job, carver);
-          } else {
-            assert(!"the op does not run on the CPU by itself");
-          }
-        },
-        op);
   }
+}
+
+// Runs the first stage, and those of the rest that can join it, and returns how many. `prepared`
+// has the first one's inputs, and afterwards those of the next to run, if they are ready.
+std::size_t CpuBackend::run_from_matmul(std::span<const program::Stage> stages, const Job& job,
+                                        std::optional<Activations>& prepared) {
+  const auto& op = std::get<ops::MatMul>(stages.front().ops.front());
+  const Stopwatch stopwatch(times_.dense_ns);
+  Activations inputs = prepared ? *prepared : inputs_of(cpu_, stages.front(), job);
+  prepared.reset();
+  if (const auto attention = FusedAttention::match(stages, job.frame)) {
+    if (const auto next = inputs_from_attention(cpu_, stages.subspan(2), job))
+      prepared.emplace(*next);
+    attention->run(cpu_, job, inputs, prepared ? &*prepared : nullptr);
+    const std::chrono::nanoseconds attending =
+        ThreadPool::Clock::now() - cpu_.threads.first_phase_end();
+    times_.attention_ns += attending.count();
+    times_.dense_ns -= attending.count();  // the stopwatch covers it too
+    return 3;
+  }
+  if (stages.size() > 1 && is_elementwise(op, stages[1], job.frame)) {
+    multiply_and_finish(cpu_, op, stages[1], job.frame, inputs);
+    return 2;
+  }
+  multiply(cpu_, op, job.frame, inputs);
+  return 1;
+}
+
+void CpuBackend::run_alone(const program::Stage& stage, const Job& job) {
+  if (stage.by_row) {
+    return cpu_.each_row(job.frame.rows.size(), stage.row_cost, [&](std::size_t row) {
+      for (const ops::Op& op : stage.ops) reference::run_row(op, job.frame, row);
+    });
+  }
+  const ops::Op& op = stage.ops.front();
+  const Stopwatch stopwatch(std::holds_alternative<ops::HeadMatMul>(op) ? times_.dense_ns
+                                                                        : times_.attention_ns);
+  ops::Carver carver = job.frame.workspace(stage.workspace);
+  std::visit(
+      [&](const auto& own) {
+        if constexpr (requires { run_on(cpu_, own, job, carver); }) {
+          run_on(cpu_, own, job, carver);
+        } else {
+          assert(!"the op does not run on the CPU by itself");
+        }
+      },
+      op);
 }
 
 }  // namespace larder::compute

@@ -133,14 +133,19 @@ void EngineBackend::run(const ops::Experts& op, const Job& job, ops::Carver carv
   if (shared_first) run_shared(op, space, job, hidden);
   for (Tier* tier : tiers_) tier->start(task);
   if (!shared_first) run_shared(op, space, job, hidden);
+  const auto add = [&](std::size_t row, std::size_t first, std::size_t count) {
+    for (std::size_t i = 0, kept = routing_.kept(row); i < kept; ++i)
+      kernels::reference::add_expert(op, frame, row, i, results[routing_.place_of(row, i)], first,
+                                     count);
+  };
+  const bool is_added = ram_.finish_and_add(task, std::cref(add));
   finish(task);
 
   if (trace_ != nullptr && job.step.use == store::Use::kDecode && op.layer < own_layers_)
     record(op, job);
-  resources_.cpu.each_row(frame.rows.size(), op.top_k * results.width, [&](std::size_t row) {
-    for (std::size_t i = 0, kept = routing_.kept(row); i < kept; ++i)
-      kernels::reference::add_expert(op, frame, row, i, results[routing_.place_of(row, i)]);
-  });
+  if (is_added) return;
+  resources_.cpu.each_row(frame.rows.size(), op.top_k * results.width,
+                          [&](std::size_t row) { add(row, 0, results.width); });
 }
 
 }  // namespace larder::compute

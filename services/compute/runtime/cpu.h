@@ -12,14 +12,30 @@
 namespace larder::compute {
 
 struct Cpu {
-  Cpu(const kernels::Kernels& table, std::size_t thread_count, std::function<void()> on_task)
-      : kernels(table), threads(thread_count, std::move(on_task)) {}
+  static constexpr std::size_t kLeastTaskFloats = 16384;
+  static constexpr std::size_t kTallies = 2048;
+
+  // What one of a job's first two phases may use.
+  struct Room {
+    Tiling tiling;
+    std::vector<Tally> tallies = std::vector<Tally>(kTallies);  // all zero between jobs
+  };
+
+  Cpu(const kernels::Kernels& table, std::size_t thread_count, std::function<void()> on_task,
+      Seating seating = {}, NodeOf find_node = {})
+      : kernels(table),
+        threads(thread_count, std::move(on_task), std::move(seating)),
+        node_of(std::move(find_node)),
+        first{{thread_count, threads.nodes(), node_of}},
+        second{{thread_count, threads.nodes(), node_of}} {}
 
   // Calls work(tile) for all of the products, in one job.
   template <typename Work>
   void each_tile(std::span<const kernels::Product> products, const Work& work) {
-    const Tiling tiling(products, threads.size());
-    threads.run(tiling.tasks(), [&](std::size_t task, std::size_t) { work(tiling.tile(task)); });
+    const auto tiles = [&](std::size_t from, std::size_t end, std::size_t) {
+      first.tiling.each_tile(from, end, work);
+    };
+    threads.run({Phase(first.tiling.cut(products), tiles)});
   }
 
   void multiply(std::span<const kernels::Product> products) {
@@ -37,10 +53,10 @@ struct Cpu {
     });
   }
 
-  static constexpr std::size_t kLeastTaskFloats = 16384;
-
   const kernels::Kernels& kernels;
   ThreadPool threads;
+  NodeOf node_of;
+  Room first, second;
 };
 
 }  // namespace larder::compute

@@ -1,5 +1,5 @@
-// Chooses and checks the kernels, and starts the thread pool. The pool ticks the lifeline, which
-// must outlive it.
+// Chooses and checks the kernels, and starts the thread pool, seated as topology.h says. The pool
+// ticks the lifeline, which must outlive it.
 #pragma once
 
 #include <cstdint>

@@ -1,8 +1,10 @@
 #include "services/compute/runtime/tiling.h"
 
-#include <algorithm>
+#include <cassert>
+#include <tuple>
 
 #include "shared/base/units.h"
+#include "shared/store/segment.h"
 
 namespace larder::compute {
 namespace {
@@ -10,11 +12,20 @@ namespace {
 using kernels::kPanelRows;
 using kernels::Product;
 
-// A task's weights stay in the L2 cache while its tokens pass, and the last task ends soon.
-constexpr std::size_t kTaskBytes = 96 * base::kKiB;
+// A tile's weights stay in the L2 cache while its tokens pass.
+constexpr std::size_t kTileBytes = 96 * base::kKiB;
 constexpr std::size_t kLeastTasksPerThread = 4;
 // Where rows are too few for the threads, tokens are split as well.
 constexpr std::size_t kSplitTokens = 32;
+// The float kernels take no more at a time, and a router has too few rows to go by panels.
+constexpr std::size_t kLeastFloatRows = 4;
+
+std::size_t least_rows(const Product& product) {
+  if (product.tokens >= kernels::kLeastPairedTokens) return 2 * kPanelRows;
+  const bool is_plain = product.weights.type == kernels::WeightType::kF32 &&
+                        product.weights.layout == kernels::Layout::kRows;
+  return is_plain ? kLeastFloatRows : kPanelRows;
+}
 
 }  // namespace
 
@@ -23,44 +34,77 @@ Product Tile::cut(const Product& whole) const {
           whole.output + first_token * whole.output_stride + first_row, whole.output_stride};
 }
 
-Tiling::Tiling(std::span<const Product> products, std::size_t threads) : products_(products) {
+Tiling::Tiling(std::size_t threads, std::size_t nodes, const NodeOf& node_of)
+    : threads_(threads), node_of_(node_of), node_ends_(nodes > 1 ? nodes : 0) {
+  pieces_.reserve(2 * kMostProducts);
+}
+
+Shares Tiling::cut(std::span<const Product> products) {
+  assert(products.size() <= kMostProducts);
+  products_ = products;
   std::size_t rows = 0;
   std::size_t row_bytes = 1;
-  std::size_t step = kPanelRows;
+  task_rows_ = kLeastFloatRows;
   for (const Product& product : products) {
-    if (product.tokens >= kernels::kLeastPairedTokens) step = 2 * kPanelRows;
+    task_rows_ = std::max(task_rows_, least_rows(product));
     rows += product.weights.rows;
     row_bytes =
         std::max(row_bytes, kernels::row_bytes(product.weights.type, product.weights.columns));
   }
-  const std::size_t shared_out = rows / (threads * kLeastTasksPerThread);
-  const std::size_t fitting = std::min(kTaskBytes / row_bytes, shared_out);
-  task_rows_ = std::max(step, fitting - fitting % step);
-  task_tokens_ = shared_out < step ? kSplitTokens : UINT32_MAX;
+  const std::size_t shared_out = rows / (threads_ * kLeastTasksPerThread);
+  task_tokens_ = shared_out < task_rows_ ? kSplitTokens : UINT32_MAX;
+
+  pieces_.clear();
+  for (std::uint32_t product = 0; product < products.size(); ++product) add_pieces(product);
+  if (!node_ends_.empty()) {
+    std::ranges::sort(pieces_, {}, [](const Piece& piece) {
+      return std::tie(piece.node, piece.product, piece.first_row);
+    });
+  }
+  std::size_t tasks = 0;
+  for (Piece& piece : pieces_) {
+    tasks += base::divide_up(piece.rows, task_rows_) *
+             base::divide_up(products[piece.product].tokens, task_tokens_);
+    piece.end_task = tasks;
+  }
+  for (std::uint32_t node = 0; node < node_ends_.size(); ++node) {
+    const auto next = std::ranges::upper_bound(pieces_, node, {}, &Piece::node);
+    node_ends_[node] = next == pieces_.begin() ? 0 : next[-1].end_task;
+  }
+  const std::size_t tile_rows = std::min(kTileBytes / row_bytes, shared_out);
+  return {tasks, std::max<std::size_t>(tile_rows / task_rows_, 1), node_ends_};
 }
 
-std::size_t Tiling::tasks() const {
-  std::size_t count = 0;
-  for (const Product& product : products_) count += tasks_of(product);
-  return count;
+// A task's rows belong to the page in which they start. Once the list is half full, a matrix is no
+// longer cut, which costs only speed.
+void Tiling::add_pieces(std::uint32_t product) {
+  const kernels::Matrix& weights = products_[product].weights;
+  const auto rows = static_cast<std::uint32_t>(weights.rows);
+  if (node_ends_.empty()) return pieces_.push_back({0, product, 0, rows});
+  const std::size_t row_bytes = kernels::row_bytes(weights.type, weights.layout, weights.columns);
+  for (std::uint32_t row = 0; row < rows; row += pieces_.back().rows) {
+    const std::byte* start = weights.data + row * row_bytes;
+    const std::size_t page_left =
+        store::kHugePageBytes - reinterpret_cast<std::uintptr_t>(start) % store::kHugePageBytes;
+    std::uint32_t count = rows - row;
+    if (weights.layout != kernels::Layout::kColumns && pieces_.size() < kMostProducts) {
+      count = std::min<std::size_t>(
+          count, base::round_up(base::divide_up(page_left, row_bytes), task_rows_));
+    }
+    pieces_.push_back({static_cast<std::uint32_t>(node_of_(start)), product, row, count});
+  }
 }
 
-Tile Tiling::tile(std::size_t task) const {
-  std::size_t index = 0;
-  for (; task >= tasks_of(products_[index]); ++index) task -= tasks_of(products_[index]);
-  const Product& whole = products_[index];
-  const std::size_t row = task % bands_of(whole) * task_rows_;
-  const std::size_t token = task / bands_of(whole) * task_tokens_;
-  return {index, row, std::min(task_rows_, whole.weights.rows - row), token,
-          std::min(task_tokens_, whole.tokens - token)};
-}
-
-std::size_t Tiling::bands_of(const Product& product) const {
-  return base::divide_up(product.weights.rows, task_rows_);
-}
-
-std::size_t Tiling::tasks_of(const Product& product) const {
-  return bands_of(product) * base::divide_up(product.tokens, task_tokens_);
+// Moves `first` past the tile.
+Tile Tiling::take_tile(std::size_t& first, std::size_t end) const {
+  const auto piece = std::ranges::upper_bound(pieces_, first, {}, &Piece::end_task);
+  const std::size_t task = first - (piece == pieces_.begin() ? 0 : piece[-1].end_task);
+  const std::size_t bands = base::divide_up(piece->rows, task_rows_), band = task % bands;
+  const std::size_t count = std::min(end - first, bands - band);
+  const std::size_t row = band * task_rows_, token = task / bands * task_tokens_;
+  first += count;
+  return {piece->product, piece->first_row + row, std::min(count * task_rows_, piece->rows - row),
+          token, std::min(task_tokens_, products_[piece->product].tokens - token)};
 }
 
 }  // namespace larder::compute

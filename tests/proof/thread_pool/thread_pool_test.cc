@@ -60,6 +60,70 @@ TEST(ThreadPool, EveryThreadWakesForAJobAndForTheEnd) {
   }
 }
 
+TEST(ThreadPool, ALaterPhaseSeesWhatItAwaited) {
+  constexpr std::size_t kGroups = 5, kEach = 7;
+  for (const std::size_t threads : {1, 2, 9}) {
+    ThreadPool pool(threads);
+    std::vector<Tally> tallies(kGroups);
+    std::vector<std::size_t> parts(kGroups * kEach), sums(kGroups);
+    for (std::size_t job = 1; job <= 300; ++job) {
+      const auto write = [&](std::size_t first, std::size_t end, std::size_t /*thread*/) {
+        for (std::size_t task = first; task < end; ++task) {
+          if (task == job % parts.size()) std::this_thread::yield();
+          parts[task] = job;
+          if (tallies[task / kEach].add(1, kEach)) pool.signal(tallies[task / kEach]);
+        }
+      };
+      const auto add = [&](std::size_t group, std::size_t /*end*/, std::size_t /*thread*/) {
+        pool.await(tallies[group]);
+        sums[group] = std::reduce(&parts[group * kEach], &parts[group * kEach] + kEach);
+      };
+      pool.run({Phase({parts.size(), 4}, write), Phase({kGroups}, add)});
+      ASSERT_EQ(sums, std::vector(kGroups, job * kEach));
+    }
+    EXPECT_EQ(pool.barriers(), 300);
+  }
+}
+
+TEST(ThreadPool, EachThreadStartsOnItsOwnNodesTasks) {
+  ThreadPool pool(3, [] {}, {.node_ends = {1, 3}});
+  const std::vector<std::size_t> node_ends{10, 14};
+  std::vector<std::vector<std::size_t>> tasks_of(3);
+  std::atomic<std::size_t> begun = 0;
+  const auto work = [&](std::size_t task, std::size_t /*end*/, std::size_t thread) {
+    if (tasks_of[thread].empty()) meet(begun, 3);
+    tasks_of[thread].push_back(task);
+  };
+  pool.run({Phase({14, 1, node_ends}, work)});
+  EXPECT_EQ((std::vector{tasks_of[0][0], tasks_of[1][0], tasks_of[2][0]}),
+            (std::vector<std::size_t>{0, 10, 12}));
+}
+
+// It bounds times by others, and so asserts no speed.
+TEST(ThreadPool, TimeIsParallelOnlyWhileTwoThreadsHaveWork) {
+  using Clock = ThreadPool::Clock;
+  const auto sleep = [] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); };
+  ThreadPool pool(2);
+  Tally tally;
+  std::atomic<std::size_t> begun = 0;
+  const auto alone = [&](std::size_t, std::size_t, std::size_t) {
+    sleep();
+    pool.signal(tally);
+  };
+  const auto waiting = [&](std::size_t, std::size_t, std::size_t) { pool.await(tally); };
+  const Clock::time_point start = Clock::now();
+  pool.run({Phase({1}, alone), Phase({1}, waiting)});
+  const std::chrono::nanoseconds first(pool.parallel_ns());
+  EXPECT_LT(first, Clock::now() - start - std::chrono::milliseconds(1));
+
+  pool.run(2, [&](std::size_t, std::size_t) {
+    meet(begun, 2);
+    sleep();
+    meet(begun, 4);
+  });
+  EXPECT_GT(std::chrono::nanoseconds(pool.parallel_ns()) - first, std::chrono::milliseconds(1));
+}
+
 #ifdef __SANITIZE_THREAD__
 TEST(ThreadPoolDeathTest, TheSanitizerSeesARaceBetweenTasks) {
   const auto race = [] {

@@ -1,5 +1,5 @@
 larder_add_folders()
-larder_test(compute larder_compute larder_test_support)
+larder_test(compute larder_compute larder_test_support PkgConfig::hwloc)
 
 # The compute service, on GPUs that the host plays.
 add_executable(compute_on_shim ${PROJECT_SOURCE_DIR}/services/compute/main.cc)

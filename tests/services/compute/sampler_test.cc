@@ -3,8 +3,11 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <set>
 
+#include "kernels/reference/math.h"
 #include "services/compute/request.h"
 
 namespace larder::compute {
@@ -30,6 +33,89 @@ TEST(Sampler, TopKOfALongVocabularyBreaksTiesTowardsLowIds) {
   for (std::uint64_t seed = 0; seed < 100; ++seed)
     drawn.insert(pick({.top_k = 3, .seed = seed}, logits));
   EXPECT_EQ(drawn, (std::set<wire::TokenId>{99, 199, 950}));
+}
+
+// Whole passes over the vocabulary, with nothing skipped.
+wire::TokenId sample_plainly(const wire::Generate& request, std::vector<float> scores) {
+  const wire::Sampling& sampling = request.sampling;
+  const float largest = std::ranges::max(scores);
+  if (sampling.temperature == 0) return std::ranges::find(scores, largest) - scores.begin();
+  for (float& score : scores) score = (score - largest) / sampling.temperature;
+  double sum =
+      kernels::select_kernels("").exp_and_sum(scores.data(), 0, scores.size(), scores.data());
+  std::vector<wire::TokenId> tokens(scores.size());
+  std::iota(tokens.begin(), tokens.end(), 0);
+  const auto total = [&] {
+    double all = 0;
+    for (const wire::TokenId token : tokens) all += scores[token];
+    return all;
+  };
+  if (sampling.top_k > 0 || sampling.top_p < 1)
+    std::ranges::sort(tokens, {}, [&](wire::TokenId id) { return std::pair(-scores[id], id); });
+  if (sampling.top_k > 0) {
+    tokens.resize(sampling.top_k);
+    sum = total();
+  }
+  std::size_t kept = 0;
+  for (double mass = 0; kept < tokens.size() && mass < sampling.top_p * sum;)
+    mass += scores[tokens[kept++]];
+  if (sampling.top_p < 1) tokens.resize(kept);
+  std::erase_if(tokens, [&](wire::TokenId id) { return scores[id] < sampling.min_p; });
+  const auto mix = [](std::uint64_t bits) {
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+  };
+  const std::uint64_t draw = mix(mix(sampling.seed) + request.tokens.size() * 0x9E3779B97F4A7C15);
+  double left = static_cast<double>(draw >> 11) * 0x1p-53 * total();
+  return *std::ranges::find_if(tokens, [&](wire::TokenId id) { return (left -= scores[id]) < 0; });
+}
+
+TEST(Sampler, ThreadsAndBandsChangeNoTokenAndNoScore) {
+  constexpr std::size_t kTokens = 6007;
+  const kernels::Kernels& kernels = kernels::select_kernels("");
+  ThreadPool threads(3);
+  Sampler sampler(kernels, kTokens, &threads);
+  std::mt19937_64 random(1);
+  for (int round = 0; round < 8; ++round) {
+    std::vector<float> logits(kTokens);
+    for (float& logit : logits) logit = static_cast<float>(random() % 900) / (round < 4 ? 40 : 400);
+    std::vector<std::uint64_t> mask(round % 2 == 0 ? 0 : kTokens / 64 + 1);
+    std::ranges::generate(mask, [&] { return random() % 3 == 0 ? 0 : random(); });
+    for (wire::Sampling sampling : std::vector<wire::Sampling>{{.temperature = 0},
+                                                               {},
+                                                               {.min_p = 0.3F},
+                                                               {.temperature = 2, .top_k = 9},
+                                                               {.top_k = 400, .top_p = 0.7F},
+                                                               {.top_p = 0.9F, .min_p = 0.01F}}) {
+      std::vector<float> scores = logits;
+      sampling.seed = random();
+      if (round % 4 > 1) sampling.logit_bias = {{6001, 3}};
+      if (round % 4 > 1) scores[6001] += 3;
+      for (std::size_t id = 0; !mask.empty() && id < kTokens; ++id) {
+        if ((mask[id / 64] >> id % 64 & 1) == 0) scores[id] = -1e30F;
+      }
+      const wire::Generate request{.tokens = {0}, .prompt_length = 1, .sampling = sampling};
+      ASSERT_EQ(sampler.sample(request, logits, mask), sample_plainly(request, scores)) << round;
+    }
+
+    wire::Token token{.token = 77};
+    sampler.score(logits, 5, token);
+    std::vector<float> weights(kTokens);
+    const float largest = std::ranges::max(logits);
+    const double all = largest + kernels::math::log(kernels.exp_and_sum(logits.data(), largest,
+                                                                        kTokens, weights.data()));
+    EXPECT_EQ(token.logprob, static_cast<float>(logits[77] - all));
+    EXPECT_EQ(token.rank,
+              1 + std::ranges::count_if(logits, [&](float x) { return x > logits[77]; }));
+    ASSERT_EQ(token.top.size(), 5);
+    for (const wire::TokenScore& next : token.top) {
+      const auto best = std::ranges::max_element(logits);
+      EXPECT_EQ(next.token, best - logits.begin());
+      *best = -1;
+    }
+  }
+  EXPECT_GT(threads.barriers(), 0);
 }
 
 TEST(Sampler, AStopTokenWaitsForMinTokensUnlessTheMaskAllowsNothingElse) {
