@@ -104,8 +104,12 @@ void merge_span(float* earlier, const float* next, std::size_t value_width) {
   const std::size_t largest = padded_width(value_width);
   const std::size_t sum = largest + 1;
   const float top = std::max(earlier[largest], next[largest]);
-  const float keep = reference::exp(earlier[largest] - top);
-  const float add = reference::exp(next[largest] - top);
+  // One of the two differences is zero, whose exp() is exactly one.
+  const auto weight = [](float difference) {
+    return difference == 0 ? 1 : reference::exp(difference);
+  };
+  const float keep = weight(earlier[largest] - top);
+  const float add = weight(next[largest] - top);
   for (std::size_t i = 0; i < value_width; ++i) earlier[i] = earlier[i] * keep + next[i] * add;
   earlier[largest] = top;
   earlier[sum] = earlier[sum] * keep + next[sum] * add;

@@ -8,12 +8,11 @@
 
 namespace larder::kernels::simd {
 
-// Each byte of `nibbles` becomes offset + levels[nibble >> shift & mask].
-template <typename V>
-LARDER_INLINE auto levels_of(typename V::Words nibbles, const Levels& levels, int offset,
-                             int shift = 0, int mask = 15) {
+// Each byte of `nibbles` becomes level(nibble).
+template <typename V, typename Level>
+LARDER_INLINE auto look_up_nibbles(typename V::Words nibbles, Level level) {
   const auto entry = [&](size_t nibble) LARDER_INLINE_LAMBDA {
-    return static_cast<std::uint32_t>(levels.of[nibble >> shift & mask] + offset) & 255;
+    return static_cast<std::uint32_t>(level(nibble)) & 255;
   };
   constexpr size_t kWords = V::kLanes == 1 ? 4 : V::kLanes;
   std::conditional_t<V::kLanes == 1, std::uint32_t[4], typename V::Words> table{};
@@ -26,13 +25,22 @@ LARDER_INLINE auto levels_of(typename V::Words nibbles, const Levels& levels, in
   return V::shuffle_bytes(table, nibbles);
 }
 
-// The 32 columns whose codes are the 16 bytes at `at`.
-template <typename V, size_t kBlockBytes>
-LARDER_INLINE void unpack_codes(const Slice<V, kBlockBytes>& slice, size_t at, const Levels& levels,
-                                int offset, typename V::Words (&quants)[8]) {
-  split_nibbles(slice, at, quants);
-  LARDER_UNROLL
-  for (auto& word : quants) word = levels_of<V>(word, levels, offset);
+// Each byte of `nibbles` becomes offset + levels[nibble >> shift & mask].
+template <typename V>
+LARDER_INLINE auto levels_of(typename V::Words nibbles, const Levels& levels, int offset,
+                             int shift = 0, int mask = 15) {
+  return look_up_nibbles<V>(nibbles, [&](size_t nibble) LARDER_INLINE_LAMBDA {
+    return levels.of[nibble >> shift & mask] + offset;
+  });
+}
+
+// Each byte of `nibbles` becomes the low or the high nibble of offset + levels[nibble].
+template <typename V>
+LARDER_INLINE auto level_nibbles_of(typename V::Words nibbles, const Levels& levels, int offset,
+                                    size_t which) {
+  return look_up_nibbles<V>(nibbles, [&](size_t nibble) LARDER_INLINE_LAMBDA {
+    return (levels.of[nibble] + offset) >> 4 * which & 15;
+  });
 }
 
 // Both halves of each lane are replaced by their points. Doing a block's at once keeps a small

@@ -30,6 +30,20 @@ size_t exercise(bool floats) {
   std::byte quants[kChains][32] = {};
   hide(words);
   hide(multiplier);
+  if constexpr (requires { requires V::kJoinsSlices; }) {
+    const std::byte* const tokens[] = {quants[0], quants[1], quants[2]};
+    typename V::Ints totals[3][2] = {};
+    typename V::Words panel[8][2] = {};
+    for (size_t round = 0; round < kRounds; ++round) {
+      hide(quants);
+      hide(panel);
+      V::template panel_dots<15, 8, 1>(
+          totals, tokens, 0,
+          [&](size_t i, size_t slice, size_t) LARDER_INLINE_LAMBDA { return panel[i][slice]; },
+          [&](size_t, size_t) LARDER_INLINE_LAMBDA { return multiplier; });
+    }
+    return kRounds * 3 * kPanelRows * 32;
+  }
   for (size_t round = 0; round < kRounds; ++round) {
     hide(quants);
     for (const auto& group : quants) {

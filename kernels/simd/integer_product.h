@@ -4,6 +4,7 @@
 
 #include "kernels/activations.h"
 #include "kernels/kernels.h"
+#include "kernels/simd/joined_slices.h"
 #include "kernels/simd/paired_panels.h"
 #include "kernels/simd/panel_reader.h"
 #include "kernels/simd/read_ahead.h"
@@ -27,6 +28,7 @@ class IntegerProduct {
   static constexpr bool kLacksScale = Panel::kLacksScale;
   static constexpr bool kPairs =
       !kLacksScale && !kInHalves && requires { requires V::kPairsPanels; };
+  static constexpr bool kJoins = UnpacksWords<Format> && requires { requires V::kJoinsSlices; };
   static constexpr bool kAlwaysInTwos = requires { requires V::kLargestInTwos == 255; };
   static constexpr bool kInTwos = requires { requires Format::kLargest <= V::kLargestInTwos; };
   static constexpr bool kOneGroup = Format::kColumns == 32 && !kLacksScale && !kAlwaysInTwos;
@@ -45,7 +47,9 @@ class IntegerProduct {
         }
       }
       for (; row < product.weights.rows; row += kPanelRows) {
-        if (tokens == 1) {
+        if constexpr (kJoins) {
+          JoinedSlices<V, Format, kTileTokens>::run(product, row, first, tokens);
+        } else if (tokens == 1) {
           run_panel<1>(product, row, first, 1);
         } else {
           run_panel<kTileTokens>(product, row, first, tokens);

@@ -9,6 +9,13 @@
 //                      word holds four consecutive quants, and returns the block's BlockScales
 //   join(...)          if it has split layouts: as interleave(), from one of them
 //
+// One whose words can be unpacked singly leaves unpack() to unpack_words(), and has:
+//   kGroupWords              in each group
+//   quants(slice, word)      columns 4 * word and the next three
+//   sub_scale(slice, group)  unless its block is one group
+//   scales(slice)            its BlockScales
+//   nibbles(slice, word, which)  if it has a shorter way to the low or high halves of those quants
+//
 // One of 64 columns, which only the CPU multiplies, meets two blocks of 32 activations. Its
 // unpack() is told which half is wanted.
 //
@@ -88,6 +95,32 @@ LARDER_INLINE void interleave(const std::byte* const* rows, size_t offset, std::
   }
 }
 
+template <typename Format>
+concept UnpacksWords = requires { Format::kGroupWords; };
+
+template <typename V, typename Format>
+LARDER_INLINE typename V::Ints sub_scale_of(const Slice<V, Format::kBytes>& slice,
+                                            [[maybe_unused]] size_t group) {
+  if constexpr (4 * Format::kGroupWords == Format::kColumns) {
+    return typename V::Ints{} + 1;
+  } else {
+    return Format::sub_scale(slice, group);
+  }
+}
+
+template <typename V, typename Format, typename Add>
+LARDER_INLINE auto unpack_words(const Slice<V, Format::kBytes>& slice, Add add) {
+  constexpr size_t kWords = Format::kGroupWords;
+  LARDER_UNROLL
+  for (size_t group = 0; group < Format::kColumns / 4 / kWords; ++group) {
+    typename V::Words quants[kWords];
+    LARDER_UNROLL
+    for (size_t i = 0; i < kWords; ++i) quants[i] = Format::quants(slice, group * kWords + i);
+    add(4 * kWords * group, quants, sub_scale_of<V, Format>(slice, group));
+  }
+  return Format::scales(slice);
+}
+
 // What the sums of the activations, times `corrections`, stand for.
 enum class Correction {
   kOffset,    // part of the integer dot product: the quants were made unsigned by adding to them
@@ -148,15 +181,10 @@ LARDER_INLINE auto group_scales(typename V::Floats scale, int offset, SubScale s
   return scales;
 }
 
-// The nibbles of 32 columns in 16 bytes, whose low halves are the first 16.
+// Word `index` of the 32 columns in the 16 bytes at `offset`, whose low nibbles are the first 16.
 template <typename V, size_t kBlockBytes>
-LARDER_INLINE void split_nibbles(const Slice<V, kBlockBytes>& slice, size_t offset,
-                                 typename V::Words (&quants)[8]) {
-  LARDER_UNROLL
-  for (size_t i = 0; i < 4; ++i) {
-    quants[i + 4] = slice.word(offset + 4 * i) >> 4 & kLowNibbles;
-    quants[i] = slice.word(offset + 4 * i) & kLowNibbles;
-  }
+LARDER_INLINE auto nibbles_at(const Slice<V, kBlockBytes>& slice, size_t offset, size_t index) {
+  return slice.word(offset + index % 4 * 4) >> index / 4 * 4 & kLowNibbles;
 }
 
 // The first or the second two bytes of each lane, as its halves.

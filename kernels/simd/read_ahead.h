@@ -30,8 +30,8 @@ struct ReadAhead {
   }
 
   // On Intel, the steps of one window fetch the four quarters of the next.
-  LARDER_INLINE static ReadAhead fastest(const std::byte* step) {
-    if (!is_intel()) return in_line(step, 2 * kPageBytes);
+  LARDER_INLINE static ReadAhead fastest(const std::byte* step, size_t distance = 2 * kPageBytes) {
+    if (!is_intel()) return in_line(step, distance);
     constexpr size_t kSteps = kPieces * kPageBytes / kStepBytes + 1;
     const size_t done = reinterpret_cast<std::uintptr_t>(step) / kStepBytes % kSteps;
     return {step + (kSteps - done) * kStepBytes + done * kPieceBytes, kSteps * kPieceBytes};

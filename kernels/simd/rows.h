@@ -12,6 +12,9 @@ class Rows {
   using Floats = typename V::Floats;
 
   static constexpr float kLowest = -__FLT_MAX__;
+  // Registers whose work is interleaved, where each step waits for the one before.
+  static constexpr size_t kChains = 4;
+  static constexpr size_t kChainedLanes = kChains * V::kLanes;
 
   // Calls visit(at, left, part) for each register's worth; `part` is its place in the 16 lanes.
   template <typename Visit>
@@ -84,18 +87,41 @@ class Rows {
   }
 
   static float largest(const float* values, size_t count) {
-    Floats top = O::splat(kLowest);
-    Floats poison{};  // zero times infinity is NaN
-    each(count, [&](size_t at, size_t left, size_t) LARDER_INLINE_LAMBDA {
-      const Floats x = O::load_some(values + at, left, kLowest);
-      top = O::max(top, x);
-      poison += x * 0;
-    });
-    return O::largest_of(top) + O::sum_of(poison);
+    Floats tops[kChains];
+    Floats poisons[kChains] = {};  // zero times infinity is NaN
+    LARDER_UNROLL
+    for (Floats& top : tops) top = O::splat(kLowest);
+    const auto take = [&](size_t chain, Floats x) LARDER_INLINE_LAMBDA {
+      tops[chain] = O::max(tops[chain], x);
+      poisons[chain] += x * 0;
+    };
+    for (; count >= kChainedLanes; count -= kChainedLanes, values += kChainedLanes) {
+      LARDER_UNROLL
+      for (size_t i = 0; i < kChains; ++i) take(i, O::load(values + i * V::kLanes));
+    }
+    each(count, [&](size_t at, size_t left, size_t)
+                    LARDER_INLINE_LAMBDA { take(0, O::load_some(values + at, left, kLowest)); });
+    LARDER_UNROLL
+    for (size_t i = 1; i < kChains; ++i) {
+      tops[0] = O::max(tops[0], tops[i]);
+      poisons[0] += poisons[i];
+    }
+    return O::largest_of(tops[0]) + O::sum_of(poisons[0]);
   }
 
   static float exp_and_sum(const float* values, float shift, size_t count, float* output) {
     Floats sums[O::kParts] = {};
+    for (; count >= kChainedLanes; count -= kChainedLanes) {
+      Floats x[kChains];
+      LARDER_UNROLL
+      for (size_t i = 0; i < kChains; ++i, values += V::kLanes) x[i] = O::load(values) - shift;
+      O::exp_each(x);
+      LARDER_UNROLL
+      for (size_t i = 0; i < kChains; ++i, output += V::kLanes) {
+        O::store(output, x[i]);
+        sums[i % O::kParts] += x[i];
+      }
+    }
     each(count, [&](size_t at, size_t left, size_t part) LARDER_INLINE_LAMBDA {
       const Floats x = O::exp(O::load_some(values + at, left, -__builtin_inff()) - shift);
       O::store_some(output + at, x, left);

@@ -22,6 +22,7 @@
 //                             total + multiplier * the dot product of each lane's bytes and quants
 //   kLargestInTwos            if it has one: formats with no larger quant go to group_dots
 //   group_dots<kLargest>(totals, words, {quants, quants}, multiplier)  the same for two tokens
+//   kJoinsSlices              if it has one: whether it has panel_dots, for joined_slices.h
 //
 // A GPU's thread is a target of one lane (cuda/lane.h), for the formats and for what is in this
 // file.
@@ -148,18 +149,36 @@ struct Ops : V {
     return sum_of(parts[0]);
   }
 
-  // As reference::exp.
-  LARDER_INLINE static Floats exp(Floats x) {
+  // As reference::exp, in place. The vectors take each step together, so that none waits.
+  template <size_t kCount>
+  LARDER_INLINE static void exp_each(Floats (&x)[kCount]) {
     using namespace reference;
-    x = splat(kExpHighest) < x ? splat(kExpHighest) : x;
-    const Floats biased = V::fma(x, splat(kLog2E), splat(kRoundingBias));
-    const Floats twos = biased - kRoundingBias;
-    const Floats rest = V::fma(twos, splat(-kLn2Low), V::fma(twos, splat(-kLn2High), x));
-    Floats series{};
+    Floats biased[kCount], rest[kCount], series[kCount];
     LARDER_UNROLL
-    for (const float coefficient : kExpSeries) series = V::fma(series, rest, splat(coefficient));
-    const Floats power = as_floats((__builtin_bit_cast(Words, biased) + 127) << 23);
-    return x < kExpLowest ? Floats{} : series * power;
+    for (size_t i = 0; i < kCount; ++i) {
+      x[i] = splat(kExpHighest) < x[i] ? splat(kExpHighest) : x[i];
+      biased[i] = V::fma(x[i], splat(kLog2E), splat(kRoundingBias));
+      const Floats twos = biased[i] - kRoundingBias;
+      rest[i] = V::fma(twos, splat(-kLn2Low), V::fma(twos, splat(-kLn2High), x[i]));
+      series[i] = Floats{};
+    }
+    LARDER_UNROLL
+    for (const float coefficient : kExpSeries) {
+      LARDER_UNROLL
+      for (size_t i = 0; i < kCount; ++i)
+        series[i] = V::fma(series[i], rest[i], splat(coefficient));
+    }
+    LARDER_UNROLL
+    for (size_t i = 0; i < kCount; ++i) {
+      const Floats power = as_floats((__builtin_bit_cast(Words, biased[i]) + 127) << 23);
+      x[i] = x[i] < kExpLowest ? Floats{} : series[i] * power;
+    }
+  }
+
+  LARDER_INLINE static Floats exp(Floats x) {
+    Floats one[] = {x};
+    exp_each(one);
+    return one[0];
   }
 
   LARDER_INLINE static Floats soft_cap(Floats x, float limit) {

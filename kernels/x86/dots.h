@@ -15,6 +15,7 @@ struct PairwiseDots : R {
   static constexpr int kLargestQuant = 127;
   // Only nibbles make chains of additions that are long enough for it to pay.
   static constexpr int kLargestInTwos = R::kRegisters < 32 ? 15 : 0;
+  static constexpr bool kJoinsSlices = 2 * R::kLanes == kPanelRows;
 
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     return total + R::multiply_halves(a, b);
@@ -36,8 +37,7 @@ struct PairwiseDots : R {
   template <int kLargest, std::size_t kWords, std::size_t kTokens>
   LARDER_INLINE static void group_dots(Ints* totals, const Words (&words)[kWords],
                                        const std::byte* const (&quants)[kTokens], Ints multiplier) {
-    // As many products as 16 bits hold are summed before the one multiplication that widens them.
-    constexpr std::size_t kRun = INT16_MAX / (2 * 127 * kLargest);
+    constexpr std::size_t kRun = kRunOf<kLargest>;
     Words sums[kTokens] = {};
     LARDER_UNROLL
     for (std::size_t i = 0; i < kWords; ++i) {
@@ -53,7 +53,53 @@ struct PairwiseDots : R {
     }
   }
 
+  // For both slices of a panel, which share each word of the activations. A quant may come as
+  // several digits. word(i, slice, digit) is asked for just before its use, so that few registers
+  // hold weights; multiplier(slice, digit) likewise.
+  template <int kLargest, std::size_t kWords, std::size_t kDigits, std::size_t kTokens>
+  LARDER_INLINE static void panel_dots(Ints (&totals)[kTokens][2],
+                                       const std::byte* const (&inputs)[kTokens],
+                                       std::size_t column, auto word, auto multiplier) {
+    constexpr std::size_t kRun = kRunOf<kLargest>;
+    constexpr std::size_t kChains = 2 * kDigits;
+    Words sums[kTokens][kChains] = {};
+    LARDER_UNROLL
+    for (std::size_t i = 0; i < kWords; ++i) {
+      Words weights[kChains] = {};
+      Words quants[kTokens] = {};
+      LARDER_UNROLL
+      for (std::size_t step = 0; step < kTokens * kChains; ++step) {
+        // The fewer of the two stay in registers while the others pass.
+        const std::size_t t = kTokens < kChains ? step % kTokens : step / kChains;
+        const std::size_t c = kTokens < kChains ? step / kTokens : step % kChains;
+        if (t == 0) weights[c] = word(i, c / kDigits, c % kDigits);
+        if (t == 0) compute_now(weights[c]);
+        if (c == 0) quants[t] = simd::Ops<R>::splat_word(inputs[t] + column + 4 * i);
+        const Words products = R::multiply_bytes(weights[c], quants[t]);
+        sums[t][c] = i % kRun == 0 ? products : add_16_in_order(sums[t][c], products);
+        compute_now(sums[t][c]);
+      }
+      if ((i + 1) % kRun != 0 && i + 1 != kWords) continue;
+      LARDER_UNROLL
+      for (std::size_t c = 0; c < kChains; ++c) {
+        const auto times = Words(multiplier(c / kDigits, c % kDigits));
+        LARDER_UNROLL
+        for (std::size_t t = 0; t < kTokens; ++t) {
+          totals[t][c / kDigits] += R::multiply_halves(sums[t][c], times);
+          compute_now(totals[t][c / kDigits]);
+        }
+      }
+    }
+  }
+
  private:
+  // As many products as 16 bits hold are summed before the one multiplication that widens them.
+  template <int kLargest>
+  static constexpr std::size_t kRunOf = INT16_MAX / (2 * 127 * kLargest);
+
+  // Or g++ puts off each chain of sums until its last use, and spills what all of them need.
+  LARDER_INLINE static void compute_now(auto& vector) { asm volatile("" : "+v"(vector)); }
+
   // Free to reorder the additions in a sum, g++ computes all its terms first, and spills them.
   LARDER_INLINE static Words add_16_in_order(Words a, Words b) {
     asm("vpaddw %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));

@@ -21,11 +21,10 @@ constexpr int kAttempts = 4;
 constexpr std::size_t kMostStripedRanges = 32;
 constexpr std::uint64_t kStripeBytes = 128 * base::kKiB;
 
-// A drive is hungry with less work than either of these, while part of its queue is left for
-// misses.
-constexpr std::uint64_t kHungryBytes = 4 * base::kMiB;
-constexpr double kHungrySeconds = 0.004;
 constexpr std::size_t kHungryDepth = kQueueDepth * 3 / 4;
+// A miss hardly waits behind less work than either of these.
+constexpr std::uint64_t kBriefBytes = 4 * base::kMiB;
+constexpr double kBriefSeconds = 0.004;
 
 }  // namespace
 
@@ -66,14 +65,14 @@ void Drives::queue(const checkpoint::FileRange& range, std::byte* into, std::uin
   }
 }
 
-bool Drives::is_hungry_for(const checkpoint::FileRange& range) const {
+bool Drives::is_hungry_for(const checkpoint::FileRange& range, bool briefly) const {
   const Clock::time_point now = Clock::now();
   const std::size_t drive =
       copies_.choose(range.file, {range.offset, range.offset + range.bytes}, now)->drive;
   const Queue& queue = queues_[drive];
   return !has_backlog() && queue.in_flight < kHungryDepth &&
-         (queue.bytes < kHungryBytes ||
-          copies_.drives()[drive].pace.seconds_for(0, now) < kHungrySeconds);
+         (!briefly || queue.bytes < kBriefBytes ||
+          copies_.drives()[drive].pace.seconds_for(0, now) < kBriefSeconds);
 }
 
 const Copies::Copy& Drives::choose(const Piece& piece) const {

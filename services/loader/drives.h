@@ -56,9 +56,9 @@ class Drives {
              From from = From::kAnyCopy);
   void submit() { reader_->submit(); }
 
-  // Whether the range's drive has so little to do that it could run dry, and that a read which
-  // came next would hardly wait.
-  bool is_hungry_for(const checkpoint::FileRange& range) const;
+  // Whether the range's drive has room in its queue to read ahead, beside that kept for misses.
+  // With `briefly`, it must also have so little to do that a miss would hardly wait.
+  bool is_hungry_for(const checkpoint::FileRange& range, bool briefly) const;
 
   // Keeps the queues moving, without waiting. A failed range has no read left in flight.
   std::span<const Arrival> poll();

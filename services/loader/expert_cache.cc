@@ -18,6 +18,8 @@ constexpr std::size_t kUnaskedInFlight = 2;
 
 // After so many decoded tokens, a read-ahead that was not renewed is of a prompt that has ended.
 constexpr std::size_t kReadAheadTokens = 256;
+// For this long after a decode step another is expected, and the read-ahead keeps its queue short.
+constexpr std::chrono::seconds kDecodeGap{2};
 
 // One use keeps an expert warm for about this many tokens. In a smaller pool, all experts are warm.
 constexpr double kWarmTokens = 3;
@@ -88,7 +90,7 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
   plan_refills();
 }
 
-// Beside a loan, half of what is left is for decode.
+// Beside a loan or decode steps, half of what is left is for decode.
 std::size_t ExpertCache::streaming_slots(std::size_t size_class) const {
   const std::uint64_t slots = weights_.header().slots[size_class];
   const std::uint64_t lent = lender_.lent(size_class);
@@ -96,8 +98,8 @@ std::size_t ExpertCache::streaming_slots(std::size_t size_class) const {
       kStreamingBytes / weights_.experts().size_classes()[size_class].slot_bytes;
   const std::uint64_t share =
       slots < pools_[size_class].per_token ? slots : slots / kStreamingDivisor;
-  return std::max<std::uint64_t>(2,
-                                 std::min({enough, share, lent > 0 ? (slots - lent) / 2 : slots}));
+  return std::max<std::uint64_t>(
+      2, std::min({enough, share, lent > 0 || is_decoding() ? (slots - lent) / 2 : slots}));
 }
 
 // Whether the pool holds so few tokens' experts that even a warm one is soon evicted.
@@ -138,6 +140,8 @@ bool ExpertCache::knows(std::span<const ExpertId> experts) const {
 void ExpertCache::prefetch(const wire::Prefetch& request) {
   if (!request.streaming) return prefetch_.replace(request.experts);
   read_ahead_.replace(request.experts);
+  // The lease has asked for those itself, and by now some may have been used and evicted.
+  if (const auto miss = std::exchange(last_streaming_miss_, {})) read_ahead_.skip_past(*miss);
   read_ahead_is_due_to_end_ = false;
   layers_since_read_ahead_ = 0;
 }
@@ -145,8 +149,13 @@ void ExpertCache::prefetch(const wire::Prefetch& request) {
 void ExpertCache::fetch(const wire::Fetch& request) {
   prefetch_.replace({});  // its layer has come
   if (request.streaming) {
+    for (const ExpertId expert : read_ahead_.experts()) {
+      if (directory_.pinned_by(request.client, expert)) directory_.settle_prefetch(expert);
+    }
     read_ahead_.stop();
     read_ahead_is_due_to_end_ = true;
+    last_streaming_miss_.reset();
+    if (!request.experts.empty()) last_streaming_miss_ = request.experts.back();
   } else if (read_ahead_is_due_to_end_) {
     read_ahead_.replace({});
   }
@@ -205,6 +214,7 @@ void ExpertCache::learn() {
 void ExpertCache::note_routed(std::uint32_t layer) {
   policy_.observe(layer, routed_);
   add_heat(weights_, layer, routed_);
+  decoding_until_ = policy::Clock::now() + kDecodeGap;
   for (const ExpertId expert : routed_) {
     pool_of(expert).streamed.erase(expert);
     repacker_.note_routed(expert);
@@ -318,7 +328,8 @@ void ExpertCache::read_ahead() {
   for (; read_ahead_.has_next() && wants_.empty(); read_ahead_.step()) {
     const Want want{.expert = read_ahead_.next(), .streaming = true, .prefetched = true};
     if (directory_.find(want.expert).placed) continue;
-    if (!drives_.is_hungry_for(weights_.experts().ranges(want.expert).front())) return;
+    if (!drives_.is_hungry_for(weights_.experts().ranges(want.expert).front(), is_decoding()))
+      return;
     if (!place_or_ask_for_slot(want)) return;
     ++weights_.header().prefetches;
     load(want);
@@ -422,6 +433,11 @@ std::optional<store::ExpertId> ExpertCache::choose_victim(std::size_t size_class
     if (const auto used = first_expert(streamed.begin(), streamed.end(), dispensable)) return used;
     if (streamed.size() >= streaming_slots(size_class)) {
       if (want.prefetched) return std::nullopt;
+      // The read-ahead still names the last lease's experts, which come before this one.
+      const auto passed = first_expert(streamed.begin(), streamed.end(), [&](ExpertId id) {
+        return read_ahead_.precedes(id, want.expert) && is_idle(id);
+      });
+      if (passed) return passed;
       return first_expert(streamed.rbegin(), streamed.rend(),
                           [&](ExpertId id) { return is_idle(id); });
     }

@@ -76,6 +76,7 @@ class ExpertCache {
   Pool& pool_of(ExpertId expert) { return pools_[weights_.experts().size_class(expert)]; }
   std::size_t streaming_slots(std::size_t size_class) const;
   bool turns_over(std::size_t size_class) const;
+  bool is_decoding() const { return policy::Clock::now() < decoding_until_; }
   void plan_refills();
   bool knows(std::span<const ExpertId> experts) const;
   void fetch(const wire::Fetch& request);
@@ -120,7 +121,9 @@ class ExpertCache {
   // Prefill's. A streaming Fetch stops it, and unless a new one follows, a decode's Fetch ends it.
   PrefetchList read_ahead_;
   bool read_ahead_is_due_to_end_ = false;
-  std::size_t layers_since_read_ahead_ = 0;  // that were decoded
+  std::size_t layers_since_read_ahead_ = 0;      // that were decoded
+  std::optional<ExpertId> last_streaming_miss_;  // of a Fetch since the last read-ahead
+  policy::Clock::time_point decoding_until_;
 
   bool wants_all_ = false;
   std::vector<ExpertId> routed_;

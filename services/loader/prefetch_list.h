@@ -27,6 +27,9 @@ class PrefetchList {
   }
 
   bool names(store::ExpertId expert) const { return ranks_[expert] != 0; }
+  bool precedes(store::ExpertId one, store::ExpertId other) const {
+    return ranks_[one] < ranks_[other];
+  }
   std::span<const store::ExpertId> experts() const { return experts_; }
   std::span<const store::ExpertId> after(store::ExpertId expert) const {
     return experts().subspan(ranks_[expert]);
@@ -35,7 +38,8 @@ class PrefetchList {
   bool has_next() const { return cursor_ < experts_.size(); }
   store::ExpertId next() const { return experts_[cursor_]; }
   void step() { ++cursor_; }
-  void stop() { cursor_ = experts_.size(); }  // they stay named
+  void skip_past(store::ExpertId expert) { cursor_ = ranks_[expert]; }  // if it is named
+  void stop() { cursor_ = experts_.size(); }                            // they stay named
 
  private:
   store::Directory directory_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <utility>
 
 #include "shared/base/error.h"
 #include "shared/store/compute_memory.h"
@@ -186,11 +187,17 @@ class Planner {
 
   BudgetParts parts(const Budget& budget) const {
     const WeightLayout layout(model_.plan, experts_, budget.slots, budget.streamed);
-    BudgetParts parts{
-        .dense_bytes = layout.pools.front(),
-        .expert_cache_bytes = layout.end - layout.pools.front(),
-        .sequence_bytes = base::round_up(sequences_.segment_bytes(budget.compute), kHugePageBytes),
-        .buffer_bytes = buffers_.bytes(budget.compute, threads_)};
+    const auto segment_bytes = [this](const ComputeGrant& grant) {
+      return base::round_up(sequences_.segment_bytes(grant), kHugePageBytes);
+    };
+    // What a stretch adds to the sequence segment holds no conversations.
+    ComputeGrant plain = budget.compute;
+    if (std::exchange(plain.stretch, 0) > 0 && plain.states > 0) plain.states -= kStatesEach;
+    BudgetParts parts{.dense_bytes = layout.pools.front(),
+                      .expert_cache_bytes = layout.end - layout.pools.front(),
+                      .sequence_bytes = segment_bytes(plain),
+                      .buffer_bytes = buffers_.bytes(budget.compute, threads_) +
+                                      segment_bytes(budget.compute) - segment_bytes(plain)};
     parts.process_bytes =
         process_bytes_ +
         (layout.end + parts.sequence_bytes + parts.buffer_bytes) / kBytesPerPageTableByte;

@@ -143,6 +143,7 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
     client.weights_.directory().pin(client.seat_.id, id);
     const bool prefetched = counts_as_prefetched(id, use);
     if (prefetched) ++client.weights_.header().prefetches_used;
+    client.prefetch_pending_ |= prefetched && use == Use::kStream;  // so that it counts only once
     if (prefetched || !client.weights_.resident(id)) ++misses;
   }
   if (use == Use::kDecode) client.area().routing.push(layer, client.routed_);

@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-WIDTH, LABELS, BARS, ROW, TOP = 760, 250, 400, 46, 48
+WIDTH, LABELS, BARS, ROW, TOP, FOOT = 760, 250, 400, 46, 48, 22
 OURS, THEIRS, INK = "#c2571a", "#9aa0a6", "#202124"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or more where those would need an exponent."""
+    return f"{value:.3g}" if abs(value) < 999 else f"{value:,.0f}"
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -17,7 +22,7 @@ def bar(x: float, y: float, length: float, colour: str) -> str:
 
 def draw(cases: Sequence[tuple[str, float, float]], peer: str) -> str:
     """Each case is a name, Larder's tokens a second, and the peer's."""
-    height = TOP + ROW * len(cases)
+    height = TOP + ROW * len(cases) + FOOT
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
         f' font-family="sans-serif" font-size="13" fill="{INK}">',
@@ -25,6 +30,7 @@ def draw(cases: Sequence[tuple[str, float, float]], peer: str) -> str:
         text(12, 26, "Tokens a second", 'font-weight="bold"'),
         bar(LABELS, 14, 15, OURS) + text(LABELS + 22, 26, "Larder"),
         bar(LABELS + 90, 14, 15, THEIRS) + text(LABELS + 112, 26, peer),
+        text(12, height - 10, f"Under a cap, {peer} pages through mmap.", 'font-size="11"'),
     ]
     for row, (name, ours, theirs) in enumerate(cases):
         y = TOP + ROW * row
@@ -32,7 +38,7 @@ def draw(cases: Sequence[tuple[str, float, float]], peer: str) -> str:
         for top, rate, colour in ((y, ours, OURS), (y + 17, theirs, THEIRS)):
             length = BARS * rate / max(ours, theirs)
             parts.append(bar(LABELS, top, length, colour))
-            parts.append(text(LABELS + length + 6, top + 12, f"{rate:.3g}"))
+            parts.append(text(LABELS + length + 6, top + 12, figure(rate)))
         ratio = f"{ours / theirs:.2f}\u00d7"
         parts.append(text(WIDTH - 12, y + 21, ratio, 'text-anchor="end" font-weight="bold"'))
     return "\n".join([*parts, "</svg>\n"])

@@ -1,6 +1,7 @@
 """Prices the dials on a real model: what each costs in accuracy, and what it gains from disk.
 
     python -m tests.compare.dials [MODEL] [--caches 25%,50%] [--file TEXT] [--only DIAL]
+                                  [--values 0.5,0.6] [--drive MB/s]
 
 `larder perplexity --base` scores a text, by default equal parts of this project's prose and code.
 For speed, one server for each size of cache answers the same chat questions with each dial in turn,
@@ -12,15 +13,17 @@ import json
 import subprocess
 import tempfile
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.compare.default_model import DEFAULT_MODEL
+from tests.compare.engines import throttled
 from tests.e2e.support import LARDER, ROOT, Json, serve
 
 VALUES: dict[str, list[float]] = {
     "expert-top-k": [7, 6, 4],
     "expert-top-p": [0.9, 0.8, 0.7],
-    "expert-stickiness": [0.3, 0.65, 1.2],
+    "expert-stickiness": [0.3, 0.55, 0.9],
 }
 CONTEXT = 256
 SOURCES = ["docs/architecture.md", "tests/compare/speculation.py"]
@@ -48,12 +51,12 @@ def accuracy(model: str, text: Path, chunks: int, dial: Dial) -> Json:
 
 
 def speeds(
-    model: str, cache: str, dials: list[Dial], questions: int, tokens: int
+    model: str, cache: str, dials: list[Dial], questions: int, tokens: int, within: list[str]
 ) -> dict[Dial, tuple[float, float]]:
     """Each dial's misses a token, and tokens a second."""
     sums: dict[Dial, Counter[str]] = {dial: Counter() for dial in dials}
     flags = f"--expert-cache {cache} --context 1024 --speculation off --log-level warning"
-    with serve(model, *flags.split()) as server:
+    with serve(model, *flags.split(), within=within) as server:
 
         def timings(question: str, dial: Dial) -> Json:
             body = {
@@ -87,12 +90,18 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("--caches", default="25%,50%", help="values of expert-cache, if any")
     parser.add_argument("--file", type=Path, help="the text to score")
-    parser.add_argument("--chunks", type=int, default=8, help=f"of {CONTEXT} tokens; 0 for none")
-    parser.add_argument("--questions", type=int, default=4, choices=range(1, len(QUESTIONS) + 1))
-    parser.add_argument("--tokens", type=int, default=128, help="of each answer")
+    parser.add_argument("--chunks", type=int, default=4, help=f"of {CONTEXT} tokens; 0 for none")
+    parser.add_argument("--questions", type=int, default=2, choices=range(1, len(QUESTIONS) + 1))
+    parser.add_argument("--tokens", type=int, default=96, help="of each answer")
     parser.add_argument("--only", choices=VALUES)
+    parser.add_argument("--values", type=lambda text: json.loads(f"[{text}]"), help="with --only")
+    parser.add_argument("--drive", type=float, help="MB/s, to which a blkio cgroup holds the disk")
     args = parser.parse_args()
-    dials = [(name, one) for name in VALUES if args.only in (None, name) for one in VALUES[name]]
+    values = {args.only: args.values or VALUES[args.only]} if args.only else VALUES
+    dials = [(name, value) for name, own in values.items() for value in own]
+    model = args.model
+    if args.drive and not Path(model).exists():
+        parser.error("--drive needs the model's path")
 
     if args.chunks:
         print("| dial | KL divergence | perplexity | against none |\n|---|---|---|---|")
@@ -100,7 +109,7 @@ def main() -> None:
             text.write(args.file.read_text() if args.file else default_text(args.chunks))
             text.flush()
             for dial in dials:
-                scores = accuracy(args.model, Path(text.name), args.chunks, dial)
+                scores = accuracy(model, Path(text.name), args.chunks, dial)
                 print(
                     f"| `{dial[0]} {dial[1]}` "
                     f"| {scores['kl_divergence']:.3f} ± {scores['kl_divergence_error']:.3f} "
@@ -109,7 +118,9 @@ def main() -> None:
                     flush=True,
                 )
     for cache in filter(None, args.caches.split(",")):
-        results = speeds(args.model, cache, [OFF, *dials], args.questions, args.tokens)
+        with ExitStack() as stack:
+            within = stack.enter_context(throttled({Path(model): args.drive})) if args.drive else []
+            results = speeds(model, cache, [OFF, *dials], args.questions, args.tokens, within)
         print(
             f"\n| with {cache} cached | misses a token | tok/s | against none |\n|---|---|---|---|"
         )

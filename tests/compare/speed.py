@@ -4,6 +4,13 @@ A flag that may be repeated gives the peer several sets of options, and its best
 case. The capped cases need fio, and the right to make a memory cgroup: run as root. On an
 AVX-512 CPU, --peer-avx2 adds a comparison of the AVX2 kernels.
 
+Long prompts. `depth` times the prefill of 8,192 tokens, and then decodes after the last of them.
+`long25` times it under the cap, right after Larder's own in RAM. Both take --long-rounds prefills.
+Two groups run only if --only names them, and prefill once, since each takes up to an hour on two
+cores. `deep` is `depth` at 32,768, less 64 tokens that leave the answer room in the model's
+context. `reads` counts the bytes that Larder reads for a prompt, with a quarter of the experts
+cached. --results keeps the rows of several runs, for one table and one chart.
+
 Timing. Every request has a new random prompt, temperature 2, top-k 40 and an F16 KV cache.
 
 In RAM. One request warms each engine. Answers have 64 tokens, or 48 at depth and together. On a
@@ -14,9 +21,9 @@ Under a cap. Each round starts with a cold page cache, warms up on 8 tokens, and
 token follows a prompt of 8. The cap is 5% above Larder's --memory. `--prefetch-experts` does not
 speed the peer up.
 
-Limits. A decoded token of the bench model reads 564 MB, or 832 MB at depth, and four together read
-1,461 MB. fio runs right after Larder's answers, in 864 KiB blocks at the best of three queue
-depths. Larder's share of fio's rate counts only the experts that it used.
+Limits. A decoded token of the bench model reads 564 MB, or 832 and 1,636 MB at the two depths. Four
+together read 1,461 MB, and sixteen 3,725. fio runs right after Larder's answers, in 864 KiB blocks
+at the best of three queue depths. Larder's share of fio's rate counts only the experts it used.
 """
 
 import argparse
@@ -31,11 +38,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from statistics import median
 
-from tests.compare.chart import draw
+from gguf import GGUFReader
+
+from tests.compare.chart import draw, figure
 from tests.compare.engines import (
     Engine,
     cpu_seconds,
@@ -46,14 +55,19 @@ from tests.compare.engines import (
 from tests.e2e.support import LARDER
 from tests.fixtures.bench_model import TYPES, write_bench_model
 
-PROMPT, DEPTH, TOGETHER = 512, 8192, 4
+PROMPT, DEPTH, DEEP = 512, 8192, 32768
+ANSWER_ROOM = 64
+READ_PROMPTS = (16000, 32000)
 CAP_OVER_MEMORY = 1.05  # the cgroup's limit, over Larder's --memory
 OURS = "Larder"
 COLD_START = "seconds from exec to the first token, cold, 50% cap"
 RAM_FLAGS = ["-rtr -thp -mqkv -muge"]
 CAPPED_FLAGS = ["--defer-experts --no-warmup", "--defer-experts --no-warmup --prefetch-experts"]
-GROUPS = ["ram", "depth", "together", "avx2", "cap50", "cap25", "overheads"]
+GROUPS = ["ram", "depth", "together", "sixteen", "avx2", "cap50", "cap25", "long25", "overheads"]
+SLOW_GROUPS = ["deep", "reads", "types"]
 TYPE_LAYERS = 2
+
+Results = dict[str, dict[str, list[float]]]  # by case, then by engine
 
 
 def fio_rate(model: Path, block_bytes: int) -> float:
@@ -67,12 +81,25 @@ def fio_rate(model: Path, block_bytes: int) -> float:
     return max(float(json.loads(report)["jobs"][0]["read"]["bw_bytes"]) for report in reports)
 
 
+def expert_bytes(model: Path) -> int:
+    return sum(int(one.n_bytes) for one in GGUFReader(model).tensors if "_exps." in one.name)
+
+
+def settled_bytes_read(engine: Engine) -> int:
+    """Once the loader has stopped filling its cache."""
+    before = -1
+    while (read := int(engine.status()["store"]["bytes_read"])) != before:
+        before = read
+        time.sleep(1)
+    return read
+
+
 class Comparison:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.model: Path = args.model.resolve()
         self.seeds = count(1)
-        self.results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.results: Results = defaultdict(lambda: defaultdict(list))
 
     def record(self, case: str, name: str, value: float) -> None:
         self.results[case][name].append(value)
@@ -137,24 +164,61 @@ class Comparison:
                     self.decode_and_prefill(kind.name, engines)
         self.model = whole
 
-    def depth(self) -> None:
-        prefix = random_tokens(-1, DEPTH)
-        with self.in_ram(self.args.peer, context=DEPTH + 256) as engines:
-            for engine in engines:
-                seconds = engine.seconds(0, 1, 1, prefix)
-                print(f"{engine.name}: the prefix took {seconds:.0f} s", file=sys.stderr)
-            case = f"decode at a depth of {DEPTH:,}"
+    def at_depth(self, depth: int, tokens: int, prefills: int) -> None:
+        with self.in_ram(self.args.peer, context=tokens + ANSWER_ROOM) as engines:
+            seeds = [next(self.seeds) for _ in range(prefills)]
+            for seed, engine in product(seeds, engines):
+                rate = tokens / engine.seconds(seed, tokens, 1)
+                self.record(f"prefill of {depth:,}, in RAM", engine.name, rate)
+            prefix = random_tokens(seeds[-1], tokens)
+            case = f"decode at a depth of {depth:,}"
             self.in_turns(case, engines, lambda e, seed: 48 / e.seconds(seed, 1, 48, prefix))
 
-    def together(self) -> None:
+    def depth(self) -> None:
+        self.at_depth(DEPTH, DEPTH, self.args.long_rounds)
+
+    def deep(self) -> None:
+        self.at_depth(DEEP, DEEP - ANSWER_ROOM, 1)
+
+    def at_once(self, requests: int, word: str) -> None:
         def rate(engine: Engine, seed: int) -> float:
             start = time.monotonic()
-            with ThreadPoolExecutor(TOGETHER) as pool:
-                list(pool.map(lambda i: engine.seconds(1000 * seed + i, 1, 48), range(TOGETHER)))
-            return TOGETHER * 48 / (time.monotonic() - start)
+            with ThreadPoolExecutor(requests) as pool:
+                list(pool.map(lambda i: engine.seconds(1000 * seed + i, 1, 48), range(requests)))
+            return requests * 48 / (time.monotonic() - start)
 
-        with self.in_ram(self.args.peer, parallel=TOGETHER) as engines:
-            self.in_turns("four requests together, in RAM", engines, rate)
+        with self.in_ram(self.args.peer, parallel=requests) as engines:
+            self.in_turns(f"{word} requests together, in RAM", engines, rate)
+
+    def together(self) -> None:
+        self.at_once(4, "four")
+
+    def sixteen(self) -> None:
+        self.at_once(16, "sixteen")
+
+    def reads(self) -> None:
+        whole = expert_bytes(self.model)
+        for tokens in READ_PROMPTS:
+            engine = self.larder("--expert-cache 25%", tokens + ANSWER_ROOM)
+            with engine.running():
+                before = settled_bytes_read(engine)
+                engine.seconds(next(self.seeds), tokens, 1)
+                read = engine.status()["store"]["bytes_read"] - before
+            self.record(
+                f"bytes read for a prompt of {tokens:,}, over all experts'", OURS, read / whole
+            )
+
+    def under_cap(self, percent: int, context: int = 1024) -> tuple[int, list[Engine]]:
+        limit = self.model.stat().st_size * percent // 100
+        engines = [self.larder(f"--memory {int(limit / CAP_OVER_MEMORY)}", context)]
+        engines += self.peers(self.args.peer, self.args.capped_flags or CAPPED_FLAGS, context)
+        return limit, engines
+
+    @contextmanager
+    def cold(self, engine: Engine, limit: int) -> Iterator[None]:
+        drop_from_page_cache(self.model)
+        with memory_cap(limit, engine.name) as cgroup, engine.running(cgroup):
+            yield
 
     def capped_decode(self, engine: Engine, label: str, seed: int) -> None:
         before = engine.status()["store"] if engine.name == OURS else {}
@@ -166,20 +230,18 @@ class Comparison:
         used, wasted, read = (
             after[k] - before[k] for k in ("misses", "guesses_wasted", "bytes_read")
         )
-        expert_bytes = read / (used + wasted)
-        disk = fio_rate(self.model, round(expert_bytes / 3 / 4096) * 4096)  # one of its matrices
+        each = read / (used + wasted)
+        disk = fio_rate(self.model, round(each / 3 / 4096) * 4096)  # one of its matrices
         self.record(f"fio in GB/s, {label}", OURS, disk / 1e9)
-        self.record(f"used bytes over fio's, {label}", OURS, used * expert_bytes / seconds / disk)
+        self.record(f"used bytes over fio's, {label}", OURS, used * each / seconds / disk)
 
     def capped(self, percent: int) -> None:
-        label, limit = f"{percent}% cap", self.model.stat().st_size * percent // 100
-        engines = [self.larder(f"--memory {int(limit / CAP_OVER_MEMORY)}")]
-        engines += self.peers(self.args.peer, self.args.capped_flags or CAPPED_FLAGS)
+        label = f"{percent}% cap"
+        limit, engines = self.under_cap(percent)
         for _ in range(self.args.rounds):
             seeds = [next(self.seeds) for _ in range(4)]
             for engine in engines:
-                drop_from_page_cache(self.model)
-                with memory_cap(limit, engine.name) as cgroup, engine.running(cgroup):
+                with self.cold(engine, limit):
                     if percent == 50:
                         engine.seconds(seeds[0], 8, 1)
                         self.record(COLD_START, engine.name, time.monotonic() - engine.started)
@@ -194,6 +256,23 @@ class Comparison:
 
     def cap25(self) -> None:
         self.capped(25)
+
+    def long25(self) -> None:
+        case = f"prefill of {DEPTH:,}, 25% cap"
+        own = self.larder("--expert-cache 100%", DEPTH + ANSWER_ROOM)
+        limit, engines = self.under_cap(25, DEPTH + ANSWER_ROOM)
+        for _ in range(self.args.long_rounds):
+            seed = next(self.seeds)
+            with own.running():
+                own.seconds(0, PROMPT, 32)  # brings the experts in
+                in_ram = DEPTH / own.seconds(seed, DEPTH, 1)
+            for engine in engines:
+                with self.cold(engine, limit):
+                    engine.seconds(0, 1, 8)  # fills the cache
+                    self.record(case, engine.name, DEPTH / engine.seconds(seed, DEPTH, 1))
+            self.record(
+                f"{case}, over Larder's in RAM", OURS, self.results[case][OURS][-1] / in_ram
+            )
 
     def overheads(self) -> None:
         command = [str(LARDER), "bench", str(self.model), "--json", "--gateway", "-p", "0"]
@@ -217,25 +296,27 @@ class Comparison:
             time.sleep(10)
             self.record("idle, in % of a core", OURS, 10 * (cpu_seconds(pids) - before))
 
-    def report(self) -> None:
-        def cell(values: list[float]) -> str:
-            return f"{median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
 
-        print("| work | Larder | peer | ratio | peer's options |\n|---|---|---|---|---|")
-        bars = []
-        for case, values in self.results.items():
-            ours = values.pop(OURS)
-            if not values:
-                print(f"| {case} | {cell(ours)} | | | |")
-                continue
-            order = sorted(values, key=lambda flags: median(values[flags]))
-            flags = order[0] if case == COLD_START else order[-1]
-            ratio = median(ours) / median(values[flags])
-            print(f"| {case} | {cell(ours)} | {cell(values[flags])} | {ratio:.2f} | `{flags}` |")
-            if case != COLD_START:
-                bars.append((case, median(ours), median(values[flags])))
-        if self.args.chart:
-            self.args.chart.write_text(draw(bars, "ik_llama.cpp"))
+def report(results: Results, chart: Path | None) -> None:
+    def cell(values: list[float]) -> str:
+        span = f" ({figure(min(values))} to {figure(max(values))})" if len(values) > 1 else ""
+        return figure(median(values)) + span
+
+    print("| work | Larder | peer | ratio | peer's options |\n|---|---|---|---|---|")
+    bars = []
+    for case, values in results.items():
+        ours = values[OURS]
+        order = sorted(values.keys() - {OURS}, key=lambda flags: median(values[flags]))
+        if not order:
+            print(f"| {case} | {cell(ours)} | | | |")
+            continue
+        flags = order[0] if case == COLD_START else order[-1]
+        ratio = median(ours) / median(values[flags])
+        print(f"| {case} | {cell(ours)} | {cell(values[flags])} | {ratio:.2f} | `{flags}` |")
+        if case != COLD_START:
+            bars.append((case, median(ours), median(values[flags])))
+    if chart:
+        chart.write_text(draw(bars, "ik_llama.cpp"))
 
 
 def main() -> None:
@@ -249,28 +330,41 @@ def main() -> None:
     parser.add_argument("--peer-avx2", type=Path, help="llama-server, built for AVX2 only")
     parser.add_argument("--peer-flags", action="append", help="for the cases in RAM")
     parser.add_argument("--capped-flags", action="append", help="for the capped cases")
-    parser.add_argument("--only", nargs="+", choices=[*GROUPS, "types"], default=GROUPS)
+    parser.add_argument("--only", nargs="+", choices=GROUPS + SLOW_GROUPS, default=GROUPS)
     names = [kind.name for kind in TYPES]
     parser.add_argument("--types", nargs="+", choices=names, default=names, help="for --only types")
     parser.add_argument("--threads", default="2")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--long-rounds", type=int, default=1, help="for prefills of 8,192")
+    parser.add_argument("--results", type=Path, help="a JSON file, whose other rows are kept")
     parser.add_argument("--chart", type=Path, help="where to draw the results, as SVG")
     args = parser.parse_args()
     for program in filter(None, (args.peer, args.peer_avx2)):
         if not program.is_file():
             parser.error(f"{program} is not a program")
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(args.rounds, args.long_rounds) < 1:
+        parser.error("--rounds and --long-rounds must be at least 1")
+    results: Results = {}
+    if args.results and args.results.exists():
+        try:
+            results.update(json.loads(args.results.read_text()))
+        except (TypeError, ValueError):
+            parser.error(f"{args.results} is not a file of results")
     if not args.model.exists() and args.only != ["types"]:
         write_bench_model(args.model, 16)
-    if {"cap50", "cap25"} & set(args.only):  # or these would fail after a quarter of an hour
+    if {"cap50", "cap25", "long25"} & set(
+        args.only
+    ):  # or these would fail after a quarter of an hour
         fio_rate(args.model.resolve(), 4096)
         with memory_cap(1 << 30, "a trial"):
             pass
     comparison = Comparison(args)
     for group in args.only:
         getattr(comparison, group)()
-    comparison.report()
+        results.update(comparison.results)
+        if args.results:
+            args.results.write_text(json.dumps(results, indent=1))
+    report(results, args.chart)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ def test_the_load_has_vllms_names(tiny_model):
     with serve(tiny_model, *flags) as server, ThreadPoolExecutor(1) as pool:
         assert load(server) == idle
         with server.open("/v1/completions", body):
+            wait_until(lambda: load(server)["vllm:num_requests_running"] == 1, "the first")
             second = pool.submit(answer, server)
             wait_until(lambda: load(server)["vllm:num_requests_waiting"] == 1, "a queue")
             assert load(server)["vllm:num_requests_running"] == 1

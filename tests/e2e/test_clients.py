@@ -98,8 +98,8 @@ def test_a_recurrent_model_resumes_though_the_template_drops_its_reasoning(oracl
 
 
 def test_a_prefill_that_is_given_up_stops_and_is_kept(tiny_model):
-    tokens = prompt(9, 500)
-    with serve(tiny_model, "--prefill-chunk", "1", "--expert-cache", "min") as server:
+    tokens = prompt(9, 4000)
+    with serve(tiny_model, "--prefill-chunk", "1", "--rope-scaling", "linear:16") as server:
         chunks = server.stream("/v1/completions", {"prompt": tokens, "return_progress": True})
         next(chunk for chunk in chunks if chunk["prompt_progress"]["processed"] > 20)
         with held(server.pid("compute")):
@@ -109,7 +109,7 @@ def test_a_prefill_that_is_given_up_stops_and_is_kept(tiny_model):
             wait_until(
                 lambda: metrics(server)["answers_total", "cancelled"] == 1, "the cancellation"
             )
-        assert 20 <= ask(server, tokens)[0] < 499
+        assert 20 <= ask(server, tokens)[0] < 3999
 
 
 def test_metrics_and_request_ids(tiny_model, capfd):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.e2e.continuity import ask, prompt, replace
 from tests.e2e.support import GREEDY, larder, serve, wait_until
 
-SIXTEEN_PAGES = "456K"  # of the tiny model
+SIXTEEN_PAGES = "588K"  # of the tiny model
 
 
 def test_reuse_is_reported_and_changes_no_bit(tiny_model):

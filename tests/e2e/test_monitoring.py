@@ -36,7 +36,9 @@ def test_a_prefill_that_lasts_shows_in_the_log_and_the_status(tiny_model, capfd)
     with serve(tiny_model, *SLOW, "--parallel", "1") as server:
         assert "requests none" in status_of(server)
         ask(server, prompt(1, 33), 1)
-        assert re.search(r"KV cache room for 13\d{4} tokens", status_of(server))
+        room = server.call("/status")["conversations"]["tokens_total"]
+        assert room >= 131072
+        assert f"KV cache room for {room} tokens" in status_of(server)
         with (
             server.open(TEXT, ENDLESS) as first,
             server.open(TEXT, {"prompt": [5, 6, 7], "stream": True}) as second,

@@ -4,9 +4,11 @@ import json
 import os
 import signal
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
+from tests.compare.speed import report
 from tests.e2e.support import (
     GREEDY,
     LARDER,
@@ -32,6 +34,7 @@ def test_bench_times_every_combination(tiny_model):
     for result in results:
         assert len(result["runs"]) == len(result["gateway_runs"]) == 2
         assert result["limit_tokens_per_second"] > 0
+        assert result["time_shares"].pop("disk") > 0 or result["misses"] == 0
         assert all(0 < share < 1 for share in result["time_shares"].values())
         assert (result["misses"] == 0) == (result["cached_share"] == 1)
         assert 0 < result["serial_share"] <= 1
@@ -82,6 +85,20 @@ def test_bench_names_what_is_wrong(tiny_model, flags, status, words):
     done = larder("bench", tiny_model, *flags.split())
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
+
+
+def test_the_comparison_charts_the_long_prompt_against_the_peers_best(tmp_path, capsys):
+    results = {
+        "prefill of 8,192, 25% cap": {"Larder": [1100, 1500, 1200], "-a": [400], "-b": [600]},
+        "bytes read": {"Larder": [1.05]},
+    }
+    report(results, tmp_path / "chart.svg")
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "| prefill of 8,192, 25% cap | 1,200 (1,100 to 1,500) | 600 | 2.00 | `-b` |",
+        "| bytes read | 1.05 | | | |",
+    ]
+    words = [node.text for node in ElementTree.parse(tmp_path / "chart.svg").iter() if node.text]
+    assert words[-4:] == ["prefill of 8,192, 25% cap", "1,200", "600", "2.00\u00d7"]
 
 
 def test_replay_finds_a_traces_misses_again(oracle, tmp_path):

@@ -70,7 +70,7 @@ void register_all() {
       const std::string name = prefix + std::string(info(type).name);
       benchmark::RegisterBenchmark(name.c_str(), multiply, kernels, type)
           ->ArgNames({"tokens", "repacked"})
-          ->ArgsProduct({{1, 4, 32}, {0, 1}});
+          ->ArgsProduct({{1, 2, 4, 16, 32}, {0, 1}});
     }
     benchmark::RegisterBenchmark((prefix + "attention").c_str(), attend, kernels)
         ->ArgName("heads")

@@ -83,8 +83,12 @@ class Comparison {
                               {16, 3, 1},
                               {37, 2, 1},
                               {9, 1, 2},
+                              {16, 2, 3},
+                              {16, 1, 4},
+                              {16, 2, 7},
                               {32, 2, 5},
                               {48, 3, kLeastPairedTokens},
+                              {16, 11, 9},
                               {19, 32 * 32 / unit, 11},
                               {5, 1, 49},
                               {17, 1, 101}}) {
@@ -125,15 +129,17 @@ class Comparison {
       std::vector<std::byte> block(format.block_bytes, static_cast<std::byte>(fill));
       tame_scales(type, block.data());
       if (type == WeightType::kQ6_K) std::fill_n(&block[192], 16, std::byte{0x80});
-      std::vector<float> values(format.block_columns, 1);
-      values.resize(2 * format.block_columns, -1);
-      compare(std::string(format.name) + " at its extremes", [&](const Kernels& kernels) {
-        const float scale = 0.5F;
-        return multiply(kernels,
-                        {block.data(), type, 1, format.block_columns, Layout::kRows, 0,
-                         reinterpret_cast<const std::byte*>(&scale)},
-                        values);
-      });
+      for (const std::size_t tokens : {2, 10}) {
+        std::vector<float> values(tokens / 2 * format.block_columns, 1);
+        values.resize(tokens * format.block_columns, -1);
+        compare(std::string(format.name) + " at its extremes", [&](const Kernels& kernels) {
+          const float scale = 0.5F;
+          return multiply(kernels,
+                          {block.data(), type, 1, format.block_columns, Layout::kRows, 0,
+                           reinterpret_cast<const std::byte*>(&scale)},
+                          values);
+        });
+      }
     }
   }
 
@@ -186,7 +192,8 @@ class Comparison {
                            {24, 40, 7, 261, 390},
                            {8, 272, 1, 256, 512},
                            {32, 144, 3, 19, 21},
-                           {16, 4, 2, 0, 255}}) {
+                           {16, 4, 2, 0, 255},
+                           {33, 48, 21, 5, 103}}) {
         const HeadLayout layout{type, c.key_width, c.value_width};
         const Cache cache(random_, layout, c.end);
         const auto queries = random_floats(random_, c.heads * c.key_width, 40);

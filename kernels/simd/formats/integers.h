@@ -18,7 +18,8 @@ struct Int4 {
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add, size_t /*part*/,
                                    typename V::Floats scale) {
     typename V::Words quants[8];
-    split_nibbles(slice, 0, quants);
+    LARDER_UNROLL
+    for (size_t i = 0; i < 8; ++i) quants[i] = nibbles_at(slice, 0, i);
     add(0, quants, typename V::Ints{} + 1);
     return single_scale<V>(scale, 8);
   }

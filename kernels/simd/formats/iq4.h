@@ -8,20 +8,29 @@ namespace larder::kernels::simd {
 template <typename V>
 struct IQ4_NL {
   using Words = typename V::Words;
-  using Ints = typename V::Ints;
 
   static constexpr size_t kColumns = 32;
   static constexpr size_t kBytes = 18;
   static constexpr size_t kLooseAt = 0;
   static constexpr int kOffset = V::kSignedQuants ? 0 : 128;
   static constexpr int kLargest = 127 + kOffset;
+  static constexpr size_t kGroupWords = 8;
+
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
+    return levels_of<V>(nibbles_at(slice, 0, word), kIq4Levels, kOffset);
+  }
+
+  LARDER_INLINE static Words nibbles(const Slice<V, kBytes>& slice, size_t word, size_t which) {
+    return level_nibbles_of<V>(nibbles_at(slice, 0, word), kIq4Levels, kOffset, which);
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
+    return single_scale<V>(slice.loose_f16(), kOffset);
+  }
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    Words quants[8];
-    unpack_codes(slice, 0, kIq4Levels, kOffset, quants);
-    add(0, quants, Ints{} + 1);
-    return single_scale<V>(slice.loose_f16(), kOffset);
+    return unpack_words<V, IQ4_NL>(slice, add);
   }
 };
 
@@ -35,20 +44,31 @@ struct IQ4_XS {
   static constexpr size_t kLooseAt = 0;
   static constexpr int kOffset = V::kSignedQuants ? 0 : 128;
   static constexpr int kLargest = 127 + kOffset;
+  static constexpr size_t kGroupWords = 8;
+
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
+    return levels_of<V>(nibbles_at(slice, 8 + word / 8 * 16, word % 8), kIq4Levels, kOffset);
+  }
+
+  LARDER_INLINE static Words nibbles(const Slice<V, kBytes>& slice, size_t word, size_t which) {
+    return level_nibbles_of<V>(nibbles_at(slice, 8 + word / 8 * 16, word % 8), kIq4Levels, kOffset,
+                               which);
+  }
+
+  LARDER_INLINE static Ints sub_scale(const Slice<V, kBytes>& slice, size_t group) {
+    return Ints(slice.template field<4>(4, group) | slice.template field<2>(0, 8 + group) << 4) -
+           32;
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
+    return group_scales<V, 32>(V::widen_f16(slice.word(0)), kOffset,
+                               [&](size_t group)
+                                   LARDER_INLINE_LAMBDA { return sub_scale(slice, group); });
+  }
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    const auto sub_scale = [&](size_t group) LARDER_INLINE_LAMBDA {
-      return Ints(slice.template field<4>(4, group) | slice.template field<2>(0, 8 + group) << 4) -
-             32;
-    };
-    LARDER_UNROLL
-    for (size_t group = 0; group < 8; ++group) {
-      Words quants[8];
-      unpack_codes(slice, 8 + 16 * group, kIq4Levels, kOffset, quants);
-      add(32 * group, quants, sub_scale(group));
-    }
-    return group_scales<V, 32>(V::widen_f16(slice.word(0)), kOffset, sub_scale);
+    return unpack_words<V, IQ4_XS>(slice, add);
   }
 };
 

@@ -16,16 +16,22 @@ struct MXFP4 {
   static constexpr size_t kLooseAt = 0;
   static constexpr int kOffset = 12;
   static constexpr int kLargest = 2 * kOffset;
+  static constexpr size_t kGroupWords = 8;
 
-  template <typename Add>
-  LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    Words quants[8];
-    unpack_codes(slice, 0, kMxfp4Levels, kOffset, quants);
-    add(0, quants, Ints{} + 1);
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
+    return levels_of<V>(nibbles_at(slice, 0, word), kMxfp4Levels, kOffset);
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
     // 2 to the power of the byte minus 128; the lowest two are denormal.
     const Ints power = slice.loose_byte();
     return single_scale<V>(Ops<V>::as_floats(power < 2 ? (power + 1) << 21 : (power - 1) << 23),
                            kOffset);
+  }
+
+  template <typename Add>
+  LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
+    return unpack_words<V, MXFP4>(slice, add);
   }
 
   LARDER_INLINE static void join(Layout /*layout*/, const std::byte* const* rows,

@@ -13,26 +13,30 @@ struct Plain {
   static constexpr size_t kBytes = 18 + (kAdds ? 2 : 0) + (kFifthBits ? 4 : 0);
   static constexpr size_t kLooseAt = 0;
   static constexpr int kLargest = kFifthBits ? 31 : 15;
+  static constexpr size_t kGroupWords = 8;
 
-  template <typename Add>
-  LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
     constexpr size_t kNibblesAt = kBytes / 4 * 4 - 16;
-    Words quants[8];
-    split_nibbles(slice, kNibblesAt, quants);
+    const Words nibbles = nibbles_at(slice, kNibblesAt, word);
     if constexpr (kFifthBits) {
-      LARDER_UNROLL
-      for (size_t i = 0; i < 8; ++i) {
-        const Words raised = quants[i] + 16 * kEachByte;
-        quants[i] = choose_by_bits<V>(slice.word(kNibblesAt - 4), i, raised, quants[i]);
-      }
+      return choose_by_bits<V>(slice.word(kNibblesAt - 4), word, nibbles + 16 * kEachByte, nibbles);
+    } else {
+      return nibbles;
     }
-    add(0, quants, typename V::Ints{} + 1);
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
     if constexpr (kAdds) {
       return BlockScales<V, Correction::kMinimums, 32, 1>{
           V::widen_f16(slice.word(0)), -V::widen_f16(slice.word(0) >> 16), {Words{} + 1}};
     } else {
       return single_scale<V>(slice.loose_f16(), (kLargest + 1) / 2);
     }
+  }
+
+  template <typename Add>
+  LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
+    return unpack_words<V, Plain>(slice, add);
   }
 };
 

@@ -14,33 +14,32 @@ struct Q3_K {
   static constexpr size_t kBytes = 110;
   static constexpr size_t kLooseAt = 108;
   static constexpr int kLargest = 7;
+  static constexpr size_t kGroupWords = 4;
+
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
+    const size_t eighth = word / 8;
+    const Words pairs = slice.word(32 + word / 32 * 32 + word % 8 * 4);
+    const Words bits = slice.word(word % 8 * 4);
+    const Words third = eighth < 2 ? bits << (2 - eighth) : bits >> (eighth - 2);
+    return (pairs >> eighth % 4 * 2 & 3 * kEachByte) | (third & 4 * kEachByte);
+  }
+
+  LARDER_INLINE static Ints sub_scale(const Slice<V, kBytes>& slice, size_t group) {
+    const size_t quarter = group / 4;
+    const Words four = (slice.word(96 + quarter % 2 * 4) >> quarter / 2 * 4 & kLowNibbles) |
+                       (slice.word(104) >> 2 * quarter & 3 * kEachByte) << 4;
+    return Ints(four >> group % 4 * 8 & 255) - 32;
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
+    return group_scales<V, 16>(slice.loose_f16(), 4, [&](size_t group) LARDER_INLINE_LAMBDA {
+      return sub_scale(slice, group);
+    });
+  }
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    Words sub_scales[4];
-    LARDER_UNROLL
-    for (size_t i = 0; i < 4; ++i) {
-      sub_scales[i] = (slice.word(96 + i % 2 * 4) >> i / 2 * 4 & kLowNibbles) |
-                      (slice.word(104) >> 2 * i & 3 * kEachByte) << 4;
-    }
-    const auto sub_scale = [&](size_t group) LARDER_INLINE_LAMBDA {
-      return Ints(sub_scales[group / 4] >> group % 4 * 8 & 255) - 32;
-    };
-
-    LARDER_UNROLL
-    for (size_t column = 0; column < kColumns; column += 16) {
-      const size_t eighth = column / 32;
-      Words quants[4];
-      LARDER_UNROLL
-      for (size_t i = 0; i < 4; ++i) {
-        const Words pairs = slice.word(32 + column / 128 * 32 + column % 32 + 4 * i);
-        const Words bits = slice.word(column % 32 + 4 * i);
-        const Words third = eighth < 2 ? bits << (2 - eighth) : bits >> (eighth - 2);
-        quants[i] = (pairs >> eighth % 4 * 2 & 3 * kEachByte) | (third & 4 * kEachByte);
-      }
-      add(column, quants, sub_scale(column / 16));
-    }
-    return group_scales<V, 16>(slice.loose_f16(), 4, sub_scale);
+    return unpack_words<V, Q3_K>(slice, add);
   }
 };
 

@@ -14,37 +14,45 @@ struct NibblesK {
   static constexpr size_t kBytes = kNibblesAt + 128;
   static constexpr size_t kLooseAt = 0;
   static constexpr int kLargest = kFifthBits ? 31 : 15;
+  static constexpr size_t kGroupWords = 8;
+
+  LARDER_INLINE static Words quants(const Slice<V, kBytes>& slice, size_t word) {
+    const size_t group = word / 8;
+    const Words nibbles =
+        slice.word(kNibblesAt + group / 2 * 32 + word % 8 * 4) >> group % 2 * 4 & kLowNibbles;
+    if constexpr (kFifthBits) {
+      const Words bits = slice.word(16 + word % 8 * 4);
+      return nibbles | ((group < 4 ? bits << (4 - group) : bits >> (group - 4)) & 16 * kEachByte);
+    } else {
+      return nibbles;
+    }
+  }
+
+  LARDER_INLINE static auto sub_scale(const Slice<V, kBytes>& slice, size_t group) {
+    return typename V::Ints(six_bits(slice, 0, group / 4) >> 8 * (group % 4) & 255);
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
+    BlockScales<V, Correction::kMinimums, 32, 8> all{V::widen_f16(slice.word(0)),
+                                                     V::widen_f16(slice.word(0) >> 16)};
+    LARDER_UNROLL
+    for (size_t pair = 0; pair < 4; ++pair) {
+      all.corrections[pair] = widen_pair<V>(six_bits(slice, 1, pair / 2), pair % 2);
+    }
+    return all;
+  }
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    constexpr std::uint32_t kLow6 = 63 * kEachByte;
-    constexpr std::uint32_t kHigh2 = 48 * kEachByte;
-    const Words head[] = {slice.word(0), slice.word(4), slice.word(8), slice.word(12)};
-    const Words sub_scales[] = {head[1] & kLow6, (head[3] & kLowNibbles) | (head[1] >> 2 & kHigh2)};
-    const Words minimums[] = {head[2] & kLow6,
-                              (head[3] >> 4 & kLowNibbles) | (head[2] >> 2 & kHigh2)};
+    return unpack_words<V, NibblesK>(slice, add);
+  }
 
-    LARDER_UNROLL
-    for (size_t group = 0; group < 8; ++group) {
-      Words quants[8];
-      LARDER_UNROLL
-      for (size_t i = 0; i < 8; ++i) {
-        quants[i] = slice.word(kNibblesAt + group / 2 * 32 + 4 * i) >> group % 2 * 4 & kLowNibbles;
-        if constexpr (kFifthBits) {
-          const Words bits = slice.word(16 + 4 * i);
-          quants[i] |= (group < 4 ? bits << (4 - group) : bits >> (group - 4)) & 16 * kEachByte;
-        }
-      }
-      add(32 * group, quants, typename V::Ints(sub_scales[group / 4] >> 8 * (group % 4) & 255));
-    }
-
-    BlockScales<V, Correction::kMinimums, 32, 8> scales{V::widen_f16(head[0]),
-                                                        V::widen_f16(head[0] >> 16)};
-    LARDER_UNROLL
-    for (size_t pair = 0; pair < 4; ++pair) {
-      scales.corrections[pair] = widen_pair<V>(minimums[pair / 2], pair % 2);
-    }
-    return scales;
+ private:
+  // The sub-scales (kind 0) or the minimums (kind 1) of half of the groups, a byte each.
+  LARDER_INLINE static Words six_bits(const Slice<V, kBytes>& slice, size_t kind, size_t half) {
+    const Words own = slice.word(4 + 4 * kind);
+    if (half == 0) return own & 63 * kEachByte;
+    return (slice.word(12) >> 4 * kind & kLowNibbles) | (own >> 2 & 48 * kEachByte);
   }
 };
 

@@ -12,14 +12,19 @@ struct Q8_0 {
   static constexpr size_t kLooseAt = 0;
   static constexpr int kOffset = V::kSignedQuants ? 0 : 128;
   static constexpr int kLargest = 127 + kOffset;
+  static constexpr size_t kGroupWords = 8;
+
+  LARDER_INLINE static auto quants(const Slice<V, kBytes>& slice, size_t word) {
+    return slice.word(4 * word) ^ kOffset * kEachByte;
+  }
+
+  LARDER_INLINE static auto scales(const Slice<V, kBytes>& slice) {
+    return single_scale<V>(slice.loose_f16(), kOffset);
+  }
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    typename V::Words quants[8];
-    LARDER_UNROLL
-    for (size_t i = 0; i < 8; ++i) quants[i] = slice.word(4 * i) ^ kOffset * kEachByte;
-    add(0, quants, typename V::Ints{} + 1);
-    return single_scale<V>(slice.loose_f16(), kOffset);
+    return unpack_words<V, Q8_0>(slice, add);
   }
 };
 

@@ -11,6 +11,29 @@ namespace {
 
 namespace reference = kernels::reference;
 
+// A task over a chunk's tokens is so long that threads would end far apart. So the last rows are a
+// phase of their own, in which there are too few of them for the threads, and tokens are split too.
+void multiply_to_an_even_end(Cpu& cpu, std::span<kernels::Product> products) {
+  constexpr std::size_t kManyTokens = 128, kBand = 2 * kernels::kPanelRows;
+  kernels::Product& last = products.back();
+  const std::size_t rows = last.weights.rows, end_rows = kBand * cpu.threads.size();
+  if (cpu.threads.size() == 1 || last.tokens < kManyTokens || rows < 4 * end_rows)
+    return cpu.multiply(products);
+  const std::size_t cut = (rows - end_rows) / kBand * kBand;
+  const kernels::Product rest = Tile{0, cut, rows - cut, 0, last.tokens}.cut(last);
+  last = Tile{0, 0, cut, 0, last.tokens}.cut(last);
+  const auto tiles_of = [&cpu](const Tiling& tiling, const kernels::Product* list) {
+    return [&cpu, &tiling, list](std::size_t first, std::size_t end, std::size_t) {
+      tiling.each_tile(first, end, [&](const Tile& tile) {
+        cpu.kernels.multiply(tile.cut(list[tile.product]));
+      });
+    };
+  };
+  cpu.threads.run(
+      {Phase(cpu.first.tiling.cut(products), tiles_of(cpu.first.tiling, products.data())),
+       Phase(cpu.second.tiling.cut({&rest, 1}), tiles_of(cpu.second.tiling, &rest))});
+}
+
 Activations inputs_of(Cpu& cpu, const program::Stage& matmul, const Job& job) {
   const auto& op = std::get<ops::MatMul>(matmul.ops.front());
   ops::Carver carver = job.frame.workspace(matmul.workspace);
@@ -80,7 +103,7 @@ void multiply(Cpu& cpu, const ops::MatMul& op, const ops::Frame& frame, Activati
   for (std::size_t i = 0; i < op.weights.size(); ++i) {
     if ((wanted >> i & 1) != 0) products.at(count++) = product_of(op, i, frame, inputs);
   }
-  cpu.multiply(std::span(products).first(count));
+  if (count > 0) multiply_to_an_even_end(cpu, std::span(products).first(count));
 }
 
 void CpuBackend::run(std::span<const program::Stage> stages, const Job& job) {

@@ -78,7 +78,7 @@ void GateWave::run(std::span<const kernels::Product> downs, const AfterDown& aft
   };
   Phase second(cpu_.second.tiling.cut(downs), down_tiles);
   second.awaits_all = downs.size() == 1;
-  cpu_.threads.run({Phase(cpu_.first.tiling.cut(gates_), gate_tiles), second});
+  cpu_.threads.run({Phase(cpu_.first.tiling.cut(gates_, ups_), gate_tiles), second});
 }
 
 // `channels` has just been activated.

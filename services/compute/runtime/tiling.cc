@@ -39,12 +39,13 @@ Tiling::Tiling(std::size_t threads, std::size_t nodes, const NodeOf& node_of)
   pieces_.reserve(2 * kMostProducts);
 }
 
-Shares Tiling::cut(std::span<const Product> products) {
+Shares Tiling::cut(std::span<const Product> products, std::span<const Product> twins) {
   assert(products.size() <= kMostProducts);
   products_ = products;
   std::size_t rows = 0;
   std::size_t row_bytes = 1;
   task_rows_ = kLeastFloatRows;
+  for (const Product& twin : twins) task_rows_ = std::max(task_rows_, least_rows(twin));
   for (const Product& product : products) {
     task_rows_ = std::max(task_rows_, least_rows(product));
     rows += product.weights.rows;

@@ -42,8 +42,10 @@ class Tiling {
   // With one node, `node_of` is never called. It must outlive this.
   Tiling(std::size_t threads, std::size_t nodes, const NodeOf& node_of);
 
-  // The result, and the products, are in use until the next call.
-  Shares cut(std::span<const kernels::Product> products);
+  // The result, and the products, are in use until the next call. The tiles also suit `twins`,
+  // which have the same shapes and may have other types.
+  Shares cut(std::span<const kernels::Product> products,
+             std::span<const kernels::Product> twins = {});
 
   // Calls visit(tile) for the few tiles that make up a range of tasks.
   template <typename Visit>

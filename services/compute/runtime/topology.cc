@@ -103,8 +103,10 @@ std::vector<Seat> choose_seats(std::span<const Processor> processors, std::size_
     seat.start = own.number;
     seat.node = on_every_node ? own.node : chosen.front().node;
     for (const Processor& other : processors) {
-      if (is_free || (on_every_core ? other.core == own.core : other.node == own.node))
-        seat.allowed.push_back(other.number);
+      const bool is_near = on_every_core
+                               ? other.core == own.core || other.core == chosen.front().core
+                               : other.node == own.node;
+      if (is_free || is_near) seat.allowed.push_back(other.number);
     }
   }
   return seats;

@@ -35,7 +35,8 @@ struct Seat {
 //
 // Only a pool that has a thread on every core pins them to their cores. A smaller one keeps them to
 // their nodes, so that Linux can move two instances apart. The first thread is never confined,
-// since threads and programs that it starts would inherit that.
+// since threads and programs that it starts would inherit that. It may therefore wake on another's
+// core, so a pinned thread may also move to the core that the first has then left idle.
 std::vector<Seat> choose_seats(std::span<const Processor> processors, std::size_t threads);
 
 // For the calling thread. Where Linux refuses, the thread stays free.

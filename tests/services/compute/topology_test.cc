@@ -45,7 +45,7 @@ std::vector<unsigned> starts_of(const std::vector<Seat>& seats) {
   return starts;
 }
 
-TEST(Seats, AThreadForEachCoreIsPinnedToItButTheFirstIsFree) {
+TEST(Seats, AThreadForEachCoreIsPinnedToItAndToThatOfTheFirstWhichIsFree) {
   const std::vector seats = choose_seats(machine(kTwoSockets), 16);
   ASSERT_THAT(seats, SizeIs(16));
   EXPECT_THAT(seats[0].allowed, SizeIs(32));
@@ -55,7 +55,7 @@ TEST(Seats, AThreadForEachCoreIsPinnedToItButTheFirstIsFree) {
     EXPECT_EQ(seat.node, thread / 8);
     EXPECT_EQ(seat.node, seat.start / 16);
     if (thread++ == 0) continue;
-    EXPECT_THAT(seat.allowed, ElementsAre(seat.start, seat.start + 1));
+    EXPECT_THAT(seat.allowed, ElementsAre(0, 1, seat.start, seat.start + 1));
   }
   EXPECT_THAT(cores, SizeIs(16));
 }

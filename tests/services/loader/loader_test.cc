@@ -374,7 +374,7 @@ TEST_F(PrefetchesInACacheSmallerThanAToken, InPrefillMayTakeEverySlot) {
   EXPECT_EQ(header_.prefetches, 12U);
 }
 
-// One layer of a long prompt: passes of up to three experts, the last of which the next may share.
+// One layer of a long prompt: passes of a few experts, the last of which the next may share.
 void prefill_in_passes(Rig& rig, std::uint32_t layer, std::uint32_t experts, std::mt19937& random,
                        const std::function<void()>& between) {
   rig.client->prefetch(layer, span_of_ids(0, experts), Use::kStream);
@@ -390,7 +390,7 @@ void prefill_in_passes(Rig& rig, std::uint32_t layer, std::uint32_t experts, std
 TEST(ReadAhead, ReadsNoExpertTwice) {
   constexpr std::uint32_t kExperts = 40;
   constexpr std::uint64_t kExpertBytes = 3 * 4 * 64 * 4;
-  for (const std::uint32_t slots : {12, 24, 64}) {
+  for (const std::uint32_t slots : {4, 12, 64}) {
     for (const bool decodes : {false, true}) {
       Rig rig({4, {kExperts, 2}}, {slots});
       std::mt19937 random(slots);
@@ -446,6 +446,20 @@ TEST(ReadAhead, KeepsADriveBusyButLeavesRoomForAMiss) {
   cache.advance();
   EXPECT_TRUE(rig.weights.resident(64));
   EXPECT_EQ(reader.in_flight.size(), kQueueDepth * 3 / 4);  // it goes on after the decode step
+}
+
+TEST(ReadAhead, KeepsLittleInFlightBesideDecode) {
+  for (const bool decodes : {true, false}) {
+    Rig rig({{4, 1, 2800}}, {4});  // of just over 2 MiB each
+    rig.stop_loader();
+    Drives drives(rig.scratch.model.plan.files, std::make_unique<StalledReader>(), true,
+                  rig.weights.bytes_read());
+    ExpertCache cache(rig.weights, drives);
+    if (decodes) rig.weights.header().clients[0].routing.push(0, Ids{0});
+    cache.receive(wire::Prefetch{true, span_of_ids(0, 3)});
+    cache.advance();
+    EXPECT_EQ(rig.weights.header().prefetches, decodes ? 2U : 3U);
+  }
 }
 
 TEST(Drives, EachHasAQueueOfItsOwn) {

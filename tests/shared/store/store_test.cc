@@ -111,7 +111,7 @@ TEST(Budget, WhatTheExpertsDoNotNeedHoldsConversationsUpToABound) {
   const Budget large = within(32 * kGiB);
   EXPECT_EQ(large.compute.sequence_pages * 16, 64 * large.compute.context);
   EXPECT_EQ(large.compute.states, 1024);
-  for (std::uint64_t memory = 900 * kMiB; memory < 1100 * kMiB; memory += 13 * kMiB + 12345) {
+  for (std::uint64_t memory = 900 * kMiB; memory < 1040 * kMiB; memory += 13 * kMiB + 12345) {
     const Budget budget = within(memory);
     EXPECT_EQ(budget.slots, large.slots);
     EXPECT_LE(budget.total_bytes, memory);

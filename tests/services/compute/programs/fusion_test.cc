@@ -89,6 +89,12 @@ TEST(Fusion, HeadsMayHaveAnyWidthAndAnyRowOps) {
   expect_references_bits(toy, kDecodeSteps, {2, 7});
 }
 
+TEST(Fusion, AChunksLastRowsGoByTokens) {
+  Toy toy;
+  add_plain_layer(toy);
+  expect_references_bits(toy, {{0}, {{131}}}, {2});
+}
+
 TEST(TopScores, ThreadsChooseTheKeysThatOneWould) {
   ThreadPool threads(5);
   kernels::Random random(1);
