@@ -147,7 +147,8 @@ bool Scheduler::open(Request& request) {
     return pages_.open(request.sequence, request.generate.tokens, request.most_reused());
   };
   if (try_open()) return true;
-  if (!log_.is_suspended()) return false;
+  may_admit_ |= log_.is_awaited();
+  if (!log_.is_suspended() || log_.is_awaited()) return false;
   log_.end();
   return try_open();
 }
@@ -167,13 +168,20 @@ void Scheduler::admit() {
   }
   const auto places = [this](const Request* request) { return places_of(request->group); };
   std::ranges::stable_sort(candidates, {}, places);
+  // Before any other can take its pages.
+  const auto resumes = [this](const Request* request) {
+    return log_.serves(request->sequence.salt, request->generate.tokens, request->most_reused());
+  };
+  if (const auto found = std::ranges::find_if(candidates, resumes); found != candidates.end())
+    std::rotate(candidates.begin(), found, found + 1);
   bool lacks_pages = false;
   for (auto next = candidates.begin(); next != candidates.end();) {
     Request& request = **next++;
     Request* victim = running_.size() < grant_.parallel ? nullptr : place_to_take_for(request);
     if (running_.size() == grant_.parallel && victim == nullptr) return;
     if (lacks_pages && has_room_for_long_prompt()) return;
-    if (log_.resume(request.sequence, request.generate.tokens, request.most_reused())) {
+    if (resumes(&request)) {
+      log_.resume(request.sequence);
       stretcher_ = &request;
       request.searched_archive = true;
     } else if (!has_room_for_long_prompt() && !is_soon_done(request)) {
@@ -206,7 +214,10 @@ void Scheduler::update() {
   list_running();
   if (std::exchange(may_admit_, false) && waiting() > 0) admit();
   decoders_.clear();
-  std::ranges::remove_copy_if(running_, std::back_inserter(decoders_), &Request::is_prompt);
+  // One that has its first token waits for the rest of its batch, which has yet to be committed.
+  std::ranges::copy_if(running_, std::back_inserter(decoders_), [this](const Request* request) {
+    return !request->is_prompt() && !is_under_way(*request);
+  });
   if (const auto alone = std::ranges::find_if(decoders_, &Request::runs_alone);
       alone != decoders_.end()) {
     decoders_ = {*alone};
@@ -218,7 +229,9 @@ void Scheduler::clear() {
   update();
 }
 
-bool Scheduler::has_prompts() const { return std::ranges::any_of(running_, &Request::is_prompt); }
+bool Scheduler::has_prompts() const {
+  return !chunk_.empty() || !express_.empty() || std::ranges::any_of(running_, &Request::is_prompt);
+}
 
 void Scheduler::plan_states(Request& request, std::size_t rows) {
   Sequence& sequence = request.sequence;
@@ -248,7 +261,7 @@ void Scheduler::add_planned_rows(Batch& batch, Request& request, std::size_t row
                                                                      : request.wants_score_at(next),
                                .earlier_rows = position - first,
                                .state_before = pages_.state_of(sequence),
-.dials = request.generate.dials});
+                               .dials = request.generate.dials});
   }
   for (const Sequence::PlannedState& state : sequence.planned)
     batch.step.rows[slice.first_row + state.position - first - 1].state_after =
@@ -305,7 +318,7 @@ bool Scheduler::may_stretch(const Request& request) const {
     const std::size_t left = older->token_limit - older->generate.tokens.size();
     spare_pages += base::divide_up(std::min(left, kSparePositions), kernels::kPageKeys);
   }
-  return grant_.stretch > 0 && spare_pages <= pages_.available();
+  return grant_.stretch > 0 && !log_.is_awaited() && spare_pages <= pages_.available();
 }
 
 void Scheduler::begin_stretch(Request& request) {

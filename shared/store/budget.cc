@@ -190,23 +190,22 @@ class Planner {
     const auto segment_bytes = [this](const ComputeGrant& grant) {
       return base::round_up(sequences_.segment_bytes(grant), kHugePageBytes);
     };
-    // What a stretch adds to the sequence segment holds no conversations.
     ComputeGrant plain = budget.compute;
     if (std::exchange(plain.stretch, 0) > 0 && plain.states > 0) plain.states -= kStatesEach;
     BudgetParts parts{.dense_bytes = layout.pools.front(),
                       .expert_cache_bytes = layout.end - layout.pools.front(),
                       .sequence_bytes = segment_bytes(plain),
-                      .buffer_bytes = buffers_.bytes(budget.compute, threads_) +
-                                      segment_bytes(budget.compute) - segment_bytes(plain)};
+                      .stretch_bytes = segment_bytes(budget.compute) - segment_bytes(plain),
+                      .buffer_bytes = buffers_.bytes(budget.compute, threads_)};
     parts.process_bytes =
         process_bytes_ +
-        (layout.end + parts.sequence_bytes + parts.buffer_bytes) / kBytesPerPageTableByte;
+        (layout.end + segment_bytes(budget.compute) + parts.buffer_bytes) / kBytesPerPageTableByte;
     return parts;
   }
 
   std::uint64_t total_bytes(const Budget& budget) const {
-    const auto [dense, experts, sequences, buffers, processes] = parts(budget);
-    return dense + experts + sequences + buffers + processes;
+    const auto [dense, experts, sequences, stretch, buffers, processes] = parts(budget);
+    return dense + experts + sequences + stretch + buffers + processes;
   }
 
   ComputeGrant grant(std::uint64_t memory, std::uint64_t left_bytes) const {

@@ -49,6 +49,7 @@ struct BudgetParts {
   std::uint64_t dense_bytes = 0;  // with the segment's tables, and the window for those that stream
   std::uint64_t expert_cache_bytes = 0;
   std::uint64_t sequence_bytes = 0;
+  std::uint64_t stretch_bytes = 0;  // the rest of the sequence segment
   std::uint64_t buffer_bytes = 0;
   std::uint64_t process_bytes = 0;  // an allowance, with the page tables
 };

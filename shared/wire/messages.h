@@ -365,7 +365,8 @@ struct Fetch {
 };
 
 // Compute to the loader: the experts predicted for the next layer, likeliest first. It holds until
-// the next Fetch or Prefetch.
+// the next Fetch or Prefetch. A streaming one is prefill's read-ahead, in order of use, which holds
+// until the next streaming Fetch or Prefetch.
 struct Prefetch {
   bool streaming = false;
   std::vector<std::uint32_t> experts;

@@ -37,7 +37,7 @@ def test_the_memory_is_what_serve_takes(oracle, family):
     with serve(oracle(family), *flags) as server:
         status, ram = server.call("/status"), foretold["ram"]
         segments = ram["dense_bytes"] + ram["expert_cache_bytes"] + ram["conversation_bytes"]
-        assert segments == segment_bytes(server.pid("compute"))
+        assert segments + ram["stretch_bytes"] == segment_bytes(server.pid("compute"))
     assert foretold["memory_bytes"] == status["store"]["memory_bytes"]
     assert foretold["context"] == status["services"]["compute"]["context"]
     assert ram["experts"] == status["store"]["expert_slots"]

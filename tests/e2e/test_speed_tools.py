@@ -35,7 +35,8 @@ def test_bench_times_every_combination(tiny_model):
         assert len(result["runs"]) == len(result["gateway_runs"]) == 2
         assert result["limit_tokens_per_second"] > 0
         assert result["time_shares"].pop("disk") > 0 or result["misses"] == 0
-        assert all(0 < share < 1 for share in result["time_shares"].values())
+        shares = result["time_shares"]
+        assert all(0 < shares[part] < 1 for part in shares if result["misses"] or part != "disk")
         assert (result["misses"] == 0) == (result["cached_share"] == 1)
         assert 0 < result["serial_share"] <= 1
         assert [guess["cores"] for guess in result["predictions"]] == [16, 64]

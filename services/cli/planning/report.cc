@@ -72,7 +72,7 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
       format_bytes(parts.expert_cache_bytes), forecast.experts_in_ram);
   row("", "{} for conversations, of {} tokens in all · {} of buffers · {} for the processes",
       format_bytes(parts.sequence_bytes), forecast.conversation_tokens(),
-      format_bytes(parts.buffer_bytes), format_bytes(parts.process_bytes));
+      format_bytes(parts.buffer_bytes + parts.stretch_bytes), format_bytes(parts.process_bytes));
   row("disk", "{} experts{}", experts_on_disk(forecast),
       forecast.table_bytes > 0 ? fmt::format(" · {} of tables", format_bytes(forecast.table_bytes))
                                : "");
@@ -135,6 +135,7 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
         {"experts", forecast.experts_in_ram},
         {"conversation_bytes", parts.sequence_bytes},
         {"conversation_tokens", forecast.conversation_tokens()},
+        {"stretch_bytes", parts.stretch_bytes},
         {"buffer_bytes", parts.buffer_bytes},
         {"process_bytes", parts.process_bytes}}},
       {"disk",

@@ -34,9 +34,16 @@ DenseStream::DenseStream(store::Client& store, const program::Program& main,
   }
 }
 
-DenseStream::Held DenseStream::hold(Turn turn, const Step& step) {
+DenseStream::Cycle DenseStream::cycle_of(std::span<const program::Section> loop) const {
+  const auto streams = [this](const program::Section& each) { return turn_of(each).is_own; };
+  if (const std::uint32_t count = std::ranges::count_if(loop, streams); count > 0)
+    return {turn_of(loop.front()).group, count};
+  return {0, static_cast<std::uint32_t>(store_.weights().layout().streamed.size())};
+}
+
+DenseStream::Held DenseStream::hold(Turn turn, Cycle cycle, const Step& step) {
   assert(held_.empty());
-  const std::uint32_t index = ask_from(turn.group);
+  const std::uint32_t index = ask_from(turn.group, cycle);
   if (!turn.is_own) return {};
   const store::WeightSegment& segment = store_.weights();
   store::DenseSlot& slot = segment.header().dense_window.slots[index];
@@ -51,14 +58,16 @@ DenseStream::Held DenseStream::hold(Turn turn, const Step& step) {
   return Held(*this);
 }
 
-// Gives a slot each to this group and those after it, and returns the first's. After the last group
-// comes the next step's first.
-std::uint32_t DenseStream::ask_from(std::uint32_t group) {
+// Gives a slot each to this group and those after it, and returns the first's.
+std::uint32_t DenseStream::ask_from(std::uint32_t group, Cycle cycle) {
   DenseWindow& window = store_.weights().header().dense_window;
   const std::uint32_t groups = store_.weights().layout().streamed.size();
-  const std::uint32_t count = std::min(DenseWindow::kSlots, groups);
+  const std::uint32_t count = std::min(DenseWindow::kSlots, cycle.count);
+  const auto group_at = [&](std::uint32_t ahead) {
+    return cycle.first + ((group + groups - cycle.first) % groups + ahead) % cycle.count;
+  };
   const auto slot_of = [&](std::uint32_t ahead) -> std::uint32_t {
-    const auto is_it = [&](const auto& slot) { return slot.is_for((group + ahead) % groups); };
+    const auto is_it = [&](const auto& slot) { return slot.is_for(group_at(ahead)); };
     return std::ranges::find_if(window.slots, is_it) - window.slots.begin();
   };
   std::array<bool, DenseWindow::kSlots + 1> taken{};  // the last stands for no slot
@@ -67,7 +76,7 @@ std::uint32_t DenseStream::ask_from(std::uint32_t group) {
   for (std::uint32_t ahead = 0; ahead < count; ++ahead) {
     if (slot_of(ahead) < DenseWindow::kSlots) continue;
     const std::size_t index = std::ranges::find(taken, false) - taken.begin();
-    window.slots.at(index).ask_for((group + ahead) % groups);
+    window.slots.at(index).ask_for(group_at(ahead));
     taken[index] = true;
   }
   const std::uint32_t first = slot_of(0);

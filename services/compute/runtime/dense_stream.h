@@ -37,10 +37,12 @@ class DenseStream {
               std::span<kernels::Matrix> weights, wire::WorkTimes& times);
 
   // For every section that is run, also one whose weights are resident. It checks in with the step
-  // while it waits, and throws, naming the file, if a read fails.
-  Held hold(const program::Program& program, const program::Section& section, const Step& step) {
+  // while it waits, and throws, naming the file, if a read fails. `loop` has the sections that will
+  // be run again at once, this one among them, or none if the step goes on through the program.
+  Held hold(const program::Program& program, const program::Section& section, const Step& step,
+            std::span<const program::Section> loop) {
     if (turns_.empty() || &program != &main_) return {};
-    return hold(turns_[&section - main_.sections.data()], step);
+    return hold(turn_of(section), cycle_of(loop), step);
   }
 
  private:
@@ -49,8 +51,17 @@ class DenseStream {
     bool is_own = false;
   };
 
-  Held hold(Turn turn, const Step& step);
-  std::uint32_t ask_from(std::uint32_t group);
+  // Consecutive groups, of which the first is needed again after the last.
+  struct Cycle {
+    std::uint32_t first = 0, count = 0;
+  };
+
+  Turn turn_of(const program::Section& section) const {
+    return turns_[&section - main_.sections.data()];
+  }
+  Cycle cycle_of(std::span<const program::Section> loop) const;
+  Held hold(Turn turn, Cycle cycle, const Step& step);
+  std::uint32_t ask_from(std::uint32_t group, Cycle cycle);
   void await(const store::DenseSlot& slot, const Step& step);
   void let_go();
 

@@ -81,13 +81,21 @@ void Executor::begin(const Step& step, Leg leg) {
   rows_ = step.rows;
   step_rows_.resize(rows_.size());
   std::iota(step_rows_.begin(), step_rows_.end(), 0);
-  if (leg.first == 0) return enter(0);
-  for (section_ = 0;; ++section_) {
-    if (program_.sections[section_].drops_rows) drop_rows();
-    if (leg.first < program_.sections[section_].end_stage) break;
+  if (leg.first == 0) {
+    enter(0);
+  } else {
+    for (section_ = 0;; ++section_) {
+      if (program_.sections[section_].drops_rows) drop_rows();
+      if (leg.first < program_.sections[section_].end_stage) break;
+    }
+    stage_ = leg.first;
+    tile_first_ = row_ = 0;
   }
-  stage_ = leg.first;
-  tile_first_ = row_ = 0;
+  loop_ = {};
+  if (!leg.repeats) return;
+  const std::span rest = std::span(program_.sections).subspan(section_);
+  loop_ = {rest.begin(),
+           std::ranges::lower_bound(rest, leg.end, {}, &program::Section::first_stage)};
 }
 
 bool Executor::is_done() const {
@@ -135,9 +143,9 @@ std::size_t Executor::rows_in_turn(const program::Stage& stage) const {
 
 // The rest of one back end's run; but a stage that is too long for a turn goes alone, in parts.
 void Executor::run_some(std::size_t tile_rows) {
-  const DenseStream::Held held = dense_ != nullptr
-                                     ? dense_->hold(program_, program_.sections[section_], *step_)
-                                     : DenseStream::Held();
+  const DenseStream::Held held =
+      dense_ != nullptr ? dense_->hold(program_, program_.sections[section_], *step_, loop_)
+                        : DenseStream::Held();
   const program::Stage* next = &program_.stages[stage_];
   const auto& [backend, run] = *std::ranges::find_if(runs_[section_], [&](const auto& each) {
     return next < each.second.data() + each.second.size();

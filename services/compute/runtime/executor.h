@@ -33,6 +33,7 @@ class Executor {
   // the program or at an Experts op whose routed experts are done.
   struct Leg {
     std::uint32_t first = 0, end = UINT32_MAX;
+    bool repeats = false;  // the next chunk goes through the same stages
   };
 
   // Each stage goes to the first of `backends` that runs it. All these must outlive the executor.
@@ -87,7 +88,8 @@ class Executor {
 
   const Step* step_ = nullptr;
   Leg leg_;
-  std::size_t deepest_ = 0;  // of the step's positions
+  std::span<const program::Section> loop_;  // the leg's sections, if it repeats
+  std::size_t deepest_ = 0;                 // of the step's positions
   // What comes next: a section, the first row of a tile, a stage, and a row within the tile.
   std::size_t section_ = 0, tile_first_ = 0, stage_ = 0, row_ = 0;
   std::vector<StepRow> rows_;             // those that are left

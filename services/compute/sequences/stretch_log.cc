@@ -11,6 +11,7 @@ namespace {
 
 // Long enough for a client that has timed out to ask again. Until then, it holds expert slots.
 constexpr std::chrono::minutes kMostSuspended{2};
+constexpr std::chrono::seconds kMostAwaited{1};
 
 }  // namespace
 
@@ -51,6 +52,7 @@ StretchLog::StretchLog(PagePool& pool, const store::ComputeGrant& grant) : pool_
                             header_->planned.begin() + header_->planned_count);
   pool.reclaim(suspended_, pages_.first(base::divide_up(end_position(), kernels::kPageKeys)));
   suspended_at_ = Clock::now();
+  awaited_until_ = suspended_at_ + kMostAwaited;
 }
 
 bool StretchLog::is_live() const { return end_position() > 0; }
@@ -83,14 +85,16 @@ void StretchLog::suspend(Sequence& sequence) {
   suspended_at_ = Clock::now();
 }
 
-bool StretchLog::resume(Sequence& sequence, Tokens tokens, std::size_t most_reused) {
-  assert(!sequence.is_open());
+bool StretchLog::serves(const base::Digest& salt, Tokens tokens, std::size_t most_reused) const {
   const std::size_t end = end_position();
-  if (!is_suspended() || sequence.salt != suspended_.salt || most_reused < suspended_.committed ||
-      tokens.size() < end || !std::ranges::equal(tokens.first(end), tokens_.first(end)))
-    return false;
+  return is_suspended() && salt == suspended_.salt && most_reused >= suspended_.committed &&
+         tokens.size() >= end && std::ranges::equal(tokens.first(end), tokens_.first(end));
+}
+
+void StretchLog::resume(Sequence& sequence) {
+  assert(!sequence.is_open() && is_suspended());
   sequence = std::exchange(suspended_, {});
-  return true;
+  awaited_until_ = {};
 }
 
 void StretchLog::end_if_forgotten() {

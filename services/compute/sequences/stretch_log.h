@@ -44,8 +44,11 @@ class StretchLog {
   void end();
 
   void suspend(Sequence& sequence);
-  // Hands the suspended sequence to a closed one with these tokens, if the stretch serves them.
-  bool resume(Sequence& sequence, Tokens tokens, std::size_t most_reused);
+  bool serves(const base::Digest& salt, Tokens tokens, std::size_t most_reused) const;
+  // Hands the suspended sequence to a closed one, whose tokens it serves.
+  void resume(Sequence& sequence);
+  // Whether it is a predecessor's, whose request the gateway may be about to send again.
+  bool is_awaited() const { return is_suspended() && Clock::now() < awaited_until_; }
   void end_if_forgotten();
 
   // The layout of the work so far, unless there is none that serves `rows`.
@@ -71,7 +74,7 @@ class StretchLog {
   std::span<bool> wants_logits_;  // for each row
   std::span<std::byte> states_, parking_;
   Sequence suspended_;
-  Clock::time_point suspended_at_;
+  Clock::time_point suspended_at_, awaited_until_;
 };
 
 }  // namespace larder::compute

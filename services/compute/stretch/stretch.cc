@@ -97,7 +97,7 @@ void Stretch::begin_chunk() {
   }
   chunk_.rows.back().state_after = state_after(first_row_ + count - 1);
 
-  Executor::Leg stages;
+  Executor::Leg stages{.repeats = chunk + 1 < parking_.chunks()};
   if (leg > 0) stages.first = cuts_.all[leg - 1].stage;
   if (leg < cuts_.all.size()) stages.end = cuts_.all[leg].stage;
   executor_.begin(chunk_, stages);

@@ -203,6 +203,19 @@ TEST_F(Sharing, ACancelledStretchWaitsForItsTokensUntilAnotherBegins) {
   EXPECT_EQ(pages.in_use(), 7);
 }
 
+TEST_F(Sharing, AnAnswerStartsOnlyOnceItsPromptsBatchIsOver) {
+  Request& first = add(1, 4);
+  add(2, 9);
+  begin_chunk();
+  scheduler.commit(first, first.generate.tokens);
+  first.generate.tokens.push_back(0);
+  scheduler.update();
+  EXPECT_THAT(scheduler.decoders(), testing::IsEmpty());
+  chunk.clear();
+  scheduler.update();
+  EXPECT_THAT(scheduler.decoders(), ElementsAre(&first));
+}
+
 TEST_F(Sharing, AStretchIsNotResumedUnderAnotherSalt) {
   add(1, 200);
   begin_chunk();
@@ -219,7 +232,8 @@ TEST_F(Sharing, ASuccessorKeepsAStretchsPagesFromOthers) {
   StretchLog next_log(next_pages, grant);
   EXPECT_EQ(next_pages.in_use(), 13);
   Sequence sequence;
-  ASSERT_TRUE(next_log.resume(sequence, first.generate.tokens, 199));
+  ASSERT_TRUE(next_log.serves({}, first.generate.tokens, 199));
+  next_log.resume(sequence);
   for (std::size_t i = 0; i < 13; ++i)
     EXPECT_EQ(next_pages.id_of(sequence.pages[i]), pages.id_of(first.sequence.pages[i]));
 }

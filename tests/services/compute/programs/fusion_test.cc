@@ -50,7 +50,8 @@ std::uint64_t expect_references_bits(Toy& toy, const Schedule& schedule,
     ForwardPass pass(toy.model, cpu, loader.client(), nullptr, {}, {});
     const Outcome outcome = play(toy, schedule, [&](const Step& step, const auto& take, Outcome&) {
       const std::uint64_t before = cpu.threads.barriers();
-      for (pass.begin(pass.decode(), step); !pass.decode().advance({}, take);) {
+      Executor& executor = step.use == store::Use::kDecode ? pass.decode() : pass.prefill();
+      for (pass.begin(executor, step); !executor.advance({}, take);) {
       }
       barriers = cpu.threads.barriers() - before;
     });
