@@ -86,8 +86,7 @@ parallel: 4
 # Compute threads, up to 1024. auto is one for each physical core.
 threads: auto
 
-# Prompt tokens in one forward pass, up to 16384. A longer chunk reads each expert less often, and
-# takes more memory.
+# Prompt tokens that go through a layer together, up to 16384. A longer chunk takes more memory.
 prefill-chunk: auto
 
 # The KV cache's type: f16; f32, at twice the size; or q8_0, at 56% of the size and less exact.
