@@ -266,13 +266,17 @@ void Engine::begin_chunk() {
 }
 
 void Engine::begin_prompts(Batch& batch) {
-  for (const Slice& slice : batch.slices) report_progress(*slice.request, 0);
   batch.step.prefetches =
       prefetches(payoff_.pays() || batch.step.rows.size() >= kRowsToAlwaysPrefetch);
-  if (&batch != &chunk_ || !scheduler_.is_in_stretch())
-    return forward_.begin(executor_of(batch), batch.step);
-  stretch_.begin(batch.step, pace_.most_rows(batch.step.rows.back().position, 1.0 / layers_));
-  pace_.skip_to(stretch_.reach());
+  double share_done = 0;
+  if (&batch == &chunk_ && scheduler_.is_in_stretch()) {
+    stretch_.begin(batch.step, pace_.most_rows(batch.step.rows.back().position, 1.0 / layers_));
+    pace_.skip_to(stretch_.reach());
+    share_done = pace_.share_done();
+  } else {
+    forward_.begin(executor_of(batch), batch.step);
+  }
+  for (const Slice& slice : batch.slices) report_progress(*slice.request, share_done * slice.rows);
 }
 
 // Of a chunk, only whole layers count, since a layer's branches are unlike.

@@ -9,7 +9,8 @@ Long prompts. `depth` times the prefill of 8,192 tokens, and then decodes after 
 Two groups run only if --only names them, and prefill once, since each takes up to an hour on two
 cores. `deep` is `depth` at 32,768, less 64 tokens that leave the answer room in the model's
 context. `reads` counts the bytes that Larder reads for a prompt, with a quarter of the experts
-cached. --results keeps the rows of several runs, for one table and one chart.
+cached. `sharing` times a short prompt every 5 s beside another's work, on Larder alone. --results
+keeps the rows of several runs, for one table and one chart.
 
 Timing. Every request has a new random prompt, temperature 2, top-k 40 and an F16 KV cache.
 
@@ -36,7 +37,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from itertools import count, product
 from pathlib import Path
@@ -63,7 +64,8 @@ OURS = "Larder"
 COLD_START = "seconds from exec to the first token, cold, 50% cap"
 RAM_FLAGS = ["-rtr -thp -mqkv -muge"]
 CAPPED_FLAGS = ["--defer-experts --no-warmup", "--defer-experts --no-warmup --prefetch-experts"]
-GROUPS = ["ram", "depth", "together", "sixteen", "avx2", "cap50", "cap25", "long25", "overheads"]
+GROUPS = ["ram", "depth", "together", "sixteen", "avx2", "cap50", "cap25", "long25"]
+GROUPS += ["sharing", "overheads"]
 SLOW_GROUPS = ["deep", "reads", "types"]
 TYPE_LAYERS = 2
 
@@ -195,6 +197,25 @@ class Comparison:
 
     def sixteen(self) -> None:
         self.at_once(16, "sixteen")
+
+    def sharing(self) -> None:
+        engine = self.larder("--expert-cache 100%", DEPTH + ANSWER_ROOM, 4)
+
+        def ask(behind: str) -> None:
+            seconds = engine.seconds(next(self.seeds), 8, 1)
+            self.record(f"seconds to answer 8 tokens, {behind}", OURS, seconds)
+
+        with engine.running(), ThreadPoolExecutor(1) as pool:
+            engine.seconds(0, PROMPT, 32)  # brings the experts in
+            prefill = pool.submit(engine.seconds, next(self.seeds), DEPTH, 1)
+            while not wait([prefill], timeout=5).done:
+                ask(f"during a prefill of {DEPTH:,}")
+            prefill.result()
+            body = {"prompt": [300], "n": 128, "max_tokens": 999, "ignore_eos": True}
+            with engine.request("/v1/completions", body | {"stream": True}):
+                for _ in range(self.args.rounds):
+                    time.sleep(1)
+                    ask("beside 128 choices")
 
     def reads(self) -> None:
         whole = expert_bytes(self.model)
