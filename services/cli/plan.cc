@@ -62,7 +62,7 @@ bool suits_plan(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",     "mirror",        "memory",     "expert-cache", "context",      "parallel",
       "threads",   "prefill-chunk", "kv-type",    "dense-type",   "rope-scaling", "speculation",
-      "state-dir", "gpu",           "gpu-memory", "isa",          "kv-cache", "expert-top-k"};
+      "state-dir", "gpu",           "gpu-memory", "isa",          "kv-cache",     "expert-top-k"};
   return std::ranges::count(kOffered, name) > 0;
 }
 

@@ -198,8 +198,8 @@ bool Archive::write(PageFolder& folder, const Conversation& conversation, bool i
   for (const auto [i, lacks_page, snapshot] : gaps) {
     if (interrupted_ || stop.stop_requested()) return false;
     const LooseView& page = conversation.pages[i];
-    const bool has_page =
-        !lacks_page || put(names[i], store::StateKind::kPage, page, pool_.used_page_bytes(conversation.salt), now_ns - i);
+    const bool has_page = !lacks_page || put(names[i], store::StateKind::kPage, page,
+                                             pool_.used_page_bytes(conversation.salt), now_ns - i);
     if (has_page && snapshot != nullptr)
       put(names[i].snapshot(), store::StateKind::kSnapshot, *snapshot, pool_.state_bytes(),
           now_ns - i);
