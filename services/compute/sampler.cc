@@ -272,11 +272,14 @@ void Sampler::keep_best(std::size_t count) {
 void Sampler::keep_nucleus(double mass) {
   const std::span all = candidates_;
   std::size_t kept = 0, sorted = 0;
-  for (double sum = 0; kept < all.size() && (kept == 0 || sum < mass); sum += all[kept++].score) {
-    if (kept < sorted) continue;
-    candidates_ = all.subspan(sorted);
-    keep_best(std::max(kLikelyNucleus, 7 * sorted));
-    sorted += candidates_.size();
+  double sum = 0;
+  while (kept < all.size() && (kept == 0 || sum < mass)) {
+    if (kept >= sorted) {
+      candidates_ = all.subspan(sorted);
+      keep_best(std::max(kLikelyNucleus, 7 * sorted));
+      sorted += candidates_.size();
+    }
+    sum += all[kept++].score;
   }
   candidates_ = all.first(kept);
 }

@@ -44,7 +44,8 @@ double experts_per_token(const store::WeightSegment& weights, std::size_t size_c
 }
 
 template <typename Iterator, typename Predicate>
-std::optional<store::ExpertId> first_expert(Iterator begin, Iterator end, Predicate suits) {
+std::optional<store::ExpertId> first_expert(const Iterator& begin, const Iterator& end,
+                                            Predicate suits) {
   const Iterator found = std::find_if(begin, end, suits);
   return found == end ? std::nullopt : std::optional(*found);
 }

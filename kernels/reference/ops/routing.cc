@@ -184,7 +184,8 @@ void define(const ops::Route& op, const ops::Frame& frame, std::size_t row) {
     assert(stored.size() == op.ids.width);
     std::ranges::transform(frame.row<std::uint32_t>(op.ids, row), stored.begin(),
                            [](std::uint32_t id) { return static_cast<ops::StoredPick>(id); });
-  } while (++row < frame.rows.size() && frame.rows[row].earlier_rows > 0);
+    ++row;
+  } while (row < frame.rows.size() && frame.rows[row].earlier_rows > 0);
 }
 
 }  // namespace larder::kernels::reference
