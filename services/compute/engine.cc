@@ -252,14 +252,13 @@ void Engine::prefill() {
   }
 }
 
-// The time that workers take includes their reads, which a shorter chunk would only multiply.
 void Engine::begin_chunk() {
   std::size_t depth = 0;
   for (const Request* request : scheduler_.running()) {
     if (request->is_prompt()) depth = std::max(depth, request->sequence.committed);
   }
-  scheduler_.plan_chunk({store_.grant().workers > 0 ? SIZE_MAX : pace_.most_rows(depth, 1),
-                         stretch_.reading_seconds() > PrefillPace::kMostLostSeconds});
+  scheduler_.plan_chunk(
+      {pace_.most_rows(depth, 1), stretch_.reading_seconds() > PrefillPace::kMostLostSeconds});
   if (chunk_.empty()) return;
   pace_.begin(chunk_);
   begin_prompts(chunk_);

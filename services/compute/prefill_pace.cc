@@ -56,7 +56,8 @@ PrefillPace::PrefillPace(const families::Model& model, const store::ComputeGrant
     : cost_(model),
       chunk_rows_(grant.prefill_chunk),
       stretch_rows_(grant.pass_tokens()),
-      threads_(threads) {
+      threads_(threads),
+      workers_(grant.workers) {
   for (families::WeightId id = 0; id < model.plan.dense.size(); ++id) {
     const families::DenseWeight& weight = model.plan.dense[id];
     if (weight.use == families::DenseUse::kProduct && id != model.embedding &&
@@ -69,13 +70,14 @@ PrefillPace::PrefillPace(const families::Model& model, const store::ComputeGrant
   }
 }
 
-// Waiting for the disk is left out, since a shorter chunk would wait as long.
+// Waiting for the disk is left out, since a shorter chunk would wait as long. The time that workers
+// take includes their own waits, so with them nothing is measured.
 std::size_t PrefillPace::most_rows(std::size_t depth, double share) const {
   const auto seconds = [&](std::size_t rows) {
     const Work work{0, static_cast<double>(rows), cost_.macs(depth, depth + rows)};
-    if (done_.work.chunks > 0) return seconds_for(work);
+    if (done_.work.chunks > 0 && workers_ == 0) return seconds_for(work);
     return (work.attention_macs / kAttentionMacsPerSecond +
-            work.rows * (dense_macs_ + expert_macs_) / kWeightMacsPerSecond) /
+            work.rows * (dense_macs_ + expert_macs_ / (1 + workers_)) / kWeightMacsPerSecond) /
            threads_;
   };
   std::size_t rows = chunk_rows_;

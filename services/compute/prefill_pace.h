@@ -66,7 +66,7 @@ class PrefillPace {
 
   families::MixerCost cost_;
   double dense_macs_ = 0, expert_macs_ = 0;  // of a row
-  std::size_t chunk_rows_, stretch_rows_, threads_;
+  std::size_t chunk_rows_, stretch_rows_, threads_, workers_;
   std::size_t first_position_ = 0;
   Work chunk_, behind_;  // all of the one under way, and what it has done
   Times pending_;        // since it last got further

@@ -1,5 +1,7 @@
 """Long prompts, which go layer by layer, and the short ones that pass them."""
 
+import os
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -68,6 +70,20 @@ def test_an_interrupted_stretch_goes_on_where_it_was(tiny_model):
     assert seen == sorted(seen)
     scores = [chunk["choices"][0].get("logprobs") for chunk in rest if chunk["choices"]]
     assert [value for each in scores if each for value in each["token_logprobs"]] == expected
+
+
+@pytest.mark.parametrize("flags", [("--prefill-chunk", "16"), FROM_DISK])
+def test_scoring_goes_on_after_its_last_score(tiny_model, flags):
+    body = request(prompt(1, 3000), echo=True)
+    with serve(tiny_model, *LONG, *flags) as server:
+        expected = server.call("/v1/completions", body)["choices"][0]["logprobs"]["token_logprobs"]
+        compute, got = server.pid("compute"), []
+        for chunk in server.stream("/v1/completions", body | {"cache_salt": "anew"}):
+            scores = (chunk["choices"][0].get("logprobs") or {}).get("token_logprobs", [])
+            if len(got) < 100 <= len(got) + len(scores):
+                os.kill(compute, signal.SIGKILL)
+            got += scores
+    assert got == expected
 
 
 @pytest.mark.parametrize("flags", [(), FROM_DISK])

@@ -101,9 +101,14 @@ void StretchLog::end_if_forgotten() {
   if (is_suspended() && Clock::now() > suspended_at_ + kMostSuspended) end();
 }
 
-std::optional<StretchLog::Layout> StretchLog::work_for(Rows rows) const {
-  if (!header_->has_work || !std::ranges::equal(rows, wants_logits_.first(rows.size()), {},
-                                                &kernels::ops::StepRow::wants_logits))
+// The last leg gives the logits, and a request that has had some wants only the rest.
+std::optional<StretchLog::Layout> StretchLog::work_for(Rows rows, std::size_t last_leg) const {
+  if (!header_->has_work) return std::nullopt;
+  const auto serves = [is_last = cursor().leg == last_leg](bool wants, bool wanted) {
+    return wants == wanted || (wanted && is_last);
+  };
+  if (!std::ranges::equal(rows, wants_logits_.first(rows.size()), serves,
+                          &kernels::ops::StepRow::wants_logits))
     return std::nullopt;
   return header_->layout;
 }

@@ -52,7 +52,7 @@ class StretchLog {
   void end_if_forgotten();
 
   // The layout of the work so far, unless there is none that serves `rows`.
-  std::optional<Layout> work_for(Rows rows) const;
+  std::optional<Layout> work_for(Rows rows, std::size_t last_leg) const;
   void forget_work();
   void begin_work(Rows rows, const Layout& layout);
   Cursor cursor() const;

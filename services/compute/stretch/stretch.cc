@@ -27,7 +27,7 @@ void Stretch::begin(const Step& step, std::size_t chunk_rows) {
   chunk_ = {.use = step.use, .turn_macs = step.turn_macs, .check_in = step.check_in};
   in_chunk_ = in_passes_ = false;
   last_leg_chunks_ = 0;
-  const auto work = log_.work_for(step.rows);
+  const auto work = log_.work_for(step.rows, cuts_.all.size());
   has_work_ = work && work->cuts == cuts_.hash && work->loan == parking_.loan_id() &&
               work->chunk_rows <= executor_.most_rows();
   parking_.set_size(step.rows.size(),

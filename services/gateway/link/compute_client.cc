@@ -108,8 +108,8 @@ void ComputeClient::take(const wire::Token& token) {
   const auto found = jobs_.find(token.id);
   if (found == jobs_.end()) return;
   Job& job = found->second;
-  if (token.position < job.next_position) return;  // a resumed prompt is scored from its start
-  job.next_position = token.position + 1;
+  if (token.position < job.next_position) return;  // rows that were given up are scored again
+  job.next_position = job.generate.first_scored = token.position + 1;
   if (token.position >= job.generate.prompt_length) {
     job.generate.tokens.push_back(token.token);
     job.generate.score_prompt = false;

@@ -195,7 +195,9 @@ TEST_F(Scripted, AnAnswerGoesOnAfterComputeDies) {
   kill_compute();
   start_compute();
 
-  EXPECT_TRUE(compute->expect<Generate>().score_prompt);
+  const auto second = compute->expect<Generate>();
+  EXPECT_TRUE(second.score_prompt);
+  EXPECT_EQ(second.first_scored, 2);
   compute->send(wire::Token{first.id, 1, 2, -11});
   compute->send(wire::Token{first.id, 2, 3, -12});
   compute->say(first, "a");
