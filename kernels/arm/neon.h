@@ -71,6 +71,16 @@ struct Neon {
     return Words(vqtbl1q_u8(uint8x16_t(bytes), uint8x16_t(order)));
   }
 
+  template <std::size_t kLane>
+  LARDER_INLINE static Words insert(Words words, std::uint32_t entry) {
+    return vsetq_lane_u32(entry, words, kLane);
+  }
+
+  template <std::size_t kLane>
+  LARDER_INLINE static Words insert(Words words, std::uint64_t entry) {
+    return Words(vsetq_lane_u64(entry, uint64x2_t(words), kLane / 2));
+  }
+
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     const auto left = int16x8_t(a);
     const auto right = int16x8_t(b);
@@ -78,7 +88,10 @@ struct Neon {
                               vmull_high_s16(left, right));
   }
 
-  LARDER_INLINE static Ints multiplier(Ints sub_scale) { return sub_scale; }
+  template <int kLargest>
+  LARDER_INLINE static Ints multiplier(Ints sub_scale) {
+    return sub_scale;
+  }
 
   template <int kLargest, std::size_t kWords>
   LARDER_INLINE static Ints group_dot(Ints total, const Words (&words)[kWords],

@@ -43,29 +43,6 @@ LARDER_INLINE auto level_nibbles_of(typename V::Words nibbles, const Levels& lev
   });
 }
 
-// Both halves of each lane are replaced by their points. Doing a block's at once keeps a small
-// table in registers, and lets single stores land before a vector loads them.
-template <typename V, size_t kEntries, size_t kWords>
-LARDER_APART void look_up_points(const std::uint16_t (&points)[kEntries],
-                                 typename V::Words (&pairs)[kWords]) {
-  if constexpr (requires { V::look_up_halves(points, pairs[0]); }) {
-    for (auto& pair : pairs) pair = V::look_up_halves(points, pair);
-  } else {
-    using Half [[gnu::may_alias]] = std::uint16_t;
-    Half* const halves = reinterpret_cast<Half*>(pairs);  // NOLINT: auto would drop the attribute
-    LARDER_UNROLL
-    for (size_t i = 0; i < 2 * V::kLanes * kWords; ++i) halves[i] = points[halves[i]];
-  }
-}
-
-// The four nibbles of the first or the second point, a byte each.
-template <typename V>
-LARDER_INLINE auto nibbles_of(typename V::Words points, size_t which) {
-  const auto low = which == 0 ? points : points >> 16;
-  const auto high = which == 0 ? points << 12 : points >> 4;
-  return ((low & 0xFFFF) | (high & 0xFFFF0000)) & kLowNibbles;
-}
-
 // For a pair of points: bits 8 and up of their numbers, which lie at `first` and `second` in
 // `word`.
 template <typename V, size_t kBits>
@@ -93,11 +70,17 @@ LARDER_INLINE Words unpack_signs(Words word) {
                           (word << 3 & 0x7F000000));
 }
 
-// Word `index` of 32 columns, mirrored about `offset` where `signs` says.
+// Word `index` of 32 columns, mirrored about `offset`, a power of two, where `signs` says.
 template <typename V>
 LARDER_INLINE auto apply_signs(typename V::Words quants, typename V::Words signs, size_t index,
                                int offset) {
-  return choose_by_bits<V>(signs, index, 2 * offset * kEachByte - quants, quants);
+  if constexpr (requires { V::negate_bytes(quants, signs); }) {
+    // Any one bit carries into a byte's top one.
+    return V::negate_bytes(quants, own_bits<V>(signs, index) + 127 * kEachByte) &
+           (2 * offset - 1) * kEachByte;
+  } else {
+    return choose_by_bits<V>(signs, index, 2 * offset * kEachByte - quants, quants);
+  }
 }
 
 }  // namespace larder::kernels::simd

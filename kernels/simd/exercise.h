@@ -37,7 +37,7 @@ size_t exercise(bool floats) {
     for (size_t round = 0; round < kRounds; ++round) {
       hide(quants);
       hide(panel);
-      V::template panel_dots<15, 8, 1>(
+      V::template panel_dots<15, 8, 1, true>(
           totals, tokens, 0,
           [&](size_t i, size_t slice, size_t) LARDER_INLINE_LAMBDA { return panel[i][slice]; },
           [&](size_t, size_t) LARDER_INLINE_LAMBDA { return multiplier; });

@@ -87,9 +87,9 @@ class IntegerProduct {
       const std::byte* stored = panel.start + block * kPanelBlockBytes;
       const std::byte* blocks = repacked ? stored : panel.repack(block, staging);
       // Rows are read side by side, so it is the next panel that they fetch ahead.
-      const size_t distance = repacked ? Ahead::kPageBytes : panel.blocks * kPanelBlockBytes;
       const Ahead ahead =
-          repacked && kMostTokens == 1 ? Ahead::fastest(stored) : Ahead::in_line(stored, distance);
+          repacked ? Ahead::fastest(stored, (kMostTokens == 1 ? 2 : 1) * Ahead::kPageBytes)
+                   : Ahead::in_line(stored, panel.blocks * kPanelBlockBytes);
       [[maybe_unused]] const float* rest = panel.next_scales();
       for (size_t slice = 0; slice < kSlices; ++slice) {
         const size_t lane = slice * V::kLanes;
@@ -174,7 +174,7 @@ class IntegerProduct {
       }
     } else {
       const size_t offset = block_at + column;
-      const Ints multiplier = V::multiplier(sub_scale);
+      const Ints multiplier = V::template multiplier<kLargest>(sub_scale);
       size_t t = 0;
       if constexpr (kInTwos) {
         for (; t + 2 <= tokens; t += 2) {

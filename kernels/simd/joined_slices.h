@@ -2,12 +2,12 @@
 // a panel's rows. Both slices advance together, so each word of the activations is loaded once for
 // both, and the weights are read in the order in which they lie.
 //
-// The first few tokens meet each word as it is unpacked. If there are more, 256 unpacked columns
-// are held in the L1 cache, and the rest pass them a few at a time, with their sums in registers.
+// The first few tokens meet each word as it is unpacked. If there are more, it is held for them.
 #pragma once
 
 #include "kernels/activations.h"
 #include "kernels/kernels.h"
+#include "kernels/simd/held_blocks.h"
 #include "kernels/simd/panel_reader.h"
 #include "kernels/simd/read_ahead.h"
 
@@ -37,7 +37,6 @@ class JoinedSlices {
   // Of a larger tile: those that meet the words as they are unpacked, and the rest at a time.
   static constexpr size_t kHoldingTokens = kFewTokens == 1 ? 1 : 2;
   static constexpr size_t kPassingTokens = 3;
-  static constexpr size_t kHeldBlocks = 256 / Format::kColumns;
   // How far ahead weights are fetched. One token waits for memory, which is fastest at a short
   // lead; but formats with groups of 16 columns may need the end of a block first.
   template <size_t kTokens, bool kHolds>
@@ -45,11 +44,7 @@ class JoinedSlices {
                                        : kWords == 4         ? Panel::kBlockBytes + 1024
                                                              : 2048;
 
-  struct Held {
-    Words digits[kGroups * kDigits][kWords][2];
-    Ints multipliers[kGroups * kDigits][2];
-    decltype(Format::scales({})) scales[2];
-  };
+  using Held = HeldBlocks<V, Format, kDigits, kLargest>;
 
  public:
   template <size_t kTokens = kFewTokens>
@@ -79,18 +74,8 @@ class JoinedSlices {
 
   LARDER_INLINE static Ints multiplier_of(const std::byte* blocks, size_t slice, size_t group,
                                           size_t digit) {
-    return V::multiplier(sub_scale_of<V, Format>({blocks, slice * V::kLanes}, group) << 4 * digit);
-  }
-
-  template <size_t kTokens>
-  LARDER_INLINE static void add_scaled_dots(Floats (*totals)[2], const Ints (&dots)[kTokens][2],
-                                            size_t slice, const auto& scales,
-                                            const std::byte* const (&inputs)[kTokens]) {
-    LARDER_UNROLL
-    for (size_t t = 0; t < kTokens; ++t) {
-      totals[t][slice] = add_block<V>(totals[t][slice], dots[t][slice], scales,
-                                      *reinterpret_cast<const Input*>(inputs[t]));
-    }
+    return V::template multiplier<kLargest>(
+        sub_scale_of<V, Format>({blocks, slice * V::kLanes}, group) << 4 * digit);
   }
 
   template <size_t kTokens, bool kHolds>
@@ -101,7 +86,7 @@ class JoinedSlices {
     const bool repacked = product.weights.layout == Layout::kPanels;
     const std::byte* const* rows = product.inputs + first_token;
     alignas(64) std::byte staging[Panel::kBlockBytes];
-    Held held[kHeldBlocks];
+    Held held;
     Floats totals[kHolds ? kMostTokens : kTokens][2];
     for (size_t t = 0; t < tokens; ++t) totals[t][0] = totals[t][1] = Floats{};
     const std::byte* inputs[kTokens];
@@ -112,15 +97,16 @@ class JoinedSlices {
       // Rows are read side by side, so it is the next panel that they fetch ahead.
       const Ahead ahead = repacked ? Ahead::fastest(stored, kLeadBytes<kTokens, kHolds>)
                                    : Ahead::in_line(stored, panel.blocks * Panel::kBlockBytes);
-      const size_t place = block % kHeldBlocks;
+      const size_t place = block % Held::kBlocks;
       add_stored<kHolds>(repacked ? stored : panel.repack(block, staging), ahead, inputs, totals,
-                         held[place]);
+                         held.blocks[place]);
       LARDER_UNROLL
       for (const std::byte*& input : inputs) input += sizeof(Input);
       if constexpr (kHolds) {
-        if (place + 1 < kHeldBlocks && block + 1 < panel.blocks) continue;
-        pass<kPassingTokens>(held, block - place, place + 1, rows + kTokens, tokens - kTokens,
-                             totals + kTokens);
+        if (place + 1 < Held::kBlocks && block + 1 < panel.blocks) continue;
+        held.template pass<kPassingTokens>(block - place, place + 1, rows + kTokens,
+                                           tokens - kTokens, totals + kTokens,
+                                           [](size_t) LARDER_INLINE_LAMBDA {});
       }
     }
     for (size_t t = 0; t < tokens; ++t) {
@@ -134,7 +120,7 @@ class JoinedSlices {
   template <bool kHolds, size_t kTokens>
   LARDER_INLINE static void add_stored(const std::byte* blocks, const Ahead& ahead,
                                        const std::byte* const (&inputs)[kTokens],
-                                       Floats (*totals)[2], Held& held) {
+                                       Floats (*totals)[2], typename Held::Block& held) {
     const auto keep = [](auto value, auto& place) LARDER_INLINE_LAMBDA {
       if constexpr (kHolds) place = value;
       return value;
@@ -145,7 +131,7 @@ class JoinedSlices {
       ahead.template fetch<1>(0, group, group + 1, kGroups);
       const std::byte* own = blocks;
       asm volatile("" : "+r"(own));  // or g++ keeps what a later group loads too, and spills it
-      V::template panel_dots<kLargest, kWords, kDigits>(
+      V::template panel_dots<kLargest, kWords, kDigits, (kGroups * kDigits > 1)>(
           dots, inputs, 4 * kWords * group,
           [&](size_t i, size_t slice, size_t digit) LARDER_INLINE_LAMBDA {
             return keep(digit_of(own, slice, group * kWords + i, digit),
@@ -158,43 +144,9 @@ class JoinedSlices {
     }
     LARDER_UNROLL
     for (size_t slice = 0; slice < 2; ++slice)
-      add_scaled_dots(totals, dots, slice,
-                      keep(Format::scales({blocks, slice * V::kLanes}), held.scales[slice]),
-                      inputs);
-  }
-
-  template <size_t kTokens>
-  LARDER_INLINE static void pass(const Held* held, size_t first_block, size_t blocks,
-                                 const std::byte* const* rows, size_t tokens, Floats (*totals)[2]) {
-    for (; tokens >= kTokens; tokens -= kTokens, rows += kTokens, totals += kTokens) {
-      const std::byte* inputs[kTokens];
-      LARDER_UNROLL
-      for (size_t t = 0; t < kTokens; ++t) inputs[t] = rows[t] + first_block * sizeof(Input);
-      for (size_t block = 0; block < (kHeldBlocks == 1 ? 1 : blocks); ++block) {
-        add_held(held[block], inputs, totals);
-        LARDER_UNROLL
-        for (const std::byte*& input : inputs) input += sizeof(Input);
-      }
-    }
-    if constexpr (kTokens > 1) pass<kTokens - 1>(held, first_block, blocks, rows, tokens, totals);
-  }
-
-  template <size_t kTokens>
-  LARDER_INLINE static void add_held(const Held& held, const std::byte* const (&inputs)[kTokens],
-                                     Floats (*totals)[2]) {
-    Ints dots[kTokens][2] = {};
-#pragma GCC unroll 1
-    for (size_t step = 0; step < kGroups * kDigits; ++step) {
-      if constexpr (kGroups < kDigits) asm("" : "+r"(step));  // or g++ unrolls it all the same
-      V::template panel_dots<kLargest, kWords, 1>(
-          dots, inputs, step / kDigits * 4 * kWords,
-          [&](size_t i, size_t slice, size_t)
-              LARDER_INLINE_LAMBDA { return held.digits[step][i][slice]; },
-          [&](size_t slice, size_t) LARDER_INLINE_LAMBDA { return held.multipliers[step][slice]; });
-    }
-    LARDER_UNROLL
-    for (size_t slice = 0; slice < 2; ++slice)
-      add_scaled_dots(totals, dots, slice, held.scales[slice], inputs);
+      Held::add_scaled_dots(totals, dots, slice,
+                            keep(Format::scales({blocks, slice * V::kLanes}), held.scales[slice]),
+                            inputs);
   }
 };
 

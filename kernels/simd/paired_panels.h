@@ -1,36 +1,21 @@
-// The integer product of 32 rows and a tile of tokens, for targets whose registers hold a group of
-// two panels. Each word of the activations is then loaded once for both.
+// The integer product of 32 rows and a tile of tokens, for targets whose registers hold a word of a
+// whole panel. Both panels are unpacked 256 columns at a time, and all the tokens pass those.
 #pragma once
 
-#include "kernels/activations.h"
 #include "kernels/kernels.h"
+#include "kernels/simd/held_blocks.h"
 #include "kernels/simd/panel_reader.h"
-#include "kernels/simd/read_ahead.h"
 
 namespace larder::kernels::simd {
 
 template <typename V, typename Format, size_t kMostTokens>
 class PairedPanels {
-  using Words = typename V::Words;
-  using Ints = typename V::Ints;
-  using Input = Int8Block<Format::kColumns>;
   using Panel = PanelReader<V, Format>;
+  using Held = HeldBlocks<V, Format>;
 
   static_assert(V::kLanes == kPanelRows);
-  static constexpr size_t kBlockBytes = Panel::kBlockBytes;
-
-  // A block that waits for the other panel's.
-  struct Unpacked {
-    template <size_t kWords>
-    LARDER_INLINE void operator()(size_t column, const Words (&group)[kWords], Ints sub_scale) {
-      LARDER_UNROLL
-      for (size_t i = 0; i < kWords; ++i) quants[column / 4 + i] = group[i];
-      sub_scales[column / 4 / kWords] = sub_scale;
-    }
-
-    Words quants[Format::kColumns / 4];
-    Ints sub_scales[Format::kColumns / 8];
-  };
+  static constexpr size_t kPassingTokens = 4;
+  static constexpr size_t kUnpackingTokens = 4;  // unpacking takes as long as so many
 
  public:
   // The second panel may be short.
@@ -38,64 +23,27 @@ class PairedPanels {
                                     size_t tokens) {
     const Panel panels[] = {{product.weights, first_row},
                             {product.weights, first_row + kPanelRows}};
+    const size_t blocks = panels[0].blocks;
     const bool repacked = product.weights.layout == Layout::kPanels;
-    const std::byte* const* inputs = product.inputs + first_token;
-
-    alignas(64) std::byte staging[2][kBlockBytes];
     typename V::Floats totals[kMostTokens][2];
-    Ints dots[kMostTokens][2];
-    for (size_t t = 0; t < tokens; ++t) {
-      totals[t][0] = totals[t][1] = typename V::Floats{};
-      dots[t][0] = dots[t][1] = Ints{};
-    }
-    for (size_t block = 0; block < panels[0].blocks; ++block) {
-      const auto unpack = [&](size_t i, auto& add) LARDER_INLINE_LAMBDA {
-        const std::byte* blocks =
-            repacked ? panels[i].start + block * kBlockBytes : panels[i].repack(block, staging[i]);
-        return Format::unpack({blocks, 0},
-                              [&](size_t column, const auto& group, Ints sub_scale)
-                                  LARDER_INLINE_LAMBDA { add(column, group, sub_scale); });
-      };
-      const auto input_of = [&](size_t t) LARDER_INLINE_LAMBDA {
-        return reinterpret_cast<const Input*>(inputs[t]) + block;
-      };
-      Unpacked upper;
-      const auto upper_scales = unpack(0, upper);
-      const auto finish = [&](size_t t, const Ints(&both)[2],
-                              const auto& lower_scales) LARDER_INLINE_LAMBDA {
-        totals[t][0] = add_block<V>(totals[t][0], both[0], upper_scales, *input_of(t));
-        totals[t][1] = add_block<V>(totals[t][1], both[1], lower_scales, *input_of(t));
-      };
-      if constexpr (Format::kColumns == 32) {
-        Unpacked lower;
-        const auto lower_scales = unpack(1, lower);
-        fetch_next_pair(panels, block, 0, Format::kColumns);
-        for (size_t t = 0; t < tokens; ++t) {
-          fetch_later_input<Input>(input_of(t), 0);
-          Ints sums[2];
-          V::template pair_of_dots<8>(sums, upper.quants, lower.quants, input_of(t)->quants);
-          finish(t, sums, lower_scales);
-        }
-      } else {
-        const auto add = [&]<size_t kWords>(size_t column, const Words(&lower)[kWords],
-                                            Ints sub_scale) LARDER_INLINE_LAMBDA {
-          fetch_next_pair(panels, block, column, column + 4 * kWords);
-          for (size_t t = 0; t < tokens; ++t) {
-            const std::int8_t* input = input_of(t)->quants + column;
-            asm("" : "+r"(input));  // or g++ keeps an offset for every word, and spills them
-            fetch_later_input<Input>(input - column, column);
-            Ints sums[2];
-            V::template pair_of_dots<kWords>(sums, upper.quants + column / 4, lower, input);
-            dots[t][0] += sums[0] * upper.sub_scales[column / 4 / kWords];
-            dots[t][1] += sums[1] * sub_scale;
-          }
-        };
-        const auto lower_scales = unpack(1, add);
-        for (size_t t = 0; t < tokens; ++t) {
-          finish(t, dots[t], lower_scales);
-          dots[t][0] = dots[t][1] = Ints{};
-        }
+    for (size_t t = 0; t < tokens; ++t) totals[t][0] = totals[t][1] = typename V::Floats{};
+
+    // The next two panels are fetched at an even pace, from the first group to the last.
+    const std::byte* ahead = panels[0].start + 2 * blocks * Panel::kBlockBytes;
+    const std::byte* due = ahead;
+    const size_t pace = 2 * Panel::kBlockBytes / Held::kGroups / (tokens + kUnpackingTokens) + 1;
+    const auto fetch = [&](size_t passing) LARDER_INLINE_LAMBDA {
+      for (due += pace * passing; ahead < due; ahead += 64) __builtin_prefetch(ahead, 0, 2);
+    };
+    Held held;
+    for (size_t first = 0; first < blocks; first += Held::kBlocks) {
+      const size_t count = Ops<V>::smaller(Held::kBlocks, blocks - first);
+      for (size_t i = 0; i < count; ++i) {
+        hold(repacked, panels[0], first + i, held.blocks[i], 0, fetch);
+        hold(repacked, panels[1], first + i, held.blocks[i], 1, fetch);
       }
+      held.template pass<kPassingTokens>(first, count, product.inputs + first_token, tokens, totals,
+                                         fetch);
     }
     for (size_t t = 0; t < tokens; ++t) {
       float* output = product.output + (first_token + t) * product.output_stride + first_row;
@@ -105,14 +53,20 @@ class PairedPanels {
   }
 
  private:
-  LARDER_INLINE static void fetch_next_pair(const Panel (&panels)[2], size_t block,
-                                            size_t first_column, size_t end_column) {
-    LARDER_UNROLL
-    for (const Panel& panel : panels) {
-      ReadAhead<V, kBlockBytes>::in_line(panel.start + block * kBlockBytes,
-                                         2 * panel.blocks * kBlockBytes)
-          .template fetch<1>(0, first_column, end_column, Format::kColumns);
-    }
+  LARDER_INLINE static void hold(bool repacked, const Panel& panel, size_t block,
+                                 typename Held::Block& held, size_t half, auto fetch) {
+    alignas(64) std::byte staging[Panel::kBlockBytes];
+    const std::byte* stored =
+        repacked ? panel.start + block * Panel::kBlockBytes : panel.repack(block, staging);
+    held.scales[half] = Format::unpack(
+        {stored, 0}, [&](size_t column, const typename V::Words(&quants)[Held::kWords],
+                         typename V::Ints sub_scale) LARDER_INLINE_LAMBDA {
+          fetch(kUnpackingTokens / 2);
+          const size_t group = column / 4 / Held::kWords;
+          LARDER_UNROLL
+          for (size_t i = 0; i < Held::kWords; ++i) held.digits[group][i][half] = quants[i];
+          held.multipliers[group][half] = V::template multiplier<Format::kLargest>(sub_scale);
+        });
   }
 };
 

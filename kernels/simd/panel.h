@@ -193,7 +193,14 @@ LARDER_INLINE auto widen_pair(typename V::Words bytes, size_t which) {
   return Ops<V>::pick_bytes(bytes, which == 0 ? 0x80018000 : 0x80038002);
 }
 
-// `bits` has one for each of 32 columns. For the four of word `index`, `set` or `clear`.
+// `bits` has one for each of 32 columns. Those of word `index`, each somewhere in its column's
+// byte.
+template <typename V>
+LARDER_INLINE auto own_bits(typename V::Words bits, size_t index) {
+  return Ops<V>::pick_bytes(bits, index / 2 * kEachByte) & 0x08040201U << index % 2 * 4;
+}
+
+// For each of those, `set` or `clear`.
 template <typename V>
 LARDER_INLINE auto choose_by_bits(typename V::Words bits, size_t index, typename V::Words set,
                                   typename V::Words clear) {
@@ -201,9 +208,7 @@ LARDER_INLINE auto choose_by_bits(typename V::Words bits, size_t index, typename
     return V::choose_bytes(bits >> 4 * index, set, clear);
   } else {
     using Bytes = typename V::Bytes;
-    const auto own =
-        Bytes(Ops<V>::pick_bytes(bits, index / 2 * kEachByte) & 0x08040201U << index % 2 * 4);
-    return typename V::Words(own != 0 ? Bytes(set) : Bytes(clear));
+    return typename V::Words(Bytes(own_bits<V>(bits, index)) != 0 ? Bytes(set) : Bytes(clear));
   }
 }
 

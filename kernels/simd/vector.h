@@ -13,16 +13,19 @@
 //   load_rows(rows, offset)   16 bytes from each of kLanes / 4 rows, taken four rows apart
 //   zip32<kHigh>, zip64<kHigh>  two vectors interleaved within each 16 bytes
 //   shuffle_bytes(bytes, order)  within each 16 bytes; an order with its top bit set gives zero
+//   insert<kLane>(words, entry)  with 32 or 64 bits replaced, from that lane on
 //   look_up_halves(table, indices)  if it has one: both halves of each lane
+//   negate_bytes(bytes, signs)  if it has one: where the sign, which is not zero, is negative
 //   pair_dot(total, a, b)     total + the products of each lane's two signed halves
 //   kLargestQuant             of the unsigned bytes that group_dot multiplies exactly
 //   kSignedQuants             whether it takes signed bytes as well
-//   multiplier(ints)          a sub-scale as group_dot wants it
+//   multiplier<kLargest>(ints)  a sub-scale as group_dot wants it
 //   group_dot<kLargest>(total, words, quants, multiplier)
 //                             total + multiplier * the dot product of each lane's bytes and quants
 //   kLargestInTwos            if it has one: formats with no larger quant go to group_dots
 //   group_dots<kLargest>(totals, words, {quants, quants}, multiplier)  the same for two tokens
 //   kJoinsSlices              if it has one: whether it has panel_dots, for joined_slices.h
+//   kPairsPanels              the same for paired_panels.h
 //
 // A GPU's thread is a target of one lane (cuda/lane.h), for the formats and for what is in this
 // file.

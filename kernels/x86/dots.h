@@ -5,6 +5,9 @@
 
 namespace larder::kernels::x86 {
 
+// Or g++ puts off each chain of sums until its last use, and spills what all of them need.
+LARDER_INLINE static void compute_now(auto& vector) { asm volatile("" : "+v"(vector)); }
+
 // vpmaddubsw, then vpmaddwd.
 template <typename R>
 struct PairwiseDots : R {
@@ -22,6 +25,7 @@ struct PairwiseDots : R {
   }
 
   // In both halves of each lane.
+  template <int kLargest>
   LARDER_INLINE static Ints multiplier(Ints sub_scale) {
     return Ints(simd::Ops<R>::pick_bytes(Words(sub_scale), 0x01000100));
   }
@@ -55,8 +59,9 @@ struct PairwiseDots : R {
 
   // For both slices of a panel, which share each word of the activations. A quant may come as
   // several digits. word(i, slice, digit) is asked for just before its use, so that few registers
-  // hold weights; multiplier(slice, digit) likewise.
-  template <int kLargest, std::size_t kWords, std::size_t kDigits, std::size_t kTokens>
+  // hold weights; multiplier(slice, digit) likewise. Without kScaled that is one.
+  template <int kLargest, std::size_t kWords, std::size_t kDigits, bool kScaled,
+            std::size_t kTokens>
   LARDER_INLINE static void panel_dots(Ints (&totals)[kTokens][2],
                                        const std::byte* const (&inputs)[kTokens],
                                        std::size_t column, auto word, auto multiplier) {
@@ -97,9 +102,6 @@ struct PairwiseDots : R {
   template <int kLargest>
   static constexpr std::size_t kRunOf = INT16_MAX / (2 * 127 * kLargest);
 
-  // Or g++ puts off each chain of sums until its last use, and spills what all of them need.
-  LARDER_INLINE static void compute_now(auto& vector) { asm volatile("" : "+v"(vector)); }
-
   // Free to reorder the additions in a sum, g++ computes all its terms first, and spills them.
   LARDER_INLINE static Words add_16_in_order(Words a, Words b) {
     asm("vpaddw %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
@@ -119,13 +121,17 @@ struct VnniDots : R {
   using typename R::Words;
 
   static constexpr int kLargestQuant = 255;
-  static constexpr bool kPairsPanels = R::kRegisters >= 32;
+  static constexpr bool kPairsPanels = R::kLanes == kPanelRows;
+  static constexpr bool kJoinsSlices = 2 * R::kLanes == kPanelRows;
 
   LARDER_INLINE static Ints pair_dot(Ints total, Words a, Words b) {
     return R::add_half_products(total, a, b);
   }
 
-  LARDER_INLINE static Ints multiplier(Ints sub_scale) { return sub_scale; }
+  template <int kLargest>
+  LARDER_INLINE static Ints multiplier(Ints sub_scale) {
+    return kIsNarrow<kLargest> ? sub_scale & 0xFFFF : sub_scale;
+  }
 
   template <int kLargest, std::size_t kWords>
   LARDER_INLINE static Ints group_dot(Ints total, const Words (&words)[kWords],
@@ -136,21 +142,55 @@ struct VnniDots : R {
     for (std::size_t i = 0; i < kWords; ++i) {
       sums[i % 2] = R::add_byte_products(sums[i % 2], words[i], quants + 4 * i);
     }
-    return total + (sums[0] + sums[1]) * multiplier;
+    if constexpr (kIsNarrow<kLargest> && kWords > kNarrowWords)
+      return add_scaled<kLargest>(add_scaled<kLargest>(total, sums[0], multiplier), sums[1],
+                                  multiplier);
+    return add_scaled<kLargest>(total, sums[0] + sums[1], multiplier);
   }
 
-  template <std::size_t kWords>
-  LARDER_INLINE static void pair_of_dots(Ints (&dots)[2], const Words* upper, const Words* lower,
-                                         const std::int8_t* quants) {
-    Ints sums[2][2] = {};
+  // As in PairwiseDots, for two slices or for two panels.
+  template <int kLargest, std::size_t kWords, std::size_t kDigits, bool kScaled,
+            std::size_t kTokens>
+  LARDER_INLINE static void panel_dots(Ints (&totals)[kTokens][2],
+                                       const std::byte* const (&inputs)[kTokens],
+                                       std::size_t column, auto word, auto multiplier) {
+    static_assert(kDigits == 1);
+    constexpr std::size_t kRun = kScaled && kIsNarrow<kLargest> ? kNarrowWords : kWords;
     LARDER_UNROLL
-    for (std::size_t i = 0; i < kWords; ++i) {
-      const Words word = simd::Ops<R>::splat_word(quants + 4 * i);
-      sums[0][i % 2] = R::add_byte_products(sums[0][i % 2], upper[i], word);
-      sums[1][i % 2] = R::add_byte_products(sums[1][i % 2], lower[i], word);
+    for (std::size_t first = 0; first < kWords; first += kRun) {
+      Ints sums[kTokens][2] = {};
+      LARDER_UNROLL
+      for (std::size_t i = first; i < first + kRun; ++i) {
+        const Words weights[] = {word(i, 0, 0), word(i, 1, 0)};
+        LARDER_UNROLL
+        for (std::size_t t = 0; t < kTokens; ++t) {
+          const Words quants = simd::Ops<R>::splat_word(inputs[t] + column + 4 * i);
+          sums[t][0] = R::add_byte_products(sums[t][0], weights[0], quants);
+          sums[t][1] = R::add_byte_products(sums[t][1], weights[1], quants);
+          if constexpr (kJoinsSlices) compute_now(sums[t][0]);
+          if constexpr (kJoinsSlices) compute_now(sums[t][1]);
+        }
+      }
+      LARDER_UNROLL
+      for (std::size_t i = 0; i < 2 * kTokens; ++i) {
+        Ints& total = totals[i / 2][i % 2];
+        const Ints sum = sums[i / 2][i % 2];
+        total = kScaled ? add_scaled<kLargest>(total, sum, multiplier(i % 2, 0)) : total + sum;
+        if constexpr (kJoinsSlices) compute_now(total);
+      }
     }
-    dots[0] = sums[0][0] + sums[0][1];
-    dots[1] = sums[1][0] + sums[1][1];
+  }
+
+ private:
+  // The products of so many words of nibbles fit 16 bits, and one instruction then scales and adds.
+  static constexpr std::size_t kNarrowWords = 4;
+  template <int kLargest>
+  static constexpr bool kIsNarrow = 4 * kNarrowWords * 127 * kLargest <= INT16_MAX;
+
+  template <int kLargest>
+  LARDER_INLINE static Ints add_scaled(Ints total, Ints sum, Ints multiplier) {
+    if constexpr (kIsNarrow<kLargest>) return pair_dot(total, Words(sum), Words(multiplier));
+    return total + sum * multiplier;
   }
 };
 

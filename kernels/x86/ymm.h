@@ -71,6 +71,17 @@ struct Ymm {
     return Words(_mm256_shuffle_epi8(__m256i(bytes), __m256i(order)));
   }
 
+  // A load that spreads, and a blend, are cheaper than vpinsrd.
+  template <std::size_t kLane, typename Entry>
+  LARDER_INLINE static Words insert(Words words, Entry entry) {
+    const __m256i spread = sizeof entry == 4 ? _mm256_set1_epi32(entry) : _mm256_set1_epi64x(entry);
+    return Words(_mm256_blend_epi32(__m256i(words), spread, (sizeof entry == 4 ? 1 : 3) << kLane));
+  }
+
+  LARDER_INLINE static Words negate_bytes(Words bytes, Words signs) {
+    return Words(_mm256_sign_epi8(__m256i(bytes), __m256i(signs)));
+  }
+
   // For dots.h, whose classes each use some of these.
   LARDER_INLINE static Words multiply_bytes(Words a, Words b) {
     return Words(_mm256_maddubs_epi16(__m256i(a), __m256i(b)));
@@ -80,9 +91,12 @@ struct Ymm {
     return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   }
 
-  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, const std::byte* word) {
-    const Words b = simd::Ops<Ymm>::splat_word(word);
+  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, Words b) {
     return Ints(_mm256_dpbusd_epi32(__m256i(total), __m256i(a), __m256i(b)));
+  }
+
+  LARDER_INLINE static Ints add_byte_products(Ints total, Words a, const std::byte* word) {
+    return add_byte_products(total, a, simd::Ops<Ymm>::splat_word(word));
   }
 
   LARDER_INLINE static Ints add_half_products(Ints total, Words a, Words b) {

@@ -68,9 +68,15 @@ struct Zmm {
     return Words(_mm512_shuffle_epi8(__m512i(bytes), __m512i(order)));
   }
 
-  // A permutation reaches 64 entries. Past 1,024, loading each entry on its own is faster.
+  template <std::size_t kLane, typename Entry>
+  LARDER_INLINE static Words insert(Words words, Entry entry) {
+    return Words(sizeof entry == 4 ? _mm512_mask_set1_epi32(__m512i(words), 1 << kLane, entry)
+                                   : _mm512_mask_set1_epi64(__m512i(words), 1 << kLane / 2, entry));
+  }
+
+  // A permutation reaches 64 entries. Past 512, loading each entry on its own is faster.
   template <std::size_t kEntries>
-    requires(kEntries <= 1024)
+    requires(kEntries <= 512)
   LARDER_INLINE static Words look_up_halves(const std::uint16_t (&table)[kEntries], Words indices) {
     const auto pieces = __m512i(indices & 0xFFC0FFC0);
     auto found = __m512i(indices);

@@ -1,7 +1,7 @@
 // IQ1_S and IQ1_M: a point gives eight columns of -1, 0 or 1, which are all shifted by an eighth.
 #pragma once
 
-#include "kernels/simd/codes.h"
+#include "kernels/simd/block_points.h"
 
 namespace larder::kernels::simd {
 
@@ -23,14 +23,11 @@ struct Iq1 {
     // 32 columns have half of one of these.
     const auto extras = [&](size_t column)
                             LARDER_INLINE_LAMBDA { return slice.word(32 + column / 64 * 4); };
-    Words pairs[16];
-    LARDER_UNROLL
-    for (size_t i = 0; i < 16; ++i) {
+    const BlockPoints<V, Codebook, kOffset + 1> points([&](size_t i) LARDER_INLINE_LAMBDA {
       const size_t at = i / 2 % 2 * 16 + i % 2 * 2 * kStep;
-      pairs[i] = widen_pair<V>(slice.word(i / 2 * 4), i % 2) |
-                 high_bits<V, 3>(extras(16 * i), at, at + kStep);
-    }
-    look_up_points<V>(kIq1Points, pairs);
+      return widen_pair<V>(slice.word(i / 2 * 4), i % 2) |
+             high_bits<V, 3>(extras(16 * i), at, at + kStep);
+    });
 
     const auto sub_scale = [&](size_t group) LARDER_INLINE_LAMBDA {
       const Words bits =
@@ -46,9 +43,7 @@ struct Iq1 {
         const size_t word = start + i;
         const size_t sign_at = kFine ? word / 2 % 8 * 4 + 3 : word / 8 % 2 * 16 + 15;
         const Words twos = extras(4 * word) >> (sign_at % 8 - 1) & 2 * kEachByte;
-        const Words nibbles = nibbles_of<V>(pairs[word / 4], word / 2 % 2);
-        quants[i] = levels_of<V>(nibbles, kIq1Levels, kOffset + 1, word % 2 * 2, 3) -
-                    Ops<V>::pick_bytes(twos, sign_at / 8 * kEachByte);
+        quants[i] = points.quants(word) - Ops<V>::pick_bytes(twos, sign_at / 8 * kEachByte);
       }
       add(4 * start, quants, sub_scale(start / kWords));
     }
@@ -56,6 +51,12 @@ struct Iq1 {
   }
 
  private:
+  struct Codebook {
+    LARDER_INLINE static constexpr auto& points() { return kIq1Points; }
+    LARDER_INLINE static constexpr auto& levels() { return kIq1Levels; }
+    static constexpr size_t kPointColumns = 8;
+  };
+
   LARDER_INLINE static auto scale(const Slice<V, kBytes>& slice) {
     if constexpr (kFine) {
       const Words nibbles =

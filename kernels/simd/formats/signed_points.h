@@ -2,7 +2,7 @@
 // type only says where its fields are.
 #pragma once
 
-#include "kernels/simd/codes.h"
+#include "kernels/simd/block_points.h"
 
 namespace larder::kernels::simd {
 
@@ -23,15 +23,9 @@ struct SignedPoints {
 
   template <typename Add>
   LARDER_INLINE static auto unpack(const Slice<V, kBytes>& slice, Add add) {
-    constexpr size_t kPairs = kColumns / Fields::kPointColumns / 2;
     constexpr size_t kWords = Fields::kGroupColumns / 4;
-    Words pairs[kPairs];
-    LARDER_UNROLL
-    for (size_t i = 0; i < kPairs / 2; ++i) {
-      pairs[2 * i] = Fields::pair(slice, 2 * i);
-      pairs[2 * i + 1] = Fields::pair(slice, 2 * i + 1);
-    }
-    look_up_points<V>(Fields::points(), pairs);
+    const BlockPoints<V, Fields, kOffset> points(
+        [&](size_t i) LARDER_INLINE_LAMBDA { return Fields::pair(slice, i); });
 
     const auto sub_scale = [&](size_t group) LARDER_INLINE_LAMBDA {
       return Ints(Fields::sub_scale(slice, group) * 2 + 1);
@@ -44,22 +38,13 @@ struct SignedPoints {
         Words quants[kWords];
         LARDER_UNROLL
         for (size_t i = 0; i < kWords; ++i) {
-          quants[i] = apply_signs<V>(sizes(pairs, start + i), signs, (start + i) % 8, kOffset);
+          quants[i] = apply_signs<V>(points.quants(start + i), signs, (start + i) % 8, kOffset);
         }
         add(4 * start, quants, sub_scale(start / kWords));
       }
     }
     return group_scales<V, Fields::kGroupColumns>(slice.loose_f16() * Fields::kUnit, kOffset,
                                                   sub_scale);
-  }
-
- private:
-  LARDER_INLINE static Words sizes(const Words* pairs, size_t word) {
-    if constexpr (Fields::kPointColumns == 4) {
-      return levels_of<V>(nibbles_of<V>(pairs[word / 2], word % 2), Fields::levels(), kOffset);
-    }
-    return levels_of<V>(nibbles_of<V>(pairs[word / 4], word / 2 % 2), Fields::levels(), kOffset,
-                        word % 2 * 2, 3);
   }
 };
 
