@@ -1,18 +1,17 @@
 // Takes the place of shared/store/segment.cc at link time. There is one segment, in the process's
-// own memory, and everyone sees it at the same address.
+// own memory, and everyone sees it at the same address. It takes memory only where it is touched,
+// so it can be far larger than RAM.
 
-#include <array>
-#include <cstring>
-#include <stdexcept>
+#include <sys/mman.h>
 
-#include "shared/store/expert_table.h"
+#include "shared/base/error.h"
 #include "shared/store/segment.h"
 
 namespace larder::store {
 namespace {
 
-std::span<std::byte> memory() {
-  alignas(kDiskBlockBytes) static std::array<std::byte, 2 * kHugePageBytes> bytes;
+std::span<std::byte>& memory() {
+  static std::span<std::byte> bytes;
   return bytes;
 }
 
@@ -27,8 +26,11 @@ Segment& Segment::operator=(Segment&&) noexcept = default;
 Segment::~Segment() = default;
 
 Segment Segment::create(const base::Instance&, SegmentKind, std::uint64_t bytes) {
-  if (bytes > memory().size()) throw std::length_error("the local segment is too small");
-  std::memset(memory().data(), 0, memory().size());
+  if (!memory().empty()) ::munmap(memory().data(), memory().size());
+  void* start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) base::fail_errno("cannot map {}", base::format_bytes(bytes));
+  memory() = {static_cast<std::byte*>(start), bytes};
   return Segment(nullptr);
 }
 

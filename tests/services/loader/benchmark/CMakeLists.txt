@@ -1,3 +1,3 @@
-add_executable(loader_benchmark main.cc sparse_segment.cc)
-target_link_libraries(loader_benchmark PRIVATE larder_loader larder_test_support)
+add_executable(loader_benchmark main.cc)
+target_link_libraries(loader_benchmark PRIVATE local_segment larder_loader larder_test_support)
 set_target_properties(loader_benchmark PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
