@@ -237,7 +237,7 @@ void Engine::prefill() {
   if (chunk_.empty()) {
     begin_chunk();
   } else if (express_.empty()) {
-    scheduler_.plan_express();
+    scheduler_.plan_express(unlogged_rows());
     if (express_.empty()) express_credit_ = kExpressLead;
     if (!express_.empty()) begin_prompts(express_);
   }
@@ -252,13 +252,18 @@ void Engine::prefill() {
   }
 }
 
+// Workers spare the disk most of its reads.
+std::size_t Engine::unlogged_rows() const {
+  return store_.grant().workers > 0 ? SIZE_MAX
+                                    : stretch_.rows_read_within(PrefillPace::kMostLostSeconds);
+}
+
 void Engine::begin_chunk() {
   std::size_t depth = 0;
   for (const Request* request : scheduler_.running()) {
     if (request->is_prompt()) depth = std::max(depth, request->sequence.committed);
   }
-  scheduler_.plan_chunk(
-      {pace_.most_rows(depth, 1), stretch_.reading_seconds() > PrefillPace::kMostLostSeconds});
+  scheduler_.plan_chunk({pace_.most_rows(depth, 1), unlogged_rows()});
   if (chunk_.empty()) return;
   pace_.begin(chunk_);
   begin_prompts(chunk_);
@@ -269,7 +274,10 @@ void Engine::begin_prompts(Batch& batch) {
       prefetches(payoff_.pays() || batch.step.rows.size() >= kRowsToAlwaysPrefetch);
   double share_done = 0;
   if (&batch == &chunk_ && scheduler_.is_in_stretch()) {
-    stretch_.begin(batch.step, pace_.most_rows(batch.step.rows.back().position, 1.0 / layers_));
+    stretch_.begin(batch.step,
+                   batch.slices.size() > 1
+                       ? batch.step.rows.size()
+                       : pace_.most_rows(batch.step.rows.back().position, 1.0 / layers_));
     pace_.skip_to(stretch_.reach());
     share_done = pace_.share_done();
   } else {
@@ -316,15 +324,14 @@ bool Engine::take_turn(Batch& batch) {
   const auto take = [this, &batch](std::size_t row, auto logits) {
     take_logits(batch, row, logits);
   };
-  if (&batch == &chunk_ && scheduler_.is_in_stretch()) {
-    const auto trail = [&](std::size_t) -> Trail& { return batch.slices.front().request->trail; };
-    return stretch_.advance([&](const Step& chunk, std::size_t first,
-                                const Rows& hidden) { head_->follow(chunk, first, hidden, trail); },
-                            take);
-  }
-  const auto follow = [this, &batch](std::size_t first, const Rows& hidden) {
-    head_->follow(batch.step, first, hidden,
+  // A stretch in several chunks has one slice, so the rows' numbers in a chunk serve as well.
+  const auto follow_in = [this, &batch](const Step& step, std::size_t first, const Rows& hidden) {
+    head_->follow(step, first, hidden,
                   [&](std::size_t row) -> Trail& { return batch.slice_of(row).request->trail; });
+  };
+  if (&batch == &chunk_ && scheduler_.is_in_stretch()) return stretch_.advance(follow_in, take);
+  const auto follow = [&](std::size_t first, const Rows& hidden) {
+    follow_in(batch.step, first, hidden);
   };
   return executor_of(batch).advance(follow, take);
 }

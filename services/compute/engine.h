@@ -73,6 +73,7 @@ class Engine {
   bool plan_step();
   void decode();
   void prefill();
+  std::size_t unlogged_rows() const;
   void begin_chunk();
   void begin_prompts(Batch& batch);
   void advance_chunk();

@@ -8,26 +8,11 @@
 namespace larder::compute {
 namespace {
 
-constexpr std::size_t kExpressSteps = 4;   // that a short prompt takes at most
-constexpr std::size_t kLeastStretch = 32;  // fewer tokens read only a part of the experts
+constexpr std::size_t kExpressSteps = 4;  // that a short prompt takes at most
 // Kept free for each older answer as a stretch begins, since preemption would cost all its work.
 constexpr std::size_t kSparePositions = 4096;
 
 }  // namespace
-
-void Batch::clear() {
-  slices.clear();
-  step.rows.clear();
-}
-
-const Slice& Batch::slice_of(std::size_t row) const {
-  assert(row < step.rows.size());
-  return *std::prev(std::ranges::upper_bound(slices, row, {}, &Slice::first_row));
-}
-
-bool Batch::has(const Request& request) const {
-  return std::ranges::count(slices, &request, &Slice::request) > 0;
-}
 
 Scheduler::Scheduler(PagePool& pages, StretchLog& log, const store::ComputeGrant& grant,
                      Hooks hooks)
@@ -39,6 +24,7 @@ Scheduler::Scheduler(PagePool& pages, StretchLog& log, const store::ComputeGrant
 Request& Scheduler::add(Request request) {
   request.group = std::hash<std::string>()(request.generate.label);
   may_admit_ = true;
+  log_.note_arrival();
   return requests_.emplace_back(std::move(request));
 }
 
@@ -50,14 +36,11 @@ Request* Scheduler::find(const wire::Peer& peer, wire::RequestId id) {
 }
 
 bool Scheduler::is_under_way(const Request& request) const {
-  return &request == stretcher_ || chunk_.has(request) || express_.has(request);
+  return is_stretching(request) || chunk_.has(request) || express_.has(request);
 }
 
 void Scheduler::commit(Request& request, Tokens tokens) {
-  if (&request == stretcher_) {
-    stretcher_ = nullptr;
-    log_.end();
-  }
+  if (is_stretching(request)) end_stretch();
   may_admit_ |= request.is_prompt();
   pages_.commit(request.sequence, tokens);
 }
@@ -67,9 +50,9 @@ void Scheduler::close(Request& request) {
   for (Batch* batch : {&chunk_, &express_}) {
     if (batch->has(request)) batch->clear();
   }
-  if (&request == stretcher_) {
-    stretcher_ = nullptr;
-    request.over ? log_.suspend(request.sequence) : log_.end();
+  if (is_stretching(request)) {
+    request.over&& log_.prompts() == 1 ? log_.suspend(request.sequence) : log_.end();
+    stretching_.clear();
   }
   pages_.close(request.sequence);
   // What it now loses to eviction is saved first.
@@ -91,12 +74,12 @@ bool Scheduler::reopen(Request& request) {
 void Scheduler::grow(Place request) {
   while (!pages_.grow(request->sequence, request->generate.tokens.size())) {
     if (log_.is_suspended()) {
-      log_.end();
+      end_stretch();
       continue;
     }
     Request* victim = &*request;
     for (auto younger = std::next(request); younger != requests_.end(); ++younger) {
-      if (younger->sequence.is_open() && (&*younger != stretcher_ || victim == &*request))
+      if (younger->sequence.is_open() && (!is_stretching(*younger) || victim == &*request))
         victim = &*younger;
     }
     close(*victim);
@@ -149,7 +132,7 @@ bool Scheduler::open(Request& request) {
   if (try_open()) return true;
   may_admit_ |= log_.is_awaited();
   if (!log_.is_suspended() || log_.is_awaited()) return false;
-  log_.end();
+  end_stretch();
   return try_open();
 }
 
@@ -168,11 +151,13 @@ void Scheduler::admit() {
   }
   const auto places = [this](const Request* request) { return places_of(request->group); };
   std::ranges::stable_sort(candidates, {}, places);
-  // Before any other can take its pages.
-  const auto resumes = [this](const Request* request) {
-    return log_.serves(request->sequence.salt, request->generate.tokens, request->most_reused());
+  const auto suspended = [this](const Request* request) {
+    return log_.find(request->sequence.salt, request->generate.tokens, request->most_reused());
   };
-  if (const auto found = std::ranges::find_if(candidates, resumes); found != candidates.end())
+  // Before any other can take their pages.
+  if (const auto found = std::ranges::find_if(
+          candidates, [&](const Request* request) { return suspended(request).has_value(); });
+      found != candidates.end())
     std::rotate(candidates.begin(), found, found + 1);
   bool lacks_pages = false;
   for (auto next = candidates.begin(); next != candidates.end();) {
@@ -180,10 +165,14 @@ void Scheduler::admit() {
     Request* victim = running_.size() < grant_.parallel ? nullptr : place_to_take_for(request);
     if (running_.size() == grant_.parallel && victim == nullptr) return;
     if (lacks_pages && has_room_for_long_prompt()) return;
-    if (resumes(&request)) {
-      log_.resume(request.sequence);
-      stretcher_ = &request;
+    if (const std::optional<std::size_t> prompt = suspended(&request)) {
+      log_.resume(*prompt, request.sequence);
+      stretching_.resize(log_.prompts());
+      stretching_[*prompt] = &request;
       request.searched_archive = true;
+    } else if (log_.prompts() > 1 && log_.is_suspended()) {
+      may_admit_ = true;  // the suspended prompts have its place and its states, for a moment
+      continue;
     } else if (!has_room_for_long_prompt() && !is_soon_done(request)) {
       continue;
     } else if (!open(request)) {
@@ -207,7 +196,7 @@ void Scheduler::update() {
     close(request);
     return true;
   });
-  log_.end_if_forgotten();
+  if (log_.is_forgotten()) end_stretch();
   for (auto request = requests_.begin(); request != requests_.end(); ++request) {
     if (request->sequence.is_open()) grow(request);
   }
@@ -233,68 +222,11 @@ bool Scheduler::has_prompts() const {
   return !chunk_.empty() || !express_.empty() || std::ranges::any_of(running_, &Request::is_prompt);
 }
 
-void Scheduler::plan_states(Request& request, std::size_t rows) {
-  Sequence& sequence = request.sequence;
-  const std::size_t end = sequence.committed + rows;
-  pages_.drop_planned_states(sequence);
-  if (pages_.state_bytes() == 0) return;
-  if (request.wants_snapshot_at(sequence.committed)) pages_.keep_state(sequence);
-  for (std::size_t position = sequence.committed + 1; position <= end; ++position) {
-    if (position == end || request.wants_snapshot_at(position))
-      pages_.plan_state(sequence, position, position < end);
-  }
-}
-
-void Scheduler::add_planned_rows(Batch& batch, Request& request, std::size_t rows) {
-  const Slice& slice = batch.slices.emplace_back(Slice{&request, batch.step.rows.size(), rows});
-  const Sequence& sequence = request.sequence;
-  const std::vector<wire::TokenId>& tokens = request.generate.tokens;
-  const std::uint32_t first = sequence.committed;
-  assert(rows > 0 && first + rows <= tokens.size());
-  assert(first + rows <= sequence.pages.size() * kernels::kPageKeys);
-  for (std::uint32_t position = first; position < first + rows; ++position) {
-    const std::uint32_t next = position + 1;
-    batch.step.rows.push_back({.token = static_cast<std::uint32_t>(tokens[position]),
-                               .position = position,
-                               .pages = sequence.pages.data(),
-                               .wants_logits = next == tokens.size() ? request.wants_token()
-                                                                     : request.wants_score_at(next),
-                               .earlier_rows = position - first,
-                               .state_before = pages_.state_of(sequence),
-                               .dials = request.generate.dials});
-  }
-  for (const Sequence::PlannedState& state : sequence.planned)
-    batch.step.rows[slice.first_row + state.position - first - 1].state_after =
-        pages_.bytes_of(state);
-}
-
-void Scheduler::add_rows(Batch& batch, Request& request, std::size_t rows) {
-  plan_states(request, rows);
-  add_planned_rows(batch, request, rows);
-}
-
-// Any row may turn out to be the last that counts, so each leaves a state.
-void Scheduler::add_drafts(Batch& batch, Request& request) {
-  Sequence& sequence = request.sequence;
-  for (const Draft& draft : request.forecast.chosen()) {
-    StepRow row = batch.step.rows.back();
-    if (!pages_.grow(sequence, row.position + 2)) return;
-    row.token = draft.token;
-    ++row.position;
-    ++row.earlier_rows;
-    if (row.state_after != nullptr)
-      row.state_after = pages_.plan_state(sequence, row.position + 1, false);
-    batch.step.rows.push_back(row);
-    ++batch.slices.back().rows;
-    ++batch.slices.back().drafts;
-  }
-}
-
 void Scheduler::plan_decode(Batch& batch) {
   batch.clear();
   for (Request* request : decoders_) {
-    add_rows(batch, *request, 1);
-    add_drafts(batch, *request);
+    batch.add_rows(pages_, *request, 1);
+    batch.add_drafts(pages_);
   }
   assert(batch.step.rows.size() <= grant_.decode_rows());
 }
@@ -318,62 +250,82 @@ bool Scheduler::may_stretch(const Request& request) const {
     const std::size_t left = older->token_limit - older->generate.tokens.size();
     spare_pages += base::divide_up(std::min(left, kSparePositions), kernels::kPageKeys);
   }
-  return grant_.stretch > 0 && !log_.is_awaited() && spare_pages <= pages_.available();
+  return grant_.stretch > 0 && spare_pages <= pages_.available();
 }
 
-void Scheduler::begin_stretch(Request& request) {
-  log_.end();  // a suspended one, whose states this one may need
-  const std::size_t rows = std::min<std::size_t>(request.uncomputed(), grant_.stretch);
-  add_rows(chunk_, request, rows);
-  log_.begin(request.sequence,
-             Tokens(request.generate.tokens).first(request.sequence.committed + rows));
-  stretcher_ = &request;
+bool Scheduler::is_stretching(const Request& request) const {
+  return std::ranges::count(stretching_, &request) > 0;
 }
 
-void Scheduler::plan_chunk(const ChunkBounds& bounds) {
-  assert(chunk_.empty());
-  if (stretcher_ != nullptr)
-    return add_planned_rows(chunk_, *stretcher_,
-                            log_.end_position() - stretcher_->sequence.committed);
-  std::vector<Request*> prompts = find_prompts(SIZE_MAX);
-  if (prompts.empty()) return;
+// Of the chunk, as it has been planned.
+void Scheduler::begin_stretch() {
+  end_stretch();
+  std::vector<StretchLog::Part> parts;
+  for (const Slice& slice : chunk_.slices) {
+    const Sequence& sequence = stretching_.emplace_back(slice.request)->sequence;
+    parts.push_back(
+        {&sequence, Tokens(slice.request->generate.tokens).first(sequence.committed + slice.rows)});
+  }
+  log_.begin(parts);
+}
 
-  // Prompts that fit in half a chunk go first, so that none waits out a long one.
-  const std::size_t most_rows = std::min<std::size_t>(bounds.rows, grant_.prefill_chunk);
-  const auto is_small = [&](const Request* each) { return each->uncomputed() <= most_rows / 2; };
-  Request& oldest = *prompts.front();
-  const bool is_too_long =
-      oldest.uncomputed() > most_rows && std::ranges::none_of(prompts, is_small);
-  const bool reads_too_long =
-      bounds.reads_too_long && prompts.size() == 1 && oldest.uncomputed() >= kLeastStretch;
-  if ((is_too_long || reads_too_long) && may_stretch(oldest)) return begin_stretch(oldest);
+void Scheduler::end_stretch() {
+  stretching_.clear();
+  log_.end();
+}
 
+// Prompts that fit in half a chunk go first, so that none waits out a long one.
+void Scheduler::share_chunk(std::span<Request* const> prompts, std::size_t most_rows) {
   std::size_t left = most_rows;
   std::vector<Request*> longer;
   for (Request* request : prompts) {
     if (request->uncomputed() + most_rows / 2 <= left) {
       left -= request->uncomputed();
-      add_rows(chunk_, *request, request->uncomputed());
+      chunk_.add_rows(pages_, *request, request->uncomputed());
     } else {
       longer.push_back(request);
     }
   }
   for (Request* request : longer) {
     const std::size_t rows = std::min(request->uncomputed(), left);
-    if (rows > 0) add_rows(chunk_, *request, rows);
+    if (rows > 0) chunk_.add_rows(pages_, *request, rows);
     left -= rows;
   }
 }
 
+void Scheduler::plan_chunk(const ChunkBounds& bounds) {
+  assert(chunk_.empty());
+  if (log_.is_awaited() || (log_.is_suspended() && !stretching_.empty())) return;
+  if (stretching_.size() > 1 && std::ranges::any_of(stretching_, &Request::runs_alone))
+    end_stretch();
+  for (std::size_t prompt = 0; prompt < stretching_.size(); ++prompt)
+    chunk_.add_planned_rows(pages_, *stretching_[prompt], log_.rows_of(prompt));
+  if (!chunk_.empty()) return;
+  const std::vector<Request*> prompts = find_prompts(SIZE_MAX);
+  if (prompts.empty()) return;
+
+  const std::size_t most_rows = std::min<std::size_t>(bounds.rows, grant_.prefill_chunk);
+  const auto is_small = [&](const Request* each) { return each->uncomputed() <= most_rows / 2; };
+  Request& oldest = *prompts.front();
+  if (oldest.uncomputed() > most_rows && std::ranges::none_of(prompts, is_small) &&
+      may_stretch(oldest)) {
+    end_stretch();  // a suspended one, whose states this one may need
+    chunk_.add_rows(pages_, oldest, std::min<std::size_t>(oldest.uncomputed(), grant_.stretch));
+    return begin_stretch();
+  }
+  share_chunk(prompts, most_rows);
+  if (grant_.stretch > 0 && chunk_.step.rows.size() > bounds.unlogged_rows) begin_stretch();
+}
+
 // The shortest first.
-void Scheduler::plan_express() {
+void Scheduler::plan_express(std::size_t most_rows) {
   assert(express_.empty());
   std::vector<Request*> prompts = find_prompts(short_rows());
   std::ranges::stable_sort(prompts, {}, &Request::uncomputed);
-  std::size_t left = program::express_rows(grant_.prefill_chunk);
+  std::size_t left = std::min(program::express_rows(grant_.prefill_chunk), most_rows);
   for (Request* request : prompts) {
     const std::size_t rows = std::min(request->uncomputed(), left);
-    if (rows > 0) add_rows(express_, *request, rows);
+    if (rows > 0) express_.add_rows(pages_, *request, rows);
     left -= rows;
   }
 }

@@ -13,29 +13,10 @@
 #include <list>
 #include <vector>
 
-#include "services/compute/request.h"
-#include "services/compute/runtime/step.h"
+#include "services/compute/batch.h"
 #include "services/compute/sequences/stretch_log.h"
 
 namespace larder::compute {
-
-// A request's consecutive rows in a step.
-struct Slice {
-  Request* request = nullptr;
-  std::size_t first_row = 0;
-  std::size_t rows = 0;
-  std::size_t drafts = 0;  // the last so many rows are draft tokens
-};
-
-struct Batch {
-  bool empty() const { return slices.empty(); }
-  void clear();
-  bool has(const Request& request) const;
-  const Slice& slice_of(std::size_t row) const;
-
-  Step step;
-  std::vector<Slice> slices;
-};
 
 class Scheduler {
  public:
@@ -48,10 +29,10 @@ class Scheduler {
     };
   };
 
-  // Nothing of a chunk outlives compute, so it is kept short in time.
+  // Nothing of a chunk outlives compute unless it is logged as a stretch, so it is short in time.
   struct ChunkBounds {
     std::size_t rows = SIZE_MAX;
-    bool reads_too_long = false;  // however few rows it has
+    std::size_t unlogged_rows = SIZE_MAX;  // with more, reading its experts takes too long
   };
 
   Scheduler(PagePool& pages, StretchLog& log, const store::ComputeGrant& grant, Hooks hooks);
@@ -77,14 +58,14 @@ class Scheduler {
   // Each is under way from when it is planned until its caller clears it.
   Batch& chunk() { return chunk_; }
   Batch& express() { return express_; }
-  bool is_in_stretch() const { return !chunk_.empty() && chunk_.slices[0].request == stretcher_; }
+  bool is_in_stretch() const { return !chunk_.empty() && !stretching_.empty(); }
   // Whether a batch or the log depends on its pages.
   bool is_under_way(const Request& request) const;
 
   // Each of the decoders gets a row, and one for each chosen draft that there are pages for.
   void plan_decode(Batch& batch);
   void plan_chunk(const ChunkBounds& bounds);
-  void plan_express();
+  void plan_express(std::size_t most_rows = SIZE_MAX);
   // Its pages now hold `tokens`, which ends its stretch, if it has one.
   void commit(Request& request, Tokens tokens);
 
@@ -108,12 +89,11 @@ class Scheduler {
   void list_running();
 
   std::vector<Request*> find_prompts(std::size_t most_rows);
+  void share_chunk(std::span<Request* const> prompts, std::size_t most_rows);
   bool may_stretch(const Request& request) const;
-  void begin_stretch(Request& request);
-  void plan_states(Request& request, std::size_t rows);
-  void add_planned_rows(Batch& batch, Request& request, std::size_t rows);
-  void add_rows(Batch& batch, Request& request, std::size_t rows);
-  void add_drafts(Batch& batch, Request& request);
+  bool is_stretching(const Request& request) const;
+  void begin_stretch();
+  void end_stretch();
 
   PagePool& pages_;
   StretchLog& log_;
@@ -123,8 +103,9 @@ class Scheduler {
   std::vector<Request*> running_;  // those whose sequences are open
   std::vector<Request*> decoders_;
   Batch chunk_, express_;
-  Request* stretcher_ = nullptr;  // it has the log's stretch
-  bool may_admit_ = false;        // something has changed for those that wait
+  // For each of the log's prompts, its request or null. Empty while all are suspended.
+  std::vector<Request*> stretching_;
+  bool may_admit_ = false;  // something has changed for those that wait
 };
 
 }  // namespace larder::compute

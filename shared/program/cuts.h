@@ -22,6 +22,8 @@ struct Cut {
   const ops::Experts* op = nullptr;
   bool has_dropped_rows = false;  // only the rows that want logits come so far
   std::vector<Parked> parked;     // the buffers that are alive across it, and then the op's output
+  // If there is one, its output is not parked: it is run again on its input, which is.
+  const ops::Normalise* norm = nullptr;
 };
 
 // The program must outlive it.

@@ -6,8 +6,8 @@
 
 #include "shared/base/error.h"
 #include "shared/store/compute_memory.h"
+#include "shared/store/conversation_room.h"
 #include "shared/store/loan.h"
-#include "shared/store/sequence_layout.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::store {
@@ -35,26 +35,16 @@ constexpr std::uint64_t kBytesPerPageTableByte = 256;
 
 // Defaults, as shares of the free memory and of what the dense weights leave.
 constexpr double kMemoryShare = 0.85;
-constexpr double kSequenceShare = 0.15;
-constexpr double kStateShare = 0.05;
 constexpr double kScratchShare = 0.10;
 // While dense weights stream: what is kept from them for a stretch, and for reading several
 // experts at once.
 constexpr double kStreamingSlackShare = 0.04;  // of `memory`
 
-// Of room that is added for conversations, the states' share, as in the defaults.
-constexpr double kStateShareOfRoom = kStateShare / (kStateShare + kSequenceShare);
 constexpr double kMostKvCacheShare = 0.9;  // of `memory`
 // Spare memory is taken up to these, since each page has an entry that a start must clear or read.
 constexpr std::uint64_t kMostSpareContexts = 64;
 constexpr std::uint64_t kMostSparePages = 1 << 17;
-constexpr std::uint64_t kMostStates = 1024;  // each step searches them
 
-constexpr std::uint32_t kLeastContext = 512;
-constexpr std::uint64_t kLeastSnapshots = 6;
-constexpr std::uint64_t kMostSnapshotsEach = 16;  // for each request that may run
-constexpr std::uint32_t kLeastDraftRows = 2;
-constexpr std::uint32_t kMostDraftRows = 12;
 constexpr std::uint32_t kLeastChunk = 16;
 constexpr std::uint32_t kLargestChunk = 1024;
 constexpr std::uint32_t kLongestStretch = 32768;
@@ -63,39 +53,6 @@ std::uint64_t gpus_in_use(const families::Model& model, const base::BudgetOption
                           const base::Host& host) {
   if (!LARDER_HAS_CUDA || model.is_share) return 0;
   return options.gpus.value_or(host.gpus);
-}
-
-std::uint64_t pages_for(std::uint64_t tokens) {
-  return base::divide_up(tokens, kernels::kPageKeys);
-}
-
-// One context, and the fewest states that `parallel` requests can run with.
-ComputeGrant least_conversations(const families::Model& model, const Sizing& sizing,
-                                 const SequenceLayout& layout) {
-  ComputeGrant grant{.context = sizing.context.value_or(std::min(model.max_context, kLeastContext)),
-                     .parallel = sizing.parallel};
-  grant.sequence_pages = pages_for(grant.context);
-  if (layout.state_bytes > 0) {
-    grant.states =
-        kStatesEach * grant.parallel + kLeastSnapshots + (sizing.speculates ? kLeastDraftRows : 0);
-  }
-  return grant;
-}
-
-// Adds states and pages that take at most `bytes`.
-void add_conversations(ComputeGrant& grant, const SequenceLayout& layout, std::uint64_t bytes,
-                       std::uint64_t most_pages) {
-  const auto add = [&bytes](std::uint32_t& count, std::uint64_t most, std::uint64_t room,
-                            std::uint64_t each_bytes) {
-    const std::uint64_t added =
-        std::min(room / each_bytes, most - std::min<std::uint64_t>(most, count));
-    count += added;
-    bytes -= added * each_bytes;
-  };
-  if (layout.state_bytes > 0)
-    add(grant.states, kMostStates, kStateShareOfRoom * bytes,
-        layout.state_bytes + sizeof(StateEntry));
-  add(grant.sequence_pages, most_pages, bytes, layout.page_bytes + sizeof(PageEntry));
 }
 
 class Planner {
@@ -132,9 +89,7 @@ class Planner {
       budget.compute = grant(memory, 0);
       const std::uint64_t spare = left_after(total_bytes(budget) + kHugePageBytes);
       base_bytes = std::min<std::uint64_t>(
-          base_bytes,
-          0.9 * spare /
-              (kSequenceShare + kScratchShare + (sequences_.state_bytes > 0 ? kStateShare : 0)));
+          base_bytes, 0.9 * spare / (conversations_.default_share() + kScratchShare));
       budget.compute = grant(memory, base_bytes);
     } else {
       budget.compute = grant(memory, base_bytes);
@@ -211,8 +166,8 @@ class Planner {
   ComputeGrant grant(std::uint64_t memory, std::uint64_t left_bytes) const {
     if (model_.is_share)
       return {.prefill_chunk = sizing_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
-    ComputeGrant grant = sizing_.kv_cache ? conversations_within(sizing_.kv_cache->of(memory))
-                                          : default_conversations(left_bytes);
+    ComputeGrant grant = sizing_.kv_cache ? conversations_.within(sizing_.kv_cache->of(memory))
+                                          : conversations_.by_default(left_bytes);
     grant.kv_type = sizing_.kv_type;
     grant.workers = sizing_.workers;
     grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
@@ -220,47 +175,6 @@ class Planner {
            buffers_.bytes(grant, 0) > kScratchShare * left_bytes) {
       grant.prefill_chunk /= 2;
     }
-    return grant;
-  }
-
-  std::uint32_t context_for(std::uint64_t pages) const {
-    return sizing_.context.value_or(std::min<std::uint64_t>(
-        model_.max_context, std::max<std::uint64_t>(pages * kernels::kPageKeys, kLeastContext)));
-  }
-
-  // Each draft's row writes a state, in room that snapshots have at other times.
-  std::uint32_t draft_rows_for(std::uint64_t spare_states) const {
-    if (!sizing_.speculates) return 0;
-    if (sequences_.state_bytes == 0) return kMostDraftRows;
-    return std::clamp<std::uint64_t>(spare_states / 2, kLeastDraftRows, kMostDraftRows);
-  }
-
-  ComputeGrant default_conversations(std::uint64_t left_bytes) const {
-    const auto pool_pages =
-        static_cast<std::uint64_t>(kSequenceShare * left_bytes) / sequences_.page_bytes;
-    const std::uint64_t spare_states =
-        sequences_.state_bytes > 0 ? kStateShare * left_bytes / sequences_.state_bytes : 0;
-    ComputeGrant grant{.context = context_for(pool_pages),
-                       .parallel = sizing_.parallel,
-                       .draft_rows = draft_rows_for(spare_states)};
-    grant.sequence_pages =
-        std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
-    if (sequences_.state_bytes > 0) {
-      grant.states = kStatesEach * grant.parallel +
-                     std::clamp(spare_states, kLeastSnapshots + grant.draft_rows,
-                                kMostSnapshotsEach * grant.parallel + grant.draft_rows);
-    }
-    return grant;
-  }
-
-  // They exceed `bytes` if one context does.
-  ComputeGrant conversations_within(std::uint64_t bytes) const {
-    ComputeGrant grant = least_conversations(model_, sizing_, sequences_);
-    const std::uint32_t least_states = grant.states;
-    add_conversations(grant, sequences_, bytes - std::min(bytes, sequences_.segment_bytes(grant)),
-                      kNoPage);
-    grant.context = context_for(grant.sequence_pages);
-    grant.draft_rows = draft_rows_for(kLeastDraftRows + grant.states - least_states);
     return grant;
   }
 
@@ -274,7 +188,7 @@ class Planner {
         std::min(kMostSparePages, kMostSpareContexts * pages_for(usual.context));
     // Pages also take some of compute's buffers and of the page tables.
     for (std::uint64_t room = memory - std::min(memory, total_bytes(budget)); room > 0;) {
-      add_conversations(budget.compute, sequences_, room, most_pages);
+      conversations_.add(budget.compute, room, most_pages);
       const std::uint64_t total = total_bytes(budget);
       if (total <= memory) return;
       room -= std::min(room, base::round_up(total - memory, kMiB));
@@ -354,6 +268,7 @@ class Planner {
   Sizing sizing_;
   ExpertTable experts_;
   SequenceLayout sequences_;
+  ConversationRoom conversations_{model_, sizing_, sequences_};
   ComputeMemory buffers_;
   std::uint64_t threads_;
   std::uint64_t ram_bytes_;
@@ -403,7 +318,7 @@ std::uint64_t memory_bound(const Sizing& sizing, const base::Host& host) {
 std::uint64_t least_kv_cache(const families::Model& model, const Sizing& sizing) {
   if (model.is_share) return 0;
   const SequenceLayout layout(model, sizing.kv_type);
-  return layout.segment_bytes(least_conversations(model, sizing, layout));
+  return layout.segment_bytes(ConversationRoom{model, sizing, layout}.least());
 }
 
 std::uint64_t least_memory(const families::Model& model, const base::BudgetOptions& options,

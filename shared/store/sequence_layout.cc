@@ -102,8 +102,8 @@ StretchSpace::StretchSpace(const ComputeGrant& grant, std::size_t state_bytes,
                            kernels::ops::Carver& carver)
     : header(carver.take<std::byte>(kAlignmentBytes)) {
   if (grant.stretch == 0) return;
-  tokens = carver.take<std::int32_t>(grant.context);
-  pages = carver.take<PageId>(base::divide_up(grant.context, kernels::kPageKeys));
+  prompts = carver.take<std::byte>(grant.parallel * kPromptBytes);
+  pages = carver.take<PageId>(grant.parallel * base::divide_up(grant.context, kernels::kPageKeys));
   wants_logits = carver.take<bool>(grant.stretch);
   states = carver.take<std::byte>(2 * state_bytes);
   parking = carver.take<std::byte>(grant.parking_bytes);

@@ -67,11 +67,12 @@ using kernels::ops::SlotPlace;
 
 // What follows the states: the log of a stretch, and room for its rows.
 struct StretchSpace {
+  static constexpr std::size_t kPromptBytes = 320;
+
   StretchSpace(const ComputeGrant& grant, std::size_t state_bytes, kernels::ops::Carver& carver);
 
-  std::span<std::byte> header;
-  std::span<std::int32_t> tokens;
-  std::span<PageId> pages;
+  std::span<std::byte> header, prompts;
+  std::span<PageId> pages;  // a context's for each prompt
   std::span<bool> wants_logits;
   std::span<std::byte> states, parking;
 };

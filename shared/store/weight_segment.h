@@ -28,7 +28,7 @@
 namespace larder::store {
 
 // Raise it with any change to what either segment holds, or where.
-inline constexpr std::uint64_t kLayoutVersion = 10;
+inline constexpr std::uint64_t kLayoutVersion = 11;
 
 std::string read_error(const checkpoint::File& file, int error_number);
 [[noreturn]] void fail_to_read(const checkpoint::File& file, int error_number);
@@ -137,6 +137,11 @@ class WeightSegment {
   const WeightLayout& layout() const { return layout_; }
 
   WeightHeader& header() const;
+  // Until it has been measured, that of a slow drive.
+  double disk_bytes_per_second() const {
+    const double measured = header().disk_bytes_per_second;
+    return measured > 0 ? measured : 5e8;
+  }
   Directory directory() const;
   RowExchange row_exchange(std::size_t index) const {
     return {at(layout_.row_exchanges[index]), plan_->tables[index / RowExchange::kPerTable]};

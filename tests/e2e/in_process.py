@@ -28,10 +28,10 @@ class Engine:
 
     process: subprocess.Popen[str]
 
-    def call(self, command: str, argument: object = None) -> Any:
+    def call(self, command: str, argument: object = None, **more: object) -> Any:
         assert self.process.stdin
         assert self.process.stdout
-        print(json.dumps({command: argument}), file=self.process.stdin, flush=True)
+        print(json.dumps({command: argument} | more), file=self.process.stdin, flush=True)
         assert select.select([self.process.stdout], [], [], PATIENCE_S)[0], "the driver hangs"
         line = self.process.stdout.readline()
         assert line, f"the driver ended with status {self.process.wait()}"

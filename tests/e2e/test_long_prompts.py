@@ -41,6 +41,23 @@ def test_a_stretch_has_the_bits_of_one_chunk(family, oracle):
         assert [each[key] for each in answers[1]] == [each[key] for each in answers[0]]
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_prompts_that_share_a_slow_chunk_outlive_compute(family, oracle, monkeypatch):
+    monkeypatch.setenv("LARDER_KEEP_SEGMENTS", "1")
+    requests = [{"prompt": prompt(seed, 9 + seed), "max_tokens": 1} for seed in range(3)]
+
+    def run(**how):
+        with load(oracle(family), "--expert-cache", "min") as engine:
+            result = engine.call("generate", requests, **how)
+        return result["turns"], [each["logprobs"] for each in result["answers"]]
+
+    _, expected = run()
+    turns, logged = run(disk_bytes_per_second=1)
+    all_turns, resumed = run(disk_bytes_per_second=1, replace_after=turns - 4)
+    assert logged == resumed == expected
+    assert all_turns < 1.5 * turns
+
+
 def test_a_long_prompt_reads_each_expert_once(tiny_model):
     with serve(tiny_model, *LONG, "--expert-cache", "100%") as server:
         server.score(prompt(1, 2000), 1)

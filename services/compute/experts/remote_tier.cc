@@ -7,7 +7,6 @@ namespace larder::compute {
 namespace {
 
 // Rough, and on the slow side, so that a worker gets the benefit of the doubt.
-constexpr double kUnmeasuredDiskBytesPerSecond = 5e8;
 constexpr double kMacsPerThreadSecond = 1e10;
 
 }  // namespace
@@ -89,10 +88,9 @@ policy::Clock::duration RemoteTier::local_time(const wire::Job& job,
     bytes += static_cast<double>(job.experts.size() * part.range.bytes);
     macs += static_cast<double>(job.rows.size() * part.rows * part.columns);
   }
-  const double measured = resources_.store.weights().header().disk_bytes_per_second;
-  return std::chrono::ceil<policy::Clock::duration>(std::chrono::duration<double>(
-      bytes / (measured > 0 ? measured : kUnmeasuredDiskBytesPerSecond) +
-      macs / (kMacsPerThreadSecond * resources_.cpu.threads.size())));
+  return std::chrono::ceil<policy::Clock::duration>(
+      std::chrono::duration<double>(bytes / resources_.store.weights().disk_bytes_per_second() +
+                                    macs / (kMacsPerThreadSecond * resources_.cpu.threads.size())));
 }
 
 void RemoteTier::finish(const ExpertTask& task) {

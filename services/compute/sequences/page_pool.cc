@@ -134,11 +134,14 @@ std::size_t PagePool::find_state(Sequence& sequence, Tokens tokens) {
 }
 
 void PagePool::reclaim(Sequence& sequence, std::span<const PageId> pages) {
-  assert(!sequence.is_open() && in_use() == 0);
+  assert(!sequence.is_open());
   for (const PageId page : pages) {
-    if (entries_[page].count > 0) hold(page);
-    nodes_[page].users = 1;
-    entries_[page].last_used = kInUse;
+    if (entries_[page].count > 0) {
+      hold(page);
+    } else {
+      nodes_[page].users = 1;
+      entries_[page].last_used = kInUse;
+    }
     sequence.pages.push_back(bytes_of(page));
   }
   std::erase_if(free_, [this](PageId page) { return nodes_[page].users > 0; });

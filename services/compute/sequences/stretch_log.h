@@ -1,7 +1,8 @@
-// The stretch of a long prompt that is going through the model layer by layer, as the sequence
-// segment records it. None of its positions is committed before its last layer, so this is what
-// lets its work outlive compute, or its request: the stretch is then suspended, and keeps its pages
-// and states for the next request with its tokens. The page pool's thread makes every call.
+// The stretch that is going through the model layer by layer, as the sequence segment records it:
+// much of one long prompt, or one chunk of several. None of its positions is committed before its
+// last layer, so this is what lets its work outlive compute, or a request. Its prompts are then
+// suspended, and keep their pages and states for the next requests with their tokens. The page
+// pool's thread makes every call.
 #pragma once
 
 #include <chrono>
@@ -30,26 +31,40 @@ class StretchLog {
     std::uint64_t chunk_rows = 0;
   };
 
+  // A sequence's rows, from its committed position to the end of `tokens`, with the states that are
+  // planned for them.
+  struct Part {
+    const Sequence* sequence;
+    Tokens tokens;
+  };
+
   // Suspends the stretch that a predecessor has left. No page may have been taken yet.
   StretchLog(PagePool& pool, const store::ComputeGrant& grant);
 
-  bool is_live() const;  // under way or suspended
-  bool is_suspended() const { return suspended_.is_open(); }
-  std::size_t end_position() const;
+  bool is_live() const { return prompts() > 0; }
+  bool is_suspended() const;  // some prompt is
+  std::size_t prompts() const;
+  std::size_t rows_of(std::size_t prompt) const;
+  std::size_t rows() const;
 
-  // A stretch from the sequence's committed position to the end of `tokens`, with the states that
-  // are planned for it.
-  void begin(const Sequence& sequence, Tokens tokens);
-  // Before the stretch's pages are committed or given up. It closes a suspended sequence.
+  void begin(std::span<const Part> parts);
+  // Before the stretch's pages are committed or given up. It closes the suspended sequences.
   void end();
 
+  // Of a stretch with one prompt.
   void suspend(Sequence& sequence);
-  bool serves(const base::Digest& salt, Tokens tokens, std::size_t most_reused) const;
-  // Hands the suspended sequence to a closed one, whose tokens it serves.
-  void resume(Sequence& sequence);
-  // Whether it is a predecessor's, whose request the gateway may be about to send again.
+  // The longest of the suspended prompts with which these tokens start.
+  std::optional<std::size_t> find(const base::Digest& salt, Tokens tokens,
+                                  std::size_t most_reused) const;
+  // Hands that prompt's sequence to a closed one.
+  void resume(std::size_t prompt, Sequence& sequence);
+
+  // Whether it is a predecessor's, whose requests the gateway may be about to send again. That
+  // ends a second after the first request of any kind has arrived.
   bool is_awaited() const { return is_suspended() && Clock::now() < awaited_until_; }
-  void end_if_forgotten();
+  void note_arrival();
+  // Whether it has been suspended for too long. Several prompts wait only while they are awaited.
+  bool is_forgotten() const;
 
   // The layout of the work so far, unless there is none that serves `rows`.
   std::optional<Layout> work_for(Rows rows, std::size_t last_leg) const;
@@ -66,14 +81,17 @@ class StretchLog {
  private:
   using Clock = std::chrono::steady_clock;
   struct Header;
+  struct Prompt;
+
+  std::span<store::PageId> pages_of(std::size_t prompt) const;
 
   PagePool& pool_;
   Header* header_;
-  std::span<wire::TokenId> tokens_;
+  Prompt* prompts_;
   std::span<store::PageId> pages_;
   std::span<bool> wants_logits_;  // for each row
   std::span<std::byte> states_, parking_;
-  Sequence suspended_;
+  std::vector<Sequence> suspended_;  // for each prompt that there may be; closed unless it is
   Clock::time_point suspended_at_, awaited_until_;
 };
 

@@ -91,8 +91,14 @@ void ExpertPasses::gather(const Rows& inputs) const {
   const Stopwatch stopwatch(resources_.times.experts_ns);
   const program::Cut::Parked& sum = cut_->sum();
   const std::size_t leg = log_.cursor().leg;
+  const ops::Normalise* norm = cut_->op->hidden.empty() ? cut_->norm : nullptr;
   resources_.cpu.each_row(pass_.size(), 2 * inputs.width, [&](std::size_t i) {
-    std::ranges::copy(frame_of(pass_[i].record).row(cut_->op->input, 0), inputs[i]);
+    const ops::Frame frame = frame_of(pass_[i].record);
+    if (norm != nullptr) {
+      kernels::reference::normalise(frame, norm->norm, frame.row(norm->input, 0), inputs[i]);
+    } else {
+      std::ranges::copy(frame.row(cut_->op->input, 0), inputs[i]);
+    }
     std::memcpy(parking_.spare(leg, i), pass_[i].record + sum.offset, sum.bytes);
   });
 }

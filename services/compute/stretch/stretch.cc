@@ -1,15 +1,17 @@
 #include "services/compute/stretch/stretch.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
+
+#include "kernels/reference/ops.h"
 
 namespace larder::compute {
 namespace {
 
 // With so many assignments for each expert, nearly every one is routed to.
 constexpr std::size_t kAssignmentsToPrefetchAll = 8;
-constexpr double kUnmeasuredDiskBytesPerSecond = 1e9;
 
 }  // namespace
 
@@ -22,7 +24,7 @@ Stretch::Stretch(Resources& resources, EngineBackend& engine, Executor& executor
       passes_(resources, engine, executor, parking_, log) {}
 
 void Stretch::begin(const Step& step, std::size_t chunk_rows) {
-  assert(!cuts_.all.empty() && step.rows.back().position + 1 == log_.end_position());
+  assert(!cuts_.all.empty() && step.rows.size() == log_.rows());
   step_ = &step;
   chunk_ = {.use = step.use, .turn_macs = step.turn_macs, .check_in = step.check_in};
   in_chunk_ = in_passes_ = false;
@@ -60,6 +62,7 @@ std::size_t Stretch::next_chunk() const {
 void Stretch::move_rows(Move move, std::size_t cut) const {
   const Job job = executor_.job();
   std::span parked = cuts_.all[cut].parked;
+  const ops::Normalise* norm = move == Move::kFetch ? cuts_.all[cut].norm : nullptr;
   if (move == Move::kPark) parked = parked.first(parked.size() - 1);  // the sum is still to come
   resources_.cpu.each_row(
       job.step_rows.size(), cuts_.record_bytes / sizeof(float), [&](std::size_t row) {
@@ -69,6 +72,7 @@ void Stretch::move_rows(Move move, std::size_t cut) const {
           move == Move::kPark ? std::memcpy(record + offset, own, bytes)
                               : std::memcpy(own, record + offset, bytes);
         }
+        if (norm != nullptr) kernels::reference::define(*norm, job.frame, row);
       });
 }
 
@@ -92,6 +96,7 @@ void Stretch::begin_chunk() {
   };
   chunk_.rows.assign(&step_->rows[first_row_], &step_->rows[first_row_] + count);
   for (StepRow& row : chunk_.rows) {
+    assert(row.earlier_rows >= first_row_);
     row.earlier_rows -= first_row_;
     if (chunk > 0) row.state_before = state_after(first_row_ - 1);
   }
@@ -133,15 +138,19 @@ bool Stretch::advance(const Follow& follow, const Executor::TakeLogits& take) {
   return last_leg_chunks_ == parking_.chunks();
 }
 
-double Stretch::reading_seconds() const {
+// Each row is taken to pick its experts at random.
+std::size_t Stretch::rows_read_within(double seconds) const {
   const store::WeightSegment& weights = resources_.store.weights();
-  double bytes = 0;
+  double uncached_bytes = 0;
   for (std::size_t i = 0; const store::SizeClass& size : weights.experts().size_classes()) {
     const std::uint64_t slots = std::min<std::uint64_t>(weights.header().slots[i++], size.experts);
-    bytes += static_cast<double>((size.experts - slots) * size.slot_bytes);
+    uncached_bytes += static_cast<double>((size.experts - slots) * size.slot_bytes);
   }
-  const double measured = weights.header().disk_bytes_per_second;
-  return bytes / (measured > 0 ? measured : kUnmeasuredDiskBytesPerSecond);
+  const double bytes = seconds * weights.disk_bytes_per_second();
+  if (uncached_bytes <= bytes) return SIZE_MAX;
+  const families::LoadPlan& plan = resources_.model.plan;
+  const double picked = static_cast<double>(largest_top_k(plan)) / most_experts(plan);
+  return std::max(std::log1p(-bytes / uncached_bytes) / std::log1p(-picked), 1.0);
 }
 
 Reach Stretch::reach() const {

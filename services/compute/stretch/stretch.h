@@ -16,7 +16,8 @@ class Stretch {
   Stretch(Resources& resources, EngineBackend& engine, Executor& executor, StretchLog& log);
 
   // `step` has the rows of the log's stretch, and must stay as it is. Work that the log holds for
-  // them is taken up. `chunk_rows` is the prefill chunk, or at most half of it.
+  // them is taken up. `chunk_rows` is the prefill chunk, or at most half of it; the rows of several
+  // prompts go as one chunk.
   void begin(const Step& step, std::size_t chunk_rows);
   // As Executor::advance(). The rows that `take` gets are numbered within the stretch.
   bool advance(const Follow& follow, const Executor::TakeLogits& take);
@@ -24,8 +25,8 @@ class Stretch {
   void release() { parking_.give_back(); }
 
   Reach reach() const;
-  // That it takes to read the experts that the cache has no slot for.
-  double reading_seconds() const;
+  // The most rows of a step whose experts are read in that time, as far as the cache has no slots.
+  std::size_t rows_read_within(double seconds) const;
 
  private:
   enum class Move { kPark, kFetch };

@@ -232,10 +232,57 @@ TEST_F(Sharing, ASuccessorKeepsAStretchsPagesFromOthers) {
   StretchLog next_log(next_pages, grant);
   EXPECT_EQ(next_pages.in_use(), 13);
   Sequence sequence;
-  ASSERT_TRUE(next_log.serves({}, first.generate.tokens, 199));
-  next_log.resume(sequence);
+  ASSERT_EQ(next_log.find({}, first.generate.tokens, 199), 0);
+  next_log.resume(0, sequence);
   for (std::size_t i = 0; i < 13; ++i)
     EXPECT_EQ(next_pages.id_of(sequence.pages[i]), pages.id_of(first.sequence.pages[i]));
+}
+
+// Two prompts, of which the second starts with the first, in a chunk that takes long to read.
+class SlowDisk : public Sharing {
+ protected:
+  SlowDisk() {
+    scheduler.update();
+    scheduler.plan_chunk({.unlogged_rows = 10});
+  }
+
+  Request& first = add(1, 5);
+  Request& second = add(1, 9);
+};
+
+TEST_F(SlowDisk, ASuccessorGoesOnOnceAllPromptsAreBack) {
+  ASSERT_TRUE(scheduler.is_in_stretch());
+  PagePool next_pages(scratch.instance, scratch.model, grant);
+  StretchLog next_log(next_pages, grant);
+  Scheduler next(next_pages, next_log, grant, {});
+  const auto arrive = [&](const wire::Generate& generate) {
+    const Request& request = next.add({"peer", generate, grant.context});
+    next.update();
+    next.plan_chunk({});
+    return &request;
+  };
+  const Request* longer = arrive(second.generate);
+  const Request* stranger = arrive({.tokens = text(7, 4), .prompt_length = 4, .max_tokens = 1});
+  EXPECT_TRUE(next.chunk().empty());
+  EXPECT_FALSE(stranger->sequence.is_open());
+  const Request* shorter = arrive(first.generate);
+  ASSERT_TRUE(next.is_in_stretch());
+  EXPECT_THAT(next.chunk().slices, ElementsAre(testing::Field(&Slice::request, shorter),
+                                               testing::Field(&Slice::request, longer)));
+  EXPECT_EQ(next.chunk().step.rows.size(), 14);
+}
+
+TEST_F(SlowDisk, TheOthersStartAgainWhenOneIsCancelled) {
+  first.over = true;
+  scheduler.update();
+  EXPECT_FALSE(log.is_live());
+  EXPECT_THAT(prefill(), ElementsAre(9));
+}
+
+TEST_F(SlowDisk, PromptsThatFailedTogetherRunAlone) {
+  first.runs_alone = second.runs_alone = true;
+  chunk.clear();
+  EXPECT_THAT(prefill(), ElementsAre(5));
 }
 
 }  // namespace

@@ -2,10 +2,13 @@
 // tests/e2e/in_process.py. It takes a service's flags, and answers each line of JSON with one:
 //   {"generate": [REQUEST, ...]}  ->  the answers of requests that arrive together, and counts
 //     A request has `prompt` and `max_tokens`, and may have what parse_request() reads.
+//     Beside "generate" may stand "disk_bytes_per_second", which compute then takes as measured,
+//     and "replace_after", a number of turns after which a new engine gets the requests again.
 //   {"tokenize": "..."}           ->  the ids
 //   {"load_experts": null}        ->  null, once every expert is in RAM
 //   {"allocate": null}            ->  the allocations counted while each thread makes three
 // With LARDER_STREAM_DENSE set, all the dense weights stream that can, although a tiny model's fit.
+// "replace_after" needs LARDER_KEEP_SEGMENTS.
 #include <unistd.h>
 
 #include <algorithm>
@@ -125,17 +128,15 @@ class Driver {
         cpu_(kernels::select_kernels(settings.isa),
              settings.threads.value_or(base::inspect_host().cores), [] {}),
         store_(instance_, model),
-        engine_(
-            instance_, {.prefetch = settings.prefetch, .speculation = settings.load.speculation},
-            model, cpu_, store_, nullptr, {},
-            [this](const wire::Peer&, const wire::Message& message) { return take(message); },
-            [] { return true; }) {
-    store::remove_segments(instance_);  // they last while they are mapped, so a crash leaves none
+        options_{.prefetch = settings.prefetch, .speculation = settings.load.speculation} {
+    start_engine();
+    // They last while they are mapped, so a crash leaves none. A new engine needs their names.
+    if (std::getenv("LARDER_KEEP_SEGMENTS") == nullptr) store::remove_segments(instance_);
     on_every_thread(watch_allocations);
   }
 
   Json answer(const Json& command) {
-    if (command.contains("generate")) return generate(command["generate"]);
+    if (command.contains("generate")) return generate(command);
     if (command.contains("tokenize")) return tokenize(command["tokenize"]);
     if (command.contains("load_experts")) return load_experts();
     if (command.contains("allocate")) return allocate();
@@ -143,6 +144,13 @@ class Driver {
   }
 
  private:
+  void start_engine() {
+    engine_.emplace(
+        instance_, options_, model_, cpu_, store_, nullptr, compute::gpu::Options{},
+        [this](const wire::Peer&, const wire::Message& message) { return take(message); },
+        [] { return true; });
+  }
+
   // No task ends until all have begun, so each has a thread of its own.
   void on_every_thread(void (*call)()) {
     std::latch begun(static_cast<std::ptrdiff_t>(cpu_.threads.size()));
@@ -164,24 +172,36 @@ class Driver {
     return true;
   }
 
-  Json generate(const Json& requests) {
+  void admit(const Json& requests) {
     answers_.clear();
     for (const Json& json : requests) {
       wire::Generate request = parse_request(json, answers_.size());
       answers_.emplace_back(request);
-      engine_.admit({}, std::move(request));
+      engine_->admit({}, std::move(request));
     }
-    std::uint64_t steady_steps = 0, steady_allocations = 0;
-    for (bool worked = true; worked;) {
+  }
+
+  Json generate(const Json& command) {
+    admit(command["generate"]);
+    const double disk_rate = command.value("disk_bytes_per_second", 0.0);
+    const std::uint64_t replace_after = command.value("replace_after", UINT64_MAX);
+    std::uint64_t turns = 0, steady_steps = 0, steady_allocations = 0;
+    for (bool worked = true; worked; ++turns) {
+      if (disk_rate > 0) store_.weights().header().disk_bytes_per_second = disk_rate;
+      if (turns == replace_after) {
+        start_engine();
+        admit(command["generate"]);
+      }
       const bool is_steady = std::ranges::all_of(answers_, &Answer::is_steady);
       const std::uint64_t before = allocations();
-      worked = engine_.work();
-      engine_.tend_tiers();
+      worked = engine_->work();
+      engine_->tend_tiers();
       if (!worked || !is_steady) continue;
       ++steady_steps;
       steady_allocations += allocations() - before;
     }
-    Json result{{"steady_steps", steady_steps},
+    Json result{{"turns", turns},
+                {"steady_steps", steady_steps},
                 {"steady_allocations", steady_allocations},
                 {"misses", store_.weights().header().misses.load()},
                 {"streamed_groups", store_.weights().layout().streamed.size()}};
@@ -224,7 +244,8 @@ class Driver {
   base::Instance instance_;
   compute::Cpu cpu_;
   store::Client store_;
-  compute::Engine engine_;
+  compute::Engine::Options options_;
+  std::optional<compute::Engine> engine_;
   std::vector<Answer> answers_;  // by request id
 };
 

@@ -293,8 +293,11 @@ Outcome run_stretches(Toy& toy, const Schedule& schedule, std::size_t chunk_rows
   Cpu cpu(kernels::select_kernels(""), 3, [] {});
   ForwardPass pass(toy.model, cpu, loader.client(), nullptr, {}, {});
   const larder::test::ScratchModel scratch{{{}}};
-  constexpr store::ComputeGrant kGrant{
-      .context = 128, .sequence_pages = 8, .stretch = 128, .parking_bytes = base::kMiB};
+  constexpr store::ComputeGrant kGrant{.context = 128,
+                                       .sequence_pages = 8,
+                                       .parallel = 1,
+                                       .stretch = 128,
+                                       .parking_bytes = base::kMiB};
   PagePool pages(scratch.instance, toy.model, kGrant);
   StretchLog log(pages, kGrant);
   return play(toy, schedule, [&](Step step, const auto& take, Outcome&) {
@@ -304,7 +307,8 @@ Outcome run_stretches(Toy& toy, const Schedule& schedule, std::size_t chunk_rows
     Sequence logged;  // the rows have pages of their own
     pages.grow(logged, tokens.size());
     logged.committed = step.rows.front().position;
-    log.begin(logged, tokens);
+    const StretchLog::Part part{&logged, tokens};
+    log.begin({&part, 1});
     std::optional<Stretch> stretch;
     const auto take_over = [&] {
       stretch.emplace(pass.resources(), pass.engine(), pass.prefill(), log).begin(step, chunk_rows);

@@ -1,0 +1,89 @@
+#include "shared/store/conversation_room.h"
+
+namespace larder::store {
+namespace {
+
+// Defaults, as shares of what the dense weights leave.
+constexpr double kSequenceShare = 0.15;
+constexpr double kStateShare = 0.05;
+// Of room that is added for conversations, the states' share, as in the defaults.
+constexpr double kStateShareOfRoom = kStateShare / (kStateShare + kSequenceShare);
+
+constexpr std::uint64_t kMostStates = 1024;  // each step searches them
+constexpr std::uint32_t kLeastContext = 512;
+constexpr std::uint64_t kLeastSnapshots = 6;
+constexpr std::uint64_t kMostSnapshotsEach = 16;  // for each request that may run
+constexpr std::uint32_t kLeastDraftRows = 2;
+constexpr std::uint32_t kMostDraftRows = 12;
+
+std::uint32_t context_for(const ConversationRoom& room, std::uint64_t pages) {
+  return room.sizing.context.value_or(std::min<std::uint64_t>(
+      room.model.max_context, std::max<std::uint64_t>(pages * kernels::kPageKeys, kLeastContext)));
+}
+
+// Each draft's row writes a state, in room that snapshots have at other times.
+std::uint32_t draft_rows_for(const ConversationRoom& room, std::uint64_t spare_states) {
+  if (!room.sizing.speculates) return 0;
+  if (room.layout.state_bytes == 0) return kMostDraftRows;
+  return std::clamp<std::uint64_t>(spare_states / 2, kLeastDraftRows, kMostDraftRows);
+}
+
+}  // namespace
+
+ComputeGrant ConversationRoom::least() const {
+  ComputeGrant grant{.context = context_for(*this, 0), .parallel = sizing.parallel};
+  grant.sequence_pages = pages_for(grant.context);
+  if (layout.state_bytes > 0) {
+    grant.states =
+        kStatesEach * grant.parallel + kLeastSnapshots + (sizing.speculates ? kLeastDraftRows : 0);
+  }
+  return grant;
+}
+
+ComputeGrant ConversationRoom::by_default(std::uint64_t left_bytes) const {
+  const auto pool_pages =
+      static_cast<std::uint64_t>(kSequenceShare * left_bytes) / layout.page_bytes;
+  const std::uint64_t spare_states =
+      layout.state_bytes > 0 ? kStateShare * left_bytes / layout.state_bytes : 0;
+  ComputeGrant grant{.context = context_for(*this, pool_pages),
+                     .parallel = sizing.parallel,
+                     .draft_rows = draft_rows_for(*this, spare_states)};
+  grant.sequence_pages =
+      std::clamp(pool_pages, pages_for(grant.context), pages_for(grant.context) * grant.parallel);
+  if (layout.state_bytes > 0) {
+    grant.states = kStatesEach * grant.parallel +
+                   std::clamp(spare_states, kLeastSnapshots + grant.draft_rows,
+                              kMostSnapshotsEach * grant.parallel + grant.draft_rows);
+  }
+  return grant;
+}
+
+double ConversationRoom::default_share() const {
+  return kSequenceShare + (layout.state_bytes > 0 ? kStateShare : 0);
+}
+
+ComputeGrant ConversationRoom::within(std::uint64_t bytes) const {
+  ComputeGrant grant = least();
+  const std::uint32_t least_states = grant.states;
+  add(grant, bytes - std::min(bytes, layout.segment_bytes(grant)), kNoPage);
+  grant.context = context_for(*this, grant.sequence_pages);
+  grant.draft_rows = draft_rows_for(*this, kLeastDraftRows + grant.states - least_states);
+  return grant;
+}
+
+void ConversationRoom::add(ComputeGrant& grant, std::uint64_t bytes,
+                           std::uint64_t most_pages) const {
+  const auto raise = [&bytes](std::uint32_t& count, std::uint64_t most, std::uint64_t room,
+                              std::uint64_t each_bytes) {
+    const std::uint64_t added =
+        std::min(room / each_bytes, most - std::min<std::uint64_t>(most, count));
+    count += added;
+    bytes -= added * each_bytes;
+  };
+  if (layout.state_bytes > 0)
+    raise(grant.states, kMostStates, kStateShareOfRoom * bytes,
+          layout.state_bytes + sizeof(StateEntry));
+  raise(grant.sequence_pages, most_pages, bytes, layout.page_bytes + sizeof(PageEntry));
+}
+
+}  // namespace larder::store
