@@ -30,9 +30,11 @@ size_t exercise(bool floats) {
   std::byte quants[kChains][32] = {};
   hide(words);
   hide(multiplier);
-  if constexpr (requires { requires V::kJoinsSlices; }) {
-    const std::byte* const tokens[] = {quants[0], quants[1], quants[2]};
-    typename V::Ints totals[3][2] = {};
+  if constexpr (requires { requires V::kJoinsSlices || V::kPairsPanels; }) {
+    constexpr size_t kTokens = V::kRegisters < 32 ? 3 : 4;
+    const std::byte* tokens[kTokens];
+    for (size_t t = 0; t < kTokens; ++t) tokens[t] = quants[t];
+    typename V::Ints totals[kTokens][2] = {};
     typename V::Words panel[8][2] = {};
     for (size_t round = 0; round < kRounds; ++round) {
       hide(quants);
@@ -42,7 +44,8 @@ size_t exercise(bool floats) {
           [&](size_t i, size_t slice, size_t) LARDER_INLINE_LAMBDA { return panel[i][slice]; },
           [&](size_t, size_t) LARDER_INLINE_LAMBDA { return multiplier; });
     }
-    return kRounds * 3 * kPanelRows * 32;
+    hide(totals);
+    return kRounds * kTokens * 2 * V::kLanes * 32;
   }
   for (size_t round = 0; round < kRounds; ++round) {
     hide(quants);

@@ -64,6 +64,9 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
       pace_(model, store.grant(), cpu.threads.size()),
       prefetch_(options.prefetch),
       speculator_(options.speculation, store.grant().draft_rows) {
+  pages_.spread_with([&cpu](std::size_t tasks, const auto& work) {
+    cpu.threads.run(tasks, [&](std::size_t task, std::size_t) { work(task); });
+  });
   speculator_.add(ngrams_);
   if (model.draft_head) {
     const std::size_t subjects = std::min(store.grant().parallel, store.grant().draft_rows);

@@ -46,6 +46,7 @@ constexpr std::uint64_t kMostSpareContexts = 64;
 constexpr std::uint64_t kMostSparePages = 1 << 17;
 
 constexpr std::uint32_t kLeastChunk = 16;
+constexpr std::uint32_t kLeastEfficientChunk = 256;
 constexpr std::uint32_t kLargestChunk = 1024;
 constexpr std::uint32_t kLongestStretch = 32768;
 
@@ -95,7 +96,7 @@ class Planner {
       budget.compute = grant(memory, base_bytes);
       fill_with_slots(budget, memory);
     }
-    budget = with_stretch(budget, memory);
+    budget = with_longest_stretch(budget, memory);
     give_spare_to_conversations(budget, memory);
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
@@ -231,6 +232,22 @@ class Planner {
         return longer;
     }
     return budget;
+  }
+
+  // A default chunk gives up some of its scratch memory, if a context then takes fewer stretches.
+  Budget with_longest_stretch(Budget budget, std::uint64_t memory) const {
+    const auto stretches = [](const Budget& each) {
+      return base::divide_up(std::min(each.compute.context, kLongestStretch),
+                             each.compute.pass_tokens());
+    };
+    Budget best = with_stretch(budget, memory);
+    while (!sizing_.prefill_chunk && best.compute.stretch > 0 && stretches(best) > 1 &&
+           budget.compute.prefill_chunk >= 2 * kLeastEfficientChunk) {
+      budget.compute.prefill_chunk /= 2;
+      if (Budget other = with_stretch(budget, memory); stretches(other) < stretches(best))
+        best = std::move(other);
+    }
+    return best;
   }
 
   std::uint64_t all_expert_bytes() const {

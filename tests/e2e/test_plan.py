@@ -7,9 +7,10 @@ import pytest
 
 from tests.e2e.mock_hub import REPO
 from tests.e2e.support import larder, private_instance, serve
-from tests.fixtures import FAMILIES, oracle_model
+from tests.fixtures import FAMILIES, oracle_model, read_config
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
+from tests.fixtures.sparse import write_sparse_folder
 
 SPEEDS = ["--memory-speed", "30", "--disk-speed", "3", "--core-speed", "100"]
 MACHINE = [*SPEEDS, "--ram", "1G", "--cores", "2"]
@@ -43,6 +44,25 @@ def test_the_memory_is_what_serve_takes(oracle, family):
     assert ram["experts"] == status["store"]["expert_slots"]
     for speed in ("decode", "decode_with_real_routing", "prefill"):
         assert 0 < foretold[speed]["low"] < foretold[speed]["high"] <= 2 * foretold[speed]["low"]
+
+
+def test_a_prompt_reads_the_experts_once_where_twice_its_residual_can_be_lent(tmp_path):
+    hidden, context = 2048, 32000
+    config = read_config("qwen3_moe") | {"hidden_size": hidden, "max_position_embeddings": context}
+    config |= {"num_experts": 128, "moe_intermediate_size": 512, "head_dim": 512}
+    model = write_sparse_folder(tmp_path / "m", config, 1, all_holes=True)
+    flags = [*SPEEDS, "--ram", "8G", "--context", str(context), "--parallel", "1"]
+    smaller_chunk_helps = False
+    for memory in range(1400, 1900, 25):
+        own, fixed = (
+            plan(model, *flags, "--memory", f"{memory}M", *chunk)
+            for chunk in ((), ("--prefill-chunk", "1024"))
+        )
+        tokens = own["disk"]["prompt_tokens_per_read"]
+        residuals = 0.75 * own["ram"]["expert_cache_bytes"] / (4 * hidden * context)
+        assert tokens == context or residuals < 2.4  # a record has its RoPE table too
+        smaller_chunk_helps |= fixed["disk"]["prompt_tokens_per_read"] < tokens == context
+    assert smaller_chunk_helps
 
 
 def test_the_least_memory_and_the_longest_context_are_those_that_start(tiny_model):

@@ -76,6 +76,8 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   row("disk", "{} experts{}", experts_on_disk(forecast),
       forecast.table_bytes > 0 ? fmt::format(" · {} of tables", format_bytes(forecast.table_bytes))
                                : "");
+  if (experts_on_disk(forecast) > 0)
+    row("", "a prompt reads them once for each {} tokens", forecast.budget.compute.pass_tokens());
   if (forecast.streamed_bytes > 0) {
     row("", "{} of dense weights, read for each token and each chunk · {} a token in all",
         format_bytes(forecast.streamed_bytes),
@@ -140,6 +142,7 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
         {"process_bytes", parts.process_bytes}}},
       {"disk",
        {{"experts", experts_on_disk(forecast)},
+        {"prompt_tokens_per_read", forecast.budget.compute.pass_tokens()},
         {"table_bytes", forecast.table_bytes},
         {"dense_bytes", forecast.streamed_bytes},
         {"bytes_per_token", forecast.speeds.real_decode.disk_bytes}}},

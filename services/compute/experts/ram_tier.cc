@@ -62,7 +62,9 @@ bool RamTier::finish_and_add(const ExpertTask& task, const AddResults& add) {
 // Returns the wave's number of assignments.
 std::size_t RamTier::choose_wave(const ExpertTask& task, Ids ready) {
   std::size_t most = GateWave::capacity(task.op.width);
-  if (task.step.use == store::Use::kStream) most = std::min(most, kMostStreamedInWave);
+  if (task.step.use == store::Use::kStream &&
+      resources_.store.lacks_any_of(task.op.layer, task.step.use))
+    most = std::min(most, kMostStreamedInWave);
   wave_.clear();
   std::size_t rows = 0;
   for (const std::uint32_t expert : ready) {

@@ -184,6 +184,10 @@ void PagePool::continue_from(Sequence& sequence, Match match) {
 bool PagePool::grow(Sequence& sequence, std::size_t positions) {
   const std::size_t needed = base::divide_up(positions, kPageKeys);
   if (needed > sequence.pages.size() + available()) return false;
+  if (spread_ && needed > sequence.pages.size() + 1) {
+    spread_(std::min(needed - sequence.pages.size(), free_.size()),
+            [this](std::size_t i) { populate(free_.rbegin()[i]); });
+  }
   while (sequence.pages.size() < needed) sequence.pages.push_back(bytes_of(take()));
   return true;
 }
@@ -317,6 +321,10 @@ Conversation PagePool::path_to(PageId page) const {
   return path;
 }
 
+void PagePool::populate(PageId page) const {
+  segment_.populate(bytes_of(page) - segment_.bytes().data(), page_bytes());
+}
+
 PageId PagePool::take() {
   assert(available() > 0);
   if (free_.empty()) {
@@ -331,7 +339,7 @@ PageId PagePool::take() {
   }
   const PageId page = free_.back();
   free_.pop_back();
-  segment_.populate(bytes_of(page) - segment_.bytes().data(), page_bytes());
+  populate(page);
   assert(nodes_[page].users == 0);
   nodes_[page].users = 1;
   entries_[page].last_used = kInUse;

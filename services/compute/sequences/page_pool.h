@@ -111,6 +111,11 @@ class PagePool {
   // Called before a full page that is not settled is evicted, with the path that ends in it.
   void before_eviction(std::function<void(Conversation)> save) { save_ = std::move(save); }
 
+  // Calls work(task) for each task, on any threads. Taking the memory of a prompt's pages uses it.
+  using Spread =
+      std::function<void(std::size_t tasks, const std::function<void(std::size_t)>& work)>;
+  void spread_with(Spread spread) { spread_ = std::move(spread); }
+
  private:
   template <typename Tag>
   using Hook =
@@ -149,6 +154,7 @@ class PagePool {
   void commit_states(Sequence& sequence, Tokens tokens);
   void continue_from(Sequence& sequence, Match match);
   Conversation path_to(store::PageId page) const;
+  void populate(store::PageId page) const;
   store::PageId take();
   void hold(store::PageId page);
   void make_idle(store::PageId page);
@@ -174,6 +180,7 @@ class PagePool {
   std::vector<store::PageId> free_;  // the last used last, so that memory is taken as it is needed
   std::uint64_t clock_ = 0;
   std::function<void(Conversation)> save_;
+  Spread spread_;
 };
 
 }  // namespace larder::compute
