@@ -22,6 +22,7 @@ void plan_states(PagePool& pages, Request& request, std::size_t rows) {
 
 void Batch::clear() {
   slices.clear();
+  is_ending = false;
   step.rows.clear();
 }
 

@@ -32,6 +32,7 @@ struct Batch {
 
   Step step;
   std::vector<Slice> slices;
+  bool is_ending = false;  // some prompt has its first token, so only logits are left to compute
 };
 
 }  // namespace larder::compute

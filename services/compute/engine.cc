@@ -398,7 +398,8 @@ void Engine::check_in(const Batch& batch) {
   }
   const auto over =
       std::ranges::count_if(batch.slices, [](const Slice& slice) { return slice.request->over; });
-  if (over == std::ssize(batch.slices) || (is_prefill && over > 0)) throw StepAbandoned();
+  if (over == std::ssize(batch.slices) || (is_prefill && over > 0 && !batch.is_ending))
+    throw StepAbandoned();
 }
 
 void Engine::report_stages() {
@@ -438,11 +439,12 @@ void Engine::report_progress(Request& request, double rows_under_way, bool are_k
   request.announced = true;
 }
 
-void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const float> logits) {
+void Engine::take_logits(Batch& batch, std::size_t row, std::span<const float> logits) {
   const Slice& slice = batch.slice_of(row);
   Request& request = *slice.request;
   wire::Generate& generate = request.generate;
   const bool is_first = row == slice.first_row;
+  if (batch.is_ending && request.over) return;
   if (slice.drafts > 0 && !is_first && !has_come_true(batch.step.rows[row], request)) return;
   if (&batch == &step_ && trace_ != nullptr) trace_->keep(row);
   auto& token = std::get<wire::Token>(token_);
@@ -470,6 +472,7 @@ void Engine::take_logits(const Batch& batch, std::size_t row, std::span<const fl
   request.last_scored = token.position;
   if (!fresh) return;
 
+  batch.is_ending = &batch != &step_;
   generate.tokens.push_back(token.token);
   if (std::ranges::count(generate.stop_tokens, token.token) > 0)
     return finish(request, wire::Finish::kStop);

@@ -90,7 +90,7 @@ class Engine {
   void report_time_left();
   void report_progress(const Batch& batch);
   void report_progress(Request& request, double rows_under_way, bool are_kept = false);
-  void take_logits(const Batch& batch, std::size_t row, std::span<const float> logits);
+  void take_logits(Batch& batch, std::size_t row, std::span<const float> logits);
   void bind(Request& request);
   bool sample(Request& request, std::span<const float> logits, wire::TokenId& token);
   void end_if_complete(Request& request);

@@ -51,7 +51,11 @@ void Scheduler::close(Request& request) {
     if (batch->has(request)) batch->clear();
   }
   if (is_stretching(request)) {
-    request.over&& log_.prompts() == 1 ? log_.suspend(request.sequence) : log_.end();
+    if (request.over && log_.prompts() == 1) {
+      log_.suspend(request.sequence);
+    } else {
+      log_.end();
+    }
     stretching_.clear();
   }
   pages_.close(request.sequence);
@@ -191,7 +195,10 @@ void Scheduler::admit() {
 
 void Scheduler::update() {
   requests_.remove_if([&](Request& request) {
-    if (!request.over) return false;
+    const auto awaits_end = [&](const Batch& batch) {
+      return batch.is_ending && batch.has(request);
+    };
+    if (!request.over || awaits_end(chunk_) || awaits_end(express_)) return false;
     hooks_.on_leave(request.sequence);
     close(request);
     return true;
@@ -215,6 +222,8 @@ void Scheduler::update() {
 
 void Scheduler::clear() {
   for (Request& request : requests_) request.over = true;
+  chunk_.clear();
+  express_.clear();
   update();
 }
 
@@ -313,16 +322,20 @@ void Scheduler::plan_chunk(const ChunkBounds& bounds) {
     chunk_.add_rows(pages_, oldest, std::min<std::size_t>(oldest.uncomputed(), grant_.stretch));
     return begin_stretch();
   }
-  share_chunk(prompts, most_rows);
+  // A few short chunks are worth it, to leave the log to a stretch whose client may try again.
+  std::size_t rows = 0;
+  for (const Request* request : prompts) rows += request->uncomputed();
+  const bool spares_log = log_.is_suspended() && rows / kExpressSteps < bounds.unlogged_rows;
+  share_chunk(prompts, spares_log ? std::min(most_rows, bounds.unlogged_rows) : most_rows);
   if (grant_.stretch > 0 && chunk_.step.rows.size() > bounds.unlogged_rows) begin_stretch();
 }
 
 // The shortest first.
 void Scheduler::plan_express(std::size_t most_rows) {
   assert(express_.empty());
-  std::vector<Request*> prompts = find_prompts(short_rows());
-  std::ranges::stable_sort(prompts, {}, &Request::uncomputed);
   std::size_t left = std::min(program::express_rows(grant_.prefill_chunk), most_rows);
+  std::vector<Request*> prompts = find_prompts(kExpressSteps * left);
+  std::ranges::stable_sort(prompts, {}, &Request::uncomputed);
   for (Request* request : prompts) {
     const std::size_t rows = std::min(request->uncomputed(), left);
     if (rows > 0) express_.add_rows(pages_, *request, rows);

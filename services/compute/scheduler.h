@@ -1,5 +1,6 @@
 // Continuous batching with chunked prefill. Up to `parallel` requests run. Those that are decoding
-// share one step, and the prompts share one chunk, or one of them takes it for a stretch. Short
+// share one step, and the prompts share one chunk, or one of them takes it for a stretch. A chunk
+// whose experts take long to read is logged as a stretch too. Short
 // prompts that arrive meanwhile pass it in express steps.
 //
 // A request gets a place only when it can go on, and places are shared evenly between calls, so
@@ -58,7 +59,7 @@ class Scheduler {
   // Each is under way from when it is planned until its caller clears it.
   Batch& chunk() { return chunk_; }
   Batch& express() { return express_; }
-  bool is_in_stretch() const { return !chunk_.empty() && !stretching_.empty(); }
+  bool is_in_stretch() const { return !chunk_.empty() && is_stretching(*chunk_.slices[0].request); }
   // Whether a batch or the log depends on its pages.
   bool is_under_way(const Request& request) const;
 

@@ -50,7 +50,7 @@ std::size_t DenseStreamer::in_flight() const {
 }
 
 void DenseStreamer::take(const Arrival& arrival) {
-  Fill& fill = fills_[arrival.tag % DenseWindow::kSlots];
+  Fill& fill = fills_[arrival.tag % (std::uint64_t{1} << kTagShift) % DenseWindow::kSlots];
   assert(fill.in_flight > 0);
   --fill.in_flight;
   if (!arrival.error_number) return;
@@ -60,9 +60,15 @@ void DenseStreamer::take(const Arrival& arrival) {
 
 void DenseStreamer::advance() {
   if (batches_.empty()) return;
-  const std::uint32_t first = weights_.header().dense_window.first;
-  for (std::uint32_t i = 0; i < DenseWindow::kSlots; ++i)
-    advance((first + i) % DenseWindow::kSlots);
+  const DenseWindow& window = weights_.header().dense_window;
+  const std::uint32_t first = window.first;
+  std::array<std::pair<std::size_t, std::uint32_t>, DenseWindow::kSlots> turns;
+  for (std::uint32_t i = 0; i < turns.size(); ++i) {
+    const auto request = window.slots[i].open_request();
+    turns[i] = {request ? (request->group + batches_.size() - first) % batches_.size() : 0, i};
+  }
+  std::ranges::sort(turns);
+  for (const auto& [turn, index] : turns) advance(index);
 }
 
 void DenseStreamer::advance(std::uint32_t index) {

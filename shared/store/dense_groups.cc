@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <map>
 #include <numeric>
 
 #include "shared/program/programs.h"
@@ -68,6 +69,15 @@ std::vector<DenseGroup> spread_groups(std::span<const DenseGroup> groups, std::s
   chosen.reserve(count);
   for (const std::uint32_t number : numbers) chosen.push_back(groups[number]);
   return chosen;
+}
+
+std::uint32_t groups_between_experts(const families::LoadPlan& plan,
+                                     std::span<const DenseGroup> groups) {
+  std::map<std::uint32_t, std::uint32_t> in_layer;
+  std::uint32_t most = 0;
+  for (const DenseGroup& group : groups)
+    most = std::max(most, ++in_layer[plan.dense[group.front()].id.layer]);
+  return std::min<std::size_t>(most + 1, groups.size());
 }
 
 std::uint64_t stored_bytes(const families::LoadPlan& plan, std::span<const DenseGroup> groups) {

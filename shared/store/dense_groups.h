@@ -26,6 +26,11 @@ std::vector<DenseGroup> streamable_groups(const families::Model& model);
 // their order, and a larger count has all the groups of a smaller one.
 std::vector<DenseGroup> spread_groups(std::span<const DenseGroup> groups, std::size_t count);
 
+// The most of them that each chunk of a stretch needs between two layers' experts: all of a
+// layer's, and the last of the layer before.
+std::uint32_t groups_between_experts(const families::LoadPlan& plan,
+                                     std::span<const DenseGroup> groups);
+
 // What one pass through the model reads.
 std::uint64_t stored_bytes(const families::LoadPlan& plan, std::span<const DenseGroup> groups);
 

@@ -47,10 +47,11 @@ class DenseSlot {
 };
 
 struct DenseWindow {
-  static constexpr std::uint32_t kSlots = 2;  // one is in use while the other is read
+  // WeightLayout says how many have memory. One is in use while the others are read.
+  static constexpr std::uint32_t kSlots = 8;
 
   std::array<DenseSlot, kSlots> slots;
-  std::atomic<std::uint32_t> first;  // the slot that is needed sooner
+  std::atomic<std::uint32_t> first;  // the group that is needed soonest; the others follow in turn
 };
 
 }  // namespace larder::store

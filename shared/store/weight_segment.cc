@@ -84,7 +84,8 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
   for (families::WeightId id = 0; id < plan.dense.size(); ++id) {
     if (!streams(id)) dense[id] = take(plan.dense[id].bytes(), kCacheLineBytes);
   }
-  dense_window = take(DenseWindow::kSlots * dense_slot_bytes, kDiskBlockBytes);
+  dense_slots = std::min(groups_between_experts(plan, streamed), DenseWindow::kSlots);
+  dense_window = take(dense_slots * dense_slot_bytes, kDiskBlockBytes);
   for (std::size_t i = 0; i < experts.size_classes().size(); ++i) {
     pools.push_back(take(slots[i] * experts.size_classes()[i].slot_bytes, kDiskBlockBytes));
   }
@@ -233,7 +234,7 @@ kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, Placement pla
 }
 
 kernels::Matrix WeightSegment::streamed_matrix(families::WeightId id, std::uint32_t slot) const {
-  assert(layout_.streams(id) && slot < DenseWindow::kSlots);
+  assert(layout_.streams(id) && slot < layout_.dense_slots);
   const families::StoredMatrix& stored = plan_->dense[id].stored;
   const std::byte* room = at(dense_slot_offset(slot) + layout_.dense[id]);
   return stored.view(

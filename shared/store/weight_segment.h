@@ -94,6 +94,7 @@ struct WeightLayout {
   std::uint64_t weights = 0;  // where the dense weights start; clients only read from here on
   std::vector<std::uint64_t> dense;  // that of one that streams is within a slot of the window
   std::uint64_t dense_window = 0;
+  std::uint32_t dense_slots = 0;
   std::uint64_t dense_slot_bytes = 0;
   std::vector<std::uint64_t> pools;  // for each size class
   std::uint64_t end = 0;

@@ -62,6 +62,17 @@ def test_a_draft_head_runs_beside_them(family, tmp_path, monkeypatch):
     assert_streams_alike(model, monkeypatch, "--speculation", "on")
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_stretch_reads_them_once_however_many_chunks_it_has(family, oracle, monkeypatch):
+    def bytes_read(chunk):
+        with load(oracle(family), "--prefill-chunk", chunk, "--expert-cache", "min") as engine:
+            requests = [{"prompt": prompt(1, 256), "max_tokens": 1}]
+            return engine.call("generate", requests)["bytes_read"]
+
+    monkeypatch.setenv("LARDER_STREAM_DENSE", "1")
+    assert bytes_read("8") < 1.15 * bytes_read("128")
+
+
 @pytest.fixture(scope="module")
 def wide_model(tmp_path_factory):
     """Eight layers, each with 3 MiB of attention weights."""

@@ -58,6 +58,16 @@ def test_prompts_that_share_a_slow_chunk_outlive_compute(family, oracle, monkeyp
     assert all_turns < 1.5 * turns
 
 
+def test_a_prompt_that_ends_at_its_first_token_costs_the_others_in_its_chunk_nothing(tiny_model):
+    def turns(max_tokens):
+        with load(tiny_model, "--expert-cache", "min", "--parallel", "2") as engine:
+            first = {"prompt": prompt(1, 8), "max_tokens": max_tokens}
+            scored = {"prompt": prompt(2, 60), "max_tokens": 0, "echo": True}
+            return engine.call("generate", [first, scored])["turns"]
+
+    assert turns(1) <= turns(2)
+
+
 def test_a_long_prompt_reads_each_expert_once(tiny_model):
     with serve(tiny_model, *LONG, "--expert-cache", "100%") as server:
         server.score(prompt(1, 2000), 1)

@@ -79,7 +79,7 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   if (experts_on_disk(forecast) > 0)
     row("", "a prompt reads them once for each {} tokens", forecast.budget.compute.pass_tokens());
   if (forecast.streamed_bytes > 0) {
-    row("", "{} of dense weights, read for each token and each chunk · {} a token in all",
+    row("", "{} of dense weights, read for each token of an answer · {} a token in all",
         format_bytes(forecast.streamed_bytes),
         format_bytes(static_cast<std::uint64_t>(forecast.speeds.real_decode.disk_bytes)));
   }

@@ -62,7 +62,7 @@ DenseStream::Held DenseStream::hold(Turn turn, Cycle cycle, const Step& step) {
 std::uint32_t DenseStream::ask_from(std::uint32_t group, Cycle cycle) {
   DenseWindow& window = store_.weights().header().dense_window;
   const std::uint32_t groups = store_.weights().layout().streamed.size();
-  const std::uint32_t count = std::min(DenseWindow::kSlots, cycle.count);
+  const std::uint32_t count = std::min(store_.weights().layout().dense_slots, cycle.count);
   const auto group_at = [&](std::uint32_t ahead) {
     return cycle.first + ((group + groups - cycle.first) % groups + ahead) % cycle.count;
   };
@@ -79,10 +79,9 @@ std::uint32_t DenseStream::ask_from(std::uint32_t group, Cycle cycle) {
     window.slots.at(index).ask_for(group_at(ahead));
     taken[index] = true;
   }
-  const std::uint32_t first = slot_of(0);
-  window.first = first;
+  window.first = group_at(0);
   if (asks) store_.wake_loader();
-  return first;
+  return slot_of(0);
 }
 
 void DenseStream::await(const store::DenseSlot& slot, const Step& step) {

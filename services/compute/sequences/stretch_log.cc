@@ -53,7 +53,8 @@ StretchLog::StretchLog(PagePool& pool, const store::ComputeGrant& grant)
   parking_ = space.parking;
 
   base::Hash sizes;
-  sizes.add(grant.context).add(grant.parallel).add(grant.stretch).add(grant.parking_bytes);
+  sizes.add(grant.context).add(grant.parallel).add(grant.prefill_chunk);
+  sizes.add(grant.stretch).add(grant.parking_bytes);
   if (header_->sizes != sizes.value()) header_->prompts = 0;
   header_->sizes = sizes.value();
   for (std::size_t i = 0; i < prompts(); ++i) {

@@ -1,4 +1,4 @@
-// Takes a long stretch of one prompt through the model layer by layer, so that it reads each expert
+// Takes a stretch of prompt through the model layer by layer, so that it reads each expert
 // once. The stages between two cuts run a chunk at a time, on the prefill executor; then the cut's
 // experts run over all the rows. Each chunk and each pass ends in the log, from where a successor
 // goes on. Only compute's main thread uses it.

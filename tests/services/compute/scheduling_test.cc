@@ -203,6 +203,42 @@ TEST_F(Sharing, ACancelledStretchWaitsForItsTokensUntilAnotherBegins) {
   EXPECT_EQ(pages.in_use(), 7);
 }
 
+TEST_F(Sharing, AStretchThatComesBackWaitsForTheChunkUnderWay) {
+  add(1, 200);
+  begin_chunk();
+  scheduler.clear();
+  add(2, 9);
+  begin_chunk();
+  add(1, 200);
+  scheduler.update();
+  EXPECT_FALSE(log.is_suspended());
+  EXPECT_FALSE(scheduler.is_in_stretch());
+  EXPECT_THAT(play(chunk), ElementsAre(9));
+  begin_chunk();
+  EXPECT_TRUE(scheduler.is_in_stretch());
+}
+
+TEST_F(Sharing, AQuestionOnASlowDiskSparesACancelledStretch) {
+  add(1, 200);
+  begin_chunk();
+  scheduler.clear();
+  add(2, 8);
+  scheduler.update();
+  scheduler.plan_chunk({.unlogged_rows = 5});
+  EXPECT_THAT(play(chunk), ElementsAre(5));
+  EXPECT_TRUE(log.is_suspended());
+}
+
+TEST_F(Sharing, OnlyWhatTakesAFewExpressStepsPasses) {
+  add(1, 200);
+  begin_chunk();
+  add(2, 21);
+  add(3, 3);
+  scheduler.update();
+  scheduler.plan_express(5);
+  EXPECT_THAT(play(scheduler.express()), ElementsAre(3));
+}
+
 TEST_F(Sharing, AnAnswerStartsOnlyOnceItsPromptsBatchIsOver) {
   Request& first = add(1, 4);
   add(2, 9);

@@ -204,6 +204,7 @@ class Driver {
                 {"steady_steps", steady_steps},
                 {"steady_allocations", steady_allocations},
                 {"misses", store_.weights().header().misses.load()},
+                {"bytes_read", store_.weights().bytes_read().front().load()},
                 {"streamed_groups", store_.weights().layout().streamed.size()}};
     for (const Answer& each : answers_) result["answers"].push_back(each.json());
     return result;
