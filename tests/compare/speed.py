@@ -2,14 +2,15 @@
 
 A flag that may be repeated gives the peer several sets of options, and its best counts in each
 case. The capped cases need fio, and the right to make a memory cgroup: run as root. On an
-AVX-512 CPU, --peer-avx2 adds a comparison of the AVX2 kernels.
+AVX-512 CPU, --peer-avx2 adds a comparison of the AVX2 kernels, and makes `types` one.
 
 Long prompts. `depth` times the prefill of 8,192 tokens, and then decodes after the last of them.
 `long25` times it under the cap, right after Larder's own in RAM. Both take --long-rounds prefills.
-Two groups run only if --only names them, and prefill once, since each takes up to an hour on two
+Three groups run only if --only names them, and prefill once, since each takes up to an hour on two
 cores. `deep` is `depth` at 32,768, less 64 tokens that leave the answer room in the model's
 context. `reads` counts the bytes that Larder reads for a prompt, with a quarter of the experts
-cached. `sharing` times a short prompt every 5 s beside another's work, on Larder alone. --results
+cached; `reads25` does so under the cap, where the KV cache leaves the experts little room.
+`sharing` times a short prompt every 5 s beside another's work, on Larder alone. --results
 keeps the rows of several runs, for one table and one chart.
 
 Timing. Every request has a new random prompt, temperature 2, top-k 40 and an F16 KV cache.
@@ -58,7 +59,7 @@ from tests.fixtures.bench_model import TYPES, write_bench_model
 
 PROMPT, DEPTH, DEEP = 512, 8192, 32768
 ANSWER_ROOM = 64
-READ_PROMPTS = (16000, 32000)
+READ_PROMPTS, CAPPED_READ_PROMPTS = (16000, 32000), (12000, 16000)
 CAP_OVER_MEMORY = 1.05  # the cgroup's limit, over Larder's --memory
 OURS = "Larder"
 COLD_START = "seconds from exec to the first token, cold, 50% cap"
@@ -66,7 +67,7 @@ RAM_FLAGS = ["-rtr -thp -mqkv -muge"]
 CAPPED_FLAGS = ["--defer-experts --no-warmup", "--defer-experts --no-warmup --prefetch-experts"]
 GROUPS = ["ram", "depth", "together", "sixteen", "avx2", "cap50", "cap25", "long25"]
 GROUPS += ["sharing", "overheads"]
-SLOW_GROUPS = ["deep", "reads", "types"]
+SLOW_GROUPS = ["deep", "reads", "reads25", "types"]
 TYPE_LAYERS = 2
 
 Results = dict[str, dict[str, list[float]]]  # by case, then by engine
@@ -162,8 +163,9 @@ class Comparison:
             with tempfile.NamedTemporaryFile(dir=whole.parent, suffix=".gguf") as file:
                 self.model = Path(file.name)
                 write_bench_model(self.model, TYPE_LAYERS, kind)
-                with self.in_ram(self.args.peer) as engines:
-                    self.decode_and_prefill(kind.name, engines)
+                avx2 = self.args.peer_avx2
+                with self.in_ram(avx2 or self.args.peer, "--isa avx2" if avx2 else "") as engines:
+                    self.decode_and_prefill(kind.name + (", AVX2 only" if avx2 else ""), engines)
         self.model = whole
 
     def at_depth(self, depth: int, tokens: int, prefills: int) -> None:
@@ -217,17 +219,21 @@ class Comparison:
                     time.sleep(1)
                     ask("beside 128 choices")
 
+    def count_reads(self, engine: Engine, tokens: int, label: str = "") -> None:
+        with engine.running():
+            before = settled_bytes_read(engine)
+            engine.seconds(next(self.seeds), tokens, 1)
+            read = engine.status()["store"]["bytes_read"] - before
+        case = f"bytes read for a prompt of {tokens:,}{label}, over all experts'"
+        self.record(case, OURS, read / expert_bytes(self.model))
+
     def reads(self) -> None:
-        whole = expert_bytes(self.model)
         for tokens in READ_PROMPTS:
-            engine = self.larder("--expert-cache 25%", tokens + ANSWER_ROOM)
-            with engine.running():
-                before = settled_bytes_read(engine)
-                engine.seconds(next(self.seeds), tokens, 1)
-                read = engine.status()["store"]["bytes_read"] - before
-            self.record(
-                f"bytes read for a prompt of {tokens:,}, over all experts'", OURS, read / whole
-            )
+            self.count_reads(self.larder("--expert-cache 25%", tokens + ANSWER_ROOM), tokens)
+
+    def reads25(self) -> None:
+        for tokens in CAPPED_READ_PROMPTS:
+            self.count_reads(self.under_cap(25, tokens + ANSWER_ROOM)[1][0], tokens, ", 25% cap")
 
     def under_cap(self, percent: int, context: int = 1024) -> tuple[int, list[Engine]]:
         limit = self.model.stat().st_size * percent // 100
