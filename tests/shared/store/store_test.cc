@@ -153,9 +153,11 @@ TEST(Budget, KvCacheSetsTheRoomForConversations) {
 // Forty layers, each with a shared expert of 12 MiB.
 void add_shared_experts(families::Model& model) {
   constexpr std::uint32_t kWidth = 16384;
+  std::uint32_t index = 0;
   const auto matrix = [&](std::uint32_t rows, std::uint32_t columns) {
     model.plan.dense.push_back(
-        {.stored = {.rows = rows, .columns = columns, .range = {0, 0, 4 * kMiB}},
+        {.id = {.layer = index},
+         .stored = {.rows = rows, .columns = columns, .range = {0, 0, 4 * kMiB}},
          .use = families::DenseUse::kProduct});
     return families::Linear{static_cast<families::WeightId>(model.plan.dense.size() - 1)};
   };
@@ -166,6 +168,7 @@ void add_shared_experts(families::Model& model) {
     shared.up = matrix(kWidth, model.hidden);
     shared.down = matrix(model.hidden, kWidth);
     std::get<families::FeedForward>(layer.branches.front().block).shared.push_back(shared);
+    ++index;
   }
 }
 
