@@ -36,9 +36,10 @@ constexpr std::uint64_t kBytesPerPageTableByte = 256;
 // Defaults, as shares of the free memory and of what the dense weights leave.
 constexpr double kMemoryShare = 0.85;
 constexpr double kScratchShare = 0.10;
-// While dense weights stream: what is kept from them for a stretch, and for reading several
-// experts at once.
-constexpr double kStreamingSlackShare = 0.04;  // of `memory`
+// While dense weights stream, shares of `memory`: what is kept from them for reading several
+// experts at once, and the most that is kept for a stretch's records.
+constexpr double kStreamingSlackShare = 0.04;
+constexpr double kMostStretchShare = 0.5;
 
 constexpr double kMostKvCacheShare = 0.9;  // of `memory`
 // Spare memory is taken up to these, since each page has an entry that a start must clear or read.
@@ -114,13 +115,19 @@ class Planner {
     }
   }
 
-  // A resident byte of them saves a read for every token, which no cached expert does.
+  // A resident byte of them saves a read for every token, which no cached expert does. But a
+  // stretch saves a long prompt from reading the whole model for each chunk.
   std::vector<DenseGroup> fewest_to_stream(std::uint64_t memory,
                                            std::span<const DenseGroup> groups) const {
     const auto tight = static_cast<std::uint64_t>((1 - kStreamingSlackShare) * memory);
     const auto counts = std::views::iota(std::size_t{0}, groups.size());
     const auto enough = std::ranges::partition_point(counts, [&](std::size_t count) {
-      return within(tight, spread_groups(groups, count)).total_bytes > tight;
+      if (within(tight, spread_groups(groups, count)).total_bytes > tight) return true;
+      const Budget budget = within(memory, spread_groups(groups, count));
+      const std::uint64_t affordable = kMostStretchShare * memory / buffers_.record_bytes();
+      return wants_stretch(budget) &&
+             budget.compute.pass_tokens() <
+                 std::min<std::uint64_t>({budget.compute.context, kLongestStretch, affordable});
     });
     return spread_groups(groups, enough - counts.begin());
   }
@@ -207,15 +214,19 @@ class Planner {
     budget.slots = slots(room_beside(budget, memory));
   }
 
-  // The longest one whose rows fit in memory that is spare, and in the slots that can be lent. A
-  // pass has too few experts to keep several workers busy.
-  Budget with_stretch(const Budget& budget, std::uint64_t memory) const {
-    const auto classes = experts_.size_classes();
+  // A pass has too few experts to keep several workers busy.
+  bool wants_stretch(const Budget& budget) const {
     const auto holds_all = [](std::uint32_t slots, const SizeClass& size) {
       return slots >= size.experts;
     };
-    if (budget.compute.workers > 0 || std::ranges::equal(budget.slots, classes, holds_all))
-      return budget;
+    return budget.compute.workers == 0 &&
+           !std::ranges::equal(budget.slots, experts_.size_classes(), holds_all);
+  }
+
+  // The longest one whose rows fit in memory that is spare, and in the slots that can be lent.
+  Budget with_stretch(const Budget& budget, std::uint64_t memory) const {
+    if (!wants_stretch(budget)) return budget;
+    const auto classes = experts_.size_classes();
     const std::uint64_t chunk = budget.compute.prefill_chunk, each = buffers_.record_bytes();
     const std::uint32_t longest = std::min(budget.compute.context, kLongestStretch);
     for (std::uint64_t chunks = base::divide_up(longest, chunk); chunks > 0;

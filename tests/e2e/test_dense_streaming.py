@@ -18,6 +18,7 @@ from tests.fixtures import FAMILIES, read_config
 from tests.fixtures.draft_heads import BLOCK_HEADED, headed_model, write_headed_folder
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import MIXTURE, widened, write_gguf
+from tests.fixtures.sparse import write_sparse_folder
 from tests.fixtures.weights import draw_tensors
 
 # The first decodes between the branches of the second's chunks.
@@ -90,6 +91,15 @@ def tight(model, *flags):
     """Flags under which its dense weights stream."""
     resident = plan(model, *FLAGS, *flags, *SPEEDS)["memory_bytes_for_dense_weights"]
     return (*FLAGS, *flags, "--memory", str(resident - (6 << 20)))
+
+
+def test_more_of_them_stream_to_make_room_for_a_stretch(tmp_path):
+    config = read_config("qwen3_moe") | {"hidden_size": 2048, "max_position_embeddings": 8192}
+    config |= {"num_hidden_layers": 24, "num_attention_heads": 128, "num_experts": 64}
+    model = write_sparse_folder(tmp_path / "m", config, 1, all_holes=True)
+    foretold = plan(model, *SPEEDS, "--ram", "8G", "--memory", "1500M", "--context", "8192")
+    assert 0 < foretold["disk"]["dense_bytes"] < foretold["memory_bytes_for_dense_weights"] / 2
+    assert foretold["disk"]["prompt_tokens_per_read"] == 8192
 
 
 def test_plan_foretells_what_serve_takes_and_reads(wide_model):
