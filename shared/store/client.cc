@@ -83,7 +83,10 @@ void Client::prefetch(std::uint32_t layer, std::span<const std::uint32_t> expert
   for (const std::uint32_t expert : experts) {
     assert(expert < weights_.plan().layers[layer].experts.size());
     const ExpertId id = weights_.experts().first_of_layer(layer) + expert;
-    if (!in_vram(id) && !is_left_to_worker(layer, expert, use)) prefetch.experts.push_back(id);
+    if (in_vram(id) || is_left_to_worker(layer, expert, use)) continue;
+    prefetch.experts.push_back(id);
+    if (!weights_.directory().find(id).placed && !std::ranges::binary_search(held_, id))
+      is_counted_[id] = false;
   }
   // A read-ahead with nothing left to read still tells which experts have been used.
   if (!(prefetch.streaming && read_ahead_layer_ == layer) &&
@@ -141,13 +144,15 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
     }
     client.held_.push_back(id);
     client.weights_.directory().pin(client.seat_.id, id);
-    const bool prefetched = counts_as_prefetched(id, use);
+    const bool prefetched =
+        client.weights_.directory().find(id).prefetched && !client.is_counted_[id];
     if (prefetched) ++client.weights_.header().prefetches_used;
     client.prefetch_pending_ |= prefetched && use == Use::kStream;  // so that it counts only once
-    if (prefetched || !client.weights_.resident(id)) ++misses;
+    if (!prefetched && client.weights_.resident(id)) continue;
+    ++misses;
+    client.is_counted_[id] = true;
   }
   if (use == Use::kDecode) client.area().routing.push(layer, client.routed_);
-  if (use == Use::kStream && !experts.empty()) client.last_streamed_ = client.routed_.back();
   client.area().failure = ReadFailure{};
   client.fetch().serial = client.area().last_serial % UINT32_MAX + 1;
   client.area().last_serial = client.fetch().serial;
@@ -178,11 +183,6 @@ void Client::Lease::take_back(std::uint32_t expert) {
 
 bool Client::Lease::has(std::uint32_t expert) const {
   return std::ranges::binary_search(client_.held_, first_ + expert);
-}
-
-bool Client::Lease::counts_as_prefetched(ExpertId id, Use use) const {
-  return client_.weights_.directory().find(id).prefetched &&
-         !(use == Use::kStream && client_.last_streamed_ == id);
 }
 
 void Client::Lease::fetch_missing() {

@@ -106,7 +106,6 @@ class Client {
     std::span<const std::uint32_t> wait_for(IsReady is_ready, std::chrono::milliseconds patience);
     bool has(std::uint32_t expert) const;
     void fetch_missing();
-    bool counts_as_prefetched(ExpertId id, Use use) const;
     void check_for_failure() const;
 
     Client& client_;
@@ -150,7 +149,9 @@ class Client {
   bool prefetch_pending_ = false;
   bool read_ahead_pending_ = false;
   std::optional<std::uint32_t> read_ahead_layer_;  // of the last that was sent
-  std::optional<ExpertId> last_streamed_;          // the next lease may begin with it again
+  // For each expert: its last read has counted as a miss. A busy loader may go on calling it
+  // prefetched for long after.
+  std::vector<bool> is_counted_ = std::vector<bool>(weights_.experts().size());
 };
 
 }  // namespace larder::store

@@ -149,6 +149,16 @@ TEST(ReadAhead, ReadsNoExpertTwice) {
   }
 }
 
+TEST(ReadAhead, CountsAsOneMissHoweverLateTheLoaderHearsOfItsUse) {
+  Rig rig({{4, 1}}, {4});
+  rig.client->prefetch(0, Ids{2}, Use::kStream);
+  while (!rig.weights.resident(2)) std::this_thread::sleep_for(1ms);
+  rig.stop_loader();
+  rig.use(0, {2}, Use::kStream);
+  rig.use(0, {2});
+  EXPECT_EQ(rig.weights.header().misses, 1U);
+}
+
 TEST(ReadAhead, YieldsToDecodeInACacheThatItHasFilled) {
   Rig rig({2, {16, 2}}, {4});
   rig.client->prefetch(0, span_of_ids(0, 16), Use::kStream);
