@@ -79,6 +79,21 @@ function(larder_embed library folder)
   target_include_directories(${library} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 endfunction()
 
+# Gives a target <messages.pb.h> and its code, from a file named messages.proto.
+function(larder_messages target proto)
+  cmake_path(GET proto PARENT_PATH folder)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${output})
+  add_custom_command(OUTPUT ${output}/messages.pb.cc ${output}/messages.pb.h
+    COMMAND ${PROTOC} --proto_path=${folder} --cpp_out=${output} ${proto}
+    DEPENDS ${proto} VERBATIM)
+  target_sources(${target} PRIVATE ${output}/messages.pb.cc ${output}/messages.pb.h)
+  set_source_files_properties(${output}/messages.pb.cc
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -w)
+  target_include_directories(${target} SYSTEM PRIVATE ${output})
+  target_link_libraries(${target} PRIVATE Boost::headers PkgConfig::protobuf)
+endfunction()
+
 # larder_test(NAME libraries...): every source in the calling folder as the program NAME_test.
 function(larder_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)

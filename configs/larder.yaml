@@ -125,6 +125,9 @@ state-size: 10G
 # its successor. Under systemd, the units' WatchdogSec sets the time for the kill.
 watchdog: 30
 
+# Seconds after which a drive that has reads and delivers nothing counts as failed.
+read-timeout: 20
+
 # The GPUs to use: off, or a list such as cuda:0,vulkan:1. auto takes each card once.
 gpu: auto
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <tuple>
 
 namespace larder::kernels {
 
@@ -12,7 +11,6 @@ struct Dials {
   static constexpr float kMostStickiness = 10;
 
   bool operator==(const Dials&) const = default;
-  auto fields() { return std::tie(top_k, top_p, stickiness); }
 
   std::uint32_t top_k = 0;  // keeps so many of the heaviest picks; zero is all
   float top_p = 1;          // keeps the fewest that hold this share of all the picks' weight

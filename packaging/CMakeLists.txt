@@ -30,7 +30,7 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "ca-certificates, systemd | systemd-standalone-sysusers | systemd-sysusers")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libvulkan1)  # which is opened at run time
-set(CPACK_DEBIAN_PACKAGE_BREAKS "systemd (<< 250)")  # ExecSearchPath=
+set(CPACK_DEBIAN_PACKAGE_BREAKS "systemd (<< 247)")  # ProtectProc=
 file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA CONFIGURE_DEPENDS debian/*)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

@@ -41,10 +41,11 @@ install_build_packages() {
   local boost=libboost-dev
   # Debian 12's default Boost is too old.
   if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-dev; fi
-  install_packages ca-certificates ccache cmake g++ glslc make ninja-build pkgconf \
+  install_packages ca-certificates ccache cmake g++ glslc make ninja-build pkgconf protobuf-compiler \
     cppzmq-dev "$boost" libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libhwloc-dev \
-    libonig-dev libspdlog-dev libssl-dev libsystemd-dev liburing-dev libutf8proc-dev \
-    libvulkan-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev nlohmann-json3-dev "$@"
+    libonig-dev libprotobuf-dev libspdlog-dev libssl-dev libsystemd-dev liburing-dev \
+    libutf8proc-dev libvulkan-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev \
+    nlohmann-json3-dev "$@"
 }
 
 # shellcheck disable=SC2120

@@ -1,5 +1,5 @@
 # The settings of one instance under systemd. @doc@/larder.yaml describes them all.
-# After a change, restart the instance's target. The address is the socket unit's, whatever `host`
+# After a change, reload the instance's target. The address is the socket unit's, whatever `host`
 # and `port` say, and the API key belongs in a file beside this one: see operations.md there.
 
 # A GGUF file or a Hugging Face folder that the user larder can read. larder-setup fills this in.

@@ -16,8 +16,9 @@ namespace {
 using Segments = std::vector<store::IdleSegment>;
 
 bool has_segments(const base::Instance& instance) {
-  return store::Segment::attach(instance, store::SegmentKind::kWeights) ||
-         store::Segment::attach(instance, store::SegmentKind::kSequences);
+  return std::ranges::any_of(store::kSegmentKinds, [&](store::SegmentKind kind) {
+    return store::Segment::attach(instance, kind).has_value();
+  });
 }
 
 // A segment's size would overstate it, since pages are taken as they are filled.

@@ -1,5 +1,6 @@
 #include <malloc.h>
 
+#include "services/cli/swapping/changes.h"
 #include "services/cli/terminal/stop_signals.h"
 #include "services/cli/verbs.h"
 #include "shared/base/error.h"
@@ -26,6 +27,7 @@ std::optional<checkpoint::Holder> try_holding(base::Command command,
   instance.create_folder();
   if (base::LocalSocket::connect(instance.holder_socket_path()))
     base::fail("instance '{}' already holds its files", instance.name());
+  swap::write_record(instance, first_record(*settings));
   holder.listen(instance);
   return holder;
 } catch (const std::exception&) {

@@ -37,8 +37,7 @@ std::vector<float> find_heat(const families::Model& model, const base::Settings&
   auto segment = store::Segment::attach(instance, store::SegmentKind::kWeights);
   if (segment && !store::WeightSegment::mismatch(*segment, model)) {
     const store::WeightSegment weights(std::move(*segment), model);
-    if (weights.header().identity == identity)
-      return {weights.heat().begin(), weights.heat().end()};
+    if (weights.facts().identity == identity) return {weights.heat().begin(), weights.heat().end()};
   }
   if (settings.state_dir.empty()) return {0};
   return store::read_heat(settings.state_dir, model, identity);

@@ -6,6 +6,7 @@
 #include "services/cli/hub/hub.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/supervisor/supervisor.h"
+#include "services/cli/swapping/changes.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
 #include "services/cli/terminal/stop_signals.h"
@@ -28,6 +29,17 @@ constexpr std::chrono::milliseconds kLoadingPollInterval(50);
 constexpr std::chrono::milliseconds kReadyPollInterval(2);
 constexpr std::chrono::seconds kLoadingPollPatience(1);
 
+std::optional<std::string> object_to(const store::WeightSegment& kept,
+                                     const base::BudgetOptions& options) try {
+  if (store::plan_budget(kept.model(), options, kept.host()).streamed != kept.layout().streamed)
+    return "it was made with another memory, and other dense weights stream";
+  kept.plan_budget(options);
+  if (auto reason = kept.objection()) return reason;
+  return kept.find_other_file();
+} catch (const base::Error& error) {
+  return error.what();
+}
+
 // Throws before anything is changed. Returns why a kept cache must go, if it must: left to the
 // loader, compute might attach to it first.
 std::optional<std::string> check_model(const base::Instance& instance,
@@ -42,13 +54,9 @@ std::optional<std::string> check_model(const base::Instance& instance,
   base::Host host = base::inspect_host();
   std::optional<std::string> reason;
   if (auto kept = store::Segment::attach(instance, store::SegmentKind::kWeights)) {
-    host.available_bytes = std::min(host.ram_bytes, host.available_bytes + kept->bytes().size());
+    host.available_bytes = std::min(host.ram_bytes, host.available_bytes + kept->taken_bytes());
     reason = store::WeightSegment::mismatch(*kept, model);
-    if (!reason) {
-      const store::WeightSegment weights(std::move(*kept), model);
-      reason = weights.objection(settings.sizing());
-      if (!reason) reason = weights.find_other_file(model);
-    }
+    if (!reason) reason = object_to({std::move(*kept), model}, settings.budget());
     if (!reason) return std::nullopt;
   }
   store::plan_budget(model, settings.budget(), host);
@@ -112,6 +120,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
   Claim claim(instance);
+  swap::Record record = first_record(settings);
   const std::filesystem::path path =
       resolve_model_to_serve(settings.source, settings.load, settings.budget(), settings.state_dir);
   // Ollama names a blob by its hash, which tells a client nothing.
@@ -134,7 +143,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   }
   if (!keep_cache) claim.free_segments_at_the_end();
 
-  Supervisor supervisor(claim, holder, settings, listener.socket.get());
+  Supervisor supervisor(claim, holder, settings, std::move(record), listener.socket.get());
   if (!store::Segment::attach(instance, store::SegmentKind::kWeights))
     prefetch_samples(supervisor, model);
   model = {};
@@ -172,9 +181,9 @@ void run_instance(base::Command command, base::Arguments arguments,
 
 bool suits_worker(std::string_view name) {
   constexpr std::string_view kOffered[] = {
-      "model",      "mirror", "instance",     "host",     "port",          "share",
-      "worker-key", "memory", "expert-cache", "threads",  "prefill-chunk", "state-dir",
-      "watchdog",   "isa",    "io",           "log-level"};
+      "model",      "mirror",       "instance",     "host",    "port",          "share",
+      "worker-key", "memory",       "expert-cache", "threads", "prefill-chunk", "state-dir",
+      "watchdog",   "read-timeout", "isa",          "io",      "log-level"};
   return std::ranges::count(kOffered, name) > 0;
 }
 

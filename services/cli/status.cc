@@ -62,6 +62,12 @@ std::string store_rows(const wire::LoaderStatus& loader) {
                          loader.misses));
 }
 
+std::string damage_row(const wire::IntegrityStatus& found) {
+  if (found.damaged_reads + found.repairs == 0) return "";
+  return row("damage", fmt::format("{} bad reads · {} repairs in RAM · see the log",
+                                   found.damaged_reads, found.repairs));
+}
+
 std::string draft_row(const InstanceStatus& status) {
   if (status.drafted == 0) return "";
   return row("drafts", fmt::format("{} of {} accepted · {}%", status.accepted, status.drafted,
@@ -92,8 +98,10 @@ std::string describe(const InstanceStatus& status, const std::string& url) {
          service_row("gateway", fmt::format("pid {} · {}", status.gateway_pid, url)) +
          service_row("compute", status.compute ? describe(*status.compute) : "down") +
          service_row("loader", loader ? describe(*loader) : "down") +
-         (loader ? store_rows(*loader) + dropped_drive_rows(*loader) : "") + draft_row(status) +
-         (status.compute ? tier_rows(*status.compute) : "") + activity_rows(words);
+         (loader ? store_rows(*loader) + dropped_drive_rows(*loader) + damage_row(loader->integrity)
+                 : "") +
+         draft_row(status) + (status.compute ? tier_rows(*status.compute) : "") +
+         activity_rows(words);
 }
 
 }  // namespace

@@ -1,71 +1,120 @@
-#include "shared/wire/swap.h"
-
 #include "services/cli/supervisor/child.h"
 #include "services/cli/supervisor/claim.h"
+#include "services/cli/swapping/changes.h"
+#include "services/cli/swapping/replacement.h"
 #include "services/cli/terminal/output.h"
-#include "services/cli/terminal/stop_signals.h"
 #include "services/cli/verbs.h"
 #include "shared/base/error.h"
-#include "shared/base/local_socket.h"
+#include "shared/base/random_word.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
 
 namespace larder::cli {
 namespace {
 
-namespace words = wire::swap;
+constexpr std::size_t kOfferIdLetters = 16;
 
-// For a compute service that is restarting, or taking over in another swap.
-constexpr int kTries = 500;
-constexpr std::chrono::milliseconds kBetweenTries{10};
+struct Wish {
+  std::set<std::string> services;     // of these, those that the instance has
+  std::optional<std::string> folder;  // for an upgrade; empty if it names none
+  std::string program;
+  swap::Record::Texts settings;
+  bool takes_keys_from_environment = false;
+};
 
-base::LocalSocket ask(const base::Instance& instance, const std::string& request) {
-  for (int tries = 0; tries < kTries; ++tries) {
-    require_running(instance);
-    auto socket = base::LocalSocket::connect(instance.swap_socket_path());
-    if (socket && socket->send(request) && socket->receive() == words::kAccepted) {
-      return std::move(*socket);
-    }
-    pause_for(kBetweenTries);
-  }
-  base::fail("instance '{}' has no compute service yet; try again once it is ready",
-             instance.name());
+std::filesystem::path absolute_path(const std::string& text) {
+  if (text.empty()) base::fail<base::UsageError>("the path is empty");
+  return std::filesystem::absolute(text).lexically_normal();
 }
+
+// A service that is replaced only for its settings stays the program that it is.
+std::string program_for(const std::string& service, const Wish& wish, const swap::Record& record) {
+  const std::string name = "larder-" + service;
+  if (!wish.services.contains(service) && record.programs.contains(service))
+    return record.programs.at(service);
+  if (wish.services.contains(service) && !wish.program.empty()) return wish.program;
+  return record.folder.empty() ? sibling_program(name)
+                               : std::filesystem::path(record.folder) / name;
+}
+
+void carry_out(const std::string& name, const Wish& wish) {
+  const auto instance = base::Instance::as_owner(name);
+  require_running(instance);
+  const auto lock = base::FileLock::wait_for(instance.lock_path("swap"));
+  swap::Record offer = swap::read_record(instance);
+  offer.id = base::random_word(kOfferIdLetters);
+  offer.replaced.clear();
+  offer.variables.clear();
+  offer.folder = wish.folder.value_or(offer.folder);
+  if (wish.takes_keys_from_environment) {
+    if (!instance.is_system_service())
+      base::fail<base::UsageError>(
+          "--keys-from-env is for a system service; use --api-key, or the --config file");
+    take_keys_from_environment(offer);
+  }
+  std::set<std::string> changed = change_settings(instance, offer, wish.settings);
+  if (changed.contains("compute")) changed.emplace("worker");
+  for (const std::string& service : services_of(instance)) {
+    if (!wish.services.contains(service) && !changed.contains(service)) continue;
+    offer.programs[service] = program_for(service, wish, offer);
+    offer.replaced.insert(service);
+  }
+  if (offer.replaced.empty()) base::fail("instance '{}' has no such service", instance.name());
+  for (const auto& [service, pid] : replace_services(instance, offer))
+    print_result(fmt::format("{} is now {}, pid {}\n", service, offer.programs[service], pid));
+}
+
+base::Option change_of(const base::Setting& setting, Wish& wish) {
+  return {.names = fmt::format("--{}", setting.name),
+          .value_name = std::string(setting.value_name),
+          .help = std::string(setting.help),
+          .take =
+              [&](const std::string& text) {
+                base::Settings parsed;
+                setting.parse(
+                    parsed, setting.name == "chat-template" ? absolute_path(text).string() : text);
+                wish.settings[std::string(setting.name)] = setting.print(parsed);
+              },
+          .repeats = setting.repeats,
+          .group = "Settings to change"};
+}
+
+bool is_instance(std::string_view name) { return name == "instance"; }
 
 }  // namespace
 
-void swap_compute(base::Command command, base::Arguments arguments) {
-  std::filesystem::path program = sibling_program("larder-compute");
-  command.options = {{"--binary", "PATH", "The new larder-compute [the one beside this program]",
-                      [&](const std::string& path) {
-                        if (path.empty()) base::fail<base::UsageError>("the path is empty");
-                        program = std::filesystem::absolute(path);
-                      }}};
-  std::string changes;
-  for (const char* name : {"gpu", "gpu-memory", "gpu-offload"}) {
-    const base::Setting& setting = base::find_setting(name);
-    command.options.push_back(
-        {fmt::format("--{}", name), std::string(setting.value_name),
-         fmt::format("{} [as it is]", setting.help), [&](const std::string& text) {
-           base::Settings parsed;
-           setting.parse(parsed, text);
-           changes += fmt::format("{}={}\n", setting.name, setting.print(parsed));
-         }});
+void swap_services(base::Command command, base::Arguments arguments) {
+  Wish wish;
+  command.options = {
+      {"--service", "NAME", "Which to replace: compute, loader or gateway [compute]",
+       [&](const std::string& text) {
+         if (text != "compute" && text != "loader" && text != "gateway")
+           base::fail<base::UsageError>("'{}' is not compute, loader or gateway", text);
+         wish.services = {text};
+       }},
+      {"--binary", "PATH", "Its new program [the last upgrade's, or that beside this program]",
+       [&](const std::string& path) { wish.program = absolute_path(path); }},
+      {"--keys-from-env", "", "For systemd's reload: the gateway gets this LARDER_API_KEY",
+       [&](const std::string&) { wish.takes_keys_from_environment = true; }}};
+  for (const base::Setting& setting : base::settings_table()) {
+    if (is_swap_flag(setting.name)) command.options.push_back(change_of(setting, wish));
   }
-  const auto settings = base::parse_settings(
-      std::move(command), arguments, [](std::string_view name) { return name == "instance"; });
+  const auto settings = base::parse_settings(std::move(command), arguments, is_instance);
   if (!settings) return;
+  if (wish.takes_keys_from_environment && !wish.services.contains("gateway"))
+    base::fail<base::UsageError>("--keys-from-env goes with --service gateway");
+  if (wish.services.empty() && (wish.settings.empty() || !wish.program.empty()))
+    wish.services = {"compute"};
+  if (wish.services.contains("compute")) wish.services.emplace("worker");
+  carry_out(settings->instance, wish);
+}
 
-  const std::string request = program.string() + (changes.empty() ? "" : '\0' + changes);
-  const std::string word = ask(base::Instance::as_owner(settings->instance), request).receive();
-  if (word.starts_with(words::kFailed)) {
-    base::fail("{}", printable(word.substr(words::kFailed.size())));
-  }
-  if (!word.starts_with(words::kDone)) {
-    base::fail("compute died during the swap, and is being restarted; try again");
-  }
-  print_result(fmt::format("compute is now {}, pid {}\n", program.string(),
-                           word.substr(words::kDone.size())));
+void upgrade(base::Command command, base::Arguments arguments) {
+  Wish wish{.services = {"loader", "compute", "gateway", "worker"}, .folder = ""};
+  command.options = {{"--from", "FOLDER", "Where the new services are [beside this program]",
+                      [&](const std::string& text) { wish.folder = absolute_path(text); }}};
+  const auto settings = base::parse_settings(std::move(command), arguments, is_instance);
+  if (settings) carry_out(settings->instance, wish);
 }
 
 }  // namespace larder::cli

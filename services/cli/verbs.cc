@@ -89,9 +89,20 @@ larder launch aider -- calc.py)",
      "", "--instance --api-key"},
     {"help", help, kEveryday, "Show a verb's examples and options", "larder help serve"},
 
-    {"swap", swap_compute, kInstance,
-     "Replace the compute service, keeping the cache and the answers",
-     "larder swap --binary build/bin/larder-compute", "", "--instance"},
+    {"swap", swap_services, kInstance,
+     "Change settings or a service, keeping the cache and the answers",
+     R"(larder swap --context 64k --memory 24G
+# After an edit of the --config file, or of the chat template
+larder swap
+larder swap --binary build/bin/larder-compute)",
+     "It replaces each service whose settings have changed, and without a setting's flag, compute. "
+     "The changes last until the instance stops.",
+     "--instance"},
+    {"upgrade", upgrade, kInstance, "Replace all the services, keeping the cache and the answers",
+     R"(larder upgrade
+# To roll back, or to try a build
+larder upgrade --from /opt/larder-old/bin)",
+     "If a new service fails, the old ones go on.", "--instance"},
     {"drop-cache", drop_cache, kInstance, "Free the shared memory that a stopped instance has kept",
      R"(# After `larder serve --keep-cache` has ended, or `serve` was killed
 larder drop-cache)",

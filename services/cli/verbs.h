@@ -15,7 +15,8 @@ void run(base::Command command, base::Arguments arguments);
 void chat(base::Command command, base::Arguments arguments);
 void launch(base::Command command, base::Arguments arguments);
 void status(base::Command command, base::Arguments arguments);
-void swap_compute(base::Command command, base::Arguments arguments);
+void swap_services(base::Command command, base::Arguments arguments);
+void upgrade(base::Command command, base::Arguments arguments);  // in swap.cc
 void drop_cache(base::Command command, base::Arguments arguments);
 void hold(base::Command command, base::Arguments arguments);
 void pull(base::Command command, base::Arguments arguments);

@@ -19,6 +19,9 @@ constexpr int kExpressWeight = 3;
 // With so many, an expert that is predicted for any row is nearly certain to be needed.
 constexpr std::size_t kRowsToAlwaysPrefetch = 32;
 
+// Of the requests that compute makes itself. No ZeroMQ peer has this name.
+constexpr const char* kOwnPeer = "compute";
+
 // Whether the answer, as sampled, has reached a draft's row and goes on from it.
 bool has_come_true(const StepRow& draft, const Request& request) {
   const std::vector<wire::TokenId>& tokens = request.generate.tokens;
@@ -44,16 +47,13 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
       trace_(trace),
       send_(std::move(send)),
       listen_(std::move(listen)),
-      pages_(instance, model, store.grant(), store.weights().header().identity),
+      pages_(instance, model, store.grant(), store.weights().facts().identity, store.damage()),
       log_(pages_, store.grant()),
       forward_(model, cpu, store, trace, gpus, options.workers),
       stretch_(forward_.resources(), forward_.engine(), forward_.prefill(), log_, forward_.gpus()),
       sampler_(cpu.kernels, model.vocabulary, &cpu.threads),
       scheduler_(pages_, log_, store.grant(),
-                 {.on_leave =
-                      [this](const Sequence& sequence) {
-                        if (archive_) archive_->save(pages_.full_pages(sequence));
-                      },
+                 {.on_leave = [this](const Request& request) { save(request); },
                   .is_saved =
                       [this](const base::Digest& salt, Tokens tokens) {
                         return archive_ && archive_->holds(salt, tokens);
@@ -80,7 +80,7 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
     archive_.emplace(
         pages_, options.state_dir, options.state_bytes,
         store::inherited_state_identity(options.state_dir, model, store.grant().kv_type,
-                                        store.weights().header().identity),
+                                        store.weights().facts().identity),
         options.state_patience);
   }
   step_.step = {
@@ -94,12 +94,43 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
 }
 
 void Engine::admit(const wire::Peer& peer, wire::Generate generate) {
+  if (Request* own = scheduler_.find(kOwnPeer, 0)) {
+    own->over = true;
+    archive_.value().put_back_outdated();
+  }
   const auto reason = refusal(generate, vocabulary_, store_.grant().context);
   Request& request = scheduler_.add({peer, std::move(generate), store_.grant().context});
   if (reason) return finish(request, wire::Finish::kRefused, *reason);
   if (!request.generate.grammar.empty()) bind(request);
   if (!request.wants_token() && !request.wants_score_at(request.last_scored + 1))
     finish(request, wire::Finish::kLength);
+}
+
+// Its last page is full, and only a position after that leaves a state there.
+bool Engine::recompute_saved() {
+  if (!archive_ || !scheduler_.requests().empty()) return false;
+  std::optional<wire::Generate> generate = archive_->take_outdated();
+  if (!generate) return false;
+  base::log_info("computing a saved conversation of {} tokens again", generate->tokens.size());
+  generate->tokens.push_back(0);
+  generate->prompt_length = generate->tokens.size();
+  generate->max_tokens = 1;
+  generate->label = "a saved conversation";
+  admit(kOwnPeer, std::move(*generate));
+  return true;
+}
+
+// A recomputation that was cut short leaves the longer conversation's tokens as they are.
+void Engine::save(const Request& request) {
+  if (!archive_) return;
+  Conversation conversation = pages_.full_pages(request.sequence);
+  const wire::Generate& generate = request.generate;
+  if (request.peer != kOwnPeer || request.sequence.committed >= generate.prompt_length) {
+    conversation.origin = {.boundaries = generate.boundaries,
+                           .cache_salt = generate.cache_salt,
+                           .dials = generate.dials};
+  }
+  archive_->save(std::move(conversation));
 }
 
 void Engine::learn(const wire::Vocabulary& vocabulary) {
@@ -138,6 +169,15 @@ void Engine::end_if_complete(Request& request) {
 
 void Engine::cancel(const wire::Peer& peer, wire::RequestId id) {
   if (Request* request = scheduler_.find(peer, id)) request->over = true;
+}
+
+std::size_t Engine::longest_request() {
+  std::size_t longest = 0;
+  for (const Request& request : scheduler_.requests()) {
+    if (!request.over && request.peer != kOwnPeer)
+      longest = std::max(longest, request.generate.tokens.size());
+  }
+  return longest;
 }
 
 wire::ComputeLoad Engine::load() const {
@@ -183,6 +223,9 @@ void Engine::reopen_lost() {
 
 bool Engine::work() {
   if (forward_.gpus() != nullptr) reopen_lost();
+  if (!store_.is_drive_silent()) {
+    for (Request& request : scheduler_.requests()) request.awaits_drive = false;
+  }
   scheduler_.update();
   if (chunk_.empty()) stretch_.leave_gpu();
   if (!log_.is_live()) stretch_.release();
@@ -247,7 +290,7 @@ void Engine::decode() {
 
 void Engine::prefill() {
   if (restore_some()) return;
-  if (chunk_.empty()) {
+  if (chunk_.empty() && !scheduler_.stretch_awaits_drive()) {
     begin_chunk();
   } else if (express_.empty()) {
     scheduler_.plan_express(unlogged_rows());
@@ -384,6 +427,20 @@ void Engine::fail(const Batch& batch, const std::string& error) {
   finish(*batch.slices.front().request, wire::Finish::kFailed, error);
 }
 
+// For requests that may need no read, while this batch waits for a drive that may be hanging.
+void Engine::make_way(const Batch& batch) {
+  Request* alone = batch.slices.size() == 1 && batch.slices.front().drafts == 0
+                       ? batch.slices.front().request
+                       : nullptr;
+  const auto could_go_on = [alone](const Request& other) {
+    return &other != alone && !other.over && !other.awaits_drive;
+  };
+  if (std::ranges::none_of(scheduler_.requests(), could_go_on)) return;
+  for (const Slice& slice : batch.slices) slice.request->runs_alone = true;
+  if (alone != nullptr) alone->awaits_drive = true;
+  throw StepAbandoned();
+}
+
 void Engine::fail_row(const Batch& batch, const NotFinite& error) {
   const Slice& slice = batch.slice_of(error.row);
   slice.request->runs_alone = true;
@@ -399,6 +456,7 @@ void Engine::check_in() {
 // A row of a decode step costs too little to start again without it.
 void Engine::check_in(const Batch& batch) {
   check_in();
+  if (store_.is_stalled() && !batch.is_ending) make_way(batch);
   const bool is_prefill = &batch != &step_;
   if (is_prefill && Clock::now() >= next_progress_) {
     next_progress_ = Clock::now() + kProgressEvery;
@@ -492,7 +550,8 @@ void Engine::take_logits(Batch& batch, std::size_t row, std::span<const float> l
 
 // A request whose gateway has gone is over.
 void Engine::send(Request& request, const wire::Message& message) {
-  if (!request.over && !send_(request.peer, message)) request.over = true;
+  if (!request.over && request.peer != kOwnPeer && !send_(request.peer, message))
+    request.over = true;
 }
 
 void Engine::finish(Request& request, wire::Finish reason, const std::string& error) {

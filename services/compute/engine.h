@@ -50,6 +50,10 @@ class Engine {
   // False if there was nothing to do.
   bool work();
 
+  // While there is no request: admits one of its own, for a saved conversation that another release
+  // has computed. Any other request cancels it. False if none is left.
+  bool recompute_saved();
+
   // Between calls of work(): looks after the workers, and moves experts to the GPUs. True while
   // some are on their way.
   bool tend_tiers();
@@ -57,6 +61,8 @@ class Engine {
 
   // Whether leaving now would waste part of a chunk. A successor goes on with a stretch.
   bool in_chunk() const { return !chunk_.empty() && !scheduler_.is_in_stretch(); }
+
+  std::size_t longest_request();  // in tokens so far
 
   wire::ComputeLoad load() const;
   const wire::WorkTimes& times() const { return forward_.times(); }
@@ -69,6 +75,7 @@ class Engine {
   using Clock = std::chrono::steady_clock;
   enum class Course { kUnderWay, kComplete, kGivenUp };
 
+  void save(const Request& request);
   void reopen_lost();
   bool prefetches(bool pays) const;
   bool plan_step();
@@ -84,6 +91,7 @@ class Engine {
   Course advance(Batch& batch);
   void complete(const Batch& batch);
   void fail(const Batch& batch, const std::string& error);
+  void make_way(const Batch& batch);
   void fail_row(const Batch& batch, const NotFinite& error);
   void check_in();
   void check_in(const Batch& batch);

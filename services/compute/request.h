@@ -50,9 +50,10 @@ struct Request {
   std::size_t group = 0;                      // the choices of one call have the same
   std::optional<bool> is_saved;               // nearly all of its prompt, in the archive
   bool searched_archive = false;
-  bool announced = false;   // the gateway has heard how much was reused
-  bool runs_alone = false;  // a shared step failed, and it may be the cause
-  bool over = false;        // finished, failed or cancelled; it leaves at the end of the step
+  bool announced = false;     // the gateway has heard how much was reused
+  bool runs_alone = false;    // a shared step failed, and it may be the cause
+  bool awaits_drive = false;  // which is silent, so the others go on without it
+  bool over = false;          // finished, failed or cancelled; it leaves at the end of the step
 };
 
 // Why compute cannot serve the request, if it cannot.

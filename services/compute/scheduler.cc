@@ -199,7 +199,7 @@ void Scheduler::update() {
       return batch.is_ending && batch.has(request);
     };
     if (!request.over || awaits_end(chunk_) || awaits_end(express_)) return false;
-    hooks_.on_leave(request.sequence);
+    hooks_.on_leave(request);
     close(request);
     return true;
   });
@@ -212,7 +212,7 @@ void Scheduler::update() {
   decoders_.clear();
   // One that has its first token waits for the rest of its batch, which has yet to be committed.
   std::ranges::copy_if(running_, std::back_inserter(decoders_), [this](const Request* request) {
-    return !request->is_prompt() && !is_under_way(*request);
+    return !request->is_prompt() && !request->awaits_drive && !is_under_way(*request);
   });
   if (const auto alone = std::ranges::find_if(decoders_, &Request::runs_alone);
       alone != decoders_.end()) {
@@ -228,7 +228,10 @@ void Scheduler::clear() {
 }
 
 bool Scheduler::has_prompts() const {
-  return !chunk_.empty() || !express_.empty() || std::ranges::any_of(running_, &Request::is_prompt);
+  return !chunk_.empty() || !express_.empty() ||
+         std::ranges::any_of(running_, [](const Request* each) {
+           return each->is_prompt() && !each->awaits_drive;
+         });
 }
 
 void Scheduler::plan_decode(Batch& batch) {
@@ -243,7 +246,8 @@ void Scheduler::plan_decode(Batch& batch) {
 std::vector<Request*> Scheduler::find_prompts(std::size_t most_rows) {
   std::vector<Request*> prompts;
   for (Request* request : running_) {
-    if (!request->is_prompt() || request->uncomputed() > most_rows || is_under_way(*request))
+    if (!request->is_prompt() || request->awaits_drive || request->uncomputed() > most_rows ||
+        is_under_way(*request))
       continue;
     // Another may since have computed more of its prefix.
     if (reopen(*request) && request->is_prompt()) prompts.push_back(request);

@@ -9,6 +9,7 @@
 // same bits. It owns the requests. The engine owns it, on compute's main thread.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <list>
@@ -22,8 +23,8 @@ namespace larder::compute {
 class Scheduler {
  public:
   struct Hooks {
-    // Sees each request's sequence just before it is closed for good.
-    std::function<void(const Sequence&)> on_leave = [](const Sequence&) {};
+    // Sees each request just before its sequence is closed for good.
+    std::function<void(const Request&)> on_leave = [](const Request&) {};
     // Whether these tokens can be restored from disk.
     std::function<bool(const base::Digest& salt, Tokens)> is_saved = [](const auto&, Tokens) {
       return false;
@@ -61,6 +62,9 @@ class Scheduler {
   Batch& chunk() { return chunk_; }
   Batch& express() { return express_; }
   bool is_in_stretch() const { return !chunk_.empty() && is_stretching(*chunk_.slices[0].request); }
+  bool stretch_awaits_drive() const {
+    return std::ranges::any_of(stretching_, &Request::awaits_drive);
+  }
   // Whether a batch or the log depends on its pages.
   bool is_under_way(const Request& request) const;
 

@@ -1,6 +1,5 @@
 #include "services/compute/service.h"
 
-#include <malloc.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -10,14 +9,10 @@
 #include "kernels/gpu/cards.h"
 #include "services/compute/engine.h"
 #include "services/compute/runtime/start_cpu.h"
+#include "services/compute/runtime/tenure.h"
 #include "services/compute/sequences/folder_owner.h"
-#include "services/compute/swap/changes.h"
-#include "services/compute/swap/predecessor.h"
-#include "services/compute/swap/swap_server.h"
-#include "services/compute/swap/terms.h"
 #include "services/compute/weight_summary.h"
 #include "shared/base/log.h"
-#include "shared/base/settings_table.h"
 #include "shared/base/version.h"
 #include "shared/checkpoint/holder.h"
 
@@ -30,18 +25,20 @@ using base::Lifeline;
 constexpr std::chrono::milliseconds kPromotionPoll{1};
 // Looking for messages takes system calls, while all the other threads wait.
 constexpr std::chrono::milliseconds kListenWithinStepEvery{4};
+constexpr std::chrono::seconds kIdleBeforeRecomputing{2};
 
 class Service {
  public:
-  Service(const base::Instance& instance, const base::Settings& settings,
-          const families::Model& model, Cpu& cpu, store::Client& store, policy::TraceWriter* trace,
-          const GpuOptions& gpus, Lifeline& lifeline)
-      : lifeline_(lifeline),
+  Service(const swap::Process& process, const base::Settings& settings,
+          const families::Model& model, Cpu& cpu, Tenure& tenure, policy::TraceWriter* trace,
+          const GpuOptions& gpus)
+      : lifeline_(process.lifeline),
+        swaps_(process.swaps),
         threads_(cpu.threads),
-        lock_(base::FileLock::wait_for(instance.lock_path("compute"))),
-        server_(instance.endpoint("compute")),
+        tenure_(tenure),
+        server_(process.instance.endpoint("compute")),
         engine_(
-            instance,
+            process.instance,
             {.prefetch = settings.prefetch,
              .speculation = settings.load.speculation,
              .state_dir = settings.state_dir,
@@ -50,16 +47,17 @@ class Service {
                  Archive::kUsualPatience,
                  std::chrono::milliseconds(1000) * settings.watchdog_s / 3),
              .workers = settings.workers},
-            model, cpu, store, trace, gpus,
-            [this](const auto& peer, const auto& message) { return server_.send(peer, message); },
+            model, cpu, tenure.store, trace, gpus,
+            [this](const auto& peer, const auto& message) {
+              return tenure_.store.why_outdated() == nullptr && server_.send(peer, message);
+            },
             [this] { return listen_within_step(); }),
-        swaps_(instance, swap_terms(model), std::chrono::seconds(settings.watchdog_s)),
         status_{.pid = ::getpid(),
                 .isa = cpu.kernels.name,
                 .threads = static_cast<std::uint32_t>(cpu.threads.size()),
-                .context = store.grant().context,
+                .context = tenure.store.grant().context,
                 .vocabulary = model.vocabulary,
-                .parallel = store.grant().parallel,
+                .parallel = tenure.store.grant().parallel,
                 .load = engine_.load()} {
     engine_.report_tiers(status_.gpus, status_.workers);
     base::log_info("architecture {}; {}", model.family, describe_weight_types(model.plan));
@@ -67,24 +65,48 @@ class Service {
                    status_.context);
   }
 
-  void run() {
+  // Returns whether it has left for a successor.
+  bool run() {
     for (bool had_work = false; listen();) {
-      if (swaps_.successor_is_ready() && (!engine_.in_chunk() || swaps_.successor_is_overdue()) &&
-          swaps_.hand_over()) {
-        return leave();
+      if (swaps_.is_turn() && (!engine_.in_chunk() || swaps_.is_turn_overdue()) && hand_over()) {
+        leave();
+        return true;
       }
       const bool worked = engine_.work();
       const bool promoting = engine_.tend_tiers();
       if ((!worked && (had_work || !promoting)) || Clock::now() >= next_report_) report_load();
-      if (!worked) server_.wait(promoting ? kPromotionPoll : Lifeline::kTick);
+      if (worked) idle_since_ = Clock::now();
+      if (!worked && !recompute_saved())
+        server_.wait(promoting ? kPromotionPoll : Lifeline::kTick, swaps_.descriptor());
       had_work = worked;
       const Clock::time_point start = std::exchange(turn_start_, Clock::now());
       if (worked) busy_ns_ += std::chrono::nanoseconds(turn_start_ - start).count();
     }
+    if (const char* reason = tenure_.store.why_outdated()) {
+      base::log_warning("starting again, as {}", reason);
+      engine_.stop_saving();
+      tell_gateways(wire::Leaving{});
+      server_.close();
+      return false;
+    }
     engine_.save_conversations();
+    return false;
   }
 
  private:
+  bool hand_over() {
+    const std::size_t longest = engine_.longest_request();
+    if (longest <= swaps_.successor_context()) return swaps_.hand_over();
+    swaps_.refuse_turn(fmt::format(
+        "an open request has {} tokens, and the context would be {}; try again once it has ended",
+        longest, swaps_.successor_context()));
+    return false;
+  }
+
+  bool recompute_saved() {
+    return Clock::now() > idle_since_ + kIdleBeforeRecomputing && engine_.recompute_saved();
+  }
+
   bool listen_within_step() {
     return Clock::now() < next_listen_ ? !lifeline_.stopping() : listen();
   }
@@ -110,7 +132,7 @@ class Service {
     // A router that polls these must not wait for the tick, or for a long step.
     const wire::ComputeLoad load = engine_.load();
     if (load.running != status_.load.running || load.waiting != status_.load.waiting) report_load();
-    return !lifeline_.stopping();
+    return !lifeline_.stopping() && tenure_.store.why_outdated() == nullptr;
   }
 
   void update_times() {
@@ -141,22 +163,22 @@ class Service {
     engine_.stop_saving();
     tell_gateways(wire::Leaving{});
     server_.close();
-    lock_.reset();
-    base::log_info("handed over to a successor");
+    tenure_.lock.unlock();
   }
 
   Lifeline& lifeline_;
+  swap::SwapServer& swaps_;
   ThreadPool& threads_;
-  std::optional<base::FileLock> lock_;
+  Tenure& tenure_;
   wire::Server server_;
   Engine engine_;
-  SwapServer swaps_;
   wire::ComputeStatus status_;
   std::vector<wire::GpuStatus> gpus_;
   std::vector<wire::WorkerStatus> workers_;
   std::set<wire::Peer> gateways_;
   Clock::time_point next_report_, next_listen_;
   Clock::time_point turn_start_ = Clock::now();  // of the loop in run()
+  Clock::time_point idle_since_ = Clock::now();
   std::uint64_t busy_ns_ = 0;
 };
 
@@ -192,17 +214,17 @@ std::optional<policy::TraceWriter> open_trace(const std::string& path,
   return std::nullopt;
 }
 
-families::Model describe_held_model(const base::Instance& instance, const base::Settings& settings,
-                                    const std::optional<Predecessor>& predecessor) {
-  const checkpoint::Checkpoint checkpoint = checkpoint::open_held(instance, settings.source);
-  families::Model model = families::describe(checkpoint, settings.load);
-  if (!predecessor) return model;
-  check_swap_terms(swap_terms(model), predecessor->terms());
+families::Model describe_held_model(const swap::Process& process) {
+  const base::Settings& settings = process.settings;
+  const checkpoint::Checkpoint checkpoint =
+      checkpoint::open_held(process.instance, settings.source);
   // Whoever has named another model must not be told that it is now served.
-  if (checkpoint.sources.held && checkpoint.sources.held->model() != settings.source.model)
-    check_swap_terms(swap_terms(families::describe(settings.source, settings.load)),
-                     predecessor->terms());
-  return model;
+  if (process.predecessor && checkpoint.sources.held &&
+      checkpoint.sources.held->model() != settings.source.model &&
+      families::describe(settings.source, settings.load).fingerprint != checkpoint.fingerprint) {
+    base::fail("it has another checkpoint, {}, than the running one", settings.source.model);
+  }
+  return families::describe(checkpoint, settings.load);
 }
 
 // A first start or a swap is refused without the workers' key. After a crash, streams are waiting,
@@ -215,67 +237,40 @@ void check_workers(base::Workers& workers, bool is_restart) try {
   workers.addresses.clear();
 }
 
-void apply_changes(const Changes& changes, base::Settings& settings) {
-  if (changes.values().empty()) return;
-  const auto gpus = [&] { return settings.budget().gpus.value_or(base::inspect_host().gpus); };
-  const auto reserved = gpus();
-  for (const auto& [name, value] : changes.values())
-    base::find_setting(name).parse(settings, value);
-  if (gpus() > reserved)
-    base::fail<base::UsageError>("the instance has set RAM aside for {} GPUs, and not for {}",
-                                 reserved, gpus());
-}
+}  // namespace
 
-void start_and_run(base::Settings settings, Lifeline& lifeline,
-                   std::optional<Predecessor>& predecessor) {
+void serve(const swap::Process& process) {
+  base::Settings settings = process.settings;
   if (settings.load.share)
     base::fail<base::UsageError>("with `share`, the program is larder-worker");
-  const base::Instance instance(settings.instance);
-  instance.create_folder();
-  if (!predecessor) {
-    become_chosen_program(instance);
-    instance.count_start("compute");
-  }
-  const Changes changes(instance);
-  apply_changes(changes, settings);
-  const families::Model model = describe_held_model(instance, settings, predecessor);
-  Cpu cpu = start_cpu(settings.isa, settings.threads, lifeline);
-  const bool is_restart = !predecessor && instance.restarts("compute") > 0;
+  std::optional<swap::Predecessor>& predecessor = process.predecessor;
+  const families::Model model = describe_held_model(process);
+  Cpu cpu = start_cpu(settings.isa, settings.threads, process.lifeline);
+  const bool is_restart = process.is_restart();
   check_workers(settings.workers, is_restart);
   const GpuOptions gpus = choose_gpus(settings, is_restart);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
   if (!predecessor) record_folder_owner(settings.state_dir, settings.server);
-  store::Client store(instance, model);
-  ::malloc_trim(0);
-  if (predecessor) {
-    store.map_weights();
-    predecessor->wait_for_turn();
-    lifeline.report_ready();  // streams are waiting, so from here on a silence is a hang
-  }
+  const auto forget_since = [&](std::int64_t time_s) {
+    if (!settings.state_dir.empty()) Archive::forget_since(settings.state_dir, time_s);
+  };
+  Tenure tenure(process.instance, model, process.settings.budget(),
+                {predecessor ? &*predecessor : nullptr, process.record.replaced.contains("loader"),
+                 is_restart, forget_since});
 
-  Service service(instance, settings, model, cpu, store, trace ? &*trace : nullptr, gpus, lifeline);
-  if (!settings.state_dir.empty()) lifeline.defer_stop();
-  lifeline.report_ready();
+  std::optional<Service> service(std::in_place, process, settings, model, cpu, tenure,
+                                 trace ? &*trace : nullptr, gpus);
+  if (!settings.state_dir.empty()) process.lifeline.defer_stop();
+  process.swaps.listen();
+  process.lifeline.report_ready();
   if (predecessor) {
-    instance.count_swap();
+    predecessor->report_serving();
     base::log_info("swapped in: Larder {}", base::version());
-    changes.keep(instance);
-    predecessor->report_serving(instance);
   }
-  predecessor.reset();
-  service.run();
-}
-
-}  // namespace
-
-void serve(const base::Settings& settings, base::Lifeline& lifeline) {
-  std::optional<Predecessor> predecessor = Predecessor::find();
-  try {
-    start_and_run(settings, lifeline, predecessor);
-  } catch (const std::exception& error) {
-    if (predecessor) predecessor->report_failure(error.what());
-    throw;
-  }
+  const bool has_left = service->run();
+  service.reset();  // and with it the thread that saves
+  const store::Damage& damage = tenure.store.weights().facts().damage;
+  if (!has_left && damage.count != tenure.store.damage()) forget_since(damage.suspect_since_s);
 }
 
 }  // namespace larder::compute

@@ -37,6 +37,11 @@ class Gateway : private http::Handler {
   Gateway(http::Loop& loop, const base::Listener& listener, base::Instance instance,
           const base::ServerOptions& options, generation::Model model, const Limits& limits = {});
 
+  // It accepts no connection until its server is opened.
+  http::Server& server() { return server_; }
+  api::ResponseStore& responses() { return responses_; }
+  bool has_heard_from_services() const { return compute_.up() && loader_.status(); }
+
   // From now on /health gives 503, so that a balancer sends no more. Requests are still served.
   void start_draining() { is_draining_ = true; }
   bool is_idle() const { return requests_ == 0; }

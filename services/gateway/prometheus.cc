@@ -97,6 +97,11 @@ void add_store(Page& page, const wire::LoaderStatus& store) {
   page.add("prefetches_total", "Experts that were prefetched.",
            store.prefetches_used + store.prefetches_wasted);
   page.add("read_bytes_total", "Weights read from disk.", store.bytes_read);
+  page.add("damaged_reads_total", "Reads that did not match their checksums.",
+           store.integrity.damaged_reads);
+  page.add("repairs_total", "Weights that were damaged in RAM, and read again.",
+           store.integrity.repairs);
+  page.add("scrubs_total", "Whole checks of the weights in RAM.", store.integrity.scrubs);
   page.add("drives_off", "Entries of /status whose drive has been dropped.",
            std::ranges::count(store.drives, false, &wire::DriveStatus::is_on));
   page.add("experts", "Experts in the model.", store.experts_total);

@@ -60,11 +60,13 @@ std::string store_json(const wire::LoaderStatus& status) {
       R"({{"io":{},"dense_bytes":{},"dense_bytes_loaded":{},"memory_bytes":{},)"
       R"("expert_cache_bytes":{},"experts_total":{},"expert_slots":{},"experts_resident":{},)"
       R"("pins":{},"hits":{},"misses":{},"guesses_used":{},"guesses_wasted":{},)"
-      R"("bytes_read":{}}})",
+      R"("bytes_read":{},"checksums_total":{},"checksums_known":{},"damaged_reads":{},)"
+      R"("repairs":{},"scrubs":{}}})",
       api::quote(status.io), status.dense_bytes, status.dense_bytes_loaded, status.memory_bytes,
       status.expert_cache_bytes, status.experts_total, status.expert_slots, status.experts_resident,
       status.pins, status.hits, status.misses, status.prefetches_used, status.prefetches_wasted,
-      status.bytes_read);
+      status.bytes_read, status.integrity.ranges, status.integrity.ranges_known,
+      status.integrity.damaged_reads, status.integrity.repairs, status.integrity.scrubs);
 }
 
 std::string drives_json(const wire::LoaderStatus& status) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "shared/base/error.h"
+#include "shared/base/file_lock.h"
 #include "shared/base/log.h"
 
 namespace larder::loader {
@@ -30,10 +31,9 @@ store::WeightSegment adopt_or_create(const base::Instance& instance, const famil
     }
     if (!reason) {
       store::WeightSegment weights(std::move(*segment), model);
-      reason = weights.objection(options.sizing);
+      reason = weights.objection();
       // Beside a running compute service, a file is checked when it is first read.
-      if (!reason && !weights.segment().attached_elsewhere())
-        reason = weights.find_other_file(model);
+      if (!reason && !weights.segment().attached_elsewhere()) reason = weights.find_other_file();
       if (!reason) {
         base::log_info("adopted the weight segment");
         return weights;
@@ -49,8 +49,25 @@ store::WeightSegment adopt_or_create(const base::Instance& instance, const famil
     base::log_info("replacing the weight segment, as {}", *reason);
     store::Segment::remove(instance, store::SegmentKind::kWeights);
   }
-  return store::WeightSegment::create(instance, model,
-                                      store::plan_budget(model, options, base::inspect_host()));
+  store::Segment::remove(instance, store::SegmentKind::kBookkeeping);
+  const base::Host host = base::inspect_host();
+  return store::WeightSegment::create(instance, model, store::plan_budget(model, options, host),
+                                      host);
+}
+
+store::WeightStore adopt_books(const base::Instance& instance, store::WeightSegment weights,
+                               const base::BudgetOptions& options) {
+  auto books = store::Segment::attach(instance, store::SegmentKind::kBookkeeping);
+  if (books && store::WeightStore::suits(*books, weights))
+    return {std::move(weights), std::move(*books)};
+  const store::Budget budget = weights.plan_budget(options);
+  std::optional<base::FileLock> computes;
+  if (books) {
+    base::log_info("keeping the weights, and making their bookkeeping anew");
+    store::WeightStore::retire_other(*books);
+    computes = base::FileLock::wait_for(instance.lock_path("compute"));
+  }
+  return store::WeightStore::keep_books(instance, std::move(weights), budget);
 }
 
 }  // namespace larder::loader

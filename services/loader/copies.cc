@@ -78,10 +78,20 @@ const Copies::Copy& Copies::choose(std::uint32_t file, mirror::Extent extent,
   return *best;
 }
 
-void Copies::fail(const OpenCopy& copy, int error_number) {
+const Copies::Copy* Copies::find_on(std::size_t drive, std::uint32_t file,
+                                    mirror::Extent extent) const {
+  const Copy& original = originals_.copies()[file];
+  const Copy& copy = original->drive == drive ? original : drives_[drive].copies[file];
+  return drives_[drive].is_on && copy && copy->place.extents.holds(extent) ? &copy : nullptr;
+}
+
+void Copies::give_up(const OpenCopy& copy, int error_number) {
   Drive& drive = drives_[copy.drive];
-  if (drive.is_on && drives_.size() > 1)
-    drop(drive, store::read_error(copy.place.file, error_number));
+  if (drive.is_on) drop(drive, store::read_error(copy.place.file, error_number));
+}
+
+void Copies::fail(const OpenCopy& copy, int error_number) {
+  if (drives_.size() > 1) give_up(copy, error_number);
 }
 
 void Copies::drop(Drive& drive, const std::string& reason) {
@@ -133,6 +143,11 @@ void Copies::end_trial(Drive& drive) try {
   base::log_info("reading from {}", title(drive));
 } catch (const std::exception& error) {
   drop(drive, error.what());
+}
+
+bool Copies::is_checking() const {
+  return originals_.is_checking() ||
+         std::ranges::any_of(drives_, [](const Drive& drive) { return drive.trial.valid(); });
 }
 
 std::optional<double> Copies::bytes_per_second() const {

@@ -53,11 +53,20 @@ class Copies {
   const Copy& choose(std::uint32_t file, mirror::Extent extent,
                      policy::Clock::time_point now) const;
 
+  // Null if that drive is off, or has not got these bytes.
+  const Copy* find_on(std::size_t drive, std::uint32_t file, mirror::Extent extent) const;
+
+  // Drops a drive, even the only one.
+  void give_up(const OpenCopy& copy, int error_number);
+
   // After a failed read. Where there are mirrors, its drive is dropped.
   void fail(const OpenCopy& copy, int error_number);
 
   // Starts the trials and checks that are due, and takes their results.
   void tend();
+
+  // Whether a trial or a check is under way.
+  bool is_checking() const;
 
   // Of the drives that are on, together. Empty until one has been measured.
   std::optional<double> bytes_per_second() const;

@@ -2,16 +2,11 @@
 
 #include <algorithm>
 #include <cassert>
-#include <cstring>
 #include <future>
-
-#include "kernels/reference/decode.h"
-#include "kernels/reference/encode.h"
 
 namespace larder::loader {
 namespace {
 
-using kernels::kPanelRows;
 using store::kDiskBlockBytes;
 
 constexpr std::uint64_t kBytesWorthAThread = 512 * base::kKiB;
@@ -41,13 +36,12 @@ std::uint64_t stored_dense_bytes(const families::LoadPlan& plan) {
   return bytes;
 }
 
-DenseLoader::DenseLoader(const store::WeightSegment& weights, Drives& drives,
+DenseLoader::DenseLoader(const store::WeightStore& weights, Drives& drives,
                          const kernels::Kernels& kernels, std::size_t threads,
                          families::Digests* digests)
     : weights_(weights),
       drives_(drives),
-      kernels_(kernels),
-      threads_(threads),
+      placer_(weights, kernels, threads),
       digests_(digests),
       buffer_bytes_(buffer_bytes(weights.plan())),
       staging_(drives.make_staging(in_flight_.size() * buffer_bytes_)) {}
@@ -65,10 +59,11 @@ bool DenseLoader::advance() {
       hashing_[arrival.tag / 2] =
           std::async(std::launch::async, &DenseLoader::hash, this, *batch, bytes);
     }
-    place(*batch, bytes);
+    placer_.place(batch->number, view(batch->stored, bytes));
+    bytes_loaded_ += batch->stored.range.bytes;
     batch.reset();
   }
-  for (std::size_t i = 0; i < in_flight_.size() && next_weight_ < plan.dense.size(); ++i) {
+  for (std::size_t i = 0; i < in_flight_.size() && next_batch_ < placer_.batches(); ++i) {
     if (!in_flight_[i]) start(i);
   }
   if (std::ranges::any_of(in_flight_, &std::optional<Batch>::has_value)) return true;
@@ -80,18 +75,15 @@ bool DenseLoader::advance() {
 
 void DenseLoader::start(std::size_t index) {
   if (hashing_[index].valid()) hashing_[index].get();
-  const families::DenseWeight& weight = weights_.plan().dense[next_weight_];
-  const families::StoredMatrix stored = families::dense_batch(weight, next_row_);
+  const families::StoredMatrix stored = placer_.stored(next_batch_);
   assert(store::widened_bytes(stored.range.bytes) + store::widened_bytes(stored.scales.bytes) <=
          buffer_bytes_);
-  in_flight_[index] = {next_weight_, next_row_, stored, stored.scales.bytes > 0 ? 2 : 1};
+  in_flight_[index] = {next_batch_++, stored, stored.scales.bytes > 0 ? 2 : 1};
   constexpr auto kFrom = Drives::From::kOriginal;
   drives_.read(stored.range, buffer(index), 2 * index, kFrom);
   if (stored.scales.bytes > 0)
     drives_.read(stored.scales, buffer(index) + store::widened_bytes(stored.range.bytes),
                  2 * index + 1, kFrom);
-  next_row_ = (next_row_ + stored.rows) % weight.stored.rows;
-  if (next_row_ == 0) ++next_weight_;
 }
 
 void DenseLoader::hash(const Batch& batch, const std::byte* buffer) {
@@ -101,66 +93,9 @@ void DenseLoader::hash(const Batch& batch, const std::byte* buffer) {
   for (const auto& [range, bytes] :
        {std::pair(batch.stored.range, rows.data), {batch.stored.scales, rows.scales}}) {
     if (range.bytes == 0) continue;
-    digests_->add_dense(weights_.plan().dense[batch.weight], range,
+    digests_->add_dense(placer_.weight_of(batch.number), range,
                         {reinterpret_cast<const char*>(bytes), range.bytes});
   }
-}
-
-void DenseLoader::place(const Batch& batch, const std::byte* buffer) {
-  const families::DenseWeight& weight = weights_.plan().dense[batch.weight];
-  const families::StoredMatrix& stored = batch.stored;
-  bytes_loaded_ += stored.range.bytes;
-  if (weights_.layout().streams(batch.weight)) return;
-  const kernels::Matrix rows = view(stored, buffer);
-  const kernels::Matrix whole = weight.placed(weights_.at(weights_.layout().dense[batch.weight]));
-  if (weight.is_rebuilt()) {
-    const std::vector<float> values = weight.rebuild(rows);
-    return convert({reinterpret_cast<const std::byte*>(values.data()), kernels::WeightType::kF32,
-                    whole.rows, whole.columns},
-                   whole);
-  }
-  const kernels::Matrix target = row_range(whole, batch.first_row, rows.rows);
-  if (target.type == rows.type) {
-    lay_out(rows, target);
-    if (kernels::info(target.type).scales_apart)
-      std::memcpy(weights_.room(scales_of_row(target, 0), stored.scales.bytes), rows.scales,
-                  stored.scales.bytes);
-    return;
-  }
-  const std::size_t share = base::round_up(base::divide_up(rows.rows, threads_), kPanelRows);
-  if (share >= rows.rows) return convert(rows, target);
-  std::vector<std::future<void>> shares;
-  for (std::size_t first = 0; first < rows.rows; first += share) {
-    const std::size_t count = std::min(share, rows.rows - first);
-    shares.push_back(std::async(std::launch::async, &DenseLoader::convert, this,
-                                row_range(rows, first, count), row_range(target, first, count)));
-  }
-  for (std::future<void>& done : shares) done.get();
-}
-
-void DenseLoader::convert(const kernels::Matrix& rows, const kernels::Matrix& target) const {
-  const std::size_t row_bytes = kernels::row_bytes(target.type, rows.columns);
-  std::vector<float> values(rows.columns);
-  std::vector<std::byte> encoded(rows.rows * row_bytes);
-  for (std::size_t row = 0; row < rows.rows; ++row) {
-    kernels::decode_row(rows, row, values);
-    kernels::encode_row(target.type, values, &encoded[row * row_bytes]);
-  }
-  lay_out({encoded.data(), target.type, rows.rows, rows.columns}, target);
-}
-
-void DenseLoader::lay_out(const kernels::Matrix& rows, const kernels::Matrix& target) const {
-  const std::uint64_t bytes = rows.rows * kernels::row_bytes(rows.type, rows.columns);
-  std::byte* into = weights_.room(target.data, bytes);
-  if (target.layout == kernels::Layout::kPanels) return kernels_.repack(rows, into);
-  if (!is_split(rows.layout)) {
-    std::memcpy(into, rows.data, bytes);
-    return;
-  }
-  const kernels::WeightTypeInfo& format = kernels::info(rows.type);
-  const std::size_t blocks = rows.columns / format.block_columns;
-  for (std::size_t block = 0; block < rows.rows * blocks; ++block)
-    copy_block(rows, block / blocks, block % blocks, into + block * format.block_bytes);
 }
 
 }  // namespace larder::loader

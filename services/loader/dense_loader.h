@@ -1,8 +1,7 @@
-// Brings the dense weights into the segment, through a small staging area, in the type that the
-// load plan gives each and in its best layout. They come from the model's own files, since a mirror
-// is known by its experts. Those that stream are only read, for the checkpoint's identity. The
-// loader's main thread owns it and makes every call; hashing and quantizing use short-lived
-// threads.
+// Brings the dense weights into the segment, through a small staging area. They come from the
+// model's own files, since a mirror is known by its experts. Those that stream are only read, for
+// the checkpoint's identity. The loader's main thread owns it and makes every call; hashing and
+// quantizing use short-lived threads.
 #pragma once
 
 #include <array>
@@ -13,9 +12,10 @@
 #include <vector>
 
 #include "kernels/kernels.h"
+#include "services/loader/dense_placer.h"
 #include "services/loader/drives.h"
 #include "shared/families/identity.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
@@ -24,7 +24,7 @@ std::uint64_t stored_dense_bytes(const families::LoadPlan& plan);
 class DenseLoader {
  public:
   // `threads` share the work of quantizing. `digests` is given every byte that is read.
-  DenseLoader(const store::WeightSegment& weights, Drives& drives,
+  DenseLoader(const store::WeightStore& weights, Drives& drives,
               const kernels::Kernels& kernels = kernels::select_kernels(""),
               std::size_t threads = 1, families::Digests* digests = nullptr);
 
@@ -38,8 +38,7 @@ class DenseLoader {
   static constexpr std::size_t kBuffers = 6;
 
   struct Batch {
-    families::WeightId weight = 0;
-    std::uint64_t first_row = 0;
+    std::size_t number = 0;
     families::StoredMatrix stored;
     int reads_left = 0;
   };
@@ -47,18 +46,13 @@ class DenseLoader {
   void start(std::size_t index);
   std::byte* buffer(std::size_t index) const { return staging_ + index * buffer_bytes_; }
   void hash(const Batch& batch, const std::byte* buffer);
-  void place(const Batch& batch, const std::byte* buffer);
-  void convert(const kernels::Matrix& rows, const kernels::Matrix& target) const;
-  void lay_out(const kernels::Matrix& rows, const kernels::Matrix& target) const;
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   Drives& drives_;
-  const kernels::Kernels& kernels_;
-  std::size_t threads_;
+  DensePlacer placer_;
   families::Digests* digests_;
   std::uint64_t buffer_bytes_;
-  families::WeightId next_weight_ = 0;
-  std::uint64_t next_row_ = 0;
+  std::size_t next_batch_ = 0;
   std::array<std::optional<Batch>, kBuffers> in_flight_;
   std::byte* staging_ = nullptr;  // the drives own it
   std::uint64_t bytes_loaded_ = 0;

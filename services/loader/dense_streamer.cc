@@ -10,30 +10,25 @@ namespace {
 
 using store::DenseWindow;
 
-constexpr std::uint64_t kStreamedBatchBytes = 2 * base::kMiB;  // whole disk blocks
 constexpr std::size_t kStreamedBatchesInFlight = 16;
 
 }  // namespace
 
-DenseStreamer::DenseStreamer(const store::WeightSegment& weights, Drives& drives)
+DenseStreamer::DenseStreamer(const store::WeightStore& weights, Drives& drives)
     : weights_(weights), drives_(drives) {
   const store::WeightLayout& layout = weights.layout();
   for (const store::DenseGroup& group : layout.streamed) {
     std::vector<Batch>& batches = batches_.emplace_back();
     const auto add = [&](const checkpoint::FileRange& range, std::uint64_t offset) {
       const std::uint64_t start = range.offset - range.offset % store::kDiskBlockBytes;
-      const std::uint64_t end = range.offset + range.bytes;
-      for (std::uint64_t at = start; at < end; at += kStreamedBatchBytes) {
-        const std::uint64_t from = std::max(at, range.offset);
-        batches.push_back({{range.file, from, std::min(at + kStreamedBatchBytes, end) - from},
-                           offset + (at - start)});
-      }
+      for (const checkpoint::FileRange& piece : store::streamed_pieces(range))
+        batches.push_back(
+            {piece, offset + (piece.offset - piece.offset % store::kDiskBlockBytes - start)});
     };
     for (const families::WeightId id : group) {
       const families::StoredMatrix& stored = weights.plan().dense[id].stored;
       add(stored.range, layout.dense[id]);
-      if (stored.scales.bytes > 0)
-        add(stored.scales, layout.dense[id] + store::widened_bytes(stored.range.bytes));
+      add(stored.scales, layout.dense[id] + store::widened_bytes(stored.range.bytes));
     }
   }
   if (batches_.empty()) return;

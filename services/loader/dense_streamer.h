@@ -1,5 +1,5 @@
 // Serves compute's requests for the dense weights that stream, straight into the window's slots.
-// They come from the model's own files, since a mirror is known by its experts. It gives the drives
+// They come from the model's own files, unless those fail. It gives the drives
 // a few batches at a time, so that a missed expert or a replaced request waits for little. The
 // expert cache owns it, and runs it on its thread.
 #pragma once
@@ -10,14 +10,14 @@
 #include <vector>
 
 #include "services/loader/drives.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
 class DenseStreamer {
  public:
   // No read of an earlier loader may still be in flight.
-  DenseStreamer(const store::WeightSegment& weights, Drives& drives);
+  DenseStreamer(const store::WeightStore& weights, Drives& drives);
 
   static bool owns(const Arrival& arrival) { return arrival.tag >> kTagShift == 1; }
   void take(const Arrival& arrival);
@@ -45,7 +45,7 @@ class DenseStreamer {
   std::size_t in_flight() const;
   void advance(std::uint32_t index);
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   Drives& drives_;
   std::vector<std::vector<Batch>> batches_;  // of each group
   std::array<Fill, store::DenseWindow::kSlots> fills_;

@@ -26,17 +26,27 @@ constexpr std::size_t kHungryDepth = kQueueDepth * 3 / 4;
 constexpr std::uint64_t kBriefBytes = 4 * base::kMiB;
 constexpr double kBriefSeconds = 0.004;
 
+std::byte* first_block_of(std::vector<std::byte>& memory) {
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  return memory.data() + (base::round_up(address, kDiskBlockBytes) - address);
+}
+
 }  // namespace
 
-Drives::Drives(std::span<const checkpoint::File> files, std::unique_ptr<Reader> reader, bool direct,
+Drives::Drives(Copies copies, std::unique_ptr<Reader> reader,
                std::span<std::atomic<std::uint64_t>> bytes_read)
-    : copies_(files, direct), bytes_read_(bytes_read), reader_(std::move(reader)) {}
+    : copies_(std::move(copies)), bytes_read_(bytes_read), reader_(std::move(reader)) {}
 
 std::byte* Drives::make_staging(std::uint64_t bytes) {
-  assert(ranges_.empty());  // a read in flight could land in freed memory
+  assert(ranges_.empty() && hung_.empty());  // a read in flight could land in freed memory
   staging_ = std::vector<std::byte>(bytes + store::kDiskBlockBytes);
-  const auto address = reinterpret_cast<std::uintptr_t>(staging_.data());
-  return staging_.data() + (base::round_up(address, store::kDiskBlockBytes) - address);
+  return first_block_of(staging_);
+}
+
+bool Drives::has_reads() const {
+  return waiting_ > 0 || std::ranges::any_of(queues_, [](const Queue& queue) {
+           return queue.in_flight > queue.hung;
+         });
 }
 
 void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
@@ -47,21 +57,57 @@ void Drives::read(const checkpoint::FileRange& range, std::byte* into, std::uint
 
 void Drives::queue(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
                    From from) {
+  add(tag, {range, into, from});
+}
+
+void Drives::survey(const checkpoint::FileRange& range, std::uint64_t tag, From from) {
+  const std::uint64_t bytes = store::widened_bytes(range.bytes) + kDiskBlockBytes;
+  const bool is_usable =
+      !surveyed_.empty() && surveyed_.back().size() >= bytes && !may_be_written(surveyed_.back());
+  if (!is_usable) {
+    std::erase_if(surveyed_, [this](const auto& memory) { return !may_be_written(memory); });
+    surveyed_.emplace_back(bytes);
+  }
+  add(tag, {.range = range,
+            .into = first_block_of(surveyed_.back()),
+            .from = from,
+            .is_counted = false});
+}
+
+void Drives::add(std::uint64_t tag, Range range) {
   now_ = Clock::now();
   assert(!ranges_.contains(tag));
-  assert(reinterpret_cast<std::uintptr_t>(into) % kDiskBlockBytes == 0);
-  const bool stripes =
-      from == From::kAnyCopy && copies_.drives().size() > 1 && ranges_.size() < kMostStripedRanges;
+  assert(reinterpret_cast<std::uintptr_t>(range.into) % kDiskBlockBytes == 0);
+  range.checksum = checksums_.find(range.range);
+  const bool is_first =
+      range.checksum != nullptr && range.checksum->sum == store::Checksum::kUnknown;
+  const std::size_t original = original_drive(range.range.file);
+  const bool may_fall_back =
+      range.from == From::kOriginal && range.checksum != nullptr && !is_first;
+  if (may_fall_back) range.from = From::kAnyCopyInBulk;
+  ranges_.emplace(tag, std::move(range));
+  cut(tag, is_first || may_fall_back ? std::optional(original) : std::nullopt);
+}
+
+// Its last piece may end at once, and take the range with it.
+void Drives::cut(std::uint64_t tag, std::optional<std::size_t> drive) {
+  Range& whole = ranges_.at(tag);
+  const checkpoint::FileRange range = whole.range;
+  std::byte* into = whole.into;
+  const From from = whole.from;
+  const bool stripes = from == From::kAnyCopy && !drive && copies_.drives().size() > 1 &&
+                       ranges_.size() <= kMostStripedRanges;
   const std::uint64_t step =
       stripes ? kStripeBytes : copies_.originals().copies()[range.file]->piece_bytes;
   const std::uint64_t start = range.offset - range.offset % kDiskBlockBytes;
   const std::uint64_t end = range.offset + range.bytes;
-  ranges_[tag] = {base::divide_up(end - start, step)};
+  const bool is_counted = whole.is_counted, is_again = whole.mismatches > 0;
+  whole.pieces_left = base::divide_up(end - start, step);
   for (std::uint64_t at = start; at < end; at += step) {
     const mirror::Extent extent{at, std::min(at + step, end)};
-    enqueue({range.file, extent, into + (at - start), extent.end - std::max(at, range.offset), tag,
-             from},
-            false);
+    enqueue({range.file, extent, into + (at - start),
+             is_counted ? extent.end - std::max(at, range.offset) : 0, tag, from, drive},
+            is_again);
   }
 }
 
@@ -76,12 +122,23 @@ bool Drives::is_hungry_for(const checkpoint::FileRange& range, bool briefly) con
 }
 
 const Copies::Copy& Drives::choose(const Piece& piece) const {
-  return piece.from == From::kOriginal ? copies_.originals().copies()[piece.file]
-                                       : copies_.choose(piece.file, piece.extent, now_);
+  if (piece.from == From::kOriginal) return copies_.originals().copies()[piece.file];
+  const auto usable_on = [&](std::size_t drive) {
+    const Copies::Copy* copy = copies_.find_on(drive, piece.file, piece.extent);
+    return copy != nullptr && !would_hang(**copy, piece) ? copy : nullptr;
+  };
+  if (const Copies::Copy* wanted = piece.drive ? usable_on(*piece.drive) : nullptr) return *wanted;
+  const Copies::Copy& best = copies_.choose(piece.file, piece.extent, now_);
+  for (std::size_t drive = 0; would_hang(*best, piece) && drive < copies_.drives().size();
+       ++drive) {
+    if (const Copies::Copy* other = usable_on(drive)) return *other;
+  }
+  return best;
 }
 
 void Drives::enqueue(Piece piece, bool goes_first) {
   piece.copy = choose(piece);
+  if (would_hang(*piece.copy, piece) || is_in_the_way(piece)) return end_piece(piece, ETIMEDOUT);
   copies_.pace_of(*piece.copy).start(piece.extent.bytes(), now_);
   Queue& queue = queues_.at(piece.copy->drive);
   queue.bytes += piece.extent.bytes();
@@ -129,16 +186,17 @@ std::optional<int> Drives::find_change(const Copies::Copy& copy) {
 }
 
 std::span<const Arrival> Drives::poll() {
-  arrivals_.clear();
   results_.clear();
   reader_->collect(results_);
   now_ = Clock::now();
   for (const ReadResult& result : results_) {
+    if (end_hung_read(result.tag)) continue;
     Piece piece = std::exchange(in_flight_.at(result.tag), std::nullopt).value();
     free_tags_.push_back(result.tag);
     finish_piece(std::move(piece), result.bytes);
   }
   changes_.clear();
+  watch_queues(now_ - std::exchange(last_poll_, now_));
   if (!parked_.empty()) resume_parked();
   for (Queue& queue : queues_) {
     for (; queue.in_flight < kQueueDepth && !queue.waiting.empty(); --waiting_) {
@@ -147,6 +205,8 @@ std::span<const Arrival> Drives::poll() {
     }
   }
   submit();
+  arrivals_.clear();
+  arrivals_.swap(ended_);
   return arrivals_;
 }
 
@@ -186,6 +246,7 @@ bool Drives::retry(Piece& piece, const OpenCopy& copy, int error_number, bool ha
 void Drives::finish_piece(Piece piece, std::int64_t result) {
   const Copies::Copy copy = dequeue(piece);
   --queues_[copy->drive].in_flight;
+  queues_[copy->drive].silence = {};
   mirror::Extent& extent = piece.extent;
   if (!copy->direct) {  // a second copy in the page cache would break the budget
     ::posix_fadvise(copy->descriptor(), extent.begin,
@@ -206,6 +267,8 @@ void Drives::finish_piece(Piece piece, std::int64_t result) {
   if (!error_number) {
     const std::size_t files = copies_.originals().copies().size();
     bytes_read_[copy->is_original ? piece.file : files + copy->drive - 1] += piece.weight_bytes;
+    if (Range& range = ranges_.at(piece.range_tag); !copy->is_original && range.mismatches == 0)
+      range.suspect = copy;
   } else if (retry(piece, *copy, *error_number, has_changed)) {
     return;
   }
@@ -217,7 +280,13 @@ void Drives::end_piece(const Piece& piece, std::optional<int> error_number) {
   assert(range.pieces_left > 0);
   if (error_number) range.error_number = error_number;
   if (--range.pieces_left > 0) return;
-  arrivals_.push_back({piece.range_tag, piece.file, range.error_number});
+  if (!range.error_number && !passes_check(range)) {
+    if (const std::optional<std::size_t> drive = next_to_try(range))
+      return cut(piece.range_tag, drive);
+    range.error_number = EBADMSG;
+  }
+  note_outcome(range);
+  ended_.push_back({piece.range_tag, piece.file, range.error_number});
   ranges_.erase(piece.range_tag);
 }
 

@@ -21,6 +21,8 @@ constexpr std::size_t kReadAheadTokens = 256;
 // For this long after a decode step another is expected, and the read-ahead keeps its queue short.
 constexpr std::chrono::seconds kDecodeGap{2};
 
+constexpr std::chrono::seconds kIdleAfter{1};
+
 // One use keeps an expert warm for about this many tokens. In a smaller pool, all experts are warm.
 constexpr double kWarmTokens = 3;
 
@@ -32,7 +34,7 @@ std::vector<std::uint32_t> experts_per_layer(const families::LoadPlan& plan) {
 }
 
 // How many experts of that size a token is routed to, on average.
-double experts_per_token(const store::WeightSegment& weights, std::size_t size_class) {
+double experts_per_token(const store::WeightStore& weights, std::size_t size_class) {
   double per_token = 0;
   for (store::ExpertId id = 0; const families::ExpertLayer& layer : weights.plan().layers) {
     for (std::size_t i = 0; i < layer.experts.size(); ++i, ++id) {
@@ -52,7 +54,7 @@ std::optional<store::ExpertId> first_expert(const Iterator& begin, const Iterato
 
 }  // namespace
 
-ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
+ExpertCache::ExpertCache(const store::WeightStore& weights, Drives& drives,
                          const kernels::Kernels& kernels)
     : weights_(weights),
       directory_(weights.directory()),
@@ -61,34 +63,26 @@ ExpertCache::ExpertCache(const store::WeightSegment& weights, Drives& drives,
       repacker_(weights, kernels),
       rows_(weights, drives),
       dense_(weights, drives),
+      survey_(drives),
       lender_(weights),
       pools_(weights.experts().size_classes().size()),
       prefetch_(directory_, weights.experts().size()),
-      read_ahead_(directory_, weights.experts().size()) {
-  std::vector<std::vector<bool>> taken(pools_.size());
-  for (std::size_t i = 0; i < pools_.size(); ++i) taken[i].resize(weights.header().slots[i]);
-  for (const auto [size_class, slot] : lender_.slots()) taken[size_class][slot] = true;
-  std::vector<ExpertId> placed;
+      read_ahead_(directory_, weights.experts().size()),
+      busy_until_(policy::Clock::now() + kIdleAfter) {
   for (ExpertId expert = 0; expert < weights.experts().size(); ++expert) {
     policy_.seed(expert, weights.heat()[expert]);
-    if (!directory_.find(expert).placed) continue;
-    directory_.set_evicting(expert, false);
-    directory_.settle_prefetch(expert);
-    taken[weights.experts().size_class(expert)][directory_.find(expert).slot] = true;
-    placed.push_back(expert);
-  }
-  for (std::size_t i = 0; i < pools_.size(); ++i) {
-    for (std::uint32_t slot = taken[i].size(); slot-- > 0;) {
-      if (!taken[i][slot]) pools_[i].free_slots.push_back(slot);
+    if (directory_.find(expert).placed) {
+      directory_.set_evicting(expert, false);
+      directory_.settle_prefetch(expert);
     }
-    repacker_.take_spare(i, pools_[i].free_slots);
+    weights.record_place(expert);
+  }
+  for (ExpertId expert = 0; expert < weights.experts().size(); ++expert) {
+    if (directory_.find(expert).placed) note_placed(expert);
+  }
+  for (std::size_t i = 0; i < pools_.size(); ++i)
     pools_[i].per_token = experts_per_token(weights, i);
-  }
-  for (const ExpertId expert : placed) {
-    note_placed(expert);
-    if (weights.resident(expert)) repacker_.note_whole(expert);
-  }
-  plan_refills();
+  resize();
 }
 
 // Beside a loan or decode steps, half of what is left is for decode.
@@ -174,15 +168,28 @@ void ExpertCache::fetch(const wire::Fetch& request) {
   }
 }
 
-bool ExpertCache::advance() {
+void ExpertCache::collect() {
   for (const Arrival& arrival : drives_.poll()) {
     if (DenseStreamer::owns(arrival)) {
       dense_.take(arrival);
+    } else if (Survey::owns(arrival)) {
+      survey_.take(arrival);
     } else {
       RowReader::owns(arrival) ? rows_.take(arrival) : publish(arrival);
     }
   }
+  for (const std::uint64_t tag : drives_.take_late()) {
+    if (tag / store::kMaxExpertRanges < weights_.experts().size())
+      suspects_.push_back(tag / store::kMaxExpertRanges);
+  }
   wake_clients();
+}
+
+bool ExpertCache::advance() {
+  collect();
+  const std::uint64_t look_ups = weights_.header().hits + weights_.header().misses;
+  if (std::exchange(look_ups_, look_ups) != look_ups)
+    busy_until_ = policy::Clock::now() + kIdleAfter;
   learn();
   serve_loan();
   serve_wants();
@@ -191,11 +198,32 @@ bool ExpertCache::advance() {
   drives_.submit();
   read_prefetches();
   read_ahead();
-  refill();
+  const bool has_shrunk = shrink();
+  if (!is_shrinking() && !drives_.hung_file()) refill();
+  survey_.advance(is_idle() && !is_reading());
   drives_.submit();
   wake_clients();
-  return wants_.empty() && loads_.empty() && rows_.is_idle() && dense_.is_idle() &&
-         repacker_.advance();
+  if (has_shrunk || drives_.has_arrivals()) return true;
+  // The slot that an expert leaves becomes the spare.
+  return !is_reading() && rows_.is_idle() && dense_.is_idle() && !is_shrinking() &&
+         !drives_.hung_file() && repacker_.advance();
+}
+
+std::optional<store::ExpertId> ExpertCache::take_suspect() {
+  if (suspects_.empty()) return repacker_.take_damaged();
+  const ExpertId suspect = suspects_.back();
+  suspects_.pop_back();
+  return suspect;
+}
+
+bool ExpertCache::read_again(ExpertId expert) {
+  const store::Placement placement = directory_.find(expert);
+  if (!placement.placed) return true;
+  if (loads_.contains(expert) || !directory_.try_empty(expert)) return false;
+  weights_.record_place(expert);
+  repacker_.note_evicted(expert);
+  load({expert});
+  return true;
 }
 
 void ExpertCache::learn() {
@@ -242,16 +270,30 @@ void ExpertCache::publish(const Arrival& arrival) {
     if (directory_.find(expert).holds(before_last)) has_news_ = true;
     return;
   }
-  if (!load.failure) repacker_.note_whole(expert);
+  if (!load.failure) {
+    weights_.record_place(expert);
+    repacker_.note_whole(expert);
+  }
 
   // A failed expert keeps its slot and its good ranges, and the next request reads the rest.
-  for (store::ClientId client = 0; load.failure && client < store::kMaxClients; ++client) {
-    store::ClientArea& area = weights_.header().clients[client];
-    load.failure->serial = load.serials[client];
-    if (load.failure->serial == area.last_serial) area.failure = *load.failure;
-  }
+  for (store::ClientId client = 0; load.failure && client < store::kMaxClients; ++client)
+    report_failure({expert, client, load.serials[client]}, *load.failure);
   loads_.erase(expert);
   has_news_ = true;
+}
+
+void ExpertCache::report_failure(const Want& want, store::ReadFailure failure) {
+  store::ClientArea& area = weights_.header().clients[want.client];
+  if (want.serial != area.last_serial) return;
+  failure.serial = want.serial;
+  area.failed_expert = want.expert;
+  area.failure = failure;
+  has_news_ = true;
+}
+
+void ExpertCache::free_slot(store::SlotId slot) {
+  Pool& pool = pools_[slot.size_class];
+  if (slot.slot < pool.slots) pool.free_slots.push_back(slot.slot);
 }
 
 void ExpertCache::wake_clients() {
@@ -260,7 +302,7 @@ void ExpertCache::wake_clients() {
 
 void ExpertCache::serve_loan() {
   const std::vector<store::SlotId> freed = lender_.take_back();
-  for (const auto [size_class, slot] : freed) pools_[size_class].free_slots.push_back(slot);
+  for (const store::SlotId slot : freed) free_slot(slot);
   if (!freed.empty()) plan_refills();
   while (lender_.is_short()) {
     for (std::uint32_t i = 0; i < pools_.size(); ++i) {
@@ -292,7 +334,10 @@ void ExpertCache::serve_wants() {
   for (; !wants_.empty() && !drives_.has_backlog(); wants_.pop_front()) {
     const Want& want = wants_.front();
     if (!is_live(want)) continue;
-    if (!directory_.find(want.expert).placed && !place_or_ask_for_slot(want)) break;
+    if (!directory_.find(want.expert).placed && !place_or_ask_for_slot(want)) {
+      if (give_up_on(want)) continue;
+      if (!directory_.find(want.expert).placed) break;
+    }
     load(want);
   }
   // A queued expert may have got a slot through another client. As in fetch(), it must not wait.
@@ -302,6 +347,24 @@ void ExpertCache::serve_wants() {
     if (is_live(want)) load(want);
     return true;
   });
+}
+
+// Fails a want that could wait for ever, since reads that hang have all the slots that it might
+// get.
+bool ExpertCache::give_up_on(const Want& want) {
+  const std::optional<std::uint32_t> file = drives_.hung_file();
+  if (!file || !loads_.empty()) return false;
+  const store::ExpertTable& experts = weights_.experts();
+  for (ExpertId id = 0; id < experts.size(); ++id) {
+    if (experts.size_class(id) == experts.size_class(want.expert) && directory_.pinned(id) &&
+        weights_.resident(id))
+      return false;
+  }
+  if (place({want.expert}) ||
+      (add_extra_slot(experts.size_class(want.expert)) && place({want.expert})))
+    return false;
+  report_failure(want, {.file = static_cast<std::uint16_t>(*file), .error_number = ETIMEDOUT});
+  return true;
 }
 
 // Whether no client is waiting for a read, and a prefetch or a refill may start.
@@ -364,16 +427,18 @@ bool ExpertCache::place(const Want& want) {
   assert(!loads_.contains(want.expert));
   const std::size_t size_class = weights_.experts().size_class(want.expert);
   Pool& pool = pools_[size_class];
+  bool displaces = false;
   while (pool.free_slots.empty()) {
     const std::optional<ExpertId> victim = choose_victim(size_class, want);
     if (!victim) return false;
     if (!try_evict(*victim)) continue;
-    if (want.streaming && !directory_.in_vram(*victim)) pool.streamed.push(want.expert);
+    displaces = !directory_.in_vram(*victim);
     // With no room for misses, to read further ahead would be to read twice.
     if (!want.prefetched && read_ahead_.names(*victim)) read_ahead_.stop();
   }
   directory_.place(want.expert, pool.free_slots.back(), want.prefetched);
   pool.free_slots.pop_back();
+  if (want.streaming && displaces) pool.streamed.push(want.expert);
   note_placed(want.expert);
   return true;
 }
@@ -384,14 +449,16 @@ void ExpertCache::note_placed(ExpertId expert) {
 }
 
 bool ExpertCache::try_evict(ExpertId victim) {
+  assert(directory_.find(victim).placed);
   assert(!loads_.contains(victim));  // a late read would overwrite the slot's next use
   const std::uint32_t slot = directory_.find(victim).slot;
   if (!directory_.try_evict(victim)) {
     has_news_ = true;  // whoever pinned it may have seen the mark
     return false;
   }
+  weights_.record_place(victim);
+  free_slot({static_cast<std::uint32_t>(weights_.experts().size_class(victim)), slot});
   Pool& pool = pool_of(victim);
-  pool.free_slots.push_back(slot);
   pool.streamed.erase(victim);
   pool.in_vram.erase(victim);
   policy_.remove(weights_.experts().size_class(victim), victim);
@@ -399,14 +466,21 @@ bool ExpertCache::try_evict(ExpertId victim) {
   return true;
 }
 
-bool ExpertCache::is_idle(ExpertId expert) const {
-  return !directory_.pinned(expert) && !loads_.contains(expert);
+bool ExpertCache::may_be_written(ExpertId expert) const {
+  const store::ExpertTable& experts = weights_.experts();
+  return drives_.hung_file() &&
+         drives_.may_be_written({weights_.at(offset_of(expert)),
+                                 experts.size_classes()[experts.size_class(expert)].slot_bytes});
+}
+
+bool ExpertCache::is_unused(ExpertId expert) const {
+  return !directory_.pinned(expert) && !loads_.contains(expert) && !may_be_written(expert);
 }
 
 // Whether its slot may go to `want` without the loss of anything that is about to be used.
 bool ExpertCache::is_dispensable(ExpertId expert, const Want& want) const {
   return !read_ahead_.names(expert) && !(want.prefetched && prefetch_.names(expert)) &&
-         is_idle(expert);
+         is_unused(expert);
 }
 
 // An expert that is in VRAM too.
@@ -436,11 +510,11 @@ std::optional<store::ExpertId> ExpertCache::choose_victim(std::size_t size_class
       if (want.prefetched) return std::nullopt;
       // The read-ahead still names the last lease's experts, which come before this one.
       const auto passed = first_expert(streamed.begin(), streamed.end(), [&](ExpertId id) {
-        return read_ahead_.precedes(id, want.expert) && is_idle(id);
+        return read_ahead_.precedes(id, want.expert) && is_unused(id);
       });
       if (passed) return passed;
       return first_expert(streamed.rbegin(), streamed.rend(),
-                          [&](ExpertId id) { return is_idle(id); });
+                          [&](ExpertId id) { return is_unused(id); });
     }
   }
   const std::optional<ExpertId> coldest = policy_.victim(size_class, dispensable);
@@ -453,7 +527,7 @@ std::optional<store::ExpertId> ExpertCache::choose_victim(std::size_t size_class
   const auto later = want.prefetched ? read_ahead_.after(want.expert) : read_ahead_.experts();
   return first_expert(later.rbegin(), later.rend(), [&](ExpertId id) {
     return weights_.experts().size_class(id) == size_class && directory_.find(id).placed &&
-           is_idle(id);
+           is_unused(id);
   });
 }
 

@@ -2,7 +2,8 @@
 // be rebuilt from the segment, so it adopts a dead loader's cache as it finds it. The loader
 // service owns it, and only the thread that polls the drives uses it.
 //
-// An expert is never evicted while it is pinned or being read, and never read twice at once.
+// An expert is never evicted or moved while it is pinned or being read, or while a read that hangs
+// may yet write its slot.
 #pragma once
 
 #include <array>
@@ -19,8 +20,9 @@
 #include "services/loader/prefetch_list.h"
 #include "services/loader/repacker.h"
 #include "services/loader/row_reader.h"
+#include "services/loader/survey.h"
 #include "shared/policy/eviction.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 #include "shared/wire/messages.h"
 
 namespace larder::loader {
@@ -28,7 +30,7 @@ namespace larder::loader {
 class ExpertCache {
  public:
   // No read of an earlier loader may still be in flight.
-  ExpertCache(const store::WeightSegment& weights, Drives& drives,
+  ExpertCache(const store::WeightStore& weights, Drives& drives,
               const kernels::Kernels& kernels = kernels::select_kernels(""));
 
   const Repacker& repacker() const { return repacker_; }
@@ -45,6 +47,26 @@ class ExpertCache {
   // nobody waits, it prefetches for decode, refills free slots with the hottest experts, and
   // repacks. It never waits, and returns whether it has more to do at once.
   bool advance();
+
+  // Only publishes what has arrived, before the loader ends.
+  void collect();
+
+  bool is_reading() const { return !loads_.empty() || !wants_.empty(); }
+  // No client has wanted an expert for a second.
+  bool is_idle() const { return policy::Clock::now() >= busy_until_; }
+
+  // Takes up the header's numbers of slots.
+  void resize();
+  // It took more while hung reads had them all, and those have ended.
+  bool has_slots_to_return() const { return has_extra_slots_ && !drives_.hung_file(); }
+  bool is_shrinking() const { return !outside_.empty(); }
+  // In the segment, of the last huge page that has a slot in use or within those numbers.
+  std::uint64_t used_end() const;
+
+  // An expert whose bytes are in doubt: a hung read has landed there, or it could not be repacked.
+  std::optional<store::ExpertId> take_suspect();
+  // Gives up what its slot has, and starts to read it. False while it is in use.
+  bool read_again(store::ExpertId expert);
 
  private:
   using ExpertId = store::ExpertId;
@@ -67,6 +89,7 @@ class ExpertCache {
 
   // One size class.
   struct Pool {
+    std::uint32_t slots = 0;                // those with higher numbers are being given up
     std::vector<std::uint32_t> free_slots;  // taken from the back
     ExpertQueue streamed;                   // placed for prefill alone
     ExpertQueue in_vram;                    // placed, and in VRAM when last heard of
@@ -97,19 +120,32 @@ class ExpertCache {
   bool place(const Want& want);
   void note_placed(ExpertId expert);
   bool try_evict(ExpertId victim);
-  bool is_idle(ExpertId expert) const;
+  bool may_be_written(ExpertId expert) const;
+  bool is_unused(ExpertId expert) const;
   bool is_dispensable(ExpertId expert, const Want& want) const;
   std::optional<ExpertId> find_spare(Pool& pool, const Want& want);
   std::optional<ExpertId> choose_victim(std::size_t size_class, const Want& want);
   void load(const Want& want);
+  void free_slot(store::SlotId slot);
+  void report_failure(const Want& want, store::ReadFailure failure);
+  bool give_up_on(const Want& want);
 
-  const store::WeightSegment& weights_;
+  // In resizing.cc.
+  std::uint64_t offset_of(ExpertId expert) const;
+  bool lies_outside(ExpertId expert) const;
+  bool add_extra_slot(std::size_t size_class);
+  bool evict_coldest(std::size_t size_class);
+  bool move_inside(ExpertId expert);
+  bool shrink();
+
+  const store::WeightStore& weights_;
   store::Directory directory_;
   Drives& drives_;
   policy::Eviction policy_;
   Repacker repacker_;
   RowReader rows_;       // it shares the drives
   DenseStreamer dense_;  // likewise
+  Survey survey_;        // likewise
   Lender lender_;
   std::vector<Pool> pools_;
   std::deque<Want> wants_;        // those with no slot yet, oldest first
@@ -124,6 +160,12 @@ class ExpertCache {
   std::size_t layers_since_read_ahead_ = 0;      // that were decoded
   std::optional<ExpertId> last_streaming_miss_;  // of a Fetch since the last read-ahead
   policy::Clock::time_point decoding_until_;
+
+  std::uint64_t look_ups_ = 0;  // by all clients, when last seen
+  policy::Clock::time_point busy_until_;
+  std::vector<ExpertId> outside_;  // that lay in slots which are given up, the highest last
+  bool has_extra_slots_ = false;
+  std::vector<ExpertId> suspects_;
 
   bool wants_all_ = false;
   std::vector<ExpertId> routed_;

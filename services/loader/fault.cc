@@ -5,7 +5,7 @@
 namespace larder::loader {
 namespace {
 
-bool is_needed(std::uint32_t file, const store::WeightSegment& weights, const Copies& copies) {
+bool is_needed(std::uint32_t file, const store::WeightStore& weights, const Copies& copies) {
   const policy::Clock::time_point now = policy::Clock::now();
   const auto lies_only_there = [&](const checkpoint::FileRange& range) {
     return range.file == file && range.bytes > 0 &&
@@ -34,13 +34,17 @@ bool is_needed(std::uint32_t file, const store::WeightSegment& weights, const Co
 
 }  // namespace
 
-std::string find_fault(const store::WeightSegment& weights, const Copies& copies) {
+std::string fault_words(int error_number) {
+  return store::read_error({"a file of the model"}, error_number);
+}
+
+std::string find_fault(const store::WeightStore& weights, const Drives& drives) {
+  const Copies& copies = drives.copies();
   for (std::uint32_t file = 0; file < weights.plan().files.size(); ++file) {
     const std::optional<int> fault = copies.originals().fault(file);
-    if (fault && is_needed(file, weights, copies))
-      return store::read_error({"a file of the model"}, *fault);
+    if (fault && is_needed(file, weights, copies)) return fault_words(*fault);
   }
-  return {};
+  return drives.failed().empty() ? "" : fault_words(drives.failed().begin()->second);
 }
 
 }  // namespace larder::loader

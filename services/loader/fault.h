@@ -3,13 +3,15 @@
 
 #include <string>
 
-#include "services/loader/copies.h"
-#include "shared/store/weight_segment.h"
+#include "services/loader/drives.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
-// Why, if a file cannot be read and holds weights that are in no cache and on no mirror; otherwise
-// empty. The words name no path, since /health shows them to anyone.
-std::string find_fault(const store::WeightSegment& weights, const Copies& copies);
+// Why, if some weight that is in no cache can be read from no copy; otherwise empty. The words name
+// no path, since /health shows them to anyone.
+std::string find_fault(const store::WeightStore& weights, const Drives& drives);
+
+std::string fault_words(int error_number);
 
 }  // namespace larder::loader

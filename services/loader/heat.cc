@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kSaveEvery{30};
 
 }  // namespace
 
-void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
+void add_heat(const store::WeightStore& weights, std::uint32_t layer,
               std::span<const store::ExpertId> routed) {
   const auto heat = weights.heat();
   for (std::atomic<float>& value : heat.subspan(weights.experts().first_of_layer(layer),
@@ -32,7 +32,7 @@ void add_heat(const store::WeightSegment& weights, std::uint32_t layer,
     heat[id].store(heat[id] + kRate, std::memory_order_relaxed);
 }
 
-std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights) {
+std::vector<store::ExpertId> by_rising_heat(const store::WeightStore& weights) {
   const auto heat = weights.heat();
   std::vector<store::ExpertId> experts;
   for (store::ExpertId id = 0; id < heat.size(); ++id) {
@@ -42,12 +42,12 @@ std::vector<store::ExpertId> by_rising_heat(const store::WeightSegment& weights)
   return experts;
 }
 
-HeatFile::HeatFile(const store::WeightSegment& weights, const families::Model& model,
+HeatFile::HeatFile(const store::WeightStore& weights, const families::Model& model,
                    const std::filesystem::path& state_dir)
     : weights_(weights),
       heat_(weights.heat().first(weights.experts().first_of_layer(model.own_expert_layers()))),
-      path_(store::heat_path(state_dir, weights.header().identity)) {
-  const std::vector<float> saved = store::read_heat(state_dir, model, weights.header().identity);
+      path_(store::heat_path(state_dir, weights.facts().identity)) {
+  const std::vector<float> saved = store::read_heat(state_dir, model, weights.facts().identity);
   if (by_rising_heat(weights).empty()) std::ranges::copy(saved, heat_.begin());
   saver_ = std::jthread([this, saved](const std::stop_token& stop) { keep_saving(stop, saved); });
 }
@@ -64,7 +64,7 @@ void HeatFile::keep_saving(const std::stop_token& stop, std::vector<float> saved
     if (heat == saved) continue;
     try {
       store::create_state_folder(path_.parent_path());
-      store::write_state_file(path_, StateKind::kHeat, weights_.header().identity,
+      store::write_state_file(path_, StateKind::kHeat, weights_.facts().identity,
                               std::as_bytes(std::span(heat)));
       saved = std::move(heat);
     } catch (const base::Error& error) {

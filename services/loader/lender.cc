@@ -7,8 +7,8 @@
 
 namespace larder::loader {
 
-Lender::Lender(const store::WeightSegment& weights)
-    : weights_(weights), table_(weights.at(weights.layout().loan)), answering_(table_.answering()) {
+Lender::Lender(const store::WeightStore& weights)
+    : weights_(weights), table_(weights.loan_table()), answering_(table_.answering()) {
   read_terms();
   for (const store::SlotId slot : slots()) count(slot);
   grant_if_complete();

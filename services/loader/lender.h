@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "shared/store/loan_table.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
 class Lender {
  public:
-  explicit Lender(const store::WeightSegment& weights);
+  explicit Lender(const store::WeightStore& weights);
 
   std::vector<store::SlotId> slots() const { return table_.slots(); }
   std::uint32_t lent(std::size_t size_class) const { return lent_[size_class]; }
@@ -32,7 +32,7 @@ class Lender {
   void count(store::SlotId slot);
   void grant_if_complete();
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   store::LoanTable table_;
   std::uint64_t answering_;
   store::LoanTerms terms_;           // less the records that have room already

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
@@ -27,6 +28,20 @@ int read_block(int descriptor, std::uint64_t offset) {
   return ::pread(descriptor, block.data(), block.size(), offset) < 0 ? errno : 0;
 }
 
+// As fstat(), but it asks no server, which might hang. Checksums find what it then misses.
+bool stat_at_once(int descriptor, struct stat& status) {
+  struct statx found{};
+  if (::statx(descriptor, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &found) != 0)
+    return false;
+  status.st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+  status.st_ino = found.stx_ino;
+  status.st_nlink = found.stx_nlink;
+  status.st_size = static_cast<off_t>(found.stx_size);
+  status.st_mtim = {found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec};
+  status.st_ctim = {found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec};
+  return true;
+}
+
 }  // namespace
 
 // Either F_SETFL clears O_NONBLOCK.
@@ -48,7 +63,7 @@ OpenCopy::OpenCopy(mirror::Copy copy, std::size_t on_drive, bool original, bool 
 
 std::optional<int> OpenCopy::find_change() const {
   struct stat status{};
-  if (::fstat(descriptor(), &status) != 0) return errno;
+  if (!stat_at_once(descriptor(), status)) return errno;
   if (status.st_nlink == 0 && !is_original) return ENOENT;
   const checkpoint::File& file = place.file;
   if (std::cmp_less(status.st_size, file.bytes)) return 0;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <thread>
 
@@ -36,6 +37,15 @@ bool writes_have_ended(const File& file) {
   return true;
 }
 
+bool is_mended(const File& file, const store::Checksum& checksum) {
+  bool matches = false;
+  checkpoint::InputFile(file).read_each(
+      std::array{checksum.range()}, [&](std::size_t, std::string_view bytes) {
+        matches = store::checksum_of(std::as_bytes(std::span(bytes))) == checksum.sum;
+      });
+  return matches;
+}
+
 }  // namespace
 
 Originals::Originals(std::span<const File> files, bool direct)
@@ -63,6 +73,14 @@ void Originals::note_failure(const OpenCopy& copy, mirror::Extent extent, int er
   trouble.is_due = true;
 }
 
+void Originals::note_damage(const store::Checksum& checksum) {
+  const auto [trouble, is_new] = troubles_.try_emplace(checksum.file);
+  trouble->second.damaged = &checksum;
+  if (!is_new) return;
+  trouble->second.error_number = EBADMSG;
+  trouble->second.is_confirmed = true;
+}
+
 void Originals::look_for_changes() {
   for (const Copy& copy : copies_) {
     if (troubles_.contains(copy->place.of)) continue;
@@ -71,7 +89,8 @@ void Originals::look_for_changes() {
 }
 
 Originals::Copy Originals::check(const OpenCopy& copy, const File& first, mirror::Extent extent,
-                                 bool direct, const Verify& verify, Others& others) {
+                                 const store::Checksum* damaged, bool direct, const Verify& verify,
+                                 Others& others) {
   if (others.size() > kMostOthers) others.clear();
   for (const File& candidate : {copy.place.file, first, File{first.path}}) {
     try {
@@ -82,6 +101,7 @@ Originals::Copy Originals::check(const OpenCopy& copy, const File& first, mirror
         place.file = checkpoint::inspect_file(place.file);
       }
       if (place.file.bytes != first.bytes || others.contains(place.file.version)) continue;
+      if (damaged != nullptr && !is_mended(place.file, *damaged)) continue;
       if (!verify(place.of, place.file)) {
         others.insert(place.file.version);
         continue;
@@ -119,11 +139,12 @@ void Originals::tend() {
     }
     if (!trouble.check.valid() && (trouble.is_due || Clock::now() >= trouble.next_check)) {
       trouble.is_due = false;
-      trouble.check = std::async(std::launch::async,
-                                 [copy, first = first_[entry->first], extent = trouble.extent,
-                                  direct = direct_, verify = verify_, &others = trouble.others] {
-                                   return check(*copy, first, extent, direct, verify, others);
-                                 });
+      trouble.check = std::async(
+          std::launch::async,
+          [copy, first = first_[entry->first], extent = trouble.extent, damaged = trouble.damaged,
+           direct = direct_, verify = verify_, &others = trouble.others] {
+            return check(*copy, first, extent, damaged, direct, verify, others);
+          });
     }
     ++entry;
   }

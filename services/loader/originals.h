@@ -15,6 +15,7 @@
 
 #include "services/loader/open_copy.h"
 #include "shared/policy/backoff.h"
+#include "shared/store/checksums.h"
 
 namespace larder::loader {
 
@@ -36,6 +37,10 @@ class Originals {
   // After a read that failed, as store::ReadFailure has it. The next tend() checks the file.
   void note_failure(const OpenCopy& copy, mirror::Extent extent, int error_number);
 
+  // After a range that no copy has right. Its file then passes a check only with that mended, so a
+  // sound one that is put at its path takes its place.
+  void note_damage(const store::Checksum& checksum);
+
   // Notes those that have changed, without waiting for a read to find out.
   void look_for_changes();
 
@@ -48,6 +53,7 @@ class Originals {
   // Why its reads fail. Empty while they work, or may once a first check has ended.
   std::optional<int> fault(std::uint32_t file) const;
   bool has_fault() const;
+  bool is_checking() const { return !troubles_.empty(); }
 
  private:
   // The files that were read and found to be others, by their versions.
@@ -56,6 +62,7 @@ class Originals {
   struct Trouble {
     int error_number = 0;
     mirror::Extent extent;
+    const store::Checksum* damaged = nullptr;
     bool is_confirmed = false;
     bool is_due = true;  // for a check, at once
     policy::Clock::time_point next_check;
@@ -64,7 +71,8 @@ class Originals {
   };
 
   static Copy check(const OpenCopy& copy, const checkpoint::File& first, mirror::Extent extent,
-                    bool direct, const Verify& verify, Others& others);
+                    const store::Checksum* damaged, bool direct, const Verify& verify,
+                    Others& others);
 
   bool direct_;
   std::vector<checkpoint::File> first_;  // as they were given

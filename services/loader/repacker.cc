@@ -15,14 +15,14 @@ constexpr std::uint64_t kStepBytes = 256 * base::kKiB;
 
 }  // namespace
 
-std::uint32_t capacity(const store::WeightSegment& weights, std::size_t size_class) {
+std::uint32_t capacity(const store::WeightStore& weights, std::size_t size_class) {
   const store::SizeClass& size = weights.experts().size_classes()[size_class];
   const std::uint32_t slots = weights.header().slots[size_class];
   if (slots >= size.experts) return size.experts;
   return size.repackable && slots >= kLeastSlots ? slots - 1 : slots;
 }
 
-Repacker::Repacker(const store::WeightSegment& weights, const kernels::Kernels& kernels)
+Repacker::Repacker(const store::WeightStore& weights, const kernels::Kernels& kernels)
     : weights_(weights),
       kernels_(kernels),
       spares_(weights.experts().size_classes().size()),
@@ -33,9 +33,21 @@ bool Repacker::holds_all(std::size_t size_class) const {
          weights_.experts().size_classes()[size_class].experts;
 }
 
+void Repacker::forget() {
+  while (!queue_.empty()) queue_.erase(queue_.front());
+  std::ranges::fill(spares_, std::nullopt);
+  std::ranges::fill(uses_, 0);
+  part_ = row_ = 0;
+}
+
+bool Repacker::lacks_spare(std::size_t size_class) const {
+  return !spares_[size_class] &&
+         capacity(weights_, size_class) < weights_.header().slots[size_class];
+}
+
 void Repacker::take_spare(std::size_t size_class, std::vector<std::uint32_t>& free_slots) {
-  if (capacity(weights_, size_class) == weights_.header().slots[size_class]) return;
-  spares_[size_class] = free_slots.at(0);
+  if (!lacks_spare(size_class) || free_slots.empty()) return;
+  spares_[size_class] = free_slots.front();
   free_slots.erase(free_slots.begin());
 }
 
@@ -78,9 +90,11 @@ bool Repacker::advance() {
   store::Directory directory = weights_.directory();
   if (directory.pinned(expert)) return false;
   const std::uint32_t old_slot = directory.find(expert).slot;
-  const bool moved = directory.try_move_to_repacked(expert, spare);
+  weights_.stored_experts()[expert].repacked_sum = sum_;
+  const bool moved = directory.try_move(expert, spare, true);
   weights_.header().arrivals.raise();  // whoever pinned it may have seen the mark
   if (!moved) return false;
+  weights_.record_place(expert);
   spare = old_slot;
   queue_.erase(expert);
   part_ = 0;
@@ -109,7 +123,22 @@ void Repacker::copy_some(store::ExpertId expert, std::uint32_t spare) {
   if (row_ == 0 && (panels ? kernels::info(to.type).scales_apart : stored.scales.bytes > 0))
     std::memcpy(weights_.room(to.scales, stored.scales.bytes), from.scales, stored.scales.bytes);
   row_ = (row_ + count) % from.rows;
-  if (row_ == 0) ++part_;
+  if (row_ == 0) end_part(expert, spare);
+}
+
+// The copy gets a checksum of its own, so it must have been made from the right bytes.
+void Repacker::end_part(store::ExpertId expert, std::uint32_t spare) {
+  const store::ExpertTable& experts = weights_.experts();
+  const std::uint32_t slot = weights_.directory().find(expert).slot;
+  for (std::size_t i = experts.ranges_before(expert, part_);
+       i < experts.ranges_before(expert, part_ + 1); ++i) {
+    if (weights_.checksums().allow(experts.ranges(expert)[i], weights_.range_at(expert, i, slot)))
+      continue;
+    damaged_ = expert;
+    return note_evicted(expert);
+  }
+  sum_ = weights_.repacked_sum(expert, part_, spare, part_ == 0 ? 0 : sum_);
+  ++part_;
 }
 
 }  // namespace larder::loader

@@ -6,24 +6,29 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "kernels/kernels.h"
 #include "services/loader/expert_queue.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
 // How many experts a pool holds, beside any spare slot.
-std::uint32_t capacity(const store::WeightSegment& weights, std::size_t size_class);
+std::uint32_t capacity(const store::WeightStore& weights, std::size_t size_class);
 
 class Repacker {
  public:
-  Repacker(const store::WeightSegment& weights, const kernels::Kernels& kernels);
+  Repacker(const store::WeightStore& weights, const kernels::Kernels& kernels);
 
   std::size_t waiting() const { return queue_.size(); }
 
-  // Takes one of a pool's free slots as its spare, if it is to have one.
+  // Of its spares and its work, before the pools' slots are counted anew.
+  void forget();
+
+  // Takes one of a pool's free slots as its spare, if it lacks one and there is any.
+  bool lacks_spare(std::size_t size_class) const;
   void take_spare(std::size_t size_class, std::vector<std::uint32_t>& free_slots);
 
   void note_whole(store::ExpertId expert);
@@ -33,18 +38,24 @@ class Repacker {
   // Copies one small piece, so that no miss waits long. Returns whether it can go on at once.
   bool advance();
 
+  // An expert that was not repacked because its bytes are wrong.
+  std::optional<store::ExpertId> take_damaged() { return std::exchange(damaged_, std::nullopt); }
+
  private:
   bool holds_all(std::size_t size_class) const;
   void enqueue(store::ExpertId expert);
+  void end_part(store::ExpertId expert, std::uint32_t spare);
   void copy_some(store::ExpertId expert, std::uint32_t spare);
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   const kernels::Kernels& kernels_;
   std::vector<std::optional<std::uint32_t>> spares_;  // for each size class
   std::vector<std::uint8_t> uses_;                    // since each expert got its slot
   ExpertQueue queue_;                                 // the first is being copied
   std::size_t part_ = 0;
   std::size_t row_ = 0;
+  std::uint64_t sum_ = 0;  // of the parts that have been copied
+  std::optional<store::ExpertId> damaged_;
 };
 
 }  // namespace larder::loader

@@ -22,10 +22,10 @@ families::StoredMatrix find_row(const families::RowTable& table, std::uint64_t r
 
 }  // namespace
 
-RowReader::RowReader(const store::WeightSegment& weights, Drives& drives)
+RowReader::RowReader(const store::WeightStore& weights, Drives& drives)
     : weights_(weights),
       drives_(drives),
-      requests_(weights.layout().row_exchanges.size()),
+      requests_(weights.row_exchanges()),
       reads_(requests_.empty() ? 0 : kQueueDepth),
       free_(reads_.size()) {
   for (const families::RowTable& table : weights.plan().tables)
@@ -45,6 +45,11 @@ void RowReader::advance() {
 }
 
 void RowReader::start(std::size_t exchange, Request& request) {
+  // A buffer that a hung read may yet write would fail this one.
+  const auto usable = std::ranges::find_if(free_, [this](std::size_t read) {
+    return !drives_.may_be_written({buffer(read), 2 * range_bytes_});
+  });
+  if (usable != free_.end()) std::swap(*usable, free_.back());
   const std::size_t read = free_.back(), index = request.started++;
   free_.pop_back();
   const families::StoredMatrix stored =

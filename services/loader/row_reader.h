@@ -8,13 +8,13 @@
 #include <vector>
 
 #include "services/loader/drives.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::loader {
 
 class RowReader {
  public:
-  RowReader(const store::WeightSegment& weights, Drives& drives);
+  RowReader(const store::WeightStore& weights, Drives& drives);
 
   static bool owns(const Arrival& arrival) { return arrival.tag >= kFirstTag; }
   void take(const Arrival& arrival);
@@ -44,7 +44,7 @@ class RowReader {
   std::byte* buffer(std::size_t read) const { return staging_ + 2 * read * range_bytes_; }
   void start(std::size_t exchange, Request& request);
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   Drives& drives_;
   std::uint64_t range_bytes_ = 0;  // a read has two: for its numbers, and for their scales
   std::byte* staging_ = nullptr;   // the drives own it

@@ -1,12 +1,11 @@
 // The loader service. The calling thread owns the socket, the drives and the expert cache.
 #pragma once
 
-#include "shared/base/lifeline.h"
-#include "shared/base/settings.h"
+#include "shared/swap/service.h"
 
 namespace larder::loader {
 
-// Owns the disks and the weight segment until it is stopped.
-void serve(const base::Settings& settings, base::Lifeline& lifeline);
+// Owns the disks and the weight segment until it is stopped or swapped.
+void serve(const swap::Process& process);
 
 }  // namespace larder::loader

@@ -19,3 +19,8 @@ file(CONFIGURE OUTPUT switching.inc CONTENT "R\"larder(@page@)larder\"\n" @ONLY)
 
 set_source_files_properties(switching.cc version.cc
                             PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+
+include(CheckCXXSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+check_cxx_symbol_exists(XXH3_64bits_withSeed_dispatch xxh_x86dispatch.h LARDER_HAS_XXH_DISPATCH)
+target_compile_definitions(larder_base PRIVATE LARDER_HAS_XXH_DISPATCH=$<BOOL:${LARDER_HAS_XXH_DISPATCH}>)

@@ -18,6 +18,8 @@ std::optional<FileLock> FileLock::try_take_existing(const std::filesystem::path&
   return take(path, LOCK_EX | LOCK_NB, false);
 }
 
+void FileLock::unlock() const { ::flock(file_.get(), LOCK_UN); }
+
 bool FileLock::is_at(const std::filesystem::path& path) const {
   struct stat own{}, found{};
   if (::stat(path.c_str(), &found) != 0) return errno != ENOENT && errno != ENOTDIR;

@@ -24,6 +24,12 @@ class FileLock {
   // False once its file has been removed, or hidden by a mount. It then excludes nobody.
   bool is_at(const std::filesystem::path& path) const;
 
+  // Of a descriptor that its holder has passed on.
+  static FileLock inherit(Descriptor file) { return FileLock(std::move(file)); }
+
+  // For every copy of the descriptor at once.
+  void unlock() const;
+
   int descriptor() const { return file_.get(); }
 
  private:

@@ -1,6 +1,10 @@
 #include "shared/base/hash.h"
 
 #include <xxhash.h>
+// It renames the functions to versions that choose the widest vectors, with the same results.
+#if LARDER_HAS_XXH_DISPATCH
+#include <xxh_x86dispatch.h>
+#endif
 
 namespace larder::base {
 

@@ -11,6 +11,9 @@ namespace larder::base {
 
 class Hash {
  public:
+  // Goes on from an earlier value.
+  explicit Hash(std::uint64_t earlier = 0) : value_(earlier) {}
+
   Hash& add_bytes(std::span<const std::byte> bytes);
   Hash& add(std::string_view text) { return add_bytes(std::as_bytes(std::span(text))); }
 
@@ -23,7 +26,7 @@ class Hash {
   std::uint64_t value() const { return value_; }
 
  private:
-  std::uint64_t value_ = 0;
+  std::uint64_t value_;
 };
 
 }  // namespace larder::base

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -119,6 +120,19 @@ std::optional<fs::path> drive_of(int file) {
       fmt::format("/sys/dev/block/{}:{}", major(status.st_dev), minor(status.st_dev)), error);
   if (error) return std::nullopt;
   return fs::exists(device / "partition", error) ? device.parent_path() : device;
+}
+
+// A line has the mount's number, some fields, a lone "-", the type and the source: see proc(5).
+std::optional<std::string> mount_source(int file) {
+  const std::uint64_t mount = value_of(fmt::format("/proc/self/fdinfo/{}", file), "mnt_id:");
+  std::ifstream table("/proc/self/mountinfo");
+  for (std::string line, type, source; std::getline(table, line);) {
+    if (line.starts_with(fmt::format("{} ", mount)) &&
+        std::istringstream(line.substr(line.find(" - ") + 3)) >> type >> source) {
+      return source;
+    }
+  }
+  return std::nullopt;
 }
 
 std::optional<std::uint64_t> queue_number(int file, const char* name) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace larder::base {
@@ -20,6 +21,9 @@ Host inspect_host();
 
 // The folder in /sys/block of the drive under an open file. Empty if there is no one drive.
 std::optional<std::filesystem::path> drive_of(int file);
+
+// What an open file's file system was mounted from, such as /dev/sda1. It does not wait for that.
+std::optional<std::string> mount_source(int file);
 
 // One of that drive's numbers, such as "max_sectors_kb".
 std::optional<std::uint64_t> queue_number(int file, const char* name);

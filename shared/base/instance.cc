@@ -118,6 +118,10 @@ std::filesystem::path Instance::lock_path(std::string_view service) const {
   return folder_ / fmt::format("{}.lock", service);
 }
 
+std::filesystem::path Instance::swap_socket_path(std::string_view service) const {
+  return folder_ / fmt::format("{}.swap", service);
+}
+
 bool Instance::any_service_runs() const {
   return FileLock::is_held(lock_path("loader")) || FileLock::is_held(lock_path("compute")) ||
          FileLock::is_held(lock_path("gateway"));
@@ -140,7 +144,7 @@ std::uint64_t Instance::swaps() const {
 }
 
 void Instance::forget_starts() const {
-  for (const char* service : {"loader", "compute", "gateway"})
+  for (const char* service : {"loader", "compute", "gateway", "worker"})
     std::filesystem::remove(starts_path(*this, service));
 }
 

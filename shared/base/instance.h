@@ -52,10 +52,8 @@ class Instance {
 
   std::filesystem::path url_path() const { return folder_ / "gateway.url"; }
   std::filesystem::path holder_socket_path() const { return folder_ / "holder.sock"; }
-  std::filesystem::path swap_socket_path() const { return folder_ / "swap.sock"; }
-  // A link to the program that the last swap brought in.
-  std::filesystem::path compute_program_path() const { return folder_ / "compute.program"; }
-  std::filesystem::path compute_changes_path() const { return folder_ / "compute.changes"; }
+  std::filesystem::path swap_socket_path(std::string_view service) const;
+  std::filesystem::path record_path() const { return folder_ / "record"; }  // see swap::Record
 
   // The ZeroMQ address of "loader" or "compute".
   std::string endpoint(std::string_view service) const;

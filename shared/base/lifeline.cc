@@ -64,6 +64,7 @@ void Lifeline::watch(const std::stop_token& ending) {
       if (!defers_stop_) std::_Exit(EXIT_SUCCESS);
       stopping_ = true;
     }
+    if (is_silent_) continue;
     const bool ticked = ticked_.exchange(false);
     if (ticked && !ready_) ::sd_notify(0, "EXTEND_TIMEOUT_USEC=60000000");
     if (ticked || !ready_) ::sd_notify(0, "WATCHDOG=1");  // to wait for another service is no hang

@@ -23,6 +23,9 @@ class Lifeline {
 
   void report_ready();
 
+  // Once another process has become the one that is supervised.
+  void fall_silent() { is_silent_ = true; }
+
   // SIGTERM ends the process at once, unless it has something to save and has called this.
   void defer_stop() { defers_stop_ = true; }
   bool stopping() const { return stopping_; }
@@ -32,6 +35,7 @@ class Lifeline {
 
   std::atomic<bool> ticked_ = false;
   std::atomic<bool> ready_ = false;
+  std::atomic<bool> is_silent_ = false;
   std::atomic<bool> defers_stop_ = false;
   std::atomic<bool> stopping_ = false;
   std::jthread thread_;

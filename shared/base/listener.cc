@@ -1,11 +1,13 @@
 #include "shared/base/listener.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
 #include <array>
+#include <cstdlib>
 #include <memory>
 
 #include "shared/base/error.h"
@@ -62,6 +64,11 @@ Listener listen_on(const std::string& host, std::uint16_t port) {
 }
 
 Listener inherit_or_listen_on(const std::string& host, std::uint16_t port) {
+  if (const char* number = std::getenv(kListenerVariable)) {
+    Descriptor socket(std::stoi(number));
+    ::fcntl(socket.get(), F_SETFD, FD_CLOEXEC);
+    return describe(std::move(socket));
+  }
   const int passed = ::sd_listen_fds(/*unset_environment=*/1);
   if (passed < 0) fail_with_code(-passed, "cannot take the socket that was passed");
   if (passed == 0) return listen_on(host, port);

@@ -22,7 +22,10 @@ struct Listener {
 // Port 0 is any free port.
 Listener listen_on(const std::string& host, std::uint16_t port);
 
-// The socket that systemd or the supervisor passed, or else a new one.
+// The number of a socket that an earlier process of the same service has left open.
+inline constexpr const char* kListenerVariable = "LARDER_LISTENER";
+
+// That socket, or the one that systemd or the supervisor passed, or else a new one.
 Listener inherit_or_listen_on(const std::string& host, std::uint16_t port);
 
 // Whether it is "localhost", or one of the numeric loopback addresses.

@@ -94,9 +94,11 @@ struct Workers {
   std::string key_file;                // empty: loopback only
 };
 
-// What decides the sizes of the segments. The weight segment's header has a copy, so a change here
-// raises store::kLayoutVersion.
+// What decides the sizes of the segments. The bookkeeping segment has a copy of this and of
+// BudgetOptions, so a change to either raises its version.
 struct Sizing {
+  bool operator==(const Sizing&) const = default;
+
   std::optional<Size> memory;        // a share is of the machine's RAM
   std::optional<Size> expert_cache;  // a share is of all experts; "min" is zero
   std::optional<Size> kv_cache;      // a share is of `memory`

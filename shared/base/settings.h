@@ -59,12 +59,17 @@ struct Settings {
   std::string state_dir;      // empty: nothing is saved
   std::uint64_t state_bytes = 10 * kGiB;
   std::uint32_t watchdog_s = 30;
+  std::uint32_t read_timeout_s = 20;
   std::optional<std::vector<kernels::gpu::CardName>> gpus;  // if not given, each card once
   std::optional<Size> gpu_memory;  // on each; a share is of what is free there
   Switch gpu_offload = Switch::kAuto;
   std::string isa;  // empty: the best present
   IoMethod io = IoMethod::kAuto;
   LogLevel log_level = LogLevel::kInfo;
+
+  // These two are no settings themselves.
+  std::string file;                               // that --config has named
+  std::optional<std::string> chat_template_text;  // if the instance has kept that file's
 };
 
 }  // namespace larder::base

@@ -33,7 +33,7 @@ constexpr Group kGroups[] = {
      "instance host port api-key isolate-keys allow-hosts allow-origins public-metrics queue drain "
      "watchdog state-dir state-size"},
     {"GPUs", "gpu gpu-memory gpu-offload"},
-    {"More drives and machines", "mirror workers worker-key share"},
+    {"More drives and machines", "mirror read-timeout workers worker-key share"},
 };
 
 // The index in kGroups, or its size.
@@ -85,6 +85,7 @@ std::optional<Settings> parse_settings(Command command, Arguments arguments,
                              .take =
                                  [&](const std::string& path) {
                                    settings = read_settings_file(path);
+                                   settings.file = path;
                                    take_api_key_variable(settings);
                                  },
                              .group = std::string(kOtherOptions)});
@@ -112,6 +113,24 @@ std::vector<std::string> settings_arguments(const Settings& settings) {
       arguments.push_back(fmt::format("--{}={}", setting.name, one));
   }
   return arguments;
+}
+
+SettingValues values_of(const Settings& settings) {
+  SettingValues values;
+  for (const Setting& setting : settings_table())
+    values.emplace(setting.name, setting.print(settings));
+  return values;
+}
+
+Settings with_values(const Settings& settings, const SettingValues& values) {
+  if (values.empty()) return settings;
+  Settings result;
+  for (const Setting& setting : settings_table()) {
+    const auto given = values.find(std::string(setting.name));
+    const std::string text = given != values.end() ? given->second : setting.print(settings);
+    if (text != setting.print(Settings())) setting.parse(result, text);
+  }
+  return result;
 }
 
 void require_api_key_off_loopback(const ServerOptions& server) {

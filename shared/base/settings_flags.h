@@ -1,6 +1,7 @@
 // Settings on a command line, in both directions.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +23,13 @@ std::optional<Settings> parse_settings(Command command, Arguments arguments,
 
 // The flags that give another process these settings, but for the API keys, which ps would show.
 std::vector<std::string> settings_arguments(const Settings& settings);
+
+// Every setting's text, by its name.
+using SettingValues = std::map<std::string, std::string>;
+SettingValues values_of(const Settings& settings);
+
+// With these in place of its own. Names that this program does not know are passed over.
+Settings with_values(const Settings& settings, const SettingValues& values);
 
 // Throws a UsageError if other machines could reach the gateway without a key.
 void require_api_key_off_loopback(const ServerOptions& server);

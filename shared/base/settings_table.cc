@@ -436,6 +436,8 @@ constexpr std::array kTable = {
             [](const Settings& settings) { return print_size({settings.state_bytes}); }},
     count_setting<&Settings::watchdog_s, 1, 86400>(
         "watchdog", "Seconds after which a silent service or successor is killed"),
+    count_setting<&Settings::read_timeout_s, 1, 86400>(
+        "read-timeout", "Seconds after which a drive that delivers nothing counts as failed"),
     Setting{"gpu", "LIST", "The GPUs to use: auto, off, or such as cuda:0,vulkan:1", set_gpus,
             print_gpus},
     size_setting<&Settings::gpu_memory, false>("gpu-memory",

@@ -85,8 +85,6 @@ Holder::Holder(const base::ModelSource& source, const std::function<void(const C
         checkpoint.path.string());
   }
   outline_ = read_outline(checkpoint);
-  if (!source.chat_template.empty())
-    try_reading([&] { read_text(source.chat_template, kMaxTemplateBytes, holding); });
   sealed_ = holding->seal();
 }
 

@@ -36,6 +36,16 @@ StoredMatrix dense_batch(const DenseWeight& weight, std::uint64_t first_row) {
                                                stored.rows - first_row));
 }
 
+std::vector<DenseBatch> dense_batches(const LoadPlan& plan) {
+  std::vector<DenseBatch> batches;
+  for (WeightId id = 0; id < plan.dense.size(); ++id) {
+    const DenseWeight& weight = plan.dense[id];
+    for (std::uint64_t row = 0; row < weight.stored.rows; row += dense_batch(weight, row).rows)
+      batches.push_back({id, row});
+  }
+  return batches;
+}
+
 std::vector<Sample> samples_in(const Model& model, std::uint32_t file) {
   std::vector<Sample> samples;
   const auto add = [&](const FileRange& range, Sample sample) {
@@ -96,15 +106,12 @@ void Digests::add_dense(const DenseWeight& weight, const FileRange& range, std::
 void Digests::read_dense(std::uint32_t index, const checkpoint::File& file) {
   std::vector<FileRange> ranges;
   std::vector<const DenseWeight*> owners;
-  for (const DenseWeight& weight : model_->plan.dense) {
-    for (std::uint64_t row = 0; row < weight.stored.rows;) {
-      const StoredMatrix batch = dense_batch(weight, row);
-      row += batch.rows;
-      for (const FileRange& range : {batch.range, batch.scales}) {
-        if (range.file != index || range.bytes == 0) continue;
-        ranges.push_back(range);
-        owners.push_back(&weight);
-      }
+  for (const auto [id, first_row] : dense_batches(model_->plan)) {
+    const StoredMatrix batch = dense_batch(model_->plan.dense[id], first_row);
+    for (const FileRange& range : {batch.range, batch.scales}) {
+      if (range.file != index || range.bytes == 0) continue;
+      ranges.push_back(range);
+      owners.push_back(&model_->plan.dense[id]);
     }
   }
   checkpoint::InputFile(file).read_each(ranges, [&](std::size_t i, std::string_view bytes) {

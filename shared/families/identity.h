@@ -20,6 +20,14 @@ namespace larder::families {
 // rows; all of one that is rebuilt.
 StoredMatrix dense_batch(const DenseWeight& weight, std::uint64_t first_row);
 
+struct DenseBatch {
+  WeightId weight = 0;
+  std::uint64_t first_row = 0;
+};
+
+// All of the plan's, in its order.
+std::vector<DenseBatch> dense_batches(const LoadPlan& plan);
+
 struct Sample {
   checkpoint::FileRange range;
   const StoredMatrix* matrix = nullptr;

@@ -113,9 +113,9 @@ std::uint64_t hash_format(const StoredMatrix& matrix) {
   return base::Hash().add_bytes(std::as_bytes(std::span(words))).value();
 }
 
-std::uint64_t hash(const LoadPlan& plan) {
+std::uint64_t hash(const LoadPlan& plan, std::string_view rope_scaling) {
   base::Hash result;
-  result.add(plan.rope_scaling).add(plan.settings_hash).add(plan.dense.size());
+  result.add(rope_scaling).add(plan.settings_hash).add(plan.dense.size());
   for (const DenseWeight& weight : plan.dense)
     add(result.add(weight.type).add(weight.transposed).add(weight.adjustment), weight.stored);
   for (const ExpertLayer& layer : plan.layers) {

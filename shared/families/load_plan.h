@@ -106,7 +106,8 @@ std::uint32_t largest_top_k(const LoadPlan& plan);
 // A hash of a matrix's type, shape and layout, but not of its place in a file.
 std::uint64_t hash_format(const StoredMatrix& matrix);
 
-// A hash of all that decides the segment's contents, except the files' bytes, paths and times.
-std::uint64_t hash(const LoadPlan& plan);
+// A hash of the plan, without the files' bytes, paths and times. Saved state is named by it.
+std::uint64_t hash(const LoadPlan& plan, std::string_view rope_scaling);
+inline std::uint64_t hash(const LoadPlan& plan) { return hash(plan, plan.rope_scaling); }
 
 }  // namespace larder::families

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "shared/base/error.h"
+#include "shared/store/bookkeeping.h"
 #include "shared/store/compute_memory.h"
 #include "shared/store/conversation_room.h"
 #include "shared/store/loan.h"
@@ -102,7 +103,6 @@ class Planner {
     give_spare_to_conversations(budget, memory);
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
-    budget.asked = sizing_;
     return budget;
   }
 
@@ -146,24 +146,31 @@ class Planner {
 
  private:
   std::uint64_t weight_bytes(const Budget& budget) const {
-    return WeightLayout(model_.plan, experts_, budget.slots, budget.streamed).end;
+    return weight_bytes(WeightLayout(model_.plan, experts_, budget.streamed), budget);
+  }
+
+  // Of the weight segment and its bookkeeping.
+  std::uint64_t weight_bytes(const WeightLayout& layout, const Budget& budget) const {
+    return bookkeeping_bytes_ +
+           base::round_up(layout.arena + experts_.arena_bytes(budget.slots), kHugePageBytes);
   }
 
   BudgetParts parts(const Budget& budget) const {
-    const WeightLayout layout(model_.plan, experts_, budget.slots, budget.streamed);
+    const WeightLayout layout(model_.plan, experts_, budget.streamed);
+    const std::uint64_t weights = weight_bytes(layout, budget);
     const auto segment_bytes = [this](const ComputeGrant& grant) {
       return base::round_up(sequences_.segment_bytes(grant), kHugePageBytes);
     };
     ComputeGrant plain = budget.compute;
     if (std::exchange(plain.stretch, 0) > 0 && plain.states > 0) plain.states -= kStatesEach;
-    BudgetParts parts{.dense_bytes = layout.pools.front(),
-                      .expert_cache_bytes = layout.end - layout.pools.front(),
+    BudgetParts parts{.dense_bytes = bookkeeping_bytes_ + layout.arena,
+                      .expert_cache_bytes = weights - bookkeeping_bytes_ - layout.arena,
                       .sequence_bytes = segment_bytes(plain),
                       .stretch_bytes = segment_bytes(budget.compute) - segment_bytes(plain),
                       .buffer_bytes = buffers_.bytes(budget.compute, threads_)};
     parts.process_bytes =
         process_bytes_ +
-        (layout.end + segment_bytes(budget.compute) + parts.buffer_bytes) / kBytesPerPageTableByte;
+        (weights + segment_bytes(budget.compute) + parts.buffer_bytes) / kBytesPerPageTableByte;
     return parts;
   }
 
@@ -270,33 +277,14 @@ class Planner {
     return bytes;
   }
 
-  // One slot for each class. Then the experts that every token uses are served before the routed
-  // ones, and within each of the two groups every class gets the same share.
   std::vector<std::uint32_t> slots(std::uint64_t arena_bytes) const {
-    const auto classes = experts_.size_classes();
-    std::vector<std::uint32_t> slots(classes.size(), 1);
-    for (const SizeClass& size : classes) arena_bytes -= std::min(arena_bytes, size.slot_bytes);
-    for (const bool always_routed : {true, false}) {
-      std::uint64_t wanted_bytes = 0;
-      for (const SizeClass& size : classes) {
-        if (size.always_routed == always_routed)
-          wanted_bytes += (size.most_slots() - 1) * size.slot_bytes;
-      }
-      for (std::size_t i = 0; i < classes.size(); ++i) {
-        const std::uint64_t wanted = classes[i].most_slots() - 1;
-        if (classes[i].always_routed != always_routed || wanted == 0) continue;
-        const std::uint64_t given = wanted * std::min(arena_bytes, wanted_bytes) / wanted_bytes;
-        slots[i] += given;
-        arena_bytes -= given * classes[i].slot_bytes;
-        wanted_bytes -= wanted * classes[i].slot_bytes;
-      }
-    }
-    return slots;
+    return experts_.slots_within(arena_bytes);
   }
 
   const families::Model& model_;
   Sizing sizing_;
   ExpertTable experts_;
+  std::uint64_t bookkeeping_bytes_ = BookkeepingLayout(model_.plan, experts_).end;
   SequenceLayout sequences_;
   ConversationRoom conversations_{model_, sizing_, sequences_};
   ComputeMemory buffers_;
@@ -326,20 +314,25 @@ Budget tight_budget(const Planner& planner, const families::Model& model, std::u
   return budget.total_bytes <= memory ? budget : planner.within(streaming, groups);
 }
 
+// The same, where it is settled which of them stream.
+Budget tight_budget(const Planner& planner, const std::vector<DenseGroup>& streamed,
+                    std::uint64_t memory) {
+  const std::uint64_t least = planner.least(streamed);
+  if (least > memory) {
+    base::fail(
+        "{} of memory is too small: with these settings, and the dense weights that are in RAM "
+        "now, the model needs --memory {}M",
+        base::format_bytes(memory), least / kMiB);
+  }
+  return planner.within(least, streamed);
+}
+
 }  // namespace
 
-std::optional<std::string_view> changed_setting(const Sizing& before, const Sizing& now) {
-  const auto differs = [&](auto field) { return now.*field && now.*field != before.*field; };
-  if (differs(&Sizing::memory)) return "memory";
-  if (differs(&Sizing::expert_cache)) return "expert-cache";
-  if (differs(&Sizing::kv_cache)) return "kv-cache";
-  if (differs(&Sizing::context)) return "context";
-  if (differs(&Sizing::prefill_chunk)) return "prefill-chunk";
-  if (now.parallel != before.parallel) return "parallel";
-  if (now.kv_type != before.kv_type) return "kv-type";
-  if (now.speculates != before.speculates) return "speculation";
-  if (now.workers != before.workers) return "number of workers";
-  return std::nullopt;
+base::BudgetOptions filled_in(base::BudgetOptions options, const base::Host& host) {
+  options.threads = options.threads.value_or(host.cores);
+  options.gpus = options.gpus.value_or(host.gpus);
+  return options;
 }
 
 std::uint64_t memory_bound(const Sizing& sizing, const base::Host& host) {
@@ -364,7 +357,7 @@ std::uint64_t least_resident_memory(const families::Model& model,
 }
 
 Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
-                   const base::Host& host) {
+                   const base::Host& host, const std::optional<std::vector<DenseGroup>>& streamed) {
   const Sizing& sizing = options.sizing;
   if (sizing.context > model.max_context) {
     base::fail("--context {} is more than the model's {}", *sizing.context, model.max_context);
@@ -372,9 +365,12 @@ Budget plan_budget(const families::Model& model, const base::BudgetOptions& opti
   const std::uint64_t memory = memory_bound(sizing, host);
   const Planner planner(model, options, host);
   planner.check_expert_cache();
-  Budget budget = planner.within(memory);
-  if (budget.total_bytes > memory)
-    budget = tight_budget(planner, model, memory, sizing.memory.has_value());
+  Budget budget = planner.within(memory, streamed.value_or(std::vector<DenseGroup>()));
+  if (budget.total_bytes > memory) {
+    budget = streamed ? tight_budget(planner, *streamed, memory)
+                      : tight_budget(planner, model, memory, sizing.memory.has_value());
+  }
+  budget.asked = filled_in(options, host);
   if (const std::uint64_t least = least_kv_cache(model, sizing);
       sizing.kv_cache && sizing.kv_cache->of(memory) < least) {
     base::fail("a KV cache of {} is too small: a context of {} tokens needs --kv-cache {}K",

@@ -1,11 +1,10 @@
 // Divides `memory` between the segments and the processes. The supervisor calls it to refuse early;
-// the loader calls it to size the weight segment, and publishes the result there for compute.
+// the loader calls it to size the weight segment, and compute when its settings have changed.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "shared/base/host.h"
@@ -41,9 +40,8 @@ struct ComputeGrant {
   std::uint64_t parking_bytes = 0;  // for their rows, beside what the expert cache lends
 };
 
-// The name of a setting that has another value `now`. One that is left to the machine agrees.
-std::optional<std::string_view> changed_setting(const base::Sizing& before,
-                                                const base::Sizing& now);
+// With the threads and the GPUs that are left to the machine.
+base::BudgetOptions filled_in(base::BudgetOptions options, const base::Host& host);
 
 struct BudgetParts {
   std::uint64_t dense_bytes = 0;  // with the segment's tables, and the window for those that stream
@@ -59,13 +57,15 @@ struct Budget {
   std::vector<std::uint32_t> slots;  // for each size class
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
-  base::Sizing asked;
+  base::BudgetOptions asked;         // filled in
   std::vector<DenseGroup> streamed;  // none, unless `memory` cannot hold all the dense weights
 };
 
 // Throws an Error with the figure that would do, if the model cannot run within the settings.
+// `streamed` is given for dense weights that are in place already.
 Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
-                   const base::Host& host);
+                   const base::Host& host,
+                   const std::optional<std::vector<DenseGroup>>& streamed = {});
 
 // `memory`, or its default.
 std::uint64_t memory_bound(const base::Sizing& sizing, const base::Host& host);

@@ -12,10 +12,26 @@ namespace {
 // A loader replaces a segment that does not suit it as it starts, which takes less than this.
 constexpr std::chrono::seconds kMismatchPatience{30};
 
+void doze() { std::this_thread::sleep_for(std::chrono::milliseconds(2)); }
+
+WeightStore wait_for_books(const base::Instance& instance, WeightSegment weights,
+                           Client::OtherBooks other_books) {
+  for (;; doze()) {
+    auto books = Segment::attach(instance, SegmentKind::kBookkeeping);
+    if (books && WeightStore::suits(*books, weights))
+      return {std::move(weights), std::move(*books)};
+    const auto present = Segment::attach(instance, SegmentKind::kWeights);
+    if (!present || present->id() != weights.segment().id())
+      base::fail("the weight segment was replaced as this service started");
+    if (books && other_books == Client::OtherBooks::kRetire) WeightStore::retire_other(*books);
+  }
+}
+
+}  // namespace
+
 WeightSegment wait_for_weights(const base::Instance& instance, const families::Model& model) {
   using Clock = std::chrono::steady_clock;
-  const auto pause = [] { std::this_thread::sleep_for(std::chrono::milliseconds(5)); };
-  for (auto give_up = Clock::now() + kMismatchPatience;; pause()) {
+  for (auto give_up = Clock::now() + kMismatchPatience;; doze()) {
     auto segment = Segment::attach(instance, SegmentKind::kWeights);
     if (!segment) {
       give_up = Clock::now() + kMismatchPatience;
@@ -26,17 +42,16 @@ WeightSegment wait_for_weights(const base::Instance& instance, const families::M
     } else {
       WeightSegment weights(std::move(*segment), model);
       weights.segment().make_read_only(weights.layout().weights);
-      while (!weights.header().dense_ready) pause();
+      while (!weights.facts().dense_ready) doze();
       return weights;
     }
   }
 }
 
-}  // namespace
-
-Client::Client(const base::Instance& instance, const families::Model& model)
+Client::Client(const base::Instance& instance, WeightSegment weights, OtherBooks other_books)
     : instance_(instance),
-      weights_(wait_for_weights(instance, model)),
+      weights_(wait_for_books(instance, std::move(weights), other_books)),
+      damage_(weights_.facts().damage.count),
       seat_(take_seat(instance)),
       loader_(instance.endpoint("loader")),
       loan_(instance_, weights_, loader_) {
@@ -58,8 +73,27 @@ kernels::Matrix Client::dense(families::WeightId id) const {
   return weights_.plan().dense.at(id).placed(weights_.at(weights_.layout().dense[id]));
 }
 
-void Client::map_weights() const {
-  weights_.segment().map_pages(weights_.layout().weights, std::chrono::milliseconds(500));
+const char* Client::why_outdated() const {
+  if (weights_.facts().damage.count != damage_) return "weights in RAM were damaged";
+  return weights_.is_retired() ? "another service is of another release" : nullptr;
+}
+
+void Client::await_repairs() {
+  for (damage_ = weights_.facts().damage.count; damage_ % 2 != 0 && !weights_.is_retired();
+       damage_ = weights_.facts().damage.count)
+    doze();
+}
+
+// A loan may lie in slots that are to go.
+void Client::allot(const base::BudgetOptions& options) {
+  if (weights_.is_allotted_for(options)) return;
+  const Budget budget = weights_.plan_budget(options);
+  if (!std::ranges::equal(budget.slots,
+                          std::span(weights_.header().slots).first(budget.slots.size()),
+                          std::greater_equal()))
+    loan_.give_back();
+  weights_.allot(budget);
+  wake_loader();
 }
 
 bool Client::is_left_to_worker(std::uint32_t layer, std::uint32_t expert, Use use) const {
@@ -171,6 +205,7 @@ Client::Lease::Lease(Client& client, std::uint32_t layer, std::span<const std::u
 Client::Lease::~Lease() {
   for (const ExpertId id : client_.held_) client_.weights_.directory().unpin(client_.seat_.id, id);
   client_.held_.clear();
+  client_.has_waited_in_vain_ = false;
 }
 
 void Client::Lease::take_back(std::uint32_t expert) {
@@ -200,7 +235,8 @@ void Client::Lease::fetch_missing() {
 void Client::Lease::check_for_failure() const {
   const ReadFailure failure = client_.area().failure;
   if (failure.serial != client_.fetch().serial) return;
-  fail_to_read(client_.weights_.plan().files.at(failure.file), failure.error_number);
+  fail_to_read(client_.weights_.plan().files.at(failure.file), failure.error_number,
+               fmt::format("expert {} of layer {}", client_.area().failed_expert - first_, layer_));
 }
 
 template <typename IsReady>
@@ -221,12 +257,13 @@ std::span<const std::uint32_t> Client::Lease::wait_for(IsReady is_ready,
     header.arrivals.wait(seen, patience);
     collect();
   }
+  client_.has_waited_in_vain_ = client_.ready_.empty() && patience.count() > 0;
   return client_.ready_;
 }
 
 std::span<const std::uint32_t> Client::Lease::ready(std::chrono::milliseconds patience,
                                                     std::size_t parts) {
-  const WeightSegment& weights = client_.weights_;
+  const WeightStore& weights = client_.weights_;
   const auto has_parts = [&](ExpertId id) {
     const ExpertTable& experts = weights.experts();
     return weights.directory().find(id).holds(

@@ -13,7 +13,7 @@
 #include "kernels/matrix.h"
 #include "shared/base/file_lock.h"
 #include "shared/store/loan.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 #include "shared/wire/socket.h"
 
 namespace larder::store {
@@ -23,20 +23,41 @@ enum class Use {
   kStream,  // prefill: reuses a few slots, so that hot experts stay
 };
 
+// Waits until a loader has this model's dense weights in place.
+WeightSegment wait_for_weights(const base::Instance& instance, const families::Model& model);
+
 class Client {
  public:
-  // Waits until a loader has this model's dense weights in place.
-  Client(const base::Instance& instance, const families::Model& model);
+  // What to do about bookkeeping of another version: wait for a new loader that is known to be on
+  // its way, or make the running one start again.
+  enum class OtherBooks { kAwait, kRetire };
+
+  // Waits until a loader keeps books that this program can use.
+  Client(const base::Instance& instance, WeightSegment weights, OtherBooks other_books);
+  Client(const base::Instance& instance, const families::Model& model)
+      : Client(instance, wait_for_weights(instance, model), OtherBooks::kRetire) {}
+
+  // Why nothing that this process has computed may leave it, and it must start again. Null if there
+  // is no reason. Ask before each result is sent.
+  const char* why_outdated() const;
+  std::uint32_t damage() const { return damage_; }  // the count as this process found it
+  // Before any weight is used. It returns early if the bookkeeping is retired.
+  void await_repairs();
+
+  // With compute's lock held, and before anything uses grant(): divides the budget anew, unless
+  // that has been done for these settings. Throws if they do not fit, and changes nothing then.
+  void allot(const base::BudgetOptions& options);
 
   const ComputeGrant& grant() const { return weights_.header().grant; }
   kernels::Matrix dense(families::WeightId id) const;
 
-  // Spends a little time now, so that the first tokens take few page faults.
-  void map_weights() const;
-
   // Expert look-ups in decode, since this process started. A prefetched expert counts as a miss.
   std::uint64_t decode_hits() const { return decode_hits_; }
   std::uint64_t decode_misses() const { return decode_misses_; }
+
+  // Whether a drive may be hanging; and whether, beside that, the lease has just waited in vain.
+  bool is_drive_silent() const { return weights_.header().drive_is_silent; }
+  bool is_stalled() const { return has_waited_in_vain_ && is_drive_silent(); }
 
   // Whether some expert of the layer would have to be read from disk.
   bool lacks_any_of(std::uint32_t layer, Use use) const;
@@ -47,7 +68,7 @@ class Client {
   // reads nothing twice, if during each it names that lease's experts and all later ones.
   void prefetch(std::uint32_t layer, std::span<const std::uint32_t> experts, Use use);
 
-  const WeightSegment& weights() const { return weights_; }
+  const WeightStore& weights() const { return weights_; }
 
   Loan& loan() { return loan_; }
 
@@ -127,7 +148,8 @@ class Client {
   bool in_vram(ExpertId id) const { return weights_.directory().in_vram_of(seat_.id, id); }
 
   base::Instance instance_;
-  WeightSegment weights_;
+  WeightStore weights_;
+  std::uint32_t damage_;
   Seat seat_;
   wire::Client loader_;
   Loan loan_;
@@ -143,6 +165,7 @@ class Client {
   std::vector<std::uint32_t> ready_;
   wire::Message fetch_ = wire::Fetch{};
   std::uint32_t fetch_epoch_ = 0;
+  bool has_waited_in_vain_ = false;
   wire::Message prefetch_ = wire::Prefetch{};
 
   // A Fetch ends a prefetch, and a streaming one a read-ahead too, so one is sent even if empty.

@@ -1,5 +1,5 @@
 // Where compute asks for groups of streamed dense weights, each into a slot, and the loader says
-// that they are there. It lies in the weight segment, and all zeros is empty. A request stands, so
+// that they are there. It lies in the bookkeeping, and all zeros is empty. A request stands, so
 // a successor of either side goes on from it, and nothing is pinned: the loader writes to a slot
 // only after a new request for it. Only the compute service that owns the sequences asks, and it
 // may replace a request at any time. Each side is one thread.

@@ -50,7 +50,7 @@ struct DirectoryEntry {
   std::atomic<std::uint32_t> in_vram;  // a bit for each client that has it there
 };
 
-// A view of the entries, which the weight segment owns. Any client thread may use the client side;
+// A view of the entries, which the bookkeeping owns. Any client thread may use the client side;
 // only the loader's main thread uses the loader side.
 class Directory {
  public:
@@ -100,6 +100,14 @@ class Directory {
     entry(id).placement = {.slot = slot, .placed = true, .prefetched = prefetched};
   }
 
+  // For an expert that is whole in its slot already.
+  void restore(ExpertId id, std::uint32_t slot, std::size_t ranges, bool repacked) {
+    entry(id).placement = {.slot = slot,
+                           .ready_ranges = static_cast<std::uint16_t>((1U << ranges) - 1),
+                           .placed = true,
+                           .repacked = repacked};
+  }
+
   void settle_prefetch(ExpertId id) {
     Placement placement = find(id);
     if (!placement.prefetched) return;
@@ -116,12 +124,15 @@ class Directory {
 
   bool try_evict(ExpertId id) { return try_replace(id, {}); }
 
+  // It keeps its slot, with no range ready.
+  bool try_empty(ExpertId id) { return try_replace(id, {.slot = find(id).slot, .placed = true}); }
+
   // Either way the expert is whole throughout, in its old slot or in its new one.
-  bool try_move_to_repacked(ExpertId id, std::uint32_t slot) {
+  bool try_move(ExpertId id, std::uint32_t slot, bool repacked) {
     Placement placement = find(id);
     assert(placement.placed);
     placement.slot = slot;
-    placement.repacked = true;
+    placement.repacked = repacked;
     return try_replace(id, placement);
   }
 

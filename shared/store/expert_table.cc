@@ -1,6 +1,8 @@
 #include "shared/store/expert_table.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "kernels/matrix.h"
 #include "shared/base/error.h"
@@ -43,10 +45,50 @@ ExpertTable::ExpertTable(const families::LoadPlan& plan) {
       for (const families::StoredMatrix& part : expert.parts) {
         size_classes_[index].repackable |= kernels::suits_panels(part.type, part.rows);
       }
+      all_ranges_ += ranges.size();
       experts_.push_back({expert.parts, std::move(ranges), index});
     }
   }
   layer_starts_.push_back(size());
+  lay_out_slots();
+}
+
+void ExpertTable::lay_out_slots() {
+  // The group; the share of its class's further slots that a slot completes; and the class.
+  std::vector<std::tuple<int, double, std::size_t>> order;
+  for (std::size_t i = 0; i < size_classes_.size(); ++i) {
+    const SizeClass& size = size_classes_[i];
+    order.emplace_back(0, 0, i);
+    for (std::uint32_t slot = 1; slot < size.most_slots(); ++slot)
+      order.emplace_back(size.always_routed ? 1 : 2, slot / (size.most_slots() - 1.0), i);
+  }
+  std::ranges::sort(order);
+  slot_offsets_.resize(size_classes_.size());
+  for (std::uint64_t end = 0; const auto& [group, share, size_class] : order)
+    slot_offsets_[size_class].push_back(
+        std::exchange(end, end + size_classes_[size_class].slot_bytes));
+}
+
+std::vector<std::uint32_t> ExpertTable::slots_within(std::uint64_t bytes) const {
+  std::vector<std::uint32_t> slots;
+  for (std::size_t i = 0; i < size_classes_.size(); ++i) {
+    const auto fits = [&](std::uint64_t offset) {
+      return offset + size_classes_[i].slot_bytes <= bytes;
+    };
+    slots.push_back(std::max<std::ptrdiff_t>(
+        1, std::ranges::partition_point(slot_offsets_[i], fits) - slot_offsets_[i].begin()));
+  }
+  return slots;
+}
+
+std::uint64_t ExpertTable::arena_bytes(std::span<const std::uint32_t> slots) const {
+  assert(slots.size() >= size_classes_.size());
+  std::uint64_t end = 0;
+  for (std::size_t i = 0; i < size_classes_.size(); ++i) {
+    if (slots[i] > 0)
+      end = std::max(end, slot_offset(i, slots[i] - 1) + size_classes_[i].slot_bytes);
+  }
+  return end;
 }
 
 std::size_t ExpertTable::ranges_before(ExpertId id, std::size_t part) const {

@@ -1,6 +1,10 @@
 // A load plan's experts, numbered through all layers and sorted into size classes. A slot holds
 // each range as O_DIRECT delivers it: widened to whole blocks, so at its file offset within a
 // block.
+//
+// Slots lie in the arena in the order in which a growing cache gets them, so a cache of any size is
+// a prefix of it: one for each class, then those of the experts that every token uses, then those
+// of the routed ones. Within each of the two groups, every class gets the same share.
 #pragma once
 
 #include <cassert>
@@ -53,7 +57,21 @@ class ExpertTable {
   // Where in a slot the range's widened read starts.
   std::uint64_t range_offset(ExpertId id, std::size_t range) const;
 
+  std::uint64_t all_ranges() const { return all_ranges_; }
+
+  // From the arena's start.
+  std::uint64_t slot_offset(std::size_t size_class, std::uint32_t slot) const {
+    assert(slot < slot_offsets_[size_class].size());
+    return slot_offsets_[size_class][slot];
+  }
+  // For each class, the slots that end within so many bytes; but at least one.
+  std::vector<std::uint32_t> slots_within(std::uint64_t bytes) const;
+  // Up to the end of the last of so many slots of each class.
+  std::uint64_t arena_bytes(std::span<const std::uint32_t> slots) const;
+
  private:
+  void lay_out_slots();
+
   struct Row {
     std::span<const families::StoredMatrix> parts;
     std::vector<checkpoint::FileRange> ranges;
@@ -63,6 +81,8 @@ class ExpertTable {
   std::vector<Row> experts_;
   std::vector<ExpertId> layer_starts_;
   std::vector<SizeClass> size_classes_;
+  std::vector<std::vector<std::uint64_t>> slot_offsets_;  // for each class
+  std::uint64_t all_ranges_ = 0;
 };
 
 }  // namespace larder::store

@@ -37,11 +37,8 @@ std::size_t most_loan_records(std::span<const SizeClass> sizes,
   return records;
 }
 
-Loan::Loan(const base::Instance& instance, const WeightSegment& weights, wire::Client& loader)
-    : instance_(instance),
-      weights_(weights),
-      loader_(loader),
-      table_(weights.at(weights.layout().loan)) {}
+Loan::Loan(const base::Instance& instance, const WeightStore& weights, wire::Client& loader)
+    : instance_(instance), weights_(weights), loader_(loader), table_(weights.loan_table()) {}
 
 std::size_t Loan::most_records(std::size_t record_bytes) const {
   return most_loan_records(weights_.experts().size_classes(), weights_.header().slots,
@@ -68,12 +65,10 @@ bool Loan::wait(std::chrono::milliseconds patience) {
 }
 
 std::vector<std::span<std::byte>> Loan::pieces() {
-  const std::uint64_t present = id();
-  if (present == 0) return {};
+  if (id() == 0) return {};
   if (!writable_) {
     auto segment = Segment::attach(instance_, SegmentKind::kWeights);
-    if (!segment || segment->bytes().size() != weights_.segment().bytes().size() ||
-        LoanTable(&segment->bytes()[weights_.layout().loan]).granted() != present) {
+    if (!segment || segment->id() != weights_.segment().id()) {
       base::fail("the weight segment of instance {} was removed; restart the whole instance",
                  instance_.name());
     }

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "shared/store/loan_table.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 #include "shared/wire/socket.h"
 
 namespace larder::store {
@@ -29,7 +29,7 @@ std::size_t most_loan_records(std::span<const SizeClass> sizes,
 class Loan {
  public:
   // All three must outlive it.
-  Loan(const base::Instance& instance, const WeightSegment& weights, wire::Client& loader);
+  Loan(const base::Instance& instance, const WeightStore& weights, wire::Client& loader);
 
   // What the loader can lend at most, in whole records of this size. None spans two slots.
   std::size_t most_records(std::size_t record_bytes) const;
@@ -54,7 +54,7 @@ class Loan {
 
  private:
   const base::Instance& instance_;
-  const WeightSegment& weights_;
+  const WeightStore& weights_;
   wire::Client& loader_;
   LoanTable table_;
   std::optional<Segment> writable_;  // a second mapping, from pieces() until give_back()

@@ -1,4 +1,4 @@
-// The loan's record in the weight segment: what a client has asked for, and the slots that the
+// The loan's record in the bookkeeping: what a client has asked for, and the slots that the
 // loader has lent for it. It takes no lock, so either may die between any two steps.
 //
 // Each request has an id of its own. The loader answers one id at a time, and the loan is complete

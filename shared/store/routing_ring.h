@@ -1,5 +1,5 @@
 // A single-producer, single-consumer ring that carries each layer's routed experts from one client
-// to the loader's eviction policy, without a message. It lies in the weight segment, and all zeros
+// to the loader's eviction policy, without a message. It lies in the bookkeeping, and all zeros
 // is empty. One thread of the client pushes, and one of the loader pops.
 #pragma once
 

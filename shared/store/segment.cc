@@ -43,13 +43,16 @@ shmid_ds inspect(int id) {
 }
 
 std::filesystem::path number_path(const base::Instance& instance, SegmentKind kind) {
-  return instance.folder() / (kind == SegmentKind::kWeights ? "weights.id" : "sequences.id");
+  constexpr std::array kNames{"weights.id", "sequences.id", "bookkeeping.id"};
+  return instance.folder() / kNames.at(static_cast<std::size_t>(kind));
 }
 
+// The key comes first, since a number may have been published just as its segment was replaced.
 ipc::xsi_shared_memory open_segment(const base::Instance& instance, SegmentKind kind) {
   shmid_ds status{};
-  if (int id = 0;
-      std::ifstream(number_path(instance, kind)) >> id && ::shmctl(id, IPC_STAT, &status) == 0) {
+  if (int id = 0; ::shmget(key_of(instance, kind), 0, 0) < 0 && errno == ENOENT &&
+                  std::ifstream(number_path(instance, kind)) >> id &&
+                  ::shmctl(id, IPC_STAT, &status) == 0) {
     instance.create_folder();  // refuses one that another user has planted
     return {ipc::open_only, id};
   }
@@ -96,6 +99,21 @@ std::size_t interleave(std::span<std::byte> bytes) {
   const bool spread = nodes.count() > 1 && ::syscall(SYS_mbind, bytes.data(), bytes.size(),
                                                      MPOL_INTERLEAVE, &nodes, nodes.size(), 0) == 0;
   return spread ? nodes.count() : 1;
+}
+
+constexpr std::size_t kId = 1, kMode = 2, kSize = 3, kAttached = 6, kResident = 14;
+
+// The kernel's table, with those columns among others.
+std::vector<std::vector<std::string>> list_segments() {
+  std::vector<std::vector<std::string>> rows;
+  std::ifstream table("/proc/sysvipc/shm");
+  std::string line;
+  for (std::getline(table, line); std::getline(table, line);) {
+    std::istringstream columns(line);
+    std::vector<std::string> row{std::istream_iterator<std::string>(columns), {}};
+    if (row.size() > kResident) rows.push_back(std::move(row));
+  }
+  return rows;
 }
 
 }  // namespace
@@ -156,7 +174,16 @@ void Segment::remove(const base::Instance& instance, SegmentKind kind) {
   ::unlink(number_path(instance, kind).c_str());
 }
 
+int Segment::id() const { return mapping_->id; }
+
 bool Segment::attached_elsewhere() const { return inspect(mapping_->id).shm_nattch > 1; }
+
+std::uint64_t Segment::taken_bytes() const {
+  for (const std::vector<std::string>& row : list_segments()) {
+    if (std::stoi(row[kId]) == id()) return std::stoull(row[kResident]);
+  }
+  return 0;
+}
 
 void Segment::publish(const base::Instance& instance, SegmentKind kind) const {
   base::replace_file(number_path(instance, kind), std::to_string(mapping_->id),
@@ -164,8 +191,7 @@ void Segment::publish(const base::Instance& instance, SegmentKind kind) const {
 }
 
 void forget_published_segments(const base::Instance& instance) {
-  for (const SegmentKind kind : {SegmentKind::kWeights, SegmentKind::kSequences})
-    std::filesystem::remove(number_path(instance, kind));
+  for (const SegmentKind kind : kSegmentKinds) std::filesystem::remove(number_path(instance, kind));
 }
 
 void Segment::populate(std::uint64_t offset, std::uint64_t bytes) const {
@@ -187,12 +213,20 @@ void Segment::populate(std::uint64_t offset, std::uint64_t bytes) const {
   }
 }
 
-void Segment::map_pages(std::uint64_t offset, std::chrono::milliseconds time) const {
-  const auto end = std::chrono::steady_clock::now() + time;
-  for (; offset < bytes_.size() && std::chrono::steady_clock::now() < end;
-       offset += kHugePageBytes) {
+void Segment::release(std::uint64_t offset, std::uint64_t end) const {
+  const std::uint64_t first = base::divide_up(offset, kHugePageBytes), last = end / kHugePageBytes;
+  if (first >= last) return;
+  if (::madvise(&bytes_[first * kHugePageBytes], (last - first) * kHugePageBytes, MADV_REMOVE) != 0)
+    base::fail_errno("cannot give shared memory back");
+  for (std::uint64_t page = first; page < last; ++page)
+    std::construct_at(&mapping_->populated[page]);
+}
+
+void Segment::map_pages(std::uint64_t offset, std::uint64_t end,
+                        std::chrono::milliseconds time) const {
+  const auto give_up = std::chrono::steady_clock::now() + time;
+  for (; offset < end && std::chrono::steady_clock::now() < give_up; offset += kHugePageBytes)
     ::madvise(&bytes_[offset], kHugePageBytes, MADV_POPULATE_READ);
-  }
 }
 
 void Segment::make_read_only(std::uint64_t offset) const {
@@ -202,18 +236,13 @@ void Segment::make_read_only(std::uint64_t offset) const {
 }
 
 void remove_segments(const base::Instance& instance) {
-  Segment::remove(instance, SegmentKind::kWeights);
-  Segment::remove(instance, SegmentKind::kSequences);
+  for (const SegmentKind kind : kSegmentKinds) Segment::remove(instance, kind);
 }
 
 std::vector<IdleSegment> find_idle_segments() {
   std::vector<IdleSegment> idle;
-  std::ifstream table("/proc/sysvipc/shm");
-  for (std::string line; std::getline(table, line);) {
-    std::istringstream columns(line);
-    const std::vector<std::string> row{std::istream_iterator<std::string>(columns), {}};
-    constexpr std::size_t kId = 1, kMode = 2, kSize = 3, kAttached = 6, kResident = 14;
-    if (row.size() <= kResident || row[kMode] != "600" || row[kAttached] != "0" ||
+  for (const std::vector<std::string>& row : list_segments()) {
+    if (row[kMode] != "600" || row[kAttached] != "0" ||
         std::stoull(row[kSize]) % kHugePageBytes != 0) {
       continue;
     }

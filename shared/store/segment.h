@@ -20,7 +20,9 @@ namespace larder::store {
 inline constexpr std::uint64_t kHugePageBytes = 2 * base::kMiB;
 inline constexpr std::uint64_t kCacheLineBytes = 64;
 
-enum class SegmentKind { kWeights, kSequences };
+enum class SegmentKind { kWeights, kSequences, kBookkeeping };
+inline constexpr std::array kSegmentKinds{SegmentKind::kWeights, SegmentKind::kSequences,
+                                          SegmentKind::kBookkeeping};
 
 // Each segment's header has one after its first word, by which to find segments that were left.
 struct SegmentLabel {
@@ -41,7 +43,9 @@ class Segment {
   ~Segment();
 
   std::span<std::byte> bytes() const { return bytes_; }
+  int id() const;  // no other segment has it while this one is mapped
   bool attached_elsewhere() const;
+  std::uint64_t taken_bytes() const;  // of memory
 
   // Writes its number into the instance's folder. While this process has it mapped, others then
   // find it even if its key has gone, as when logind removes a user's segments at logout.
@@ -51,8 +55,12 @@ class Segment {
   // may call it, and a range that was populated before costs nothing.
   void populate(std::uint64_t offset, std::uint64_t bytes) const;
 
-  // Fills this process's page tables from `offset` on, for as long as `time` allows.
-  void map_pages(std::uint64_t offset, std::chrono::milliseconds time) const;
+  // Gives back the memory of the whole huge pages within the range, in every process. They then
+  // read as zeros. No other thread may be populating them.
+  void release(std::uint64_t offset, std::uint64_t end) const;
+
+  // Fills this process's page tables for a range, for as long as `time` allows.
+  void map_pages(std::uint64_t offset, std::uint64_t end, std::chrono::milliseconds time) const;
 
   // For this process, from a page boundary to the end.
   void make_read_only(std::uint64_t offset) const;

@@ -21,10 +21,14 @@
 
 namespace larder::store {
 
+// Raise it with any change to what the segment holds, or where.
+inline constexpr std::uint64_t kSequenceLayoutVersion = 12;
+
 struct SequenceHeader {
   std::atomic<std::uint64_t> layout_version;  // written last
   SegmentLabel label;
   std::uint64_t identity;
+  std::uint64_t damage;  // the count of the weights from which it was computed
   std::uint64_t pages;
   std::uint64_t states;
 };

@@ -7,9 +7,9 @@
 
 namespace larder::store {
 
-std::uint64_t share_identity(const families::Model& model, const WeightSegment& weights,
+std::uint64_t share_identity(const families::Model& model, const WeightStore& weights,
                              const base::Share& share) {
-  assert(weights.header().dense_ready);
+  assert(weights.facts().dense_ready);
   base::Hash hash;
   hash.add(kernels::kNumericsVersion).add(share.first).add(share.last).add(share.parts);
   for (std::size_t layer = 0; layer < model.own_expert_layers(); ++layer) {

@@ -23,6 +23,8 @@ struct Header {
   std::uint64_t checksum = 0;
 };
 
+static_assert(sizeof(Header) == kStateHeaderBytes);
+
 std::uint64_t checksum(std::span<const std::byte> payload) {
   return base::Hash().add_bytes(payload).value();
 }

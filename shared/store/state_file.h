@@ -20,9 +20,11 @@ enum class StateKind : std::uint32_t {
   kSnapshot = 3,
   kConversion = 4,
   kOwner = 5,
-  kHeir = 6
+  kHeir = 6,
+  kTokens = 7
 };
 
+inline constexpr std::size_t kStateHeaderBytes = 32;
 inline constexpr const char* kUnfinishedExtension = ".unfinished";
 
 // It has a float for each expert of the model's own layers.

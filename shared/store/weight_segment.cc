@@ -2,72 +2,120 @@
 
 #include <algorithm>
 #include <cassert>
+#include <random>
 
 #include "shared/base/error.h"
+#include "shared/base/log.h"
 #include "shared/checkpoint/input_file.h"
-#include "shared/families/identity.h"
-#include "shared/store/loan_table.h"
+#include "shared/store/dense_window.h"
+#include "shared/store/storage_identity.h"
 
 namespace larder::store {
 namespace {
 
-WeightHeader& header_of(const Segment& segment) {
-  return *reinterpret_cast<WeightHeader*>(segment.bytes().data());
+using Section = WeightLayout::Section;
+
+constexpr std::uint64_t kFinished = 0x5354'4847'4945'5721;  // "!WEIGHTS"
+constexpr std::uint64_t kFactsBytes = 4096;
+static_assert(sizeof(WeightFacts) <= kFactsBytes);
+static_assert(std::atomic<StoredExpert::Place>::is_always_lock_free);
+
+struct Contents {
+  std::atomic<std::uint64_t> finished;  // written after all that is constant
+  SegmentLabel label;
+  std::array<Section, 64> sections;
+};
+
+Contents& contents_of(const Segment& segment) {
+  return *reinterpret_cast<Contents*>(segment.bytes().data());
 }
 
-std::span<std::uint32_t> group_numbers_in(const Segment& segment, const families::LoadPlan& plan) {
-  return {reinterpret_cast<std::uint32_t*>(&header_of(segment) + 1), plan.dense.size()};
+template <typename Item>
+std::span<Item> section(const Segment& segment, std::string_view name) {
+  for (const Section& each : contents_of(segment).sections) {
+    if (name == each.name.data())
+      return {reinterpret_cast<Item*>(&segment.bytes()[each.offset]), each.bytes / sizeof(Item)};
+  }
+  base::fail("the weight segment has no section '{}'; restart the whole instance", name);
 }
 
-std::vector<DenseGroup> groups_in(const Segment& segment, const families::LoadPlan& plan) {
-  std::vector<DenseGroup> groups;
-  for (families::WeightId id = 0; const std::size_t number : group_numbers_in(segment, plan)) {
-    groups.resize(std::max(groups.size(), number));
-    if (number > 0) groups[number - 1].push_back(id);
+WeightFacts& facts_of(const Segment& segment) {
+  return section<WeightFacts>(segment, "facts").front();
+}
+
+WeightLayout read_layout(const Segment& segment) {
+  const WeightFacts& facts = facts_of(segment);
+  WeightLayout layout;
+  std::ranges::copy(section<std::uint32_t>(segment, "dense groups"),
+                    std::back_inserter(layout.group_numbers));
+  std::ranges::copy(section<std::uint64_t>(segment, "dense offsets"),
+                    std::back_inserter(layout.dense));
+  for (families::WeightId id = 0; const std::size_t number : layout.group_numbers) {
+    layout.streamed.resize(std::max(layout.streamed.size(), number));
+    if (number > 0) layout.streamed[number - 1].push_back(id);
     ++id;
   }
-  return groups;
+  layout.weights = facts.weights;
+  layout.dense_window = facts.dense_window;
+  layout.dense_slots = facts.dense_slots;
+  layout.dense_slot_bytes = facts.dense_slot_bytes;
+  layout.arena = facts.arena;
+  return layout;
+}
+
+// Linux refuses a segment that is larger than RAM and swap space. With strict overcommit or a low
+// kernel.shmmax it refuses smaller ones too, and the cache then cannot grow.
+Segment reserve(const base::Instance& instance, std::uint64_t least, std::uint64_t most) {
+  try {
+    if (most > least) return Segment::create(instance, SegmentKind::kWeights, most);
+  } catch (const base::Error& error) {
+    base::log_warning("the expert cache cannot grow in place: {}", error.what());
+  }
+  return Segment::create(instance, SegmentKind::kWeights, least);
+}
+
+void list_checksums(const Segment& segment, std::span<const checkpoint::FileRange> ranges) {
+  const std::span entries = section<Checksum>(segment, "checksums");
+  assert(ranges.size() <= entries.size());
+  for (std::size_t i = 0; i < ranges.size(); ++i) {
+    entries[i].file = ranges[i].file;
+    entries[i].offset = ranges[i].offset;
+    entries[i].bytes = ranges[i].bytes;
+  }
+  for (Section& each : contents_of(segment).sections) {
+    if (std::string_view(each.name.data()) == "checksums")
+      each.bytes = ranges.size() * sizeof(Checksum);
+  }
 }
 
 }  // namespace
 
-std::string read_error(const checkpoint::File& file, int error_number) {
-  const std::string cause =
-      error_number == 0        ? "it has become shorter"
-      : error_number == ESTALE ? "it has changed since it was loaded, or a program that touched it "
-                                 "still has it open for writing; put it back and close it, or stop "
-                                 "the instance and start it again"
-                               : std::generic_category().message(error_number);
-  return fmt::format("cannot read {}: {}", file.path.string(), cause);
-}
-
-void fail_to_read(const checkpoint::File& file, int error_number) {
-  throw base::Error(read_error(file, error_number));
-}
-
 WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& experts,
-                           std::span<const std::uint32_t> slots, std::vector<DenseGroup> groups)
-    : streamed(std::move(groups)),
-      group_numbers(plan.dense.size()),
-      dense(plan.dense.size()),
-      end(sizeof(WeightHeader) + plan.dense.size() * sizeof(std::uint32_t)) {
-  assert(slots.size() >= experts.size_classes().size());
-  const auto take = [this](std::uint64_t bytes, std::uint64_t alignment) {
+                           std::vector<DenseGroup> groups)
+    : streamed(std::move(groups)), group_numbers(plan.dense.size()), dense(plan.dense.size()) {
+  std::uint64_t end = sizeof(Contents);
+  const auto take = [&end](std::uint64_t bytes, std::uint64_t alignment) {
     const std::uint64_t start = base::round_up(end, alignment);
     end = start + bytes;
     return start;
   };
-  file_stamps = take(plan.files.size() * sizeof(FileStamp), kCacheLineBytes);
-  file_counters =
-      take((plan.files.size() + base::kMaxMirrors) * sizeof(std::uint64_t), kCacheLineBytes);
-  expert_digests = take(experts.size() * sizeof(std::uint64_t), kCacheLineBytes);
-  heat = take(experts.size() * sizeof(float), kCacheLineBytes);
-  directory = take(experts.size() * sizeof(DirectoryEntry), kCacheLineBytes);
-  loan = take(LoanTable::bytes(experts.size()), kCacheLineBytes);
-  for (std::size_t i = 0; i < plan.tables.size() * RowExchange::kPerTable; ++i) {
-    row_exchanges.push_back(
-        take(RowExchange::bytes(plan.tables[i / RowExchange::kPerTable]), kCacheLineBytes));
-  }
+  const auto add = [&](std::string_view name, std::uint64_t bytes) {
+    Section& added = sections.emplace_back(Section{{}, take(bytes, kCacheLineBytes), bytes});
+    name.copy(added.name.data(), added.name.size() - 1);
+  };
+  std::uint64_t batches = 0;
+  for (const families::DenseWeight& weight : plan.dense) batches += most_batches(weight);
+  add("facts", kFactsBytes);
+  add("file stamps", plan.files.size() * sizeof(FileStamp));
+  add("bytes read", (plan.files.size() + base::kMaxMirrors) * sizeof(std::uint64_t));
+  add("dense groups", plan.dense.size() * sizeof(std::uint32_t));
+  add("dense offsets", plan.dense.size() * sizeof(std::uint64_t));
+  add("dense sums", batches * sizeof(std::uint64_t));
+  add("experts", experts.size() * sizeof(StoredExpert));
+  add("expert digests", experts.size() * sizeof(std::uint64_t));
+  add("heat", experts.size() * sizeof(float));
+  // A batch has numbers and scales, and if it streams, pieces of both.
+  add("checksums", (experts.all_ranges() + 4 * batches) * sizeof(Checksum));
   weights = take(0, kHugePageBytes);
   for (std::uint32_t number = 1; const DenseGroup& group : streamed) {
     std::uint64_t bytes = 0;
@@ -86,88 +134,113 @@ WeightLayout::WeightLayout(const families::LoadPlan& plan, const ExpertTable& ex
   }
   dense_slots = std::min(groups_between_experts(plan, streamed), DenseWindow::kSlots);
   dense_window = take(dense_slots * dense_slot_bytes, kDiskBlockBytes);
-  for (std::size_t i = 0; i < experts.size_classes().size(); ++i) {
-    pools.push_back(take(slots[i] * experts.size_classes()[i].slot_bytes, kDiskBlockBytes));
-  }
-  take(0, kHugePageBytes);
+  arena = take(0, kDiskBlockBytes);
 }
 
 WeightSegment WeightSegment::create(const base::Instance& instance, const families::Model& model,
-                                    const Budget& budget) {
-  const WeightLayout layout(model.plan, ExpertTable(model.plan), budget.slots, budget.streamed);
-  Segment segment = Segment::create(instance, SegmentKind::kWeights, layout.end);
-  WeightHeader& header = header_of(segment);
-  header.fingerprint = model.fingerprint;
-  header.plan_hash = families::hash(model.plan);
-  header.asked = budget.asked;
-  header.memory_bytes = budget.total_bytes;
-  header.grant = budget.compute;
-  std::ranges::copy(budget.slots, header.slots.begin());
-  std::ranges::copy(layout.group_numbers, group_numbers_in(segment, model.plan).begin());
+                                    const Budget& budget, const base::Host& host) {
+  const ExpertTable experts(model.plan);
+  const WeightLayout layout(model.plan, experts, budget.streamed);
+  const std::uint64_t arena_bytes = experts.arena_bytes(budget.slots);
+  const std::uint64_t most_bytes = experts.arena_bytes(experts.slots_within(
+      host.ram_bytes - std::min(host.ram_bytes, layout.arena + kHugePageBytes)));
+  Segment segment = reserve(instance, layout.arena + arena_bytes, layout.arena + most_bytes);
+  std::ranges::copy(layout.sections, contents_of(segment).sections.begin());
+  std::ranges::copy(layout.group_numbers, section<std::uint32_t>(segment, "dense groups").begin());
+  std::ranges::copy(layout.dense, section<std::uint64_t>(segment, "dense offsets").begin());
+  list_checksums(segment, checked_ranges(model.plan, layout.streamed));
+  WeightFacts& facts = facts_of(segment);
+  std::random_device device;
+  facts.fingerprint = model.fingerprint;
+  facts.storage_identity = storage_identity(model.plan, experts);
+  facts.token = std::uniform_int_distribution<std::uint64_t>()(device);
+  facts.available_bytes = host.available_bytes;
+  facts.weights = layout.weights;
+  facts.dense_window = layout.dense_window;
+  facts.dense_slots = layout.dense_slots;
+  facts.dense_slot_bytes = layout.dense_slot_bytes;
+  facts.arena = layout.arena;
+  facts.arena_bytes = arena_bytes;
+  facts.damage.clean_at_s = std::time(nullptr);
+  facts.damage.found_at_s = facts.damage.clean_at_s - 2;
   WeightSegment weights(std::move(segment), model);
-  FileStamp* stamp = weights.stamps();
-  for (const checkpoint::File& file : model.plan.files) {
+  for (auto stamp = weights.stamps().begin(); const checkpoint::File& file : model.plan.files) {
     stamp->bytes = file.bytes;
     stamp->modified_ns = stamp->first_modified_ns = file.modified_ns;
     stamp->version = file.version;
     ++stamp;
   }
-  header.layout_version = kLayoutVersion;
+  contents_of(weights.segment_).finished = kFinished;
   return weights;
 }
 
 std::optional<std::string> WeightSegment::mismatch(const Segment& segment,
                                                    const families::Model& model) {
-  const WeightHeader& header = header_of(segment);
-  const std::uint64_t version = header.layout_version;
-  if (version == 0) return "it was never finished";
-  if (version != kLayoutVersion) {
-    return fmt::format("it has layout {}, and this program has {}", version, kLayoutVersion);
-  }
-  if (header.fingerprint != model.fingerprint) return "it holds another checkpoint";
-  if (header.plan_hash != families::hash(model.plan)) return "it follows another load plan";
+  const std::uint64_t finished = contents_of(segment).finished;
+  if (finished == 0) return "it was never finished";
+  if (finished != kFinished) return "it is of another release";
+  const WeightFacts& facts = facts_of(segment);
+  if (facts.fingerprint != model.fingerprint) return "it holds another checkpoint";
+  if (facts.storage_identity != storage_identity(model.plan, ExpertTable(model.plan)))
+    return "it follows another load plan";
   return std::nullopt;
 }
 
 WeightSegment::WeightSegment(Segment segment, const families::Model& model)
     : segment_(std::move(segment)),
-      plan_(&model.plan),
+      model_(&model),
       experts_(model.plan),
-      layout_(model.plan, experts_, header().slots, groups_in(segment_, model.plan)) {}
+      facts_(&facts_of(segment_)),
+      stored_experts_(section<StoredExpert>(segment_, "experts")),
+      heat_(section<std::atomic<float>>(segment_, "heat")),
+      checksums_(section<Checksum>(segment_, "checksums")),
+      layout_(read_layout(segment_)) {}
 
-std::optional<std::string> WeightSegment::objection(const base::Sizing& sizing) const {
-  for (std::size_t i = 0; i < plan_->files.size(); ++i) {
-    const checkpoint::File& file = plan_->files[i];
+std::optional<std::string> WeightSegment::objection() const {
+  for (std::size_t i = 0; i < plan().files.size(); ++i) {
+    const checkpoint::File& file = plan().files[i];
     const FileStamp& stamp = stamps()[i];
     if (file.bytes != stamp.bytes ||
         (file.modified_ns != stamp.modified_ns && file.modified_ns != stamp.first_modified_ns)) {
       return fmt::format("{} has changed", file.path.string());
     }
   }
-  const auto setting = changed_setting(header().asked, sizing);
-  if (!setting) return std::nullopt;
-  return fmt::format("it was made with another {}", *setting);
+  return std::nullopt;
 }
 
-std::optional<std::string> WeightSegment::find_other_file(const families::Model& model) const try {
-  for (std::uint32_t i = 0; i < plan_->files.size(); ++i) {
-    if (!verify(model, i, checkpoint::open_file(plan_->files[i])))
-      return "it holds another checkpoint";
+base::Host WeightSegment::host() const {
+  base::Host host = base::inspect_host();
+  host.available_bytes = facts().available_bytes;
+  return host;
+}
+
+Budget WeightSegment::plan_budget(const base::BudgetOptions& options) const {
+  Budget budget = store::plan_budget(model(), options, host(), layout_.streamed);
+  if (end_of(budget.slots) > segment_.bytes().size()) {
+    base::fail(
+        "the expert cache cannot grow past {} in place; stop the instance and start it again",
+        base::format_bytes(segment_.bytes().size() - layout_.arena));
+  }
+  return budget;
+}
+
+std::optional<std::string> WeightSegment::find_other_file() const try {
+  for (std::uint32_t i = 0; i < plan().files.size(); ++i) {
+    if (!verify(i, checkpoint::open_file(plan().files[i]))) return "it holds another checkpoint";
   }
   return std::nullopt;
 } catch (const base::Error& error) {
   return error.what();
 }
 
-bool WeightSegment::verify(const families::Model& model, std::uint32_t index,
-                           const checkpoint::File& file) const {
+bool WeightSegment::verify(std::uint32_t index, const checkpoint::File& file) const {
   FileStamp& stamp = stamps()[index];
   if (file.bytes != stamp.bytes) return false;
   const bool has_its_time = file.modified_ns == stamp.modified_ns;
   if (has_its_time && file.version == stamp.version) return true;
   // Before there is a digest, the time alone can tell a rename from a write.
-  if (header().dense_ready ? families::read_file_digest(model, index, file) != stamp.digest
-                           : !has_its_time) {
+  if (facts().dense_ready ? families::read_file_digest(model(), index, file) != stamp.digest
+                          : !has_its_time) {
     return false;
   }
   stamp.modified_ns = file.modified_ns;
@@ -176,17 +249,13 @@ bool WeightSegment::verify(const families::Model& model, std::uint32_t index,
 }
 
 void WeightSegment::record(const families::Digests& digests) const {
-  header().identity = digests.identity();
-  for (std::size_t i = 0; i < plan_->files.size(); ++i) stamps()[i].digest = digests.files()[i];
+  facts().identity = digests.identity();
+  for (std::size_t i = 0; i < plan().files.size(); ++i) stamps()[i].digest = digests.files()[i];
   std::ranges::copy(digests.experts(), expert_digests().begin());
 }
 
-std::span<std::uint64_t> WeightSegment::expert_digests() const {
-  return {reinterpret_cast<std::uint64_t*>(at(layout_.expert_digests)), experts_.size()};
-}
-
 std::vector<checkpoint::File> WeightSegment::files() const {
-  std::vector<checkpoint::File> files = plan_->files;
+  std::vector<checkpoint::File> files = plan().files;
   for (std::size_t i = 0; i < files.size(); ++i) {
     files[i].bytes = stamps()[i].bytes;
     files[i].modified_ns = stamps()[i].modified_ns;
@@ -195,55 +264,84 @@ std::vector<checkpoint::File> WeightSegment::files() const {
   return files;
 }
 
-std::span<std::atomic<float>> WeightSegment::heat() const {
-  return {reinterpret_cast<std::atomic<float>*>(at(layout_.heat)), experts_.size()};
+std::span<FileStamp> WeightSegment::stamps() const {
+  return section<FileStamp>(segment_, "file stamps");
 }
 
-WeightHeader& WeightSegment::header() const { return header_of(segment_); }
+std::span<std::uint64_t> WeightSegment::expert_digests() const {
+  return section<std::uint64_t>(segment_, "expert digests");
+}
 
-Directory WeightSegment::directory() const {
-  return Directory({reinterpret_cast<DirectoryEntry*>(at(layout_.directory)), experts_.size()});
+std::span<std::uint64_t> WeightSegment::dense_sums() const {
+  return section<std::uint64_t>(segment_, "dense sums");
 }
 
 std::span<std::atomic<std::uint64_t>> WeightSegment::bytes_read() const {
-  return {reinterpret_cast<std::atomic<std::uint64_t>*>(at(layout_.file_counters)),
-          plan_->files.size() + base::kMaxMirrors};
+  return section<std::atomic<std::uint64_t>>(segment_, "bytes read");
 }
 
-std::uint64_t WeightSegment::slot_offset(std::size_t size_class, std::uint32_t slot) const {
-  return layout_.pools[size_class] + slot * experts_.size_classes()[size_class].slot_bytes;
+std::uint64_t WeightSegment::end_of(std::span<const std::uint32_t> slots) const {
+  return base::round_up(layout_.arena + experts_.arena_bytes(slots), kHugePageBytes);
+}
+
+void WeightSegment::map_weights() const {
+  segment_.map_pages(layout_.weights, layout_.arena + facts().arena_bytes,
+                     std::chrono::milliseconds(500));
+}
+
+void WeightSegment::note_damage(std::int64_t clean_at_s, std::uint32_t steps) const {
+  Damage& damage = facts().damage;
+  if (damage.count == damage.forgotten || clean_at_s < damage.suspect_since_s)
+    damage.suspect_since_s = clean_at_s;
+  damage.found_at_s = std::time(nullptr);
+  damage.count += steps;
 }
 
 std::byte* WeightSegment::room(const std::byte* place, std::uint64_t bytes) const {
-  assert(place >= at(layout_.weights) && place + bytes <= at(layout_.end));
+  assert(place >= at(layout_.weights) && place + bytes <= at(segment_.bytes().size()));
   segment_.populate(place - at(0), bytes);
   return at(place - at(0));
 }
 
-kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, Placement placement) const {
+const std::byte* WeightSegment::range_at(ExpertId id, std::size_t range, std::uint32_t slot) const {
+  return at(slot_offset(experts_.size_class(id), slot) + experts_.range_offset(id, range) +
+            experts_.ranges(id)[range].offset % kDiskBlockBytes);
+}
+
+std::uint64_t WeightSegment::repacked_sum(ExpertId id, std::size_t index, std::uint32_t slot,
+                                          std::uint64_t earlier) const {
+  const families::StoredMatrix& stored = experts_.parts(id)[index];
+  const kernels::Matrix matrix = part(id, index, slot, true);
+  const bool has_panels = matrix.layout == kernels::Layout::kPanels;
+  const std::uint64_t bytes = has_panels
+                                  ? matrix.rows * kernels::row_bytes(matrix.type, matrix.columns)
+                                  : stored.range.bytes;
+  const std::uint64_t sum = checksum_of({matrix.data, bytes}, earlier);
+  if (has_panels && !kernels::info(matrix.type).scales_apart) return sum;
+  return checksum_of({matrix.scales, stored.scales.bytes}, sum);
+}
+
+kernels::Matrix WeightSegment::part(ExpertId id, std::size_t part, std::uint32_t slot,
+                                    bool repacked) const {
   assert(id < experts_.size() && part < experts_.parts(id).size());
   const families::StoredMatrix& stored = experts_.parts(id)[part];
   const std::size_t first = experts_.ranges_before(id, part);
   const std::byte* room =
-      at(slot_offset(experts_.size_class(id), placement.slot) + experts_.range_offset(id, first));
+      at(slot_offset(experts_.size_class(id), slot) + experts_.range_offset(id, first));
   const std::byte* scales =
       room + widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes;
-  if (placement.repacked && kernels::suits_panels(stored.type, stored.rows))
+  if (repacked && kernels::suits_panels(stored.type, stored.rows))
     return stored.view_panels(room, scales);
   return stored.view(room + stored.range.offset % kDiskBlockBytes, scales);
 }
 
 kernels::Matrix WeightSegment::streamed_matrix(families::WeightId id, std::uint32_t slot) const {
   assert(layout_.streams(id) && slot < layout_.dense_slots);
-  const families::StoredMatrix& stored = plan_->dense[id].stored;
+  const families::StoredMatrix& stored = plan().dense[id].stored;
   const std::byte* room = at(dense_slot_offset(slot) + layout_.dense[id]);
   return stored.view(
       room + stored.range.offset % kDiskBlockBytes,
       room + widened_bytes(stored.range.bytes) + stored.scales.offset % kDiskBlockBytes);
-}
-
-std::filesystem::path client_lock_path(const base::Instance& instance, ClientId client) {
-  return instance.folder() / fmt::format("client-{}.lock", client);
 }
 
 }  // namespace larder::store

@@ -1,5 +1,4 @@
-// A message as bytes: the wire version, the message's index in the variant, then its fields in
-// order. Numbers are little-endian; a string or a list has a 32-bit count first.
+// A message as bytes: a Frame of messages.proto, in the encoding of Protocol Buffers.
 #pragma once
 
 #include <string>
@@ -12,7 +11,7 @@ namespace larder::wire {
 // Replaces the contents of `frame`, so that a sender can keep one buffer.
 void encode(const Message& message, std::string& frame);
 
-// Throws an Error for another version or a damaged frame.
+// Throws an Error for a damaged frame. Any floats stay in `frame`.
 Message decode(std::string_view frame);
 
 }  // namespace larder::wire

@@ -1,21 +1,18 @@
 // Everything that the services say to each other. Compute, the loader and a worker each bind a
-// ROUTER socket, and their clients connect a DEALER. A message is one frame.
+// ROUTER socket, and their clients connect a DEALER. A message is one frame. messages.proto gives
+// each field its number, and says what may change between releases.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <variant>
 #include <vector>
 
 #include "kernels/dials.h"
 
 namespace larder::wire {
-
-// Raise it with any change to this file's fields or their order.
-inline constexpr std::uint16_t kVersion = 12;
 
 using RequestId = std::uint64_t;  // chosen by the client, unique on its connection
 using TokenId = std::int32_t;
@@ -25,8 +22,6 @@ inline constexpr std::uint32_t kMaxTopLogprobs = 20;
 struct TokenScore {
   TokenId token = 0;
   float score = 0;
-
-  auto fields() { return std::tie(token, score); }
 };
 
 // Applied in this order: bias, penalties, temperature, top-k, top-p, min-p.
@@ -40,11 +35,6 @@ struct Sampling {
   float top_p = 1;
   float min_p = 0;
   std::uint64_t seed = 0;
-
-  auto fields() {
-    return std::tie(logit_bias, repetition_penalty, presence_penalty, frequency_penalty,
-                    temperature, top_k, top_p, min_p, seed);
-  }
 };
 
 // One rule of a grammar over bytes. Rules name each other by their index, and may recur.
@@ -77,7 +67,7 @@ struct Rule {
   std::uint32_t least = 0;
   std::uint32_t most = 0;
 
-  auto fields() { return std::tie(kind, text, parts, least, most); }
+  bool operator==(const Rule&) const = default;
 };
 
 // It starts at its last rule. Whatever it lets begin, it lets end.
@@ -90,8 +80,6 @@ inline constexpr char kSilentByte = '\xFF';
 struct ReasoningBudget {
   std::uint32_t tokens = UINT32_MAX;
   std::vector<TokenId> ending;
-
-  auto fields() { return std::tie(tokens, ending); }
 };
 
 // Requests share cached prefixes only if they have the same salt. All zeros is no salt.
@@ -100,15 +88,12 @@ struct CacheSalt {
   std::uint64_t low = 0;
 
   bool operator==(const CacheSalt&) const = default;
-  auto fields() { return std::tie(high, low); }
 };
 
 // Gateway to compute, before a connection's first grammar: each token's bytes. A grammar allows no
 // token that has none, but for a stop token where the grammar may end.
 struct Vocabulary {
   std::vector<std::string> tokens;
-
-  auto fields() { return std::tie(tokens); }
 };
 
 // Gateway to compute. It is answered by Outlook, Progress and Token messages, then one Finished. To
@@ -132,19 +117,11 @@ struct Generate {
   std::uint32_t min_tokens = 0;  // of the answer, before a stop token may be drawn
   CacheSalt cache_salt;
   kernels::Dials dials;
-
-  auto fields() {
-    return std::tie(id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
-                    score_prompt, boundaries, first_scored, distributions, grammar, label,
-                    reasoning_budget, min_tokens, cache_salt, dials);
-  }
 };
 
 // Gateway to compute. It has no answer, and an unknown id is ignored.
 struct Cancel {
   RequestId id = 0;
-
-  auto fields() { return std::tie(id); }
 };
 
 // Sent when work on a request starts, and between layers during prefill.
@@ -153,8 +130,6 @@ struct Progress {
   std::uint32_t processed = 0;  // a chunk that is under way counts in part
   std::uint32_t total = 0;
   std::uint32_t committed = 0;  // positions that would outlive compute; at first, those reused
-
-  auto fields() { return std::tie(id, processed, total, committed); }
 };
 
 // A request waits until it has a place in the batch and pages for its tokens. One that loses its
@@ -168,8 +143,6 @@ struct Outlook {
   Stage stage = Stage::kWaiting;
   std::uint32_t committed = 0;
   std::optional<float> seconds_left;  // of its prefill, once the speed has been measured
-
-  auto fields() { return std::tie(id, stage, committed, seconds_left); }
 };
 
 // In ascending position; a stop token is sent too. Log-probabilities are the model's own, before
@@ -187,11 +160,6 @@ struct Token {
   // On a decode step's first token: the step's expert look-ups, for all its requests.
   std::uint32_t hits = 0;
   std::uint32_t misses = 0;
-
-  auto fields() {
-    return std::tie(id, position, token, logprob, top, distribution, drafts, was_drafted, rank,
-                    hits, misses);
-  }
 };
 
 enum class Finish : std::uint8_t { kStop, kLength, kRefused, kFailed };
@@ -200,16 +168,12 @@ struct Finished {
   RequestId id = 0;
   Finish reason = Finish::kStop;
   std::string error;  // when refused or failed
-
-  auto fields() { return std::tie(id, reason, error); }
 };
 
 // To either service. Compute answers once it can serve, and again whenever its load changes; the
 // loader answers at once, while it loads too.
 struct StatusQuery {
   bool with_layers = false;
-
-  auto fields() { return std::tie(with_layers); }
 };
 
 struct ComputeLoad {
@@ -220,7 +184,6 @@ struct ComputeLoad {
   std::uint32_t pages_cached = 0;  // kept for reuse, and in no request's use
 
   bool operator==(const ComputeLoad&) const = default;
-  auto fields() { return std::tie(running, waiting, pages_total, pages_in_use, pages_cached); }
 };
 
 // Of all the GPUs together, since the start of compute's process.
@@ -235,11 +198,6 @@ struct GpuCounts {
   std::uint64_t logit_bytes = 0;    // and of logits
   std::uint64_t expert_uploads = 0;
   std::uint64_t experts_uploaded = 0;  // the same, with each counted once while there are prompts
-
-  auto fields() {
-    return std::tie(busy_ns, waits, submissions, replays, missed_layers, bus_bytes, kv_bytes,
-                    logit_bytes, expert_uploads, experts_uploaded);
-  }
 };
 
 // Where compute's time has gone, since the start of its process.
@@ -257,11 +215,6 @@ struct WorkTimes {
   std::uint64_t layers = 0;
   std::uint64_t layer_barriers = 0;
   GpuCounts gpu;
-
-  auto fields() {
-    return std::tie(attention_ns, dense_ns, experts_ns, waiting_ns, prefetch_ns, busy_ns,
-                    parallel_ns, barriers, layers, layer_barriers, gpu);
-  }
 };
 
 // The counts run from the start of compute's process.
@@ -282,10 +235,6 @@ struct GpuStatus {
   std::uint64_t fallbacks = 0;
 
   bool operator==(const GpuStatus&) const = default;
-  auto fields() {
-    return std::tie(backend, number, name, state, reason, bytes_total, bytes_used, layers, experts,
-                    dense_weights, promotions, assignments, dense_rows, fallbacks);
-  }
 };
 
 // The counts run from the start of compute's process.
@@ -300,10 +249,6 @@ struct WorkerStatus {
   std::uint64_t fallbacks = 0;  // layers that the local disk took over
 
   bool operator==(const WorkerStatus&) const = default;
-  auto fields() {
-    return std::tie(address, is_on, reason, share, experts, experts_resident, assignments,
-                    fallbacks);
-  }
 };
 
 struct ComputeStatus {
@@ -317,16 +262,10 @@ struct ComputeStatus {
   WorkTimes times;
   std::vector<GpuStatus> gpus;
   std::vector<WorkerStatus> workers;
-
-  auto fields() {
-    return std::tie(pid, isa, threads, context, vocabulary, parallel, load, times, gpus, workers);
-  }
 };
 
 // Compute's last message before a swap: its going is no request's fault.
-struct Leaving {
-  auto fields() { return std::tie(); }
-};
+struct Leaving {};
 
 struct DriveStatus {
   std::string path;
@@ -334,16 +273,21 @@ struct DriveStatus {
   bool is_on = true;
   std::string reason;                  // why it is not
   std::uint64_t bytes_per_second = 0;  // while it has work; zero until that has been measured
-
-  auto fields() { return std::tie(path, bytes_read, is_on, reason, bytes_per_second); }
 };
 
 // A digit for each expert.
 struct LayerStatus {
   std::string tiers;  // 0 on disk, 1 in RAM, 2 in VRAM
   std::string heat;   // 0 below one use in 1,024 tokens, and one more for each doubling
+};
 
-  auto fields() { return std::tie(tiers, heat); }
+// What the checksums have found, since the weights were loaded.
+struct IntegrityStatus {
+  std::uint64_t ranges = 0;  // of the files, each with a checksum of its own
+  std::uint64_t ranges_known = 0;
+  std::uint64_t damaged_reads = 0;
+  std::uint64_t repairs = 0;  // of weights in RAM
+  std::uint64_t scrubs = 0;   // whole passes over those
 };
 
 struct LoaderStatus {
@@ -366,13 +310,7 @@ struct LoaderStatus {
   std::vector<DriveStatus> drives;
   std::vector<LayerStatus> layers;
   std::string fault;  // why a request that needs a read would fail now; empty if none would
-
-  auto fields() {
-    return std::tie(pid, io, fault, dense_bytes, dense_bytes_loaded, memory_bytes,
-                    expert_cache_bytes, experts_total, expert_slots, experts_resident,
-                    experts_to_repack, pins, hits, misses, prefetches_used, prefetches_wasted,
-                    bytes_read, drives, layers);
-  }
+  IntegrityStatus integrity;
 };
 
 // Compute to the loader: one layer's misses, already pinned, in the order in which they will be
@@ -382,8 +320,6 @@ struct Fetch {
   std::uint32_t serial = 0;  // a failure is published under it
   bool streaming = false;    // prefill: used once, so not worth a hot expert's slot
   std::vector<std::uint32_t> experts;
-
-  auto fields() { return std::tie(client, serial, streaming, experts); }
 };
 
 // Compute to the loader: the experts predicted for the next layer, likeliest first. It holds until
@@ -392,21 +328,15 @@ struct Fetch {
 struct Prefetch {
   bool streaming = false;
   std::vector<std::uint32_t> experts;
-
-  auto fields() { return std::tie(streaming, experts); }
 };
 
 // Compute to the loader: look at the segment. Rows are asked for, or a pin was dropped while the
 // loader waits for a slot.
-struct Wake {
-  auto fields() { return std::tie(); }
-};
+struct Wake {};
 
 // Compute to a worker, about once a second. A worker answers in order, and remembers nothing.
 struct Join {
   std::uint64_t serial = 0;
-
-  auto fields() { return std::tie(serial); }
 };
 
 struct Welcome {
@@ -419,11 +349,10 @@ struct Welcome {
   std::uint32_t most_rows = 0;  // in a Job
   std::uint32_t experts = 0;
   std::uint32_t experts_resident = 0;
-
-  auto fields() {
-    return std::tie(serial, numerics, identity, first_part, last_part, parts, most_rows, experts,
-                    experts_resident);
-  }
+  // If its weights have been found damaged in RAM: how long ago, and how long ago they may first
+  // have been. It then sends one unasked.
+  std::optional<std::int64_t> damage_found_s;
+  std::int64_t suspect_s = 0;
 };
 
 // Floats where they lie: with the sender, or in a frame until its socket next receives.
@@ -439,22 +368,19 @@ struct Job {
   std::vector<std::uint32_t> counts;   // of each one's rows
   std::vector<std::uint32_t> rows;
   FloatBytes inputs;
-
-  auto fields() {
-    return std::tie(serial, identity, layer, streaming, experts, counts, rows, inputs);
-  }
 };
 
 struct Results {
   std::uint64_t serial = 0;
   std::string error;
   FloatBytes outputs;  // one for each of the job's rows
-
-  auto fields() { return std::tie(serial, error, outputs); }
 };
+
+// A kind of message that only another release knows. Its reader passes it over.
+struct Unknown {};
 
 using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
                              ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Prefetch,
-                             Vocabulary, Join, Welcome, Job, Results, Outlook>;
+                             Vocabulary, Join, Welcome, Job, Results, Outlook, Unknown>;
 
 }  // namespace larder::wire

@@ -145,10 +145,12 @@ void Server::close() {
   state_.reset();
 }
 
-void Server::wait(std::optional<std::chrono::milliseconds> timeout, int descriptor) {
-  std::array<zmq_pollitem_t, 3> items{{{state_->socket.handle(), 0, ZMQ_POLLIN, 0}}};
+void Server::wait(std::optional<std::chrono::milliseconds> timeout, int descriptor, int other) {
+  std::array<zmq_pollitem_t, 4> items{{{state_->socket.handle(), 0, ZMQ_POLLIN, 0}}};
   int count = 1;
-  if (descriptor >= 0) items.at(count++) = {nullptr, descriptor, ZMQ_POLLIN, 0};
+  for (const int each : {descriptor, other}) {
+    if (each >= 0) items.at(count++) = {nullptr, each, ZMQ_POLLIN, 0};
+  }
   if (state_->doorman) items.at(count++) = {state_->doorman.handle(), 0, ZMQ_POLLIN, 0};
   if (zmq_poll(items.data(), count, timeout ? timeout->count() : -1) < 0 && errno != EINTR)
     base::fail_errno("cannot wait for a message");

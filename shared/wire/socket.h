@@ -36,8 +36,8 @@ class Server {
   // Waits a little for what was sent to leave, which destruction does not. Nothing may follow.
   void close();
 
-  // Until a message is waiting, `descriptor` (if not -1) is readable, or the time is up.
-  void wait(std::optional<std::chrono::milliseconds> timeout, int descriptor = -1);
+  // Until a message is waiting, a descriptor that is not -1 is readable, or the time is up.
+  void wait(std::optional<std::chrono::milliseconds> timeout, int descriptor = -1, int other = -1);
 
  private:
   struct State;

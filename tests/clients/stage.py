@@ -5,7 +5,6 @@ checks that answer against the request's grammar, computes it, caches it, and co
 it reused, all as if it had drawn the answer itself.
 """
 
-import struct
 import subprocess
 import tempfile
 import threading
@@ -19,21 +18,11 @@ import zmq
 from tokenizers import Tokenizer
 
 from tests.clients.model import CONTEXT, Format, Turn, write_model
-from tests.e2e.scripted import (
-    CANCEL,
-    FAILED,
-    FINISHED,
-    GENERATE,
-    LENGTH,
-    PROGRESS,
-    STOP,
-    TOKEN,
-    frame,
-)
+from tests.e2e.scripted import FAILED, LENGTH, STOP
 from tests.e2e.support import BIN, Server, serve, wait_until
+from tests.e2e.wire import frame, parse
 
 KEY = "open-sesame"
-HEADER_BYTES = 3
 
 # Gives the model's turn for a prompt, or None to let the random weights answer.
 Script = Callable[[str], Turn | None]
@@ -67,41 +56,40 @@ class Stage:
         self.script = lambda prompt: remaining.pop(0)
 
     def add_answer(self, message: bytes) -> bytes:
-        key, count = struct.unpack_from("<QI", message, HEADER_BYTES)
-        *tokens, length, _, stops, stop = struct.unpack_from(f"<{count}iIIIi", message, 15)
-        request = self.requests[key] = Request(self.text(tokens), tokens, stop)
+        whole = parse(message)
+        sent, tokens = whole.generate, list(whole.generate.tokens)
+        stop = sent.stop_tokens[0] if sent.stop_tokens else 0
+        request = self.requests[sent.id] = Request(self.text(tokens), tokens, stop)
         turn = self.script(request.prompt)
         if turn is None:
             return message
-        assert stops > 0 and length == count
+        assert sent.stop_tokens and sent.prompt_length == len(tokens)
         request.answer = self.tokenizer.encode(self.format.write(turn, request.prompt)).ids
         # One token is left to draw, since compute does no work for an answer that is complete.
-        tokens = tokens + request.answer[:-1]
-        layout = f"QI{len(tokens)}iII"
-        start = frame(GENERATE, layout, key, len(tokens), *tokens, count, len(request.answer))
-        return start + message[15 + 4 * count + 8 :]
+        sent.tokens.extend(request.answer[:-1])
+        sent.max_tokens = len(request.answer)
+        return bytes(whole.SerializeToString())
 
     def to_gateway(self, message: bytes) -> Iterator[bytes]:
-        kind = message[2]
-        if kind not in (PROGRESS, TOKEN, FINISHED):
+        whole = parse(message)
+        kind = whole.WhichOneof("body")
+        if kind not in ("progress", "token", "finished"):
             yield message
             return
-        (key,) = struct.unpack_from("<Q", message, HEADER_BYTES)
-        request = self.requests[key]
-        if kind == PROGRESS and request.reused is None:
-            (request.reused,) = struct.unpack_from("<8xI", message, 11)
-        if kind == FINISHED and request.outcome == "open":
-            reason, length = struct.unpack_from("<BI", message, 11)
-            error = message[16 : 16 + length].decode()
-            request.outcome = "answered" if reason in (STOP, LENGTH) else error
-        if request.answer is None or kind == PROGRESS:
+        body = getattr(whole, kind)
+        request = self.requests[body.id]
+        if kind == "progress" and request.reused is None:
+            request.reused = body.committed
+        if kind == "finished" and request.outcome == "open":
+            request.outcome = "answered" if body.reason in (STOP, LENGTH) else body.error.decode()
+        if request.answer is None or kind == "progress":
             yield message
-        elif kind == FINISHED and request.outcome == "answered":
+        elif kind == "finished" and request.outcome == "answered":
             answer = [*request.answer, request.stop_token]
             for position, token in enumerate(answer, len(request.tokens)):
-                yield frame(TOKEN, "QIifIII?I", key, position, token, 0, 0, 0, 0, False, 1)
-            yield frame(FINISHED, "QBIQQ", key, STOP, 0, 0, 0)
-        elif kind == FINISHED:
+                yield frame(token={"id": body.id, "position": position, "token": token, "rank": 1})
+            yield frame(finished={"id": body.id, "reason": STOP})
+        elif kind == "finished":
             yield message
 
     def relay(
@@ -122,19 +110,18 @@ class Stage:
             if front not in ready:
                 continue
             gateway, message = front.recv_multipart()
-            key = int.from_bytes(message[HEADER_BYTES:11], "little")
-            if message[2] == CANCEL and self.requests[key].outcome == "open":
-                self.requests[key].outcome = "cancelled"
-            if message[2] != GENERATE:
+            got = parse(message)
+            if got.HasField("cancel") and self.requests[got.cancel.id].outcome == "open":
+                self.requests[got.cancel.id].outcome = "cancelled"
+            if not got.HasField("generate"):
                 back.send(message)
                 continue
             try:
                 message = self.add_answer(message)
             except Exception as fault:  # the client must end, for the test to show this
                 error = f"the script failed: {fault!r}".encode()
-                self.requests[key].outcome = error.decode()
-                layout = f"QBI{len(error)}sQQ"
-                reply = frame(FINISHED, layout, key, FAILED, len(error), error, 0, 0)
+                self.requests[got.generate.id].outcome = error.decode()
+                reply = frame(finished={"id": got.generate.id, "reason": FAILED, "error": error})
                 front.send_multipart([gateway, reply])
                 continue
             due = due or time.monotonic() + self.first_prefill_s

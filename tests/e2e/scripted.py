@@ -3,7 +3,6 @@
 import itertools
 import os
 import queue
-import struct
 import subprocess
 import tempfile
 import threading
@@ -15,14 +14,9 @@ from pathlib import Path
 import zmq
 
 from tests.e2e.support import BIN, PATIENCE_S, Server, wait_until
+from tests.e2e.wire import frame, parse
 
-WIRE_VERSION = 12
-GENERATE, CANCEL, PROGRESS, TOKEN, FINISHED, STATUS_QUERY, STATUS = range(7)
 STOP, LENGTH, REFUSED, FAILED = range(4)
-
-
-def frame(kind: int, layout: str, *values: object) -> bytes:
-    return struct.pack(f"<HB{layout}", WIRE_VERSION, kind, *values)
 
 
 @dataclass
@@ -44,18 +38,20 @@ class Scripted:
         return text
 
     def reply(self, message: bytes) -> Iterator[bytes]:
-        if message[2] == STATUS_QUERY:
-            yield frame(STATUS, "iI4I5I20Q2I", 1, 0, 1, 1 << 16, 1 << 16, 4, *27 * [0])
-        if message[2] != GENERATE:
+        got = parse(message)
+        if got.HasField("status_query"):
+            sizes = {"threads": 1, "context": 1 << 16, "vocabulary": 1 << 16, "parallel": 4}
+            yield frame(compute_status={"pid": 1} | sizes)
+        if not got.HasField("generate"):
             return
-        request, count = struct.unpack_from("<QI", message, 3)
-        self.prompts.append(list(struct.unpack_from(f"<{count}i", message, 15)))
+        request = got.generate
+        self.prompts.append(list(request.tokens))
         ids, finish = self.answers.get(timeout=PATIENCE_S)
-        for position, token in zip(itertools.count(count), ids):
-            fields = (request, position, token, -0.5, 0, 0, 0, False, 1, 0, 0)
-            yield frame(TOKEN, "QIifIII?III", *fields)
+        for position, token in zip(itertools.count(len(request.tokens)), ids):
+            place = {"id": request.id, "position": position}
+            yield frame(token=place | {"token": token, "logprob": -0.5, "rank": 1})
         error = b"the disk is on fire" if finish == FAILED else b""
-        yield frame(FINISHED, f"QBI{len(error)}s", request, finish, len(error), error)
+        yield frame(finished={"id": request.id, "reason": finish, "error": error})
 
 
 @contextmanager

@@ -10,8 +10,10 @@ from tests.proof.chaos import compare, run_chaos
 from tests.proof.inspection import SERVICES
 
 
-def test_streams_survive_kills_and_swaps_and_nothing_leaks(tiny_model, tmp_path):
-    counts = run_chaos(tiny_model, disturbances=24, seed=1, state_dir=tmp_path / "state")
+def test_streams_survive_disturbances_and_nothing_leaks(tiny_model, tmp_path):
+    counts = run_chaos(tiny_model, 36, seed=1, state_dir=tmp_path / "state", scratch=tmp_path)
+    kinds = ("upgrades", "changes of settings", "files with flipped bits")
+    assert all(counts[kind] for kind in (*kinds, "segments with flipped bits")), counts
     assert all(counts[f"{service} kills"] for service in SERVICES), counts
     assert counts["swaps"] and counts["streams whole"] and counts["prompt tokens reused"], counts
 

@@ -58,9 +58,9 @@ def test_conversations_and_heat_outlast_a_full_stop(tiny_model, tmp_path, capfd)
         _, answer = ask(server, prompt(1, 100), 20)
         replace(server, "compute")
     (heat,) = state.glob("*.heat")
-    pages = list(state.glob("conversations/*"))
+    pages, (tokens,) = list(state.glob("conversations/*.page")), state.glob("*/tokens/*")
     assert len(pages) == 7
-    assert {path.stat().st_mode & 0o777 for path in (heat, *pages)} == {0o600}
+    assert {path.stat().st_mode & 0o777 for path in (heat, tokens, *pages)} == {0o600}
 
     with serve(tiny_model, *flags) as server:
         wait_until(lambda: server.store()["experts_resident"] > 1, "the refill")

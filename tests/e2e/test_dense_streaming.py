@@ -111,7 +111,7 @@ def test_plan_foretells_what_serve_takes_and_reads(wide_model):
     assert "read for each token" in larder("plan", wide_model, *flags, *SPEEDS).stdout
     with serve(wide_model, *flags) as server:
         segments = ram["dense_bytes"] + ram["expert_cache_bytes"] + ram["conversation_bytes"]
-        assert segments + ram["stretch_bytes"] == segment_bytes(server.pid("compute"))
+        assert segments + ram["stretch_bytes"] == segment_bytes(server)
         ask(server, [5], 20)
         before = server.store()["bytes_read"]
         ask(server, [5], 20)

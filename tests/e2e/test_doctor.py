@@ -43,7 +43,7 @@ def test_a_kept_cache_is_found_and_its_remedy_frees_it(tiny_model):
     with serve(tiny_model, "--keep-cache") as server:
         assert server.instance not in str(doctor(tiny_model))
     kept = [each for each in doctor(tiny_model) if server.instance in each["text"]]
-    assert [each["level"] for each in kept] == ["warning", "warning"]
+    assert [each["level"] for each in kept] == 3 * ["warning"]
     assert larder("doctor", tiny_model, "--strict").returncode == 1
     for each in kept:
         subprocess.run(each["remedy"], shell=True, check=True)

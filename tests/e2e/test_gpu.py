@@ -176,7 +176,10 @@ def test_a_swap_changes_the_gpus_for_good_and_within_the_budget(larder_on_shim, 
         assert swap_to("--gpu", "1").returncode == swap_to("--gpu-memory", "8M").returncode == 0
         replace(server, "compute")
         settles_on((1, 8 << 20))
-        assert "RAM aside for 1 GPUs, and not for 2" in swap_to("--gpu", "0,1").stderr
+        allotted = server.store()["memory_bytes"]
+        assert swap_to("--gpu", "0,1").returncode == 0
+        settles_on((0, 8 << 20), (1, 8 << 20))
+        assert server.store()["memory_bytes"] > allotted
         assert "there is no GPU 5" in swap_to("--gpu", "5").stderr
         assert swap_to("--gpu", "metal").returncode == 2
         assert swap_to("--gpu", "OFF", "--gpu-memory=auto", "--gpu-offload=auto").returncode == 0

@@ -1,7 +1,7 @@
 """`larder plan`. How well it foretells speed is for tests/compare/scaling.py to say."""
 
 import json
-from pathlib import Path
+import math
 
 import pytest
 
@@ -11,6 +11,8 @@ from tests.fixtures import FAMILIES, oracle_model, read_config
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import write_gguf
 from tests.fixtures.sparse import write_sparse_folder
+from tests.proof.damage import weight_segment, weights_of
+from tests.proof.inspection import mapped_segments, segment_table
 
 SPEEDS = ["--memory-speed", "30", "--disk-speed", "3", "--core-speed", "100"]
 MACHINE = [*SPEEDS, "--ram", "1G", "--cores", "2"]
@@ -22,13 +24,12 @@ def plan(model, *flags, status=0):
     return json.loads(result.stdout)
 
 
-def segment_bytes(pid):
-    spans = [
-        line.split()[0]
-        for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
-        if "/SYSV" in line
-    ]
-    return sum(int(end, 16) - int(begin, 16) for begin, end in (span.split("-") for span in spans))
+def segment_bytes(server):
+    """Of the weight segment, only the part that is in use."""
+    with weights_of(server) as weights:
+        used = math.ceil((weights.arena_start + weights.arena_bytes) / 2**21) * 2**21
+    others = set(mapped_segments(server.pid("compute"))) - {weight_segment(server)}
+    return used + sum(int(segment_table()[segment][3]) for segment in others)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -38,7 +39,7 @@ def test_the_memory_is_what_serve_takes(oracle, family):
     with serve(oracle(family), *flags) as server:
         status, ram = server.call("/status"), foretold["ram"]
         segments = ram["dense_bytes"] + ram["expert_cache_bytes"] + ram["conversation_bytes"]
-        assert segments + ram["stretch_bytes"] == segment_bytes(server.pid("compute"))
+        assert segments + ram["stretch_bytes"] == segment_bytes(server)
     assert foretold["memory_bytes"] == status["store"]["memory_bytes"]
     assert foretold["context"] == status["services"]["compute"]["context"]
     assert ram["experts"] == status["store"]["expert_slots"]

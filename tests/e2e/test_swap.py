@@ -88,18 +88,10 @@ def test_no_report_shows_compute_down_during_swaps_or_after_them(server):
     swaps.result()
 
 
-def claiming(term):
-    changed = f"$(echo $LARDER_PREDECESSOR | sed 's/{term}=/{term}=9/')"
-    return f'LARDER_PREDECESSOR="{changed}" exec {COMPUTE} "$@"'
-
-
 @pytest.mark.parametrize(
     ("successor", "reason"),
     [
-        (claiming("wire"), "wire version"),
-        (claiming("layout"), "layout version"),
-        (claiming("numerics"), "numerics version"),
-        (claiming("plan"), "load plan"),
+        (f'exec {COMPUTE} "$@" --dense-type=q8_0', "load plan"),
         (f'exec {COMPUTE} "$@" --model=/no/such/model', "/no/such/model"),
         ("kill -9 $$", "ended before it was ready"),
         ("printf ready >&3", "crashed or hung"),
@@ -180,8 +172,7 @@ def test_a_kept_cache_is_adopted_until_it_is_dropped_or_unsuitable(tiny_model, t
         assert run("--expert-cache", "50%") == (False, 0)
         assert larder("serve", model, "--instance", instance, "--memory", "1M").returncode == 1
         assert run() == (True, 39)
-        assert run("--expert-cache", "60%") == (False, 0)
-        assert "made with another expert-cache" in capfd.readouterr().err
+        assert run("--expert-cache", "60%", "--context", "100") == (True, 39)
         os.utime(model / "model.safetensors", (1, 1))
         assert run() == (False, 0)
         assert "model.safetensors has changed" in capfd.readouterr().err

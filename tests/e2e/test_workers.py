@@ -2,7 +2,6 @@
 
 import os
 import signal
-import struct
 import subprocess
 from contextlib import ExitStack, contextmanager
 
@@ -21,13 +20,12 @@ from tests.e2e.scaling import (
     workers_of,
     write_key,
 )
-from tests.e2e.scripted import frame
 from tests.e2e.support import PATIENCE_S, larder, private_instance, serve, wait_until
+from tests.e2e.wire import frame, parse
 from tests.fixtures import oracle_model
 from tests.fixtures.gguf_file import MIXTURE, widened, write_gguf
 from tests.fixtures.weights import draw_tensors
 
-JOIN, WELCOME, JOB, RESULTS = range(13, 17)
 SMALL = ["--threads", "1", "--expert-cache", "min"]
 
 
@@ -198,9 +196,9 @@ def test_a_job_that_does_not_fit_gets_an_error(tiny_model):
     width = oracle_model("qwen3_moe")[0]["hidden_size"]
 
     def job(identity, layer=0, experts=(0,), counts=(1,), rows=(0,), floats=width):
-        lists = [struct.pack(f"<I{len(n)}I", len(n), *n) for n in (experts, counts, rows)]
-        inputs = struct.pack("<I", 4 * floats) + bytes(4 * floats)
-        return frame(JOB, "QQI?", 1, identity, layer, False) + b"".join(lists) + inputs
+        lists = {"experts": experts, "counts": counts, "rows": rows}
+        fields = {"serial": 1, "identity": identity, "layer": layer} | lists
+        return frame(job=fields, floats=bytes(4 * floats))
 
     with worker(tiny_model, "1/2") as instance, line_to(instance) as (line, address):
         line.connect(address)
@@ -210,11 +208,11 @@ def test_a_job_that_does_not_fit_gets_an_error(tiny_model):
             spy.linger, spy.rcvtimeo = 0, 1000 * PATIENCE_S
             port = spy.bind_to_random_port("tcp://127.0.0.1")
             with serve(tiny_model, *SMALL, "--workers", f"127.0.0.1:{port}") as server:
-                while (message := spy.recv_multipart())[1][2] == JOIN:
+                while parse((message := spy.recv_multipart())[1]).HasField("join"):
                     line.send(message[1])
                     spy.send_multipart([message[0], line.recv()])
                     answer(server)
-        (identity,) = struct.unpack_from("<Q", message[1], 11)
+        identity = parse(message[1]).job.identity
         for change in [
             {"layer": 99},
             {"experts": [], "counts": [], "rows": []},
@@ -228,4 +226,5 @@ def test_a_job_that_does_not_fit_gets_an_error(tiny_model):
             line.send(job(identity, **change))
             assert b"does not fit" in line.recv(), change
         line.send(job(identity))
-        assert line.recv() == frame(RESULTS, "QII", 1, 0, 4 * width) + bytes(4 * width)
+        results = parse(line.recv())
+        assert (results.results.error, results.floats) == (b"", bytes(4 * width))

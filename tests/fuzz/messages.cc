@@ -116,7 +116,7 @@ void frame(std::string_view input) {
   std::string once, again;
   wire::encode(message, once);
   wire::encode(wire::decode(once), again);
-  require(once.size() == input.size() && once == again, "a message survives the wire");
+  require(once == again, "a message survives the wire");
   const auto* request = std::get_if<wire::Generate>(&message);
   if (request != nullptr && !request->grammar.empty()) walk(request->grammar, input);
 }

@@ -11,8 +11,8 @@ from pathlib import Path
 import gguf
 import jinja2
 
-from tests.e2e.scripted import GENERATE, TOKEN, frame
 from tests.e2e.support import ROOT
+from tests.e2e.wire import frame, frame_class
 from tests.fixtures import FAMILIES, GGUF_FAMILIES, oracle_model
 from tests.fixtures.folder import write_folder
 from tests.fixtures.gguf_file import MIXTURE, write_gguf
@@ -110,16 +110,13 @@ def tool_outputs() -> Seeds:
 
 
 def frames() -> Seeds:
-    sampling = struct.pack("<I4fI2fQ", 0, 1, 0, 0, 1, 0, 1, 0, 7)
     rules = [(0, b"ab", []), (1, b"09", []), (4, b"", [1]), (5, b"!", []), (2, b"", [0, 2, 3])]
-    grammar = struct.pack("<I", len(rules)) + b"".join(
-        struct.pack(f"<BI{len(text)}sI{len(own)}I2I", kind, len(text), text, len(own), *own, 0, 3)
-        for kind, text, own in rules
-    )
-    start = frame(GENERATE, "QIi3I", 1, 1, 5, 1, 4, 0)
-    yield start + sampling + struct.pack("<??II?", 0, 0, 0, 1, 0) + grammar + bytes(4)
-    yield frame(TOKEN, "QIifIifII?", 1, 2, 3, -1, 1, 3, -1, 0, 0, 0)
-    yield from (frame(kind, f"{size}x") for kind in range(17) for size in (0, 8, 16, 40))
+    grammar = [{"kind": kind, "text": text, "parts": own, "most": 3} for kind, text, own in rules]
+    request = {"id": 1, "tokens": [5], "prompt_length": 1, "max_tokens": 4, "grammar": grammar}
+    yield frame(generate=request | {"sampling": {"seed": 7}})
+    yield frame(token={"id": 1, "position": 2, "token": 3, "top": [{"token": 3, "score": -1}]})
+    for kind in frame_class().DESCRIPTOR.oneofs_by_name["body"].fields:
+        yield frame(**{kind.name: {}}, floats=bytes(8))
 
 
 TARGETS: dict[str, Callable[[], Seeds]] = {

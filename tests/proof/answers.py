@@ -31,6 +31,14 @@ class Answer:
     cached_tokens: int = 0
     ending: Ending = Ending.CUT
     error: str = ""
+    suspect: int = 0  # its first tokens, which may have come before damage was found
+
+    def without_suspects(self) -> "Answer":
+        """The rest, as the answer to a prompt that ends with those."""
+        count, request = self.suspect, self.request
+        prompt, most = request["prompt"] + self.tokens[:count], request["max_tokens"] - count
+        request = request | {"prompt": prompt, "max_tokens": most}
+        return Answer(request, self.tokens[count:], self.logprobs[count:], ending=self.ending)
 
     def agrees_with(self, whole: "Answer") -> bool:
         """As far as it goes, which for a whole answer must be all the way."""

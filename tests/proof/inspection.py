@@ -65,7 +65,13 @@ def mapped_segments(pid: int) -> dict[int, int]:
     return {int(id_): int(key, 16) for id_, key in re.findall(r" (\d+) +/SYSV(\w{8})", maps)}
 
 
+def segment_table() -> dict[int, list[str]]:
+    """The kernel's, by id. Column 0 has the key, 3 the size, and 14 the memory that is taken."""
+    rows = map(str.split, Path("/proc/sysvipc/shm").read_text().splitlines()[1:])
+    return {int(row[1]): row for row in rows}
+
+
 def remaining_segments(known: dict[int, int]) -> list[int]:
     """The ids of those that exist with one of the known keys or ids."""
-    rows = [line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines()[1:]]
-    return [int(id_) for key, id_, *_ in rows if int(key) in known.values() or int(id_) in known]
+    rows = segment_table().items()
+    return [id_ for id_, row in rows if int(row[0]) in known.values() or id_ in known]

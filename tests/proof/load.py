@@ -29,6 +29,9 @@ class Window:
         yield
         self.closed += 1
 
+    def is_open(self) -> bool:
+        return self.opened > self.closed
+
     def was_open_since(self, closed: int) -> bool:
         return self.opened > closed
 
@@ -40,6 +43,8 @@ class Load:
         self.problems: list[str] = []
         self.gateway_dying = Window()  # excuses a cut connection
         self.gateway_starting = Window()  # excuses a 503
+        self.storage_failing = Window()  # excuses a failure that names a file
+        self.weights_damaged = Window()  # excuses wrong tokens, and numbers that overflow
         draw = random.Random(seed)
         self._prefixes = [draw.choices(TOKENS, k=length) for length in (5, 16, 41, 70)]
         self._dice = [random.Random(draw.random()) for _ in range(CLIENTS)]
@@ -101,14 +106,22 @@ class Load:
     def _ask(self, number: int, request: Json, leave_after: int) -> list[int]:
         def go_on(answer: Answer) -> bool:
             self._tokens[number] += 1
+            if self.weights_damaged.is_open():
+                answer.suspect = len(answer.tokens)
             return len(answer.tokens) < leave_after
 
         excuses = {Ending.CUT: self.gateway_dying, Ending.REFUSED: self.gateway_starting}
         before = {ending: window.closed for ending, window in excuses.items()}
+        failing, damaged = self.storage_failing.closed, self.weights_damaged.closed
         answer = ask(self.server, request, go_on)
         self.answers.append(answer)
         ending = answer.ending
-        if ending in excuses and excuses[ending].was_open_since(before[ending]):
+        may_fail = self.weights_damaged.was_open_since(damaged) or (
+            self.storage_failing.was_open_since(failing) and "cannot read " in answer.error
+        )
+        if (ending in excuses and excuses[ending].was_open_since(before[ending])) or (
+            ending is Ending.FAILED and may_fail
+        ):
             time.sleep(0.02)
         elif ending not in (Ending.WHOLE, Ending.ABANDONED):
             self.problems.append(f"a stream was lost: {answer}")

@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.support import BIN, serve
-from tests.fixtures import oracle_model
-from tests.fixtures.folder import write_folder
+from tests.e2e.upgrading import write_long_model
 from tests.system.machine import Machine, boot
-from tests.system.service import CONTEXT, Service
+from tests.system.service import Service
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,13 +31,7 @@ def prefix(build: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """A tiny one with a long context."""
-    folder = tmp_path_factory.mktemp("model")
-    config, tensors = oracle_model("qwen3_moe")
-    config["max_position_embeddings"] = CONTEXT
-    config["rope_parameters"] = {"rope_type": "default", "rope_theta": 10000.0}
-    write_folder(folder, config, tensors)
-    return folder
+    return write_long_model(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tests.e2e.support import PATIENCE_S, Json, wait_until
+from tests.e2e.upgrading import CONTEXT, SERVICES
 
-SERVICES = ("loader", "compute", "gateway")
-CONTEXT = 65536
 # Sampled, since a random model's greedy answer soon repeats itself whatever its state.
 REQUEST = {
     "prompt": list(range(10, 50)),

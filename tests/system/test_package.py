@@ -9,22 +9,14 @@ import pytest
 
 from tests.e2e.mock_hub import REPO, running_hub
 from tests.e2e.support import ROOT, larder
-from tests.system.machine import finish, require
+from tests.system.machine import require
 from tests.system.service import Service
 
-INCOMPATIBLE = """#!/bin/sh
-[ -n "$LARDER_PREDECESSOR" ] || exit 2
-export LARDER_PREDECESSOR="$(echo "$LARDER_PREDECESSOR" | sed 's/numerics=/numerics=9/')"
-exec /usr/bin/larder-compute.real "$@"
-"""
-# A version whose compute has other numerics, and none of whose services can join the old ones.
-MAKE_INCOMPATIBLE = """
+MAKE_BROKEN = """
 cd /root; dpkg-deb --raw-extract larder.deb next; rm next/DEBIAN/md5sums
-sed -i 's/^Version: .*/&+incompatible/' next/DEBIAN/control
-mv next/usr/bin/larder-compute{,.real}
-install incompatible next/usr/bin/larder-compute
-cp /usr/bin/false next/usr/bin/larder-loader; cp /usr/bin/false next/usr/bin/larder-gateway
-dpkg-deb --build -Znone next incompatible.deb
+sed -i 's/^Version: .*/&+broken/' next/DEBIAN/control
+cp /usr/bin/false next/usr/bin/larder-gateway
+dpkg-deb --build -Znone next broken.deb
 """
 MAKE_NEWER = """
 cd /root; dpkg-deb --raw-extract larder.deb newer
@@ -44,6 +36,7 @@ def package(build, tmp_path_factory):
 
 def test_the_package_names_its_libraries(package):
     depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    assert "libprotobuf-lite" in depends
     for library in ("libcurl4", "libhwloc15", "libonig5", "libsystemd0", "liburing2", "libzmq5"):
         assert library in depends
     assert "ca-certificates" in depends and "-dev" not in depends
@@ -76,8 +69,7 @@ def test_install_upgrade_and_purge(machine, package, model, undisturbed):
     service = Service(key="secret")
     assert not machine.path(f"{ROOT}/CMakeLists.txt").exists()
     shutil.copy(package, machine.path("/root/larder.deb"))
-    machine.path("/root/incompatible").write_text(INCOMPATIBLE)
-    machine.run(MAKE_NEWER + MAKE_INCOMPATIBLE)
+    machine.run(MAKE_NEWER + MAKE_BROKEN)
 
     assert "larder-setup MODEL" in machine.run("dpkg --install /root/larder.deb")
     machine.run("printf 'isa: reference\\nthreads: 1\\n' >>/etc/larder/default.yaml")
@@ -94,23 +86,15 @@ def test_install_upgrade_and_purge(machine, package, model, undisturbed):
         service.wait_until_all_is_cached()
         segments, bytes_read, old = machine.segments(), service.bytes_read(), service.pids()
 
-        refusal = machine.run("dpkg --install /root/incompatible.deb")
-        assert "numerics" in refusal
+        refusal = machine.run("dpkg --install /root/broken.deb")
+        assert "cannot swap gateway" in refusal
         assert "systemctl restart larder.target" in refusal
         assert service.pids() == old
-        for name in ("loader", "compute"):
-            machine.run(f"systemctl kill --signal=KILL larder-{name}")
-            service.wait_for_another(name, old[name])
-            stream.goes_on()
-
-        old = service.pids()
-        upgrade = machine.start("dpkg --install /root/newer.deb")
-        next(line for line in upgrade.stdout if "waiting up to" in line)
-        for name in ("loader", "compute"):
-            service.wait_for_another(name, old[name])
         stream.goes_on()
-        assert service.pids()["gateway"] == old["gateway"]
-    assert "upgraded, with the cache warm" in finish(upgrade)
+
+        assert "upgraded, with the cache warm" in machine.run("dpkg --install /root/newer.deb")
+        assert not set(service.pids().values()) & set(old.values())
+        stream.goes_on()
 
     service.wait_until_ready()
     for name, pid in service.pids().items():

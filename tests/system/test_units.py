@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.support import serve, wait_until
+from tests.e2e import upgrading
+from tests.e2e.support import Server, serve, wait_until
 from tests.system.machine import require
 from tests.system.service import SERVICES, Service
 
@@ -73,10 +74,12 @@ def test_every_service_can_be_replaced_in_the_middle_of_an_answer(installed, mod
     with service.stream() as stream:
         service.wait_until_all_is_cached()
         segments, bytes_read = machine.segments(), service.bytes_read()
-        assert len(segments) == 2
+        assert len(segments) == 3
         for name, command in [
             ("compute", "systemctl reload larder-compute"),
             ("compute", "larder swap"),
+            ("gateway", "systemctl reload larder-gateway"),
+            ("loader", "systemctl reload larder-loader"),
             ("loader", f"{kill}=KILL larder-loader"),
             ("loader", "systemctl restart larder-loader"),
             ("compute", f"{kill}=STOP larder-compute"),
@@ -109,6 +112,52 @@ def test_every_service_can_be_replaced_in_the_middle_of_an_answer(installed, mod
     assert list(machine.path("/var/lib/larder/state/default/conversations").glob("*.page"))
 
 
+def test_sixteen_streams_go_on_through_an_upgrade_and_a_roll_back(installed, model):
+    machine, service = installed, Service()
+    upgrading.install_successor(machine.path("/srv/other"))
+    upgrading.install_successor(machine.path("/srv/same"), other_numerics=False)
+    with machine.path("/etc/larder/default.yaml").open("a") as settings:
+        settings.write(SETTINGS + f"parallel: {upgrading.STREAMS}\n")
+    machine.run("chmod -R a+rX /srv; larder-setup --memory 1G /srv/tiny")
+    service.wait_until_ready()
+    answers = upgrading.upgrade_and_roll_back(
+        Server(None, "default", service.port),
+        lambda folder: machine.run(
+            f"larder upgrade --from {folder}" if folder else "larder-upgrade"
+        ),
+        lambda pid: machine.run(f"readlink /proc/{pid}/exe"),
+        "/srv",
+    )
+    for name, pid in service.pids().items():
+        assert machine.show(f"larder-{name}", "MainPID") == str(pid)
+        assert machine.show(f"larder-{name}", "NRestarts") == "0"
+    with serve(model, *upgrading.FLAGS) as calm:
+        upgrading.check_answers(calm, answers)
+
+
+def test_a_reload_applies_the_edited_settings_and_keys(installed):
+    machine, service = installed, Service(key="old")
+    with machine.path("/etc/larder/default.yaml").open("a") as settings:
+        settings.write(SETTINGS)
+    machine.run("umask 077; echo LARDER_API_KEY=old >/etc/larder/default.env")
+    machine.run("larder-setup --memory 1G /srv/tiny")
+    service.wait_until_ready()
+    with service.stream() as stream:
+        service.wait_until_all_is_cached()
+        bytes_read = service.bytes_read()
+        machine.run("echo LARDER_API_KEY=new >/etc/larder/default.env")
+        machine.run("printf 'parallel: 2\\ndense-type: q8_0\\n' >>/etc/larder/default.yaml")
+        machine.run("systemctl reload larder.target")
+        wait_until(lambda: service.send("/status").getresponse().status == 401, "the new key")
+        service.key = "new"
+        wait_until(lambda: machine.run("systemctl list-jobs --no-legend") == "", "the reload")
+        for command in ("true", "larder upgrade"):
+            machine.run(command)
+            assert service.call("/status")["services"]["compute"]["parallel"] == 2
+            stream.goes_on()
+    assert service.bytes_read() == bytes_read
+
+
 def test_instances_are_set_up_side_by_side(installed, undisturbed):
     machine, first, second = installed, Service(), Service(8081, "secret")
     machine.run("cp -a /srv/tiny /tmp/tiny")
@@ -125,7 +174,7 @@ def test_instances_are_set_up_side_by_side(installed, undisturbed):
     for service in (first, second):
         service.wait_until_ready()
         assert service.answer(16) == undisturbed(16)
-    assert len(machine.segments()) == 4
+    assert len(machine.segments()) == 6
     assert machine.show("larder-compute@b", "ControlGroup").endswith(
         "/larder.slice/larder-b.slice/larder-compute@b.service"
     )
@@ -136,9 +185,9 @@ def test_instances_are_set_up_side_by_side(installed, undisturbed):
     segments = machine.segments()
     machine.run("systemctl restart larder@b.target")
     second.wait_until_ready()
-    assert len(machine.segments() - segments) == 2
+    assert len(machine.segments() - segments) == 3
     machine.run("systemctl stop larder@b.target")
-    wait_until(lambda: len(machine.segments()) == 2, "the segments to go")
+    wait_until(lambda: len(machine.segments()) == 3, "the segments to go")
     assert first.pids() == pids
     assert first.answer(16) == undisturbed(16)
 
@@ -166,7 +215,7 @@ def test_a_worker_serves_another_instance_and_outlasts_an_upgrade(installed, und
     mirror = "larder mirror --config /etc/larder/default.yaml --to /srv/part --size 30%"
     assert "No heat" not in machine.run(mirror)
     machine.run("systemctl stop larder-worker@w.target")
-    wait_until(lambda: len(machine.segments()) == 2, "the worker's segment to go")
+    wait_until(lambda: len(machine.segments()) == 3, "the worker's segment to go")
     assert service.answer(16) == expected
 
 

@@ -79,6 +79,8 @@ wire::LoaderStatus parse_loader(const Json& service, const Json& store) {
   read(store, "hits", loader.hits);
   read(store, "misses", loader.misses);
   read(store, "bytes_read", loader.bytes_read);
+  loader.integrity.damaged_reads = store.value("damaged_reads", 0UL);
+  loader.integrity.repairs = store.value("repairs", 0UL);
   return loader;
 }
 

@@ -3,6 +3,7 @@
 //   models--ORG--REPO/snapshots/COMMIT/PATH    a relative link to a blob
 //   models--ORG--REPO/refs/main                the commit last fetched
 //   models--ORG--REPO/larder/COMMIT.json       Larder's own: all the files that the commit has
+//   models--ORG--REPO/larder/HASH.checksums    and the checksums of a blob's weights
 //   .locks/models--ORG--REPO/HASH.lock         flocked by whoever writes that blob
 #pragma once
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "services/cli/hub/cache.h"
+#include "services/cli/hub/checksums.h"
 #include "services/cli/hub/download.h"
 #include "services/cli/hub/environment.h"
 #include "services/cli/hub/ollama.h"
@@ -117,7 +118,9 @@ fs::path pull_from_hub(const HubName& name, const Judge& judge) {
     cache.link(remote.commit(), file, remote.listing().at(file).hash);
   cache.set_main(remote.commit());
   const fs::path snapshot = cache.snapshot(remote.commit());
-  return choice.entry.empty() ? snapshot : snapshot / choice.entry;
+  fs::path model = choice.entry.empty() ? snapshot : snapshot / choice.entry;
+  keep_checksums(model);
+  return model;
 }
 
 // A hub name's tag is a weight type, so a name with another may be from Ollama's library.

@@ -1,1 +1,1 @@
-larder_library(cli_supervisor OPTIMISE -Og USES larder_cli_terminal larder_store)
+larder_library(cli_supervisor OPTIMISE -Og USES larder_cli_terminal larder_store larder_swap)

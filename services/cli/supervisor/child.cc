@@ -19,6 +19,7 @@ namespace {
 constexpr int kFirstListenDescriptor = 3;
 constexpr int kCannotExecute = 127;
 constexpr std::chrono::milliseconds kPollEvery{2};
+constexpr std::chrono::seconds kTimeToDie{10};
 
 // dup2 alone would leave close-on-exec set if the two were the same.
 void inherit_as(int descriptor, int number) {
@@ -94,8 +95,13 @@ Child::~Child() {
 // A group's number is safe to use only while it has a member that is not yet reaped.
 void Child::kill() {
   if (reap()) ::kill(-group_, SIGKILL);
-  while (TEMP_FAILURE_RETRY(::waitpid(-group_, nullptr, 0)) > 0) {
-  }
+  // One that waits for a drive which hangs cannot end.
+  const auto end = std::chrono::steady_clock::now() + kTimeToDie;
+  while (reap() && std::chrono::steady_clock::now() < end) std::this_thread::sleep_for(kPollEvery);
+}
+
+void Child::terminate() {
+  if (reap()) ::kill(-group_, SIGTERM);
 }
 
 bool Child::reap() {

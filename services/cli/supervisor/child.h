@@ -47,6 +47,8 @@ class Child {
 
   // With no grace.
   void kill();
+  // Sends them all SIGTERM.
+  void terminate();
 
  private:
   pid_t group_;

@@ -58,8 +58,8 @@ base::Descriptor lock_folder(const base::Instance& instance) {
 Claim::Claim(const base::Instance& instance)
     : instance_(instance), lock_(take_lock(instance)), folder_lock_(lock_folder(instance)) {
   store::forget_published_segments(instance_);
-  fs::remove(instance_.compute_program_path());
-  fs::remove(instance_.compute_changes_path());
+  fs::remove(instance_.record_path());
+  fs::remove(instance_.swap_socket_path("worker"));  // by which a swap knows a worker's instance
   instance_.forget_starts();
 }
 
@@ -76,8 +76,10 @@ void Claim::renew() {
 }
 
 void Claim::keep_segments() {
-  for (const auto kind : {store::SegmentKind::kWeights, store::SegmentKind::kSequences}) {
-    if (auto segment = store::Segment::attach(instance_, kind))
+  for (const auto kind : store::kSegmentKinds) {
+    auto segment = store::Segment::attach(instance_, kind);
+    if (const auto kept = segments_.find(kind);
+        segment && (kept == segments_.end() || kept->second.id() != segment->id()))
       segments_.insert_or_assign(kind, std::move(*segment)).first->second.publish(instance_, kind);
   }
 }

@@ -30,7 +30,8 @@ class Claim {
   // meanwhile.
   void renew();
 
-  // Maps the segments that there are, so that they outlast the removal of their keys.
+  // Maps the segments that there are, so that they outlast the removal of their keys. Call it again
+  // when one may have been replaced.
   void keep_segments();
 
   // Otherwise they are left as they are.

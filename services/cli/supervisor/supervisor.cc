@@ -46,29 +46,30 @@ base::Descriptor open_fence(const base::Instance& instance) {
 }  // namespace
 
 Supervisor::Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
-                       int listener)
+                       swap::Record record, int listener)
     : claim_(claim),
       holder_(holder),
       fence_(open_fence(claim.instance())),
+      record_(std::move(record)),
       watchdog_(settings.watchdog_s),
       gateway_goes_first_(!settings.load.share),
       notifications_(claim.instance()),
       deaths_(watch_deaths()) {
-  for (const char* program :
-       settings.load.share ? std::vector{"larder-loader", "larder-worker"}
-                           : std::vector{"larder-loader", "larder-compute", "larder-gateway"}) {
-    Launch& launch = services_.emplace_back().launch;
-    launch = {.program = sibling_program(program),
+  for (const std::string name : settings.load.share ? std::vector{"loader", "worker"}
+                                                    : std::vector{"loader", "compute", "gateway"}) {
+    services_.emplace_back().name = name;
+    Launch& launch = services_.back().launch;
+    launch = {.program = record_.programs[name] = sibling_program("larder-" + name),
               .arguments = base::settings_arguments(settings),
               .variables = {{"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
     // Compute records whose the saved conversations are.
-    if (program == std::string_view("larder-gateway") ||
-        (program == std::string_view("larder-compute") && !settings.state_dir.empty()))
+    if (name == "gateway" || (name == "compute" && !settings.state_dir.empty()))
       launch.variables.emplace_back(base::kApiKeyVariable,
                                     base::find_setting("api-key").print(settings));
     if (!settings.state_dir.empty()) launch.grace = kTimeToSave;
   }
   services_.back().launch.listener = listener;
+  swap::write_record(claim.instance(), record_);
   holder_.listen(claim.instance());
 }
 
@@ -77,9 +78,9 @@ Supervisor::~Supervisor() {
 }
 
 void Supervisor::drain() {
-  const std::optional<Child>& gateway = services_.back().child;
+  std::optional<Child>& gateway = services_.back().child;
   is_draining_ = true;
-  if (gateway) ::kill(gateway->pid(), SIGTERM);
+  if (gateway) gateway->terminate();
   while (gateway) step(kForever);
   services_.pop_back();
 }
@@ -99,6 +100,9 @@ milliseconds Supervisor::start_services(milliseconds timeout) {
     const auto delay = std::chrono::ceil<milliseconds>(service.start_at - Clock::now());
     if (delay <= milliseconds(0)) {
       Launch launch = service.launch;
+      // The first one's folder may have been deleted since an upgrade.
+      if (std::error_code none; !std::filesystem::exists(launch.program, none))
+        launch.program = record_.programs[service.name];
       launch.variables.emplace_back("NOTIFY_SOCKET", notifications_.path());
       service.child.emplace(launch);
       service.silence = {};
@@ -129,10 +133,18 @@ void Supervisor::remake_folder() {
   if (instance.folder() != lost) std::ranges::for_each(services_, stop);
   fence_ = open_fence(instance);
   notifications_ = NotifySocket(instance);
+  swap::write_record(instance, record_);
   holder_.listen(instance);
-  std::error_code is_there;
-  if (!swapped_program_.empty())
-    std::filesystem::create_symlink(swapped_program_, instance.compute_program_path(), is_there);
+}
+
+// After a swap or a restart, which may have changed the record or replaced a segment.
+void Supervisor::take_stock() try {
+  if (!std::ranges::all_of(services_, &Service::was_ever_ready)) return;
+  if (swap::Record record = swap::read_record(claim_.instance()); !record.programs.empty())
+    record_ = std::move(record);
+  claim_.keep_segments();
+} catch (const std::exception& error) {
+  base::log_warning("{}", error.what());
 }
 
 void Supervisor::step(milliseconds timeout) {
@@ -156,8 +168,9 @@ void Supervisor::step(milliseconds timeout) {
   take_notices();
   for (Service& service : services_) {
     if (!service.child) continue;
-    if (is_draining_ && &service == &services_.back() &&
-        (service.child->ending() || service.silence > watchdog_)) {
+    if (is_draining_ && &service == &services_.back()) {
+      // An earlier gateway may still be finishing its streams, within the same `drain`.
+      if (service.child->ending() ? service.child->reap() : service.silence <= watchdog_) continue;
       service.child->kill();
       service.child.reset();
     } else if (const auto ending = service.child->ending()) {
@@ -179,11 +192,10 @@ void Supervisor::take_notices() {
       if (notice.line == "READY=1") {
         service.ready_since = Clock::now();
         service.was_ever_ready = true;
+        take_stock();
       } else if (notice.line.starts_with(kMainPid)) {
         service.child->follow(std::stoi(notice.line.substr(kMainPid.size())));
-        std::error_code has_ended;
-        swapped_program_ = std::filesystem::read_symlink(
-            fmt::format("/proc/{}/exe", service.child->pid()), has_ended);
+        take_stock();
       }
     }
   }

@@ -15,6 +15,7 @@
 #include "shared/base/instance.h"
 #include "shared/base/settings.h"
 #include "shared/checkpoint/holder.h"
+#include "shared/swap/record.h"
 
 namespace larder::cli {
 
@@ -22,7 +23,7 @@ class Supervisor {
  public:
   // `claim`, `holder` and `listener` must outlive it.
   Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
-             int listener);
+             swap::Record record, int listener);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
@@ -41,6 +42,7 @@ class Supervisor {
   using Clock = std::chrono::steady_clock;
 
   struct Service {
+    std::string name;
     Launch launch;
     std::optional<Child> child;
     std::optional<Clock::time_point> ready_since;  // of this process
@@ -52,13 +54,14 @@ class Supervisor {
 
   std::chrono::milliseconds start_services(std::chrono::milliseconds timeout);
   void take_notices();
+  void take_stock();
   void remake_folder();
   static void handle_death(Service& service, const std::string& ending);
 
   Claim& claim_;
   checkpoint::Holder& holder_;
   base::Descriptor fence_;  // the loader's lock file
-  std::filesystem::path swapped_program_;
+  swap::Record record_;     // as it last was, for when the folder goes
   std::chrono::seconds watchdog_;
   bool gateway_goes_first_;
   bool is_draining_ = false;

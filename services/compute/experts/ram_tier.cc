@@ -79,7 +79,7 @@ std::size_t RamTier::choose_wave(const ExpertTask& task, Ids ready) {
 
 // The lease has them pinned, so they stay so.
 bool RamTier::is_whole(const ExpertTask& task, Ids experts) const {
-  const store::WeightSegment& weights = resources_.store.weights();
+  const store::WeightStore& weights = resources_.store.weights();
   const store::ExpertId first = weights.experts().first_of_layer(task.op.layer);
   return std::ranges::all_of(
       experts, [&](std::uint32_t expert) { return weights.resident(first + expert); });

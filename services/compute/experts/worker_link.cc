@@ -22,7 +22,7 @@ base::Share share_of(const wire::Welcome& welcome) {
 }  // namespace
 
 WorkerLink::WorkerLink(const std::string& address, const std::optional<wire::Key>& key,
-                       const families::Model& model, const store::WeightSegment& weights,
+                       const families::Model& model, const store::WeightStore& weights,
                        std::uint32_t most_rows)
     : model_(model),
       weights_(weights),
@@ -43,7 +43,9 @@ void WorkerLink::tend() {
     }
   }
   if (now > give_up_ && (open_join_ || now >= next_join_)) {
-    turn_off("it does not answer; it must be running, of this release, and with this worker-key");
+    turn_off(
+        "it does not answer; it must be running, of a release after 0.1.0, and with this "
+        "worker-key");
     socket_.reconnect();
   }
   for (std::size_t use = 0; use < takes_.size(); ++use)
@@ -80,6 +82,15 @@ std::optional<std::string> WorkerLink::objection(const wire::Welcome& welcome) {
 }
 
 void WorkerLink::meet(const wire::Welcome& welcome) {
+  // What it has computed may lie in the KV cache, unless that has been dropped since. The two
+  // clocks may round a second apart.
+  const std::int64_t now_s = std::time(nullptr);
+  if (welcome.damage_found_s &&
+      now_s - *welcome.damage_found_s > weights_.facts().damage.found_at_s + 1) {
+    base::log_error("worker {} has found its weights damaged in RAM; dropping the KV cache",
+                    status_.address);
+    weights_.note_damage(now_s - welcome.suspect_s, 2);
+  }
   if (welcome.serial != open_join_) return;
   const std::optional<std::string> reason = objection(welcome);
   if (reason) {

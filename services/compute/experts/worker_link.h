@@ -15,7 +15,7 @@ namespace larder::compute {
 class WorkerLink {
  public:
   WorkerLink(const std::string& address, const std::optional<wire::Key>& key,
-             const families::Model& model, const store::WeightSegment& weights,
+             const families::Model& model, const store::WeightStore& weights,
              std::uint32_t most_rows);
 
   // Between jobs, a few times a second.
@@ -47,7 +47,7 @@ class WorkerLink {
   void turn_off(const std::string& reason);
 
   const families::Model& model_;
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   std::uint32_t most_rows_;
   wire::Client socket_;
   wire::WorkerStatus status_;

@@ -48,7 +48,7 @@ Fleet::~Fleet() {
 // Imported pages are locked, and could no longer be collapsed into huge ones.
 void Fleet::await_weights(const std::stop_token& stop) const {
   const Clock::time_point give_up = Clock::now() + kMostWaitForVram;
-  while (!stop.stop_requested() && (!resources_.store.weights().header().arena_grown ||
+  while (!stop.stop_requested() && (!resources_.store.weights().is_arena_settled() ||
                                     (Clock::now() < give_up && !resources_.store.is_alone())))
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }

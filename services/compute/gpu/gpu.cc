@@ -9,8 +9,8 @@ namespace {
 constexpr std::chrono::seconds kStaleAfter{5};
 
 std::span<const std::byte> weight_memory(const Resources& resources) {
-  const store::WeightSegment& weights = resources.store.weights();
-  return weights.segment().bytes().subspan(weights.layout().weights);
+  const store::WeightStore& weights = resources.store.weights();
+  return {weights.at(weights.layout().weights), weights.at(weights.end_of(weights.header().slots))};
 }
 
 // From the first item that differs to the last.

@@ -111,7 +111,7 @@ class VramExperts {
   Parts parts_;
   const program::GpuPlacement& placement_;
   store::Client& store_;
-  const store::WeightSegment& segment_;
+  const store::WeightStore& segment_;
   std::vector<Home> homes_;
   Address table_ = 0;
   std::vector<Id> changed_;  // since the table was written

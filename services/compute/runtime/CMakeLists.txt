@@ -1,1 +1,1 @@
-larder_library(compute_runtime USES larder_store PRIVATE PkgConfig::hwloc)
+larder_library(compute_runtime USES larder_store larder_swap PRIVATE PkgConfig::hwloc)

@@ -45,7 +45,7 @@ DenseStream::Held DenseStream::hold(Turn turn, Cycle cycle, const Step& step) {
   assert(held_.empty());
   const std::uint32_t index = ask_from(turn.group, cycle);
   if (!turn.is_own) return {};
-  const store::WeightSegment& segment = store_.weights();
+  const store::WeightStore& segment = store_.weights();
   store::DenseSlot& slot = segment.header().dense_window.slots[index];
   // A failure from before this step may have been mended since.
   if (slot.failure()) {

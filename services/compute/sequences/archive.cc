@@ -14,10 +14,19 @@ namespace larder::compute {
 
 using kernels::kPageKeys;
 
+namespace {
+
+constexpr const char* kConversationFolder = "conversations";
+
+// The tokens' part of the size, in whole blocks. A page takes far more than its tokens.
+std::uint64_t token_bytes(std::uint64_t max_bytes) { return max_bytes / base::kMiB * 4096; }
+
+}  // namespace
+
 Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::uint64_t max_bytes,
                  std::optional<std::uint64_t> inherited, std::chrono::milliseconds patience)
     : pool_(pool),
-      path_(state_dir / "conversations"),
+      path_(state_dir / kConversationFolder),
       owner_(read_folder_owner(state_dir)),
       max_bytes_(max_bytes),
       inherited_(inherited),
@@ -27,6 +36,30 @@ Archive::Archive(PagePool& pool, const std::filesystem::path& state_dir, std::ui
       last_wait_(Clock::now()),
       saver_([this](const std::stop_token& stop) { keep_saving(stop); }) {
   pool.before_eviction([this](Conversation path) { save_last_page(std::move(path)); });
+}
+
+void Archive::forget_since(const std::filesystem::path& state_dir, std::int64_t time_s) {
+  PageFolder::forget_since(state_dir / kConversationFolder, time_s);
+}
+
+TokenFolder Archive::list_tokens() const {
+  return {path_ / PageFolder::kTokenFolder, token_identity(), token_bytes(max_bytes_)};
+}
+
+std::optional<wire::Generate> Archive::take_outdated() {
+  if (!outdated_) outdated_ = list_tokens().find_outdated();
+  while (!outdated_->empty()) {
+    last_outdated_ = std::move(outdated_->back());
+    outdated_->pop_back();
+    if (auto request = TokenFolder::read(last_outdated_, token_identity())) return request;
+  }
+  return std::nullopt;
+}
+
+void Archive::write_tokens(TokenFolder& folder, const Conversation& conversation) const {
+  wire::Generate request = conversation.origin.value();
+  request.tokens = conversation.tokens;
+  folder.write(names_of(conversation.salt, conversation.tokens), request);
 }
 
 void Archive::save(Conversation conversation) {
@@ -128,6 +161,7 @@ bool Archive::restore(Sequence& sequence, Tokens tokens, std::span<const PageNam
 
 void Archive::keep_saving(const std::stop_token& stop) {
   std::optional<PageFolder> folder;  // listed at the first need, which is never during a swap
+  std::optional<TokenFolder> tokens;
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [this] { return urgent_ || !waiting_.empty(); }) &&
          !stop.stop_requested()) {
@@ -142,7 +176,9 @@ void Archive::keep_saving(const std::stop_token& stop) {
       store::create_state_folder(path_);
       if (!folder)
         folder.emplace(path_, std::array{pool_.identity(), inherited_.value_or(pool_.identity())},
-                       max_bytes_);
+                       max_bytes_ - token_bytes(max_bytes_));
+      if (!tokens) tokens = list_tokens();
+      if (job->origin) write_tokens(*tokens, *job);
       has_ended = write(*folder, *job, is_urgent, stop);
     } catch (const std::exception& error) {
       base::log_warning("a conversation was not saved: {}", error.what());
@@ -155,6 +191,18 @@ void Archive::keep_saving(const std::stop_token& stop) {
     }
     writing_ = stalled_ = false;
     changed_.notify_all();
+  }
+  // The pages may be a successor's by now, which may need to compute them again.
+  const std::deque<Job> left = std::exchange(waiting_, {});
+  lock.unlock();
+  try {
+    for (const Job& job : left) {
+      if (!job->origin) continue;
+      if (!tokens) tokens = list_tokens();
+      write_tokens(*tokens, *job);
+    }
+  } catch (const std::exception& error) {
+    base::log_warning("a conversation was not saved: {}", error.what());
   }
 }
 

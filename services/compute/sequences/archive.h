@@ -17,6 +17,7 @@
 
 #include "services/compute/sequences/page_folder.h"
 #include "services/compute/sequences/page_pool.h"
+#include "services/compute/sequences/token_folder.h"
 
 namespace larder::compute {
 
@@ -33,7 +34,15 @@ class Archive {
           std::chrono::milliseconds patience = kUsualPatience);
   ~Archive() { pool_.before_eviction({}); }
 
+  // Deletes the pages that were saved or used since that Unix time. No archive may be saving.
+  static void forget_since(const std::filesystem::path& state_dir, std::int64_t time_s);
+
   void save(Conversation conversation);
+
+  // The request that computes a conversation whose pages are of another release, the latest first.
+  // Each is given once, unless it is put back.
+  std::optional<wire::Generate> take_outdated();
+  void put_back_outdated() { outdated_.value().push_back(last_outdated_); }
 
   // Returns once all that was given has been saved.
   void flush();
@@ -57,12 +66,17 @@ class Archive {
   using Clock = std::chrono::steady_clock;
   using Job = std::shared_ptr<const Conversation>;
 
+  TokenFolder::Identity token_identity() const {
+    return {pool_.settings_identity(), pool_.identity()};
+  }
+  TokenFolder list_tokens() const;
   std::vector<PageName> names_of(const base::Digest& salt, Tokens tokens) const;
   std::optional<PageName> saved_as(const PageName& name) const;
   bool is_saved(const PageName& name) const { return saved_as(name).has_value(); }
   bool read(const PageName& name, store::StateKind kind, std::span<std::byte> into) const;
   void save_last_page(Conversation conversation);
   void keep_saving(const std::stop_token& stop);
+  void write_tokens(TokenFolder& folder, const Conversation& conversation) const;
   bool write(PageFolder& folder, const Conversation& conversation, bool is_urgent,
              const std::stop_token& stop);
   void settle(const LooseView& page);
@@ -76,6 +90,8 @@ class Archive {
   Clock::duration patience_;
   Clock::duration patience_left_;
   Clock::time_point last_wait_;
+  std::optional<std::vector<std::filesystem::path>> outdated_;  // listed at the first need
+  std::filesystem::path last_outdated_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

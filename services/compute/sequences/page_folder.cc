@@ -57,7 +57,7 @@ PageFolder::PageFolder(fs::path path, std::span<const std::uint64_t> identities,
       note(*name, {status.st_mtim.tv_sec * kNanoseconds + status.st_mtim.tv_nsec,
                    base::round_up(status.st_size, kBlockBytes)});
       of_others += std::ranges::count(identities, name->identity) > 0 ? 0 : 1;
-    } else {
+    } else if (file.filename() != kTokenFolder) {
       base::log_warning("skipping {}: it is not a saved page", file.string());
     }
   }
@@ -66,6 +66,16 @@ PageFolder::PageFolder(fs::path path, std::span<const std::uint64_t> identities,
                    of_others, path_.string());
   }
   while (bytes_ > max_bytes_) remove_oldest();
+}
+
+void PageFolder::forget_since(const fs::path& path, std::int64_t time_s) {
+  std::error_code none;
+  for (const fs::path& file : fs::directory_iterator(path, none)) {
+    struct stat status{};
+    if (parse_name(file.filename()) && ::lstat(file.c_str(), &status) == 0 &&
+        status.st_mtim.tv_sec >= time_s - 1)
+      ::unlink(file.c_str());
+  }
 }
 
 bool PageFolder::touch(const PageName& name, std::int64_t time_ns) {

@@ -40,6 +40,11 @@ class PageFolder {
   // Bounds the index's memory: four million tokens.
   static constexpr std::size_t kMaxFiles = 250'000;
 
+  static constexpr const char* kTokenFolder = "tokens";  // which lies in it
+
+  // Deletes the pages that were saved or used since that Unix time.
+  static void forget_since(const std::filesystem::path& path, std::int64_t time_s);
+
   // Lists the folder, and logs what in it is not of these identities.
   PageFolder(std::filesystem::path path, std::span<const std::uint64_t> identities,
              std::uint64_t max_bytes);

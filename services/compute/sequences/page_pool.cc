@@ -6,8 +6,8 @@
 #include <ranges>
 #include <stdexcept>
 
-#include "shared/base/log.h"
-#include "shared/store/weight_segment.h"
+#include "services/compute/sequences/sequence_segment.h"
+#include "shared/base/hash.h"
 
 namespace larder::compute {
 namespace {
@@ -20,33 +20,6 @@ using store::PageId;
 // As a time of last use, it makes what a dead process was using the last to go.
 constexpr std::uint64_t kInUse = UINT64_MAX;
 
-store::SequenceHeader& header_of(const store::Segment& segment) {
-  return *reinterpret_cast<store::SequenceHeader*>(segment.bytes().data());
-}
-
-store::Segment adopt_or_create(const base::Instance& instance, const store::SequenceLayout& layout,
-                               std::uint64_t identity, const store::ComputeGrant& grant) {
-  if (auto segment = store::Segment::attach(instance, store::SegmentKind::kSequences)) {
-    const store::SequenceHeader& header = header_of(*segment);
-    if (header.layout_version == store::kLayoutVersion && header.identity == identity &&
-        header.pages == grant.sequence_pages && header.states == grant.states &&
-        segment->bytes().size() ==
-            base::round_up(layout.segment_bytes(grant), store::kHugePageBytes)) {
-      return std::move(*segment);
-    }
-    base::log_info("replacing the sequence segment, as it is for another model, version or size");
-    store::Segment::remove(instance, store::SegmentKind::kSequences);
-  }
-  auto segment =
-      store::Segment::create(instance, store::SegmentKind::kSequences, layout.segment_bytes(grant));
-  segment.populate(0, layout.first_page_offset(grant));
-  header_of(segment).identity = identity;
-  header_of(segment).pages = grant.sequence_pages;
-  header_of(segment).states = grant.states;
-  header_of(segment).layout_version = store::kLayoutVersion;
-  return segment;
-}
-
 Tokens page_of(Tokens tokens, std::size_t page) {
   tokens = tokens.subspan(page * kPageKeys);
   return tokens.first(std::min(tokens.size(), kPageKeys));
@@ -57,13 +30,17 @@ Tokens tokens_of(const PageEntry& entry) { return {entry.tokens.data(), entry.co
 }  // namespace
 
 PagePool::PagePool(const base::Instance& instance, const families::Model& model,
-                   const store::ComputeGrant& grant, std::uint64_t checkpoint_identity)
+                   const store::ComputeGrant& grant, std::uint64_t checkpoint_identity,
+                   std::uint32_t damage)
     : layout_(model, grant.kv_type),
-      identity_(store::state_identity(model, grant.kv_type, checkpoint_identity,
-                                      families::hash(model.plan))),
-      segment_(adopt_or_create(instance, layout_, identity_, grant)),
+      plan_hash_(families::hash(model.plan)),
+      identity_(store::state_identity(model, grant.kv_type, checkpoint_identity, plan_hash_)),
+      settings_identity_(
+          base::Hash().add(checkpoint_identity).add(plan_hash_).add(grant.kv_type).value()),
+      segment_(open_sequences(instance, layout_, grant, identity_, damage)),
       states_(segment_, layout_, grant),
-      entries_(reinterpret_cast<PageEntry*>(&header_of(segment_) + 1), grant.sequence_pages),
+      entries_(reinterpret_cast<PageEntry*>(&segment_.bytes()[sizeof(store::SequenceHeader)]),
+               grant.sequence_pages),
       first_page_(segment_.bytes().data() + layout_.first_page_offset(grant)),
       stretch_memory_(segment_.bytes().subspan(layout_.stretch_offset(grant))),
       nodes_(grant.sequence_pages) {

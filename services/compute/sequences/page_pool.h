@@ -52,15 +52,20 @@ struct Conversation {
   std::vector<LooseView> pages;
   std::vector<Snapshot> snapshots;  // the states that fall between two pages
   base::Digest salt{};
+  // If it is known: the boundaries, the salt and the dials of the request that computed it.
+  std::optional<wire::Generate> origin;
 };
 
 class PagePool {
  public:
-  // Adopts the instance's segment if it was made for the same state, and else replaces it.
+  // Takes over what the instance's segment has of the same state; see open_sequences().
   PagePool(const base::Instance& instance, const families::Model& model,
-           const store::ComputeGrant& grant, std::uint64_t checkpoint_identity = 0);
+           const store::ComputeGrant& grant, std::uint64_t checkpoint_identity = 0,
+           std::uint32_t damage = 0);
 
   std::uint64_t identity() const { return identity_; }
+  // The same, without the numerics and the layout.
+  std::uint64_t settings_identity() const { return settings_identity_; }
   std::size_t page_bytes() const { return layout_.page_bytes; }
   std::size_t used_page_bytes(const base::Digest& salt) const {
     return layout_.used_page_bytes(salt);
@@ -178,7 +183,7 @@ class PagePool {
   store::PageId id_of(const Node& node) const { return &node - nodes_.data(); }
 
   store::SequenceLayout layout_;
-  std::uint64_t identity_;
+  std::uint64_t plan_hash_, identity_, settings_identity_;
   store::Segment segment_;
   StatePool states_;
   std::span<store::PageEntry> entries_;

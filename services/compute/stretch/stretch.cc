@@ -147,7 +147,7 @@ bool Stretch::advance(const Follow& follow, const Executor::TakeLogits& take) {
 
 // Each row is taken to pick its experts at random.
 double Stretch::uncached_bytes() const {
-  const store::WeightSegment& weights = resources_.store.weights();
+  const store::WeightStore& weights = resources_.store.weights();
   double bytes = 0;
   for (std::size_t i = 0; const store::SizeClass& size : weights.experts().size_classes()) {
     const std::uint64_t slots = std::min<std::uint64_t>(weights.header().slots[i++], size.experts);

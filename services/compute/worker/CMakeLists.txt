@@ -1,2 +1,2 @@
-larder_library(compute_worker USES larder_compute_experts)
+larder_library(compute_worker USES larder_compute_experts larder_swap)
 larder_program(larder-worker larder_compute_worker)

@@ -1,8 +1,9 @@
 #include "services/compute/worker/service.h"
 
-#include <malloc.h>
+#include <set>
 
 #include "services/compute/runtime/start_cpu.h"
+#include "services/compute/runtime/tenure.h"
 #include "services/compute/worker/job_runner.h"
 #include "shared/base/error.h"
 #include "shared/base/log.h"
@@ -14,7 +15,7 @@ namespace {
 
 wire::Welcome welcome(const wire::Join& join, const base::Share& share, std::uint64_t identity,
                       const store::Client& store) {
-  const store::WeightSegment& weights = store.weights();
+  const store::WeightStore& weights = store.weights();
   wire::Welcome welcome{join.serial,
                         kernels::kNumericsVersion,
                         identity,
@@ -25,6 +26,10 @@ wire::Welcome welcome(const wire::Join& join, const base::Share& share, std::uin
                         weights.experts().size()};
   for (store::ExpertId id = 0; id < welcome.experts; ++id)
     welcome.experts_resident += weights.resident(id) ? 1 : 0;
+  if (const store::Damage& damage = weights.facts().damage; damage.count > 0) {
+    welcome.damage_found_s = std::time(nullptr) - damage.found_at_s;
+    welcome.suspect_s = std::time(nullptr) - damage.suspect_since_s;
+  }
   return welcome;
 }
 
@@ -38,38 +43,54 @@ wire::Results answer(const wire::Job& job, std::uint64_t identity, JobRunner& ru
 
 }  // namespace
 
-void serve_share(const base::Settings& settings, base::Lifeline& lifeline) {
+void serve_share(const swap::Process& process) {
+  const base::Settings& settings = process.settings;
+  const base::Instance& instance = process.instance;
+  base::Lifeline& lifeline = process.lifeline;
   if (!settings.load.share)
     base::fail<base::UsageError>("a worker needs the setting `share`, such as 1/2");
   const base::Share share = *settings.load.share;
   const base::Listener listener =
       base::inherit_or_listen_on(settings.server.host, settings.server.port);
   const std::optional<wire::Key> key = wire::key_for(listener.address, settings.workers.key_file);
-  const base::Instance instance(settings.instance);
-  instance.create_folder();
   const families::Model model =
       families::describe(checkpoint::open_held(instance, settings.source), settings.load);
   Cpu cpu = start_cpu(settings.isa, settings.threads, lifeline);
-  store::Client store(instance, model);
-  const auto lock = base::FileLock::wait_for(instance.lock_path("compute"));
+  Tenure tenure(instance, model, settings.budget(),
+                {process.predecessor ? &*process.predecessor : nullptr,
+                 process.record.replaced.contains("loader"), process.is_restart()});
+  store::Client& store = tenure.store;
   JobRunner runner(model, cpu, store, [&lifeline] { lifeline.tick(); });
   wire::Server server(listener, key, runner.most_job_bytes());
   const std::uint64_t identity = store::share_identity(model, store.weights(), share);
-  ::malloc_trim(0);
   base::log_info("the share {}, with {} kernels on {} threads", base::print_share(share),
                  cpu.kernels.name, cpu.threads.size());
+  process.swaps.listen(listener.socket.get());
   lifeline.report_ready();
-  while (true) {
+  if (process.predecessor) process.predecessor->report_serving();
+  std::set<wire::Peer> users;
+  while (store.why_outdated() == nullptr) {
     lifeline.tick();
+    if (process.swaps.is_turn() && process.swaps.hand_over()) {
+      server.close();
+      tenure.lock.unlock();
+      return process.swaps.await_outcome();  // with the listening socket still open
+    }
     const std::optional<wire::Received> received = server.try_receive();
     if (!received) {
-      server.wait(base::Lifeline::kTick);
+      server.wait(base::Lifeline::kTick, process.swaps.descriptor());
     } else if (const auto* join = std::get_if<wire::Join>(&received->message)) {
+      if (users.size() >= base::kMaxWorkers) users.clear();  // those that live join each second
+      users.insert(received->peer);
       server.send(received->peer, welcome(*join, share, identity, store));
     } else if (const auto* job = std::get_if<wire::Job>(&received->message)) {
-      server.send(received->peer, answer(*job, identity, runner));
+      const wire::Results results = answer(*job, identity, runner);
+      if (store.why_outdated() == nullptr) server.send(received->peer, results);
     }
   }
+  base::log_warning("starting again, as {}", store.why_outdated());
+  for (const wire::Peer& user : users) server.send(user, welcome({}, share, identity, store));
+  server.close();
 }
 
 }  // namespace larder::compute

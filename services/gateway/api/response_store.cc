@@ -1,5 +1,9 @@
 #include "services/gateway/api/response_store.h"
 
+#include <nlohmann/json.hpp>
+
+#include "shared/base/json.h"
+
 namespace larder::gateway::api {
 namespace {
 
@@ -21,7 +25,32 @@ bool ResponseStore::put(const base::Tenant& tenant, std::string_view id, StoredR
   while (bytes_ + bytes > max_bytes_) remove(entries_.front().key);
   index_.emplace(key, entries_.insert(entries_.end(), {key, std::move(stored), bytes}));
   bytes_ += bytes;
+  if (send_) send_from(std::prev(entries_.end()));
   return true;
+}
+
+void ResponseStore::send_from(std::list<Entry>::const_iterator first) const {
+  base::Json all = base::Json::array();
+  for (; first != entries_.end(); ++first) {
+    all.push_back({{"tenant", first->key.first},
+                   {"id", first->key.second},
+                   {"response", first->response->response},
+                   {"items", first->response->items}});
+  }
+  std::string text;
+  base::Json::to_cbor(all, text);
+  send_(text);
+}
+
+void ResponseStore::copy_to(std::function<void(const std::string&)> send) {
+  const std::scoped_lock lock(mutex_);
+  send_ = std::move(send);
+  send_from(entries_.begin());
+}
+
+void ResponseStore::put_all(const std::string& text) {
+  for (const base::Json& one : base::Json::from_cbor(text))
+    put(one.at("tenant"), one.at("id").get<std::string>(), {one.at("response"), one.at("items")});
 }
 
 std::shared_ptr<const StoredResponse> ResponseStore::find(const base::Tenant& tenant,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <list>
 #include <map>
 #include <memory>
@@ -38,6 +39,11 @@ class ResponseStore {
   // Whether there was one.
   bool erase(const base::Tenant& tenant, std::string_view id);
 
+  // For a successor: gives `send` all that there are, and from now on each that is put. Its text is
+  // CBOR, which put_all() takes in any release.
+  void copy_to(std::function<void(const std::string&)> send);
+  void put_all(const std::string& text);
+
  private:
   using Key = std::pair<base::Tenant, std::string>;
   struct Entry {
@@ -46,6 +52,7 @@ class ResponseStore {
     std::size_t bytes;
   };
 
+  void send_from(std::list<Entry>::const_iterator first) const;
   bool remove(const Key& key);
 
   const std::size_t max_bytes_;
@@ -53,6 +60,7 @@ class ResponseStore {
   std::size_t bytes_ = 0;
   std::list<Entry> entries_;  // the next to go first
   std::map<Key, std::list<Entry>::iterator> index_;
+  std::function<void(const std::string&)> send_;
 };
 
 }  // namespace larder::gateway::api

@@ -74,7 +74,8 @@ wire::Vocabulary grammar_vocabulary(const Model& model) {
 }
 
 Model load_model(const base::Instance& instance, const base::ModelSource& source,
-                 const std::string& alias, const base::RequestDefaults& defaults) {
+                 const std::string& alias, const base::RequestDefaults& defaults,
+                 const std::optional<std::string>& template_text) {
   const auto checkpoint = checkpoint::open_held(instance, source, checkpoint::Vocabulary::kRead);
   const auto settings = checkpoint::read_generation_settings(checkpoint);
   Model model{.name = alias.empty() ? checkpoint.name : alias,
@@ -93,8 +94,9 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
   model.infill = find_infill_tokens(model.tokenizer);
 
   if (!source.chat_template.empty()) {
-    model.template_source =
-        checkpoint::read_text(source.chat_template, kMaxTextBytes, checkpoint.sources.held);
+    model.template_source = template_text
+                                ? *template_text
+                                : checkpoint::read_text(source.chat_template, kMaxTextBytes, {});
     if (model.template_source.find_first_not_of(" \t\r\n") == std::string::npos)
       base::fail("{}: the chat template is empty", source.chat_template);
     model.template_origin = source.chat_template;

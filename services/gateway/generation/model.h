@@ -49,8 +49,10 @@ struct Model {
 
 // A checkpoint's missing or broken chat template is no error: such a model still completes text.
 // An empty `alias` leaves the model its checkpoint's name.
+// `template_text` stands for the file that `source` names, if the instance has kept that.
 Model load_model(const base::Instance& instance, const base::ModelSource& source,
-                 const std::string& alias, const base::RequestDefaults& defaults);
+                 const std::string& alias, const base::RequestDefaults& defaults,
+                 const std::optional<std::string>& template_text);
 
 wire::Vocabulary grammar_vocabulary(const Model& model);
 

@@ -160,7 +160,7 @@ RuleId Builder::intern(wire::Rule rule) {
   mix(static_cast<std::size_t>(rule.kind));
   mix(std::size_t{rule.least} << 32 | rule.most);
   for (auto [same, end] = by_hash_.equal_range(hash); same != end; ++same) {
-    if (rules_[same->second].fields() == rule.fields()) return same->second;
+    if (rules_[same->second] == rule) return same->second;
   }
   return by_hash_.emplace(hash, add(std::move(rule)))->second;
 }

@@ -46,6 +46,7 @@ struct Site {
   Pool pool{limits.pool_bytes};
   std::array<char, 64 * base::kKiB> scratch{};
   std::unordered_map<const Connection*, std::shared_ptr<Connection>> connections;
+  std::function<void(int)> pass_on;
 };
 
 Request read_head(const Parser::value_type& message) {
@@ -76,6 +77,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
         return self.next_request();
       self.refuse(503, fmt::format("more than {} connections", self.site_.limits.connections));
     })();
+  }
+
+  // Asio must let go of a descriptor that lives on elsewhere, or epoll would keep it.
+  void pass_on_if_idle() {
+    if (!site_.pass_on || !parser_ || parser_->got_some() || !input_.empty()) return;
+    parser_.reset();
+    const base::Descriptor connection(socket_.release());
+    site_.pass_on(connection.get());
+    close();
   }
 
  private:
@@ -118,6 +128,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     head_only_ = false;
     close_after(site_.limits.idle);
     parse();
+    pass_on_if_idle();
   }
 
   void read() {
@@ -294,7 +305,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void end_reply() {
     charge_.lower_to(0);
-    if (keep_alive_) return next_request();
+    // A request that has begun to arrive cannot be passed on, and must not meet the old settings.
+    if (keep_alive_ && (!site_.pass_on || input_.empty())) return next_request();
     // Closing with input unread would reset the connection, and the client could lose the reply.
     ::shutdown(socket_.native_handle(), SHUT_WR);
     close_after(kLinger);
@@ -333,10 +345,23 @@ class Server::Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
   Acceptor(Loop& loop, const base::Listener& listener, Handler& handler, const Limits& limits)
       : site_{loop, handler, limits},
-        socket_(loop.context(),
-                listener.family == AF_INET ? asio::ip::tcp::v4() : asio::ip::tcp::v6(),
-                ::fcntl(listener.socket.get(), F_DUPFD_CLOEXEC, 0)),
+        protocol_(listener.family == AF_INET ? asio::ip::tcp::v4() : asio::ip::tcp::v6()),
+        socket_(loop.context(), protocol_, ::fcntl(listener.socket.get(), F_DUPFD_CLOEXEC, 0)),
         retry_(loop) {}
+
+  bool is_empty() const { return site_.connections.empty(); }
+
+  void adopt(base::Descriptor connection) {
+    add(Socket(site_.loop.context(), protocol_, ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0)));
+  }
+
+  void hand_over(std::function<void(int)> pass_on) {
+    site_.pass_on = std::move(pass_on);
+    retry_.cancel();
+    socket_.close();
+    for (const auto& [key, connection] : std::unordered_map(site_.connections))
+      connection->pass_on_if_idle();
+  }
 
   void accept() {
     socket_.async_accept([weak = weak_from_this()](ErrorCode error, Socket socket) {
@@ -346,28 +371,45 @@ class Server::Acceptor : public std::enable_shared_from_this<Acceptor> {
 
  private:
   void admit(const ErrorCode& error, Socket socket) {
+    if (!error) add(std::move(socket));
+    if (!socket_.is_open()) return;
     if (error) {
       base::log_warning("cannot accept a connection: {}", error.message());
       return retry_.set(kAcceptRetry, [this] { accept(); });
     }
-    if (site_.connections.size() < site_.limits.connections + kRefusedConnections) {
-      const auto connection = std::make_shared<Connection>(site_, std::move(socket));
-      site_.connections.emplace(connection.get(), connection);
-      connection->start();
-    }
     accept();
   }
 
+  void add(Socket socket) {
+    if (site_.connections.size() >= site_.limits.connections + kRefusedConnections) return;
+    const auto connection = std::make_shared<Connection>(site_, std::move(socket));
+    site_.connections.emplace(connection.get(), connection);
+    connection->start();
+  }
+
   Site site_;
+  asio::ip::tcp protocol_;
   asio::ip::tcp::acceptor socket_;
   Timer retry_;
 };
 
 Server::Server(Loop& loop, const base::Listener& listener, Handler& handler, const Limits& limits)
-    : acceptor_(std::make_shared<Acceptor>(loop, listener, handler, limits)) {
-  acceptor_->accept();
-}
+    : acceptor_(std::make_shared<Acceptor>(loop, listener, handler, limits)) {}
 
 Server::~Server() = default;
+
+void Server::open() { acceptor_->accept(); }
+
+void Server::adopt(base::Descriptor connection) try {
+  acceptor_->adopt(std::move(connection));
+} catch (const std::exception& error) {
+  base::log_warning("cannot take over a connection: {}", error.what());
+}
+
+void Server::hand_over(std::function<void(int)> pass_on) {
+  acceptor_->hand_over(std::move(pass_on));
+}
+
+bool Server::is_empty() const { return acceptor_->is_empty(); }
 
 }  // namespace larder::gateway::http

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -51,6 +52,15 @@ class Server {
  public:
   Server(Loop& loop, const base::Listener& listener, Handler& handler, const Limits& limits);
   ~Server();
+
+  // Starts to accept connections.
+  void open();
+  // Takes a connection that is between two requests.
+  void adopt(base::Descriptor connection);
+  // Accepts no more, and gives `pass_on` each connection once that is between two requests. It
+  // closes its own descriptor then.
+  void hand_over(std::function<void(int)> pass_on);
+  bool is_empty() const;
 
  private:
   class Acceptor;

@@ -6,6 +6,7 @@ namespace larder::gateway::link {
 namespace {
 
 constexpr std::chrono::seconds kSilence(10);
+constexpr std::chrono::seconds kSwapSilence(5);
 
 }  // namespace
 
@@ -15,11 +16,19 @@ LoaderClient::LoaderClient(http::Loop& loop, std::string endpoint,
       silence_(loop),
       next_poll_(loop),
       link_(
-          loop, std::move(endpoint),
-          [this](const wire::Message& message) {
-            if (const auto* status = std::get_if<wire::LoaderStatus>(&message)) settle(*status);
-          },
-          [this] { settle(std::nullopt); }) {}
+          loop, std::move(endpoint), [this](const wire::Message& message) { receive(message); },
+          [this] { lose(); }) {}
+
+void LoaderClient::receive(const wire::Message& message) {
+  if (const auto* status = std::get_if<wire::LoaderStatus>(&message)) settle(*status);
+  is_leaving_ = std::holds_alternative<wire::Leaving>(message);
+}
+
+// Each connection begins with a query, whose answer serves those who wait.
+void LoaderClient::lose() {
+  if (!std::exchange(is_leaving_, false)) return settle(std::nullopt);
+  silence_.set(kSwapSilence, [this] { settle(std::nullopt); });
+}
 
 void LoaderClient::ask(bool with_layers, OnStatus on_status) {
   if (!status_) return on_status(std::nullopt);

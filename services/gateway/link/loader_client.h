@@ -27,12 +27,15 @@ class LoaderClient {
   void ask(bool with_layers, OnStatus on_status);
 
  private:
+  void receive(const wire::Message& message);
+  void lose();
   void poll();
   void query();
   void settle(const std::optional<wire::LoaderStatus>& status);
 
   std::chrono::milliseconds poll_every_;
   std::optional<wire::LoaderStatus> status_;
+  bool is_leaving_ = false;  // for a swap, through which its last answer holds
   bool wants_layers_ = false;
   std::vector<OnStatus> asked_;    // their query is under way
   std::vector<OnStatus> waiting_;  // for the next one

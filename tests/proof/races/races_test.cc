@@ -20,7 +20,7 @@ constexpr std::uint32_t kExperts = 6;
 constexpr std::uint32_t kClients = 3;
 constexpr int kLeases = 300;
 
-void serve(const store::WeightSegment& weights, const base::Instance& instance,
+void serve(const store::WeightStore& weights, const base::Instance& instance,
            const std::stop_token& stop) {
   wire::Server server(instance.endpoint("loader"));
   std::mt19937 random(0);
@@ -66,8 +66,8 @@ TEST(Races, ClientsReadOnlyWhatTheLoaderHasFinishedWriting) {
     const test::ScratchModel scratch({{kExperts, 2, 1}});
     scratch.write_file();
     const auto weights =
-        store::WeightSegment::create(scratch.instance, scratch.model, {.slots = {slots}});
-    weights.header().dense_ready = true;
+        store::WeightStore::create(scratch.instance, scratch.model, {.slots = {slots}});
+    weights.facts().dense_ready = true;
     const std::jthread loader(
         [&](const std::stop_token& stop) { serve(weights, scratch.instance, stop); });
     std::vector<std::jthread> clients;

@@ -13,9 +13,11 @@ set_source_files_properties(simulation_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 # the program's first objects, they also supply the inline functions of Directory and RoutingRing.
 add_executable(simulation_test ${PROJECT_SOURCE_DIR}/shared/store/client.cc
                                ${PROJECT_SOURCE_DIR}/shared/store/loan.cc
+                               ${PROJECT_SOURCE_DIR}/shared/store/weight_store.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/expert_cache.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/lender.cc
-                               ${PROJECT_SOURCE_DIR}/services/loader/repacker.cc)
+                               ${PROJECT_SOURCE_DIR}/services/loader/repacker.cc
+                               ${PROJECT_SOURCE_DIR}/services/loader/resizing.cc)
 target_compile_options(simulation_test PRIVATE -O1 -fno-inline-atomics)
 target_link_libraries(simulation_test PRIVATE simulation local_segment GTest::gtest_main)
 # As unity sources they stay out of the sight of clang-tidy, which does not know that option.

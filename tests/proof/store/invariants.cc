@@ -24,11 +24,10 @@ bool overlap(std::span<const std::byte> a, std::span<const std::byte> b) {
 
 }  // namespace
 
-Invariants::Invariants(const store::WeightSegment& weights, std::string_view file)
+Invariants::Invariants(const store::WeightStore& weights, std::string_view file)
     : weights_(weights),
       file_(file),
-      entries_(reinterpret_cast<store::DirectoryEntry*>(weights.at(weights.layout().directory)),
-               weights.experts().size()),
+      entries_(weights.directory_entries()),
       promised_(entries_.size()) {}
 
 store::Placement Invariants::placement(ExpertId id) const { return peek(entries_[id].placement); }
@@ -56,6 +55,7 @@ Invariants::Breach Invariants::check() {
   for (ExpertId id = 0; id < entries_.size(); ++id) {
     if (Breach breach = check_promises(id)) return breach;
     if (Breach breach = check_slot(id)) return breach;
+    if (Breach breach = check_stored(id)) return breach;
   }
   return std::nullopt;
 }
@@ -96,6 +96,18 @@ Invariants::Breach Invariants::check_slot(ExpertId id) const {
     if ((own.ready_ranges >> part & 1) != 0 && !is_in_file(weights_.part(id, part, own), range)) {
       return fmt::format("expert {} is published with wrong bytes", id);
     }
+  }
+  return std::nullopt;
+}
+
+// A successor with other bookkeeping would believe it at any instant.
+Invariants::Breach Invariants::check_stored(ExpertId id) const {
+  const store::StoredExpert::Place stored = peek(weights_.stored_experts()[id].place);
+  const auto parts = weights_.experts().parts(id);
+  for (std::size_t part = 0; stored.is_whole != 0 && part < parts.size(); ++part) {
+    const store::Placement place{.slot = stored.slot, .repacked = stored.is_repacked != 0};
+    if (!is_in_file(weights_.part(id, part, place), parts[part].range))
+      return fmt::format("expert {} is recorded with wrong bytes", id);
   }
   return std::nullopt;
 }

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "services/loader/reader.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/weight_store.h"
 
 namespace larder::proof {
 
@@ -18,7 +18,7 @@ class Invariants {
  public:
   using Breach = std::optional<std::string>;
 
-  Invariants(const store::WeightSegment& weights, std::string_view file);
+  Invariants(const store::WeightStore& weights, std::string_view file);
 
   Breach check();  // after every change
   Breach check_new_read(const loader::Read& read, std::span<const loader::Read> in_flight) const;
@@ -32,9 +32,10 @@ class Invariants {
   std::uint32_t pins(store::ExpertId id) const;
   const std::byte* part_start(store::ExpertId id, std::size_t part) const;
   Breach check_promises(store::ExpertId id);
+  Breach check_stored(store::ExpertId id) const;
   Breach check_slot(store::ExpertId id) const;
 
-  const store::WeightSegment& weights_;
+  const store::WeightStore& weights_;
   std::string_view file_;
   std::span<const store::DirectoryEntry> entries_;
   // For each expert and client, the slot in which it has been whole under the present pin.

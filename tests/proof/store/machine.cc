@@ -1,5 +1,6 @@
 #include "tests/proof/store/machine.h"
 
+#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -13,9 +14,11 @@ namespace {
 Machine* machine = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
 bool is_simulated(const void* address) {
+  const auto holds = [address](std::span<const std::byte> segment) {
+    return address >= segment.data() && address < segment.data() + segment.size();
+  };
   return machine != nullptr && machine->scheduler.running() != nullptr &&
-         address >= machine->segment.data() &&
-         address < machine->segment.data() + machine->segment.size();
+         std::ranges::any_of(machine->segments, holds);
 }
 
 // Gives the word's old value. `change` makes the new one, and is null for a load.

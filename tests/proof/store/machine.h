@@ -2,6 +2,7 @@
 // the futex, the socket to the loader and the compiler's atomic operations.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -13,7 +14,7 @@
 
 namespace larder::proof {
 
-// One atomic operation on the segment, by a live process.
+// One atomic operation on a segment, by a live process.
 struct Access {
   const void* address = nullptr;
   std::uint64_t seen = 0;
@@ -30,7 +31,7 @@ class Machine {
   ~Machine();
 
   Scheduler& scheduler;
-  std::span<std::byte> segment;
+  std::array<std::span<std::byte>, 2> segments;
   std::deque<wire::Message> inbox;  // the loader's
 
   std::function<void(Access&)> tamper;  // before each access takes effect

@@ -42,13 +42,13 @@ class Run {
         scheduler_(scenario.seed, scenario.kills),
         machine_(scheduler_),
         slots_((lends ? kUnlentSlots : 0) + 1 + scheduler_.draw(kMostSlots)),
-        weights_(store::WeightSegment::create(scratch.instance, scratch.model,
-                                              {.slots = {slots_, 1 + 2 * scheduler_.draw(2)}})),
+        weights_(store::WeightStore::create(scratch.instance, scratch.model,
+                                            {.slots = {slots_, 1 + 2 * scheduler_.draw(2)}})),
         invariants_(weights_, file),
         disk_(scheduler_, invariants_, file, flaw_ == Flaw::kPublishesBeforeTheBytes) {
-    weights_.header().dense_ready = true;
+    weights_.facts().dense_ready = true;
     if (scheduler_.draw(3) == 0) disk_.fail_reads(scheduler_.draw(20), 1 + scheduler_.draw(16));
-    machine_.segment = weights_.segment().bytes();
+    machine_.segments = {weights_.segment().bytes(), weights_.bookkeeping().bytes()};
     machine_.tamper = [this](Access& access) { tamper(access); };
     machine_.after_write = [this] { report(invariants_.check()); };
     machine_.delivers = [this](const wire::Message& message) {
@@ -251,7 +251,9 @@ class Run {
   void tamper(Access& access) {
     if (flaw_ == Flaw::kNone || scheduler_.running()->role != Role::kLoader) return;
     if (flaw_ == Flaw::kSuccessorForgetsTheLoan && phase_ == Phase::kAdopting &&
-        access.address >= weights_.at(weights_.layout().loan)) {
+        access.address >= weights_.loan_table() &&
+        access.address <
+            weights_.loan_table() + store::LoanTable::bytes(weights_.experts().size())) {
       access.seen = 0;
     }
     for (const store::DirectoryEntry& entry : invariants_.entries()) {
@@ -284,7 +286,7 @@ class Run {
   Scheduler scheduler_;
   Machine machine_;
   std::uint32_t slots_;  // of the routed layer; the other has one or three
-  store::WeightSegment weights_;
+  store::WeightStore weights_;
   Invariants invariants_;
   Disk disk_;
 

@@ -112,13 +112,24 @@ TEST_F(Pages, AnOpeningThatDoesNotFitTakesNothing) {
   EXPECT_EQ(ask(text(2, 48)), 32);
 }
 
-TEST_F(Pages, AnotherSizeOrModelStartsEmpty) {
+TEST_F(Pages, AnotherSizeKeepsTheLatestAndAnotherModelNothing) {
   ask(text(1, 40));
-  restart(9);
-  EXPECT_EQ(ask(text(1, 40)), 0);
+  ask(text(2, 40));
+  restart(12);
+  EXPECT_EQ(ask(text(1, 40)), 39);
+  restart(3);
+  EXPECT_EQ(pool->reusable({}, text(2, 40)), 16);
+  EXPECT_EQ(ask(text(1, 40)), 32);
   ++identity;
-  restart(9);
+  restart(3);
   EXPECT_EQ(ask(text(1, 40)), 0);
+}
+
+TEST_F(Pages, NoChangeOfSizeLeavesAWrongPosition) {
+  for (std::uint32_t seed = 0; seed < 40; ++seed) {
+    restart(5 + seed * 7 % 12);
+    ASSERT_TRUE(churn(seed, 200)) << "seed " << seed;
+  }
 }
 
 TEST_F(Pages, AViewKnowsWhenItsPageHasGone) {

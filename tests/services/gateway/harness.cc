@@ -142,6 +142,7 @@ Harness::Harness(Limits limits, const std::vector<std::string>& api_keys,
   limits.loader_poll = loader_poll;
   gateway_ = std::make_unique<Gateway>(
       loop_, listener_, instance_, base::ServerOptions{.api_keys = api_keys}, test_model(), limits);
+  gateway_->server().open();
   thread_ = std::thread([this] { loop_.run(); });
 }
 

@@ -82,7 +82,7 @@ class Rig {
  public:
   Rig(const std::vector<test::LayerShape>& layers, const Ids& slots, Way way = Way::kThreads)
       : scratch(layers),
-        weights(store::WeightSegment::create(scratch.instance, scratch.model, {.slots = slots})),
+        weights(store::WeightStore::create(scratch.instance, scratch.model, {.slots = slots})),
         way_(way) {
     scratch.write_file();
     start_loader();
@@ -114,7 +114,7 @@ class Rig {
   }
 
   test::ScratchModel scratch;
-  store::WeightSegment weights;
+  store::WeightStore weights;
   std::optional<store::Client> client;
 
  private:
@@ -126,10 +126,10 @@ class Rig {
                                           : std::make_unique<FlakyReader>(),
                   way_ != Way::kFlaky, weights.bytes_read());
     wire::Server server(scratch.instance.endpoint("loader"));
-    if (!weights.header().dense_ready) {
+    if (!weights.facts().dense_ready) {
       for (DenseLoader dense(weights, drives); dense.advance();)
         server.wait(10ms, drives.descriptor());
-      weights.header().dense_ready = true;
+      weights.facts().dense_ready = true;
     }
     ExpertCache cache(weights, drives);
     ++weights.header().loader_epoch;

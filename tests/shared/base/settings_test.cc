@@ -120,6 +120,7 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--state-dir=/a b/",
                                 "--state-size=1.5g",
                                 "--watchdog=5",
+                                "--read-timeout=7",
                                 "--dense-type=Q4_K",
                                 "--prefetch=Off",
                                 "--speculation=on",

@@ -3,7 +3,8 @@
 #include <thread>
 
 #include "shared/base/error.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/storage_identity.h"
+#include "shared/store/weight_store.h"
 #include "tests/support/scratch_model.h"
 
 namespace larder::store {
@@ -93,7 +94,7 @@ TEST(Budget, SlotsGoFirstToTheExpertsThatEveryTokenUses) {
     return plan_budget(scratch.model, {{.expert_cache = size}}, kHost).slots;
   };
   EXPECT_THAT(slots({}), ElementsAre(1, 1, 1));
-  EXPECT_THAT(slots({.share = 0.5}), ElementsAre(2, 61, 31));
+  EXPECT_THAT(slots({.share = 0.5}), ElementsAre(2, 62, 31));
   EXPECT_THAT(slots({.share = 1}), ElementsAre(2, 128, 64));
   EXPECT_THAT(slots({.bytes = 8 * kGiB}), ElementsAre(2, 128, 64));
 }
@@ -137,8 +138,6 @@ TEST(Budget, KvCacheSetsTheRoomForConversations) {
   EXPECT_EQ(small.compute.context, 16 * small.compute.sequence_pages);
   EXPECT_GT(large.compute.states, small.compute.states);
   EXPECT_LT(large.parts.expert_cache_bytes, small.parts.expert_cache_bytes - 100 * kMiB);
-  EXPECT_THAT(changed_setting(small.asked, large.asked), Optional(std::string_view("kv-cache")));
-  EXPECT_EQ(changed_setting(small.asked, {}), std::nullopt);
 
   base::Sizing sizing{.kv_cache = base::Size{kMiB}, .context = 7000};
   const std::string message = refusal(scratch.model, sizing);
@@ -200,7 +199,7 @@ TEST(Budget, DenseWeightsStreamOnlyAsFarAsTheyMust) {
 
 TEST(WeightSegment, OutlivesItsMappingAndKnowsItsCheckpoint) {
   const test::ScratchModel scratch({{8, 2}});
-  WeightSegment::create(scratch.instance, scratch.model, {.slots = {3}}).header().hits = 7;
+  WeightSegment::create(scratch.instance, scratch.model, {.slots = {3}}).heat()[1] = 7;
 
   auto segment = Segment::attach(scratch.instance, SegmentKind::kWeights);
   ASSERT_TRUE(segment);
@@ -209,16 +208,51 @@ TEST(WeightSegment, OutlivesItsMappingAndKnowsItsCheckpoint) {
   families::Model other = scratch.model;
   ++other.plan.files[0].modified_ns;
   EXPECT_THAT(
-      WeightSegment(*Segment::attach(scratch.instance, SegmentKind::kWeights), other).objection({}),
+      WeightSegment(*Segment::attach(scratch.instance, SegmentKind::kWeights), other).objection(),
       Optional(HasSubstr("weights has changed")));
   ++other.plan.dense[0].stored.range.offset;
   EXPECT_THAT(WeightSegment::mismatch(*segment, other), Optional(HasSubstr("load plan")));
   ++other.fingerprint;
   EXPECT_THAT(WeightSegment::mismatch(*segment, other), Optional(HasSubstr("checkpoint")));
-  EXPECT_EQ(WeightSegment(std::move(*segment), scratch.model).header().hits, 7U);
+  EXPECT_EQ(WeightSegment(std::move(*segment), scratch.model).heat()[1], 7);
 
   remove_segments(scratch.instance);
   EXPECT_FALSE(Segment::attach(scratch.instance, SegmentKind::kWeights));
+}
+
+TEST(StorageIdentity, CoversWhatChangesStoredBytesAndNoOtherSetting) {
+  const test::ScratchModel scratch({{8, 2}});
+  const auto identity_after = [&](const std::function<void(families::LoadPlan&)>& change) {
+    families::LoadPlan plan = scratch.model.plan;
+    change(plan);
+    return storage_identity(plan, ExpertTable(plan));
+  };
+  const std::uint64_t plain = identity_after([](auto&) {});
+  EXPECT_EQ(identity_after([](auto& plan) { plan.rope_scaling = R"({"factor":2})"; }), plain);
+  EXPECT_NE(identity_after([](auto& plan) { plan.dense[0].transposed = true; }), plain);
+  EXPECT_NE(identity_after([](auto& plan) { plan.dense[0].type = kernels::WeightType::kQ8_0; }),
+            plain);
+  EXPECT_NE(
+      identity_after([](auto& plan) { plan.dense[0].adjustment = families::Adjustment::kPlusOne; }),
+      plain);
+}
+
+TEST(ExpertTable, ACacheOfAnySizeIsAPrefixOfTheArena) {
+  const test::ScratchModel scratch(mixed_layers());
+  const ExpertTable experts(scratch.model.plan);
+  std::vector<std::uint32_t> before(experts.size_classes().size(), 1);
+  for (std::uint64_t bytes = experts.arena_bytes(before); bytes < 4 * kGiB; bytes += kMiB + 1) {
+    const std::vector<std::uint32_t> slots = experts.slots_within(bytes);
+    std::uint64_t sum = 0;
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      ASSERT_GE(slots[i], before[i]);
+      sum += slots[i] * experts.size_classes()[i].slot_bytes;
+    }
+    ASSERT_EQ(experts.arena_bytes(slots), sum);
+    ASSERT_LE(sum, bytes);
+    before = slots;
+  }
+  EXPECT_THAT(before, ElementsAre(2, 128, 64));
 }
 
 TEST(Directory, ASlotIsNeverReusedUnderAPin) {

@@ -30,23 +30,38 @@ TEST(Codec, KeepsEveryKindOfField) {
   EXPECT_TRUE(got.score_prompt);
 }
 
-// A change here needs a new wire version.
-TEST(Codec, TheBytesAreThoseOfVersion12) {
-  using std::string_literals::operator""s;
-  EXPECT_EQ(frame_of(Fetch{1, 2, true, {3}}), "\14\0\10\1\0\0\0\2\0\0\0\1\1\0\0\0\3\0\0\0"s);
+// Services of other releases send these, so they stay as they are.
+TEST(Codec, TheBytesAreProtocolBuffers) {
+  EXPECT_EQ(frame_of(Fetch{1, 2, true, {3}}), "\x52\x09\x08\x01\x10\x02\x18\x01\x22\x01\x03");
+  EXPECT_EQ(std::get<Results>(decode("\x0A\x02"
+                                     "ab\x92\x01\x02\x08\x07"))
+                .outputs,
+            "ab");
 }
 
-TEST(Codec, RefusesDamagedFramesAndOtherVersions) {
-  std::string frame = frame_of(request());
-  for (std::size_t size = 0; size < frame.size(); ++size) {
-    EXPECT_THROW(decode(frame.substr(0, size)), base::Error);
-  }
+TEST(Codec, SkipsWhatItDoesNotKnowAndFillsInWhatIsMissing) {
+  // A Generate with an id and field 99, and then field 99 of the frame.
+  const auto got = std::get<Generate>(decode("\x12\x05\x08\x09\x98\x06\x01\x9A\x06\x01x"));
+  EXPECT_EQ(got.id, 9U);
+  EXPECT_EQ(got.first_scored, 1U);
+  EXPECT_EQ(got.sampling.temperature, 1);
+  EXPECT_EQ(got.top_logprobs, std::nullopt);
+  EXPECT_TRUE(std::holds_alternative<Unknown>(decode("\x9A\x06\x01x")));
+}
+
+TEST(Codec, LeavesFloatsInTheFrame) {
+  const std::string inputs(1000, 'x'), frame = frame_of(Job{.serial = 1, .inputs = inputs});
+  const FloatBytes got = std::get<Job>(decode(frame)).inputs;
+  EXPECT_EQ(got, inputs);
+  EXPECT_EQ(got.end(), std::string_view(frame).end());
+}
+
+TEST(Codec, RefusesAFrameThatIsCutShort) {
+  const std::string frame = frame_of(request());
+  for (std::size_t size = 1; size < frame.size(); ++size)
+    EXPECT_THROW(decode(frame.substr(0, size)), base::Error) << size;
   EXPECT_THROW(decode(frame + '\0'), base::Error);
-  for (const std::size_t at : {0, 2, 14}) {  // the version, the kind, a count's top byte
-    std::string damaged = frame;
-    damaged[at] = '\x7F';
-    EXPECT_THROW(decode(damaged), base::Error);
-  }
+  EXPECT_THROW(decode("\x0A\xFF\xFF\xFF\xFF\x0Fx"), base::Error);
 }
 
 }  // namespace

@@ -22,7 +22,6 @@
 #include "services/compute/engine.h"
 #include "services/loader/service.h"
 #include "shared/base/host.h"
-#include "shared/base/service.h"
 #include "shared/checkpoint/checkpoint.h"
 #include "shared/families/model.h"
 #include "shared/text/tokenizer.h"
@@ -36,10 +35,10 @@ using base::Json;
 // The loader service, on a thread.
 class Loader {
  public:
-  Loader(const base::Settings& settings, base::Lifeline& lifeline)
-      : instance_(settings.instance), lifeline_(lifeline) {
-    lifeline.defer_stop();
-    thread_ = std::jthread([this, &settings] { serve(settings); });
+  explicit Loader(const swap::Process& process)
+      : instance_(process.instance), lifeline_(process.lifeline) {
+    lifeline_.defer_stop();
+    thread_ = std::jthread([this, &process] { serve(process); });
   }
 
   ~Loader() {
@@ -52,8 +51,8 @@ class Loader {
 
  private:
   // The engine would wait for another loader, so a failure ends the process.
-  void serve(const base::Settings& settings) try {
-    loader::serve(settings, lifeline_);
+  void serve(const swap::Process& process) try {
+    loader::serve(process);
   } catch (const std::exception& error) {
     base::log_error("{}", error.what());
     store::remove_segments(instance_);
@@ -255,13 +254,13 @@ void make_streaming_segment(const base::Settings& settings) {
   const families::Model model = families::describe(settings.source, settings.load);
   store::Budget budget = store::plan_budget(model, settings.budget(), base::inspect_host());
   budget.streamed = store::streamable_groups(model);
-  store::WeightSegment::create(base::Instance(settings.instance), model, budget);
+  store::WeightStore::create(base::Instance(settings.instance), model, budget);
 }
 
-void drive(const base::Settings& settings, base::Lifeline& lifeline) {
-  base::Instance(settings.instance).create_folder();
+void drive(const swap::Process& process) {
+  const base::Settings& settings = process.settings;
   if (std::getenv("LARDER_STREAM_DENSE") != nullptr) make_streaming_segment(settings);
-  const Loader loader(settings, lifeline);
+  const Loader loader(process);
   const families::Model model = families::describe(settings.source, settings.load);
   Driver driver(settings, model);
   for (std::string line; std::getline(std::cin, line);)
@@ -272,5 +271,5 @@ void drive(const base::Settings& settings, base::Lifeline& lifeline) {
 }  // namespace larder::test
 
 int main(int argc, char** argv) {
-  return larder::base::run_service("driver", argc, argv, larder::test::drive);
+  return larder::swap::run_service("driver", argc, argv, larder::test::drive);
 }

@@ -242,7 +242,7 @@ void run_plainly(const Toy& toy, const ops::Op& op, const ops::Frame& frame) {
   }
 }
 
-void serve_weights(const base::Instance& instance, const store::WeightSegment& weights,
+void serve_weights(const base::Instance& instance, const store::WeightStore& weights,
                    const std::stop_token& stop) {
   constexpr std::chrono::milliseconds kTick{2};
   loader::Drives drives(weights.plan().files, loader::make_thread_reader(), false,
@@ -252,7 +252,8 @@ void serve_weights(const base::Instance& instance, const store::WeightSegment& w
     server.wait(kTick, drives.descriptor());
   loader::ExpertCache cache(weights, drives);
   ++weights.header().loader_epoch;
-  weights.header().dense_ready = weights.header().arena_grown = true;
+  weights.header().settled_allotment = weights.header().allotment.load();
+  weights.facts().dense_ready = true;
   while (!stop.stop_requested()) {
     while (const auto received = server.try_receive()) cache.receive(received->message);
     if (!cache.advance()) server.wait(kTick, drives.descriptor());
@@ -345,11 +346,13 @@ LoaderThread::LoaderThread(Toy& toy, base::KvType kv_type) {
   const std::array<timespec, 2> times{};  // as the plan has it
   ::utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
   toy.model.plan.files = {{path, toy.file.size()}};
-  const std::vector<std::uint32_t> slots(store::ExpertTable(toy.model.plan).size_classes().size(),
-                                         3);
+  const store::ExpertTable experts(toy.model.plan);
+  std::vector<std::uint32_t> slots;
+  for (const store::SizeClass& size : experts.size_classes())
+    slots.push_back(std::min(3U, size.most_slots()));
   store::Budget budget{kToyGrant, slots};
   budget.compute.kv_type = kv_type;
-  weights_.emplace(store::WeightSegment::create(scratch_.instance, toy.model, budget));
+  weights_.emplace(store::WeightStore::create(scratch_.instance, toy.model, budget));
   thread_ = std::jthread(
       [this](const std::stop_token& stop) { serve_weights(scratch_.instance, *weights_, stop); });
   client_.emplace(scratch_.instance, toy.model);

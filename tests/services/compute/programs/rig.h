@@ -54,7 +54,7 @@ class LoaderThread {
 
  private:
   larder::test::ScratchModel scratch_{{}};  // for its private instance
-  std::optional<store::WeightSegment> weights_;
+  std::optional<store::WeightStore> weights_;
   std::jthread thread_;
   std::optional<store::Client> client_;
 };

@@ -88,7 +88,7 @@ class Bench {
   Bench() {
     make_sparse(scratch_.model.plan.files[0]);
     std::iota(all_.begin(), all_.end(), 0);
-    weights_.header().dense_ready = true;
+    weights_.facts().dense_ready = true;
     drives_.emplace(weights_.files(), std::make_unique<FreeReader>(), true, weights_.bytes_read());
     client_.emplace(scratch_.instance, scratch_.model);
     loader_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
@@ -157,8 +157,8 @@ class Bench {
   }
 
   test::ScratchModel scratch_{std::vector(kLayers, test::LayerShape{kExperts, kTopK, kWidth})};
-  store::WeightSegment weights_ =
-      store::WeightSegment::create(scratch_.instance, scratch_.model, {.slots = {kSlots}});
+  store::WeightStore weights_ =
+      store::WeightStore::create(scratch_.instance, scratch_.model, {.slots = {kSlots}});
   Ids all_ = Ids(kExperts);
   std::optional<Drives> drives_;
   std::optional<store::Client> client_;

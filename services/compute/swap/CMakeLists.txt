@@ -1,1 +1,0 @@
-larder_library(compute_swap OPTIMISE -Og USES larder_store)

@@ -1,0 +1,1 @@
+larder_library(swap OPTIMISE -Og USES larder_base)
