@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
@@ -69,6 +70,9 @@ base::Descriptor duplicate(int socket) {
   return copy;
 }
 
+// Libraries open descriptors without that flag. Before Linux 5.11 this does nothing.
+void close_all_on_exec() { ::close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC); }
+
 // With system calls alone, since after a clone other threads may have held any lock. It returns
 // only if it fails.
 void execute(const char* program, const Strings& arguments, const Strings& environment,
@@ -106,6 +110,7 @@ void become_chosen_program(const Record& record, const std::string& service) {
 
 void start_afresh(const Bequest& bequest) {
   ::prctl(PR_SET_PDEATHSIG, bequest.parent_death_signal);
+  close_all_on_exec();
   execute("/proc/self/exe", Strings(arguments_for(program_invocation_name)),
           Strings(environment_with({{kChosenVariable, program_invocation_name}}, bequest)),
           duplicate(bequest.listener));
@@ -133,6 +138,7 @@ Successor::Successor(const Record& offer, const std::string& service, const Bequ
     handle_ = base::Descriptor(handle);
     return;
   }
+  close_all_on_exec();
   if (::prctl(PR_SET_PDEATHSIG, bequest.parent_death_signal) == 0 && ::getppid() == parent &&
       ::dup2(to_predecessor.get(), words::kPredecessorDescriptor) >= 0) {
     execute(program.c_str(), arguments, environment, listener);

@@ -214,7 +214,7 @@ class StackFrame {
  private:
   alignas(std::max_align_t) std::array<char, 16384> block_;
   protobuf::Arena arena_{block_.data(), block_.size()};
-  pb::Frame* frame_ = protobuf::Arena::CreateMessage<pb::Frame>(&arena_);
+  pb::Frame* frame_ = pb::Frame::default_instance().New(&arena_);
 };
 
 [[noreturn]] void refuse_frame() { base::fail("a wire message is damaged or cut short"); }

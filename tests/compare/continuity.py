@@ -1,4 +1,4 @@
-"""Times what a swap, a crash and a full stop cost. From the repository's root:
+"""Times what a swap, an upgrade, a crash and a full stop cost. From the repository's root:
 
 python -m tests.compare.continuity MODEL [pauses] [turns] [interleaving]
 """
@@ -12,7 +12,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,8 @@ from pathlib import Path
 from tests.compare.engines import drop_from_page_cache
 from tests.e2e import support
 from tests.e2e.continuity import swap
-from tests.e2e.support import GREEDY, Server, serve
+from tests.e2e.support import BIN, GREEDY, Server, larder, serve
+from tests.e2e.upgrading import install_successor
 
 ROUNDS = 10
 FIRST_TURN_TOKENS = 4000
@@ -34,6 +35,12 @@ def words(seed: int, count: int) -> list[int]:
 
 def must_swap(server: Server) -> None:
     if (result := swap(server)).returncode != 0:
+        sys.exit(result.stderr)
+
+
+def must_run(verb: str, flags: Iterator[str], server: Server) -> None:
+    result = larder(verb, "--instance", server.instance, next(flags))
+    if result.returncode != 0:
         sys.exit(result.stderr)
 
 
@@ -67,11 +74,23 @@ def stream(server: Server, disturb: Callable[[], object]) -> tuple[list[int], li
 
 
 def pauses(model: Path) -> None:
-    with serve(model, *IN_RAM) as server:
+    with tempfile.TemporaryDirectory() as folder, serve(model, *IN_RAM) as server:
+        other = install_successor(Path(folder, "other"), other_numerics=False)
+        events = {
+            "swap": must_swap,
+            "upgrade": partial(must_run, "upgrade", itertools.repeat(f"--from={BIN}")),
+            "upgrade to other bookkeeping": partial(
+                must_run, "upgrade", itertools.cycle([f"--from={other}", f"--from={BIN}"])
+            ),
+            "another context": partial(
+                must_run, "swap", itertools.cycle(["--context=8192", "--context=4608"])
+            ),
+            "kill -9 of compute": kill_compute,
+        }
         stream(server, lambda: time.sleep(8))  # brings in the experts of every shorter stream
         expected, gaps = stream(server, lambda: time.sleep(4))
         print(f"| between two tokens, undisturbed | {statistics.median(gaps):.0f} ms |")
-        for name, disturb in (("swap", must_swap), ("kill -9 of compute", kill_compute)):
+        for name, disturb in events.items():
             before = server.store()["bytes_read"]
             longest = []
             for _ in range(ROUNDS):

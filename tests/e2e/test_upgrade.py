@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from tests.e2e.continuity import ask, prompt, replace, script, swap
-from tests.e2e.support import BIN, LARDER, larder, serve, wait_until
+from tests.e2e.support import BIN, LARDER, PATIENCE_S, larder, serve, wait_until
 from tests.e2e.upgrading import (
     FLAGS,
     SERVICES,
@@ -147,7 +147,7 @@ def test_a_crash_after_the_programs_were_replaced_brings_in_both(model, tmp_path
 
 def test_idle_connections_and_stored_responses_pass_to_the_new_gateway(tiny_model):
     with serve(tiny_model) as server:
-        connection = http.client.HTTPConnection("127.0.0.1", server.port)
+        connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=PATIENCE_S)
 
         def gateway():
             connection.request("GET", "/status")
@@ -160,6 +160,9 @@ def test_idle_connections_and_stored_responses_pass_to_the_new_gateway(tiny_mode
         assert gateway() == server.pid("gateway") != first and connection.sock is socket
         assert server.call(f"/v1/responses/{stored['id']}") == stored
         assert "ready" in larder("status", "--instance", server.instance).stdout
+        connection.request("GET", "/health", headers={"Connection": "close"})
+        while socket.recv(4096):  # no process has another descriptor of it
+            pass
         connection.close()
 
 

@@ -30,7 +30,7 @@ from tests.proof import inspection
 from tests.proof.answers import Answer, Ending, ask
 from tests.proof.damage import holds_weights
 from tests.proof.inspection import SERVICES
-from tests.proof.load import CLIENTS, CONTEXT, Load
+from tests.proof.load import CLIENTS, CONTEXT, TOKENS, Load
 from tests.proof.mishaps import Mishaps, two_copies
 
 SIZES = ["--context", str(CONTEXT), "--parallel", str(CLIENTS), "--log-level", "error"]
@@ -224,6 +224,9 @@ class Chaos:
                 if counts[name] > self.descriptors[name]
             }
 
+        # A cancelled stretch keeps its pages for a retry, until another begins.
+        fresh = self.draw.choices(TOKENS, k=CONTEXT - 2)
+        ask(self.server, {"prompt": fresh, "max_tokens": 1})
         self.wait_until_idle()
         expect_none(leaks, f"more descriptors than {self.descriptors}")
         wait_until(lambda: len(self.find_segments()) == 3, "the replaced segments to go")

@@ -381,6 +381,7 @@ class Server::Acceptor : public std::enable_shared_from_this<Acceptor> {
   }
 
   void add(Socket socket) {
+    ::fcntl(socket.native_handle(), F_SETFD, FD_CLOEXEC);  // or a successor would keep it open
     if (site_.connections.size() >= site_.limits.connections + kRefusedConnections) return;
     const auto connection = std::make_shared<Connection>(site_, std::move(socket));
     site_.connections.emplace(connection.get(), connection);
