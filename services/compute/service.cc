@@ -49,7 +49,7 @@ class Service {
              .workers = settings.workers},
             model, cpu, tenure.store, trace, gpus,
             [this](const auto& peer, const auto& message) {
-              return tenure_.store.why_outdated() == nullptr && server_.send(peer, message);
+              return may_send(message) && server_.send(peer, message);
             },
             [this] { return listen_within_step(); }),
         status_{.pid = ::getpid(),
@@ -94,6 +94,16 @@ class Service {
   }
 
  private:
+  bool may_send(const wire::Message& message) {
+    if (!std::holds_alternative<wire::Token>(message) &&
+        !std::holds_alternative<wire::Finished>(message))
+      return true;
+    return tenure_.store.vouch([this] {
+      lifeline_.tick();
+      return !lifeline_.stopping();
+    });
+  }
+
   bool hand_over() {
     const std::size_t longest = engine_.longest_request();
     if (longest <= swaps_.successor_context()) return swaps_.hand_over();

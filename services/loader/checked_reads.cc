@@ -15,16 +15,31 @@ std::size_t Drives::original_drive(std::uint32_t file) const {
   return copies_.originals().copies()[file]->drive;
 }
 
+bool Drives::matches(store::Checksum& checksum, const std::byte* bytes) {
+  const std::uint64_t sum = store::checksum_of({bytes, checksum.bytes});
+  if (checksum.sum == store::Checksum::kUnknown) checksum.sum = sum;
+  if (checksum.sum == sum) return true;
+  if (!failed_.contains(&checksum)) ++*damaged_reads_;
+  return false;
+}
+
+bool Drives::check(const checkpoint::FileRange& range, const std::byte* bytes) {
+  store::Checksum* checksum = checksums_.find(range);
+  return checksum == nullptr || matches(*checksum, bytes);
+}
+
+bool Drives::may_skip_check(const Range& range) const {
+  return range.is_in_haste && range.checksum != nullptr && *damaged_reads_ == 0 &&
+         !(range.checksum->sum == store::Checksum::kUnknown && range.suspect);
+}
+
 bool Drives::passes_check(Range& range) {
   if (range.checksum == nullptr ||
-      (range.checksum->sum == store::Checksum::kUnknown && range.suspect))
+      (range.checksum->sum == store::Checksum::kUnknown && range.suspect) ||
+      matches(*range.checksum, range.into + range.range.offset % store::kDiskBlockBytes)) {
     return true;
-  const std::uint64_t sum = store::checksum_of(
-      {range.into + range.range.offset % store::kDiskBlockBytes, range.range.bytes});
-  if (range.checksum->sum == store::Checksum::kUnknown) range.checksum->sum = sum;
-  if (range.checksum->sum == sum) return true;
+  }
   ++range.mismatches;
-  if (!failed_.contains(range.checksum)) ++*damaged_reads_;
   return false;
 }
 

@@ -60,6 +60,11 @@ void Drives::queue(const checkpoint::FileRange& range, std::byte* into, std::uin
   add(tag, {range, into, from});
 }
 
+void Drives::queue_in_haste(const checkpoint::FileRange& range, std::byte* into,
+                            std::uint64_t tag) {
+  add(tag, {.range = range, .into = into, .is_in_haste = true});
+}
+
 void Drives::survey(const checkpoint::FileRange& range, std::uint64_t tag, From from) {
   const std::uint64_t bytes = store::widened_bytes(range.bytes) + kDiskBlockBytes;
   const bool is_usable =
@@ -280,13 +285,14 @@ void Drives::end_piece(const Piece& piece, std::optional<int> error_number) {
   assert(range.pieces_left > 0);
   if (error_number) range.error_number = error_number;
   if (--range.pieces_left > 0) return;
-  if (!range.error_number && !passes_check(range)) {
+  const bool is_unchecked = !range.error_number && may_skip_check(range);
+  if (!range.error_number && !is_unchecked && !passes_check(range)) {
     if (const std::optional<std::size_t> drive = next_to_try(range))
       return cut(piece.range_tag, drive);
     range.error_number = EBADMSG;
   }
   note_outcome(range);
-  ended_.push_back({piece.range_tag, piece.file, range.error_number});
+  ended_.push_back({piece.range_tag, piece.file, range.error_number, is_unchecked});
   ranges_.erase(piece.range_tag);
 }
 

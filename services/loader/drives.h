@@ -35,6 +35,7 @@ struct Arrival {
   std::uint64_t tag = 0;
   std::uint32_t file = 0;
   std::optional<int> error_number;  // as store::ReadFailure has it
+  bool is_unchecked = false;        // and its reader must call check()
 };
 
 class Drives {
@@ -91,6 +92,10 @@ class Drives {
   // read() in two steps, so that many ranges start with one system call.
   void queue(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag,
              From from = From::kAnyCopy);
+  // Like queue(), but until some read has been damaged, it may arrive unchecked.
+  void queue_in_haste(const checkpoint::FileRange& range, std::byte* into, std::uint64_t tag);
+  // Whether these are the range's bytes. The first to be seen are.
+  bool check(const checkpoint::FileRange& range, const std::byte* bytes);
   // Like queue(), into memory of its own, and not counted in `bytes_read`. One at a time.
   void survey(const checkpoint::FileRange& range, std::uint64_t tag, From from);
   void submit() { reader_->submit(); }
@@ -121,6 +126,7 @@ class Drives {
     From from = From::kAnyCopy;
     store::Checksum* checksum = nullptr;
     bool is_counted = true;
+    bool is_in_haste = false;
     int mismatches = 0;
     std::size_t next_mirror = 0;  // to try alone
     Copies::Copy suspect;         // a mirror that had a part in its first reading
@@ -152,6 +158,8 @@ class Drives {
 
   // In checked_reads.cc.
   std::size_t original_drive(std::uint32_t file) const;
+  bool matches(store::Checksum& checksum, const std::byte* bytes);
+  bool may_skip_check(const Range& range) const;
   bool passes_check(Range& range);
   std::optional<std::size_t> next_to_try(Range& range) const;
   void note_outcome(const Range& range);

@@ -75,7 +75,12 @@ ExpertCache::ExpertCache(const store::WeightStore& weights, Drives& drives,
       directory_.set_evicting(expert, false);
       directory_.settle_prefetch(expert);
     }
-    weights.record_place(expert);
+    if (directory_.find(expert).ready_ranges != 0 &&
+        weights.stored_experts()[expert].place.load().is_whole == 0) {
+      unchecked_.push(expert);
+    } else {
+      weights.record_place(expert);
+    }
   }
   for (ExpertId expert = 0; expert < weights.experts().size(); ++expert) {
     if (directory_.find(expert).placed) note_placed(expert);
@@ -83,6 +88,7 @@ ExpertCache::ExpertCache(const store::WeightStore& weights, Drives& drives,
   for (std::size_t i = 0; i < pools_.size(); ++i)
     pools_[i].per_token = experts_per_token(weights, i);
   resize();
+  check_all();
 }
 
 // Beside a loan or decode steps, half of what is left is for decode.
@@ -203,10 +209,10 @@ bool ExpertCache::advance() {
   survey_.advance(is_idle() && !is_reading());
   drives_.submit();
   wake_clients();
-  if (has_shrunk || drives_.has_arrivals()) return true;
+  if (check_some() || has_shrunk || drives_.has_arrivals()) return true;
   // The slot that an expert leaves becomes the spare.
   return !is_reading() && rows_.is_idle() && dense_.is_idle() && !is_shrinking() &&
-         !drives_.hung_file() && repacker_.advance();
+         !drives_.hung_file() && unchecked_.empty() && spoilt_.empty() && repacker_.advance();
 }
 
 std::optional<store::ExpertId> ExpertCache::take_suspect() {
@@ -220,9 +226,10 @@ bool ExpertCache::read_again(ExpertId expert) {
   const store::Placement placement = directory_.find(expert);
   if (!placement.placed) return true;
   if (loads_.contains(expert) || !directory_.try_empty(expert)) return false;
+  unchecked_.erase(expert);
   weights_.record_place(expert);
   repacker_.note_evicted(expert);
-  load({expert});
+  load({.expert = expert, .streaming = true});
   return true;
 }
 
@@ -261,6 +268,10 @@ void ExpertCache::publish(const Arrival& arrival) {
     load.failure = {.file = static_cast<std::uint16_t>(arrival.file),
                     .error_number = static_cast<std::uint16_t>(*arrival.error_number)};
   } else {
+    if (arrival.is_unchecked) {
+      weights_.header().has_unchecked = true;
+      unchecked_.push(expert);
+    }
     directory_.publish(expert, arrival.tag % store::kMaxExpertRanges);
   }
   if (--load.ranges_left > 0) {
@@ -270,10 +281,7 @@ void ExpertCache::publish(const Arrival& arrival) {
     if (directory_.find(expert).holds(before_last)) has_news_ = true;
     return;
   }
-  if (!load.failure) {
-    weights_.record_place(expert);
-    repacker_.note_whole(expert);
-  }
+  if (!load.failure) note_checked(expert);
 
   // A failed expert keeps its slot and its good ranges, and the next request reads the rest.
   for (store::ClientId client = 0; load.failure && client < store::kMaxClients; ++client)
@@ -451,6 +459,7 @@ void ExpertCache::note_placed(ExpertId expert) {
 bool ExpertCache::try_evict(ExpertId victim) {
   assert(directory_.find(victim).placed);
   assert(!loads_.contains(victim));  // a late read would overwrite the slot's next use
+  if (unchecked_.contains(victim) && !check_late(victim)) return false;
   const std::uint32_t slot = directory_.find(victim).slot;
   if (!directory_.try_evict(victim)) {
     has_news_ = true;  // whoever pinned it may have seen the mark
@@ -474,7 +483,8 @@ bool ExpertCache::may_be_written(ExpertId expert) const {
 }
 
 bool ExpertCache::is_unused(ExpertId expert) const {
-  return !directory_.pinned(expert) && !loads_.contains(expert) && !may_be_written(expert);
+  return !directory_.pinned(expert) && !loads_.contains(expert) && !spoilt_.contains(expert) &&
+         !may_be_written(expert);
 }
 
 // Whether its slot may go to `want` without the loss of anything that is about to be used.
@@ -547,10 +557,15 @@ void ExpertCache::load(const Want& want) {
   for (std::size_t range = 0; range < experts.ranges(want.expert).size(); ++range) {
     if ((placement.ready_ranges >> range & 1) != 0) continue;
     ++load.ranges_left;
-    drives_.queue(experts.ranges(want.expert)[range],
-                  weights_.at(slot + experts.range_offset(want.expert, range)),
-                  want.expert * store::kMaxExpertRanges + range,
-                  want.streaming ? Drives::From::kAnyCopyInBulk : Drives::From::kAnyCopy);
+    const checkpoint::FileRange& bytes = experts.ranges(want.expert)[range];
+    std::byte* into = weights_.at(slot + experts.range_offset(want.expert, range));
+    const std::uint64_t tag = want.expert * store::kMaxExpertRanges + range;
+    if (want.streaming || !is_decoding()) {
+      drives_.queue(bytes, into, tag,
+                    want.streaming ? Drives::From::kAnyCopyInBulk : Drives::From::kAnyCopy);
+    } else {
+      drives_.queue_in_haste(bytes, into, tag);
+    }
   }
 }
 

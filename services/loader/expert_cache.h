@@ -51,6 +51,9 @@ class ExpertCache {
   // Only publishes what has arrived, before the loader ends.
   void collect();
 
+  // Of what was published unchecked; see late_checks.cc.
+  void check_all();
+
   bool is_reading() const { return !loads_.empty() || !wants_.empty(); }
   // No client has wanted an expert for a second.
   bool is_idle() const { return policy::Clock::now() >= busy_until_; }
@@ -130,6 +133,11 @@ class ExpertCache {
   void report_failure(const Want& want, store::ReadFailure failure);
   bool give_up_on(const Want& want);
 
+  // In late_checks.cc.
+  bool check_late(ExpertId expert);
+  void note_checked(ExpertId expert);
+  bool check_some();
+
   // In resizing.cc.
   std::uint64_t offset_of(ExpertId expert) const;
   bool lies_outside(ExpertId expert) const;
@@ -166,6 +174,7 @@ class ExpertCache {
   std::vector<ExpertId> outside_;  // that lay in slots which are given up, the highest last
   bool has_extra_slots_ = false;
   std::vector<ExpertId> suspects_;
+  ExpertQueue unchecked_, spoilt_;  // the weight segment records neither
 
   bool wants_all_ = false;
   std::vector<ExpertId> routed_;

@@ -18,6 +18,7 @@ class ExpertQueue {
   const std::list<store::ExpertId>& experts() const { return order_; }
   std::size_t size() const { return order_.size(); }
   bool empty() const { return order_.empty(); }
+  bool contains(store::ExpertId expert) const { return places_.contains(expert); }
   store::ExpertId front() const { return order_.front(); }
 
   // One that is there already keeps its place.

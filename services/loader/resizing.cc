@@ -92,7 +92,7 @@ bool ExpertCache::evict_coldest(std::size_t size_class) {
 }
 
 bool ExpertCache::move_inside(ExpertId expert) {
-  if (!is_unused(expert)) return false;
+  if (!is_unused(expert) || (unchecked_.contains(expert) && !check_late(expert))) return false;
   if (!weights_.resident(expert)) return try_evict(expert);
   const std::size_t size_class = weights_.experts().size_class(expert);
   std::vector<std::uint32_t>& free_slots = pools_[size_class].free_slots;

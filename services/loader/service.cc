@@ -195,7 +195,8 @@ class Service {
       process_.swaps.refuse_turn(store::read_error(weights_.plan().files[*file], ETIMEDOUT));
       return false;
     }
-    if (weights_.facts().damage.count % 2 != 0) {
+    cache_.value().check_all();
+    if (weights_.facts().damage.count % 2 != 0 || weights_.header().has_unchecked) {
       process_.swaps.refuse_turn("a damaged weight is being repaired");
       return false;
     }

@@ -44,7 +44,10 @@ struct WeightHeader {
   std::atomic<std::uint32_t> loader_epoch;
   std::atomic<bool> loader_needs_slot;  // a client that drops a pin must then wake it
   std::atomic<bool> drive_is_silent;    // for so long that it may be hanging
-  Signal arrivals;                      // of experts, rows and failures
+  // Some published bytes have not been checked, so no result may leave; and a client waits for
+  // that.
+  std::atomic<bool> has_unchecked, awaits_checks;
+  Signal arrivals;  // of experts, rows and failures
   std::atomic<std::uint64_t> hits;
   std::atomic<std::uint64_t> misses;
   std::atomic<std::uint64_t> prefetches;  // experts read by a prefetch

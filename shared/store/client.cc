@@ -78,6 +78,18 @@ const char* Client::why_outdated() const {
   return weights_.is_retired() ? "another service is of another release" : nullptr;
 }
 
+bool Client::vouch(const std::function<bool()>& goes_on) {
+  WeightHeader& header = weights_.header();
+  for (std::uint32_t seen = header.arrivals.count(); header.has_unchecked;
+       seen = header.arrivals.count()) {
+    if (why_outdated() != nullptr || !goes_on()) return false;
+    header.awaits_checks = true;
+    wake_loader();
+    header.arrivals.wait(seen, std::chrono::milliseconds(50));
+  }
+  return why_outdated() == nullptr;
+}
+
 void Client::await_repairs() {
   for (damage_ = weights_.facts().damage.count; damage_ % 2 != 0 && !weights_.is_retired();
        damage_ = weights_.facts().damage.count)

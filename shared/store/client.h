@@ -38,8 +38,11 @@ class Client {
       : Client(instance, wait_for_weights(instance, model), OtherBooks::kRetire) {}
 
   // Why nothing that this process has computed may leave it, and it must start again. Null if there
-  // is no reason. Ask before each result is sent.
+  // is no reason.
   const char* why_outdated() const;
+  // Whether a result may be sent: it waits until all the bytes that it came from have been checked,
+  // for as long as `goes_on` says.
+  bool vouch(const std::function<bool()>& goes_on);
   std::uint32_t damage() const { return damage_; }  // the count as this process found it
   // Before any weight is used. It returns early if the bookkeeping is retired.
   void await_repairs();

@@ -76,7 +76,7 @@ def stream(server: Server, disturb: Callable[[], object]) -> tuple[list[int], li
 def pauses(model: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, serve(model, *IN_RAM) as server:
         other = install_successor(Path(folder, "other"), other_numerics=False)
-        events = {
+        events: dict[str, Callable[[Server], None]] = {
             "swap": must_swap,
             "upgrade": partial(must_run, "upgrade", itertools.repeat(f"--from={BIN}")),
             "upgrade to other bookkeeping": partial(

@@ -225,6 +225,20 @@ def test_a_read_that_is_wrong_once_is_tried_again(drive, tmp_path, expected):
         assert server.store()["damaged_reads"] == 1
 
 
+def test_a_decode_step_sends_no_token_from_a_read_that_proves_wrong(drive, tmp_path):
+    request = GREEDY | {"prompt": QUESTION, "max_tokens": 40, "logprobs": 1}
+    with serve(tmp_path / "drive", *SMALL, "--prefetch=off") as server:
+
+        def answer(garbles):
+            chunks = server.stream("/v1/completions", request)
+            first = [next(chunks) for _ in range(3)]
+            drive.garbles = garbles
+            return [chunk["choices"][0]["logprobs"] for chunk in (*first, *chunks)]
+
+        assert answer(0) == answer(1)
+        assert server.store()["damaged_reads"] == server.call("/status")["restarts"]["compute"] == 1
+
+
 @pytest.mark.parametrize("io", ["auto", "threads"])
 def test_a_drive_that_hangs_fails_only_the_requests_that_need_it(drive, tmp_path, expected, io):
     with serve(tmp_path / "drive", "--read-timeout", "5", "--io", io, "--prefetch=off") as server:

@@ -39,7 +39,7 @@ ROUND = 50  # disturbances between audits
 QUICK_DEATHS = 3
 SETTLED_S = 1.5
 # None of them changes an answer.
-CHANGES = {
+CHANGES: dict[str, list[object]] = {
     "context": [CONTEXT, CONTEXT + 16],
     "parallel": [2, CLIENTS, 2 * CLIENTS],
     "threads": [1, 2],

@@ -85,7 +85,11 @@ void serve_share(const swap::Process& process) {
       server.send(received->peer, welcome(*join, share, identity, store));
     } else if (const auto* job = std::get_if<wire::Job>(&received->message)) {
       const wire::Results results = answer(*job, identity, runner);
-      if (store.why_outdated() == nullptr) server.send(received->peer, results);
+      const bool is_sound = store.vouch([&lifeline] {
+        lifeline.tick();
+        return true;
+      });
+      if (is_sound) server.send(received->peer, results);
     }
   }
   base::log_warning("starting again, as {}", store.why_outdated());

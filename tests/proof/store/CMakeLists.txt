@@ -15,6 +15,7 @@ add_executable(simulation_test ${PROJECT_SOURCE_DIR}/shared/store/client.cc
                                ${PROJECT_SOURCE_DIR}/shared/store/loan.cc
                                ${PROJECT_SOURCE_DIR}/shared/store/weight_store.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/expert_cache.cc
+                               ${PROJECT_SOURCE_DIR}/services/loader/late_checks.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/lender.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/repacker.cc
                                ${PROJECT_SOURCE_DIR}/services/loader/resizing.cc)
