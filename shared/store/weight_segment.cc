@@ -308,10 +308,10 @@ const std::byte* WeightSegment::range_at(ExpertId id, std::size_t range, std::ui
             experts_.ranges(id)[range].offset % kDiskBlockBytes);
 }
 
-std::uint64_t WeightSegment::repacked_sum(ExpertId id, std::size_t index, std::uint32_t slot,
+std::uint64_t WeightSegment::repacked_sum(ExpertId id, std::size_t part, std::uint32_t slot,
                                           std::uint64_t earlier) const {
-  const families::StoredMatrix& stored = experts_.parts(id)[index];
-  const kernels::Matrix matrix = part(id, index, slot, true);
+  const families::StoredMatrix& stored = experts_.parts(id)[part];
+  const kernels::Matrix matrix = this->part(id, part, slot, true);
   const bool has_panels = matrix.layout == kernels::Layout::kPanels;
   const std::uint64_t bytes = has_panels
                                   ? matrix.rows * kernels::row_bytes(matrix.type, matrix.columns)

@@ -118,14 +118,16 @@ def test_a_damaged_copy_is_read_around(model, sound, tmp_path, expected, damaged
             flip_experts(mirror)
             os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
         salts = map(str, itertools.count())
+        remedy = "without the mirror" if damaged == "the mirror" else "right in a mirror"
+        log = []
 
-        def has_met_it():
+        def has_read_around_it():
             assert attempt(server, next(salts)) == expected
-            return server.store()["damaged_reads"]
+            log.append(capfd.readouterr().err)
+            return remedy in "".join(log)
 
-        wait_until(has_met_it, "a damaged read")
-    log = capfd.readouterr().err
-    assert ("without the mirror" if damaged == "the mirror" else "right in a mirror") in log
+        wait_until(has_read_around_it, "a read of the other copy")
+        assert server.store()["damaged_reads"] > 0
 
 
 def test_a_pull_knows_damage_that_comes_before_the_first_read(sound, empty_hub, monkeypatch):
