@@ -56,6 +56,8 @@ def test_conversations_and_heat_outlast_a_full_stop(tiny_model, tmp_path, capfd)
     flags = ("--state-dir", f"{state}/", "--expert-cache", "50%")
     with serve(tiny_model, *flags) as server:
         _, answer = ask(server, prompt(1, 100), 20)
+        # Only the compute that served a request can store its tokens. Any can save its pages.
+        wait_until(lambda: list(state.glob("*/tokens/*.tokens")), "the tokens")
         replace(server, "compute")
     (heat,) = state.glob("*.heat")
     pages, (tokens,) = list(state.glob("conversations/*.page")), state.glob("*/tokens/*")
