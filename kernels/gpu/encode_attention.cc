@@ -142,13 +142,14 @@ void Encoder::attend_rows(const ops::Attend& op, const Cache& first_cache,
     const uint group = op.heads / own.heads;
     const uint tile_rows =
         is_one_sequence && selected.at == 0 ? std::max(kTileQueries / group, 1U) : 1;
-    stream_.launch(kernel::attend,
-                   {spans[which], own.heads * tiles(group, kTileQueries), tiles(count, tile_rows)},
-                   {own, rows_from(rows(op.queries), first),
-                    rows_from(results, 0, which * spans[0] * (width + 2)), biases,
-                    tokens_from(first), selected.at, selected.stride, op.heads,
-                    static_cast<uint>(count), tile_rows, which == 0 ? op.block_rows : 1, op.scale},
-                   cache_type(op.slot));
+    stream_.launch(
+        kernel::attend,
+        {spans[which], own.heads * tiles(group, kTileQueries), tiles(count, tile_rows)},
+        {own, rows_from(rows(op.queries), first),
+         rows_from(results, 0, which * spans[0] * (width + 2)), biases, tokens_from(first),
+         selected.at, selected.stride, op.heads, static_cast<uint>(count), tile_rows,
+         which == 0 ? op.block_rows : 1, op.scale, which == 0 && op.span_rows > 0 ? 1U : 0U},
+        cache_type(op.slot));
   }
   const Rows sinks =
       op.row_sinks.empty() ? Rows{numbers(op.sinks)} : rows_from(rows(op.row_sinks), first);
@@ -161,9 +162,10 @@ void Encoder::add(const ops::Attend& op) {
   Space space = workspace();
   const Cache first_cache =
       op.values.empty() ? cache(op.slot) : append_to_ring({op.slot, op.keys, op.values}, space);
+  const bool has_span = std::ranges::any_of(frame_.rows, &ops::StepRow::later_in_span);
   const std::array<std::size_t, 2> spans{
       spans_of(frame_.slots[op.slot], most_positions(), op.compressed ? ops::Value{} : op.selected,
-               op.block_rows),
+               op.block_rows + (has_span ? op.span_rows : 0)),
       op.compressed ? spans_of(frame_.slots[*op.compressed], most_positions(), op.selected, 1) : 0};
   std::size_t most = std::min(space.left_bytes() / attention_row_bytes(op, spans[0] + spans[1]),
                               kMostGroups / op.heads);

@@ -14,7 +14,7 @@ constexpr std::size_t kDeltaRows = 32;
 
 static_assert(kPagePositions == kPageKeys && kSpanPositions == kSpanKeys &&
               kDropped == ops::kNoExpert);
-static_assert(sizeof(Token) == 48 && sizeof(Job) == 40 && sizeof(Piece) == 24);
+static_assert(sizeof(Token) == 56 && sizeof(Job) == 40 && sizeof(Piece) == 24);
 static_assert(ops::kMaxStreams <= kLanes && ops::kMaxExpertGroups <= kMostPicks);
 
 }  // namespace

@@ -26,6 +26,7 @@ class Survey {
   void operator()(const ops::TokenIds& /*op*/) { require(false); }
 
   void operator()(const ops::Map& op) {
+    require(op.kind != ops::Map::Kind::kClip);  // only towers have it
     if (op.kind == ops::Map::Kind::kAddBias) numbers(op.bias);
     space_.take(bounds_.rows * sizeof(float));
   }
@@ -48,8 +49,8 @@ class Survey {
   void operator()(const ops::AppendKv& op) { cache(op.slot); }
   void operator()(const ops::Attend& op) {
     cache(op.slot);
-    std::size_t spans =
-        most_spans(op.slot, op.compressed ? ops::Value{} : op.selected, op.block_rows);
+    std::size_t spans = most_spans(op.slot, op.compressed ? ops::Value{} : op.selected,
+                                   op.block_rows + op.span_rows);
     if (op.compressed) {
       cache(*op.compressed);
       spans += most_spans(*op.compressed, op.selected, 1);

@@ -46,7 +46,7 @@ struct TokenTables {
       for (const ops::StepRow& row : own) {
         tokens.push_back({list, copy_of(row.state_before), copy_of(row.state_after), row.position,
                           row.earlier_rows, ring_page, row.wants_logits ? 1U : 0U, row.dials.top_k,
-                          row.dials.top_p});
+                          row.dials.top_p, row.later_in_span});
       }
       ring_page += own.back().position / kPageKeys - own.front().position / kPageKeys + 1;
     });

@@ -1,6 +1,7 @@
 // What an op runs on: a step's tokens, and where its values, weights and caches lie.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <type_traits>
 
@@ -11,6 +12,21 @@
 #include "kernels/ops/slot_place.h"
 
 namespace larder::kernels::ops {
+
+// Where RoPE takes a token to be: in time, down and across.
+using Axes = std::array<std::uint32_t, 3>;
+
+// The axes of a sequence that has images. After those that are listed, all three count on.
+struct AxesList {
+  Axes at(std::uint32_t position) const {
+    if (position < listed.size()) return listed[position];
+    const auto place = static_cast<std::uint32_t>(next + position - listed.size());
+    return {place, place, place};
+  }
+
+  std::vector<Axes> listed;
+  std::uint32_t next = 0;
+};
 
 // One token of a step. A sequence's rows are consecutive, in the order of their positions.
 struct StepRow {
@@ -24,6 +40,10 @@ struct StepRow {
   const std::byte* state_before = nullptr;
   std::byte* state_after = nullptr;
   Dials dials{};  // its sequence's
+  // For a row of a span, whose token is only a stand-in: the span's rows after it, and its input.
+  std::uint32_t later_in_span = 0;
+  const float* embedding = nullptr;
+  const AxesList* axes = nullptr;  // its sequence's; without any, each is `position`
 };
 
 // Where a buffer lies in the scratch memory.

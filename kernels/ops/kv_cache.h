@@ -23,7 +23,8 @@ struct KvCache {
   Seen seen(std::size_t row) const {
     const std::size_t end = selected.data != nullptr ? *selected[row] : held(row);
     assert(end <= held(row));
-    return {place->window > 0 && end > place->window ? end - place->window : 0, end,
+    return {place->window > 0 && end > place->window ? end - place->window : 0,
+            end + (sees_spans ? rows[row].later_in_span : 0),
             end < held(row) ? selected[row] + 1 : nullptr};
   }
   std::size_t head_offset(std::size_t head) const {
@@ -35,6 +36,7 @@ struct KvCache {
   const SlotPlace* place = nullptr;
   std::span<const StepRow> rows;
   View<std::uint32_t> selected;
+  bool sees_spans = false;  // whole: a window reaches no less far back for it
 };
 
 // Pages for one span, into which entries are copied if they do not lie as the kernels read them.

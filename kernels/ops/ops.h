@@ -53,10 +53,14 @@ using Forms = std::bitset<kActivationTypeCount>;
 
 // Elementwise ------------------------------------------------------------------------------------
 
+// The token's row of the table, scaled and then normalised.
 struct Embed {
   Signature signature() const { return {"embed", Scope::kRow, {}, {output}, 4}; }
   WeightId table;
   Value output;
+  float scale = 1;
+  std::optional<Norm> norm;
+  bool takes_spans = false;  // a row that comes with an embedding gets that, as it is
 };
 
 struct TokenIds {
@@ -90,6 +94,7 @@ struct Map {
     kRound,        // to a narrow float, as `rounding` says
     kLengthScale,  // from position `floor` on, times 1 + number * log((position + 1) / floor)
     kLogPosition,  // times log(position + 1)
+    kClip,         // to between `least` and `number`
   };
   Signature signature() const;
   Kind kind;
@@ -98,6 +103,7 @@ struct Map {
   std::uint32_t floor = 0;
   WeightId bias = 0;
   Rounding rounding = Rounding::kNone;
+  float least = 0;
 };
 
 // In place, each of some equal parts of `values` times its factor. The factors are the row's own,
@@ -222,6 +228,8 @@ struct Attend {
   Value keys, values;            // for a ring, which it appends to first
   std::uint32_t block_rows = 1;  // for a ring: a sequence's rows, if each sees them all
   Value row_sinks;               // in place of `sinks`, where each row has its own
+  // If not zero, a span's rows see its later keys in the pages too, and no span is longer.
+  std::uint32_t span_rows = 0;
 };
 
 // Pools each group of `ratio` tokens by a softmax for each channel, which without gates is a mean.

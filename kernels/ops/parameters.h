@@ -37,7 +37,8 @@ struct Rope {
   RopePairing pairing = RopePairing::kHalf;
   std::vector<float> frequencies;  // radians a position, with any scaling applied
   float amplitude = 1;
-  bool at_end = false;  // they are the head's last channels, and not its first
+  bool at_end = false;             // they are the head's last channels, and not its first
+  std::vector<std::uint8_t> axes;  // if not empty: the position axis that each frequency follows
 };
 
 // Something that a sequence keeps: a layer's KV cache, or a recurrent state. A block names the

@@ -46,10 +46,12 @@ struct ModelSource {
 
 // What is made of a checkpoint's weights.
 struct LoadOptions {
-  std::string dense_type;              // in lower case; empty: as stored
-  std::string rope_scaling;            // a JSON object; empty: the model's own
-  Switch speculation = Switch::kAuto;  // kOff also leaves out the draft head
-  std::optional<Share> share;          // makes the instance a worker
+  std::string dense_type;                 // in lower case; empty: as stored
+  std::string rope_scaling;               // a JSON object; empty: the model's own
+  Switch speculation = Switch::kAuto;     // kOff also leaves out the draft head
+  std::optional<Share> share;             // makes the instance a worker
+  std::uint32_t image_max_tokens = 4096;  // of one view
+  std::string mmproj;                     // a GGUF's towers; empty: the file beside it
 };
 
 // Where a server listens, and whom it lets in.

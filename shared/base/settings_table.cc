@@ -418,6 +418,8 @@ constexpr std::array kTable = {
     text_setting<&LoadOptions::rope_scaling, parse_rope_scaling>(
         "rope-scaling", "SPEC",
         "Extends the context: yarn:4, yarn:4:32768, or a model card's JSON"),
+    count_setting<&LoadOptions::image_max_tokens, 16, 16384>(
+        "image-max-tokens", "An image that would take more tokens is scaled down"),
     choice_setting<&Settings::prefetch, kSwitches>(
         "prefetch", "Prefetching the next layer's predicted experts: auto, on or off"),
     choice_setting<&LoadOptions::speculation, kSwitches>(

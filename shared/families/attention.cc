@@ -98,6 +98,7 @@ void add_head_norms(Decoder& decoder, Attention& attention) {
 Attention gated_attention(Decoder& decoder) {
   Attention attention = grouped_query_attention(decoder, true);
   add_head_norms(decoder, attention);
+  attention.rope.axes = read_rope_axes(decoder.config, attention.rope.frequencies.size());
   return attention;
 }
 

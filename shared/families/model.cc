@@ -6,6 +6,7 @@
 #include "shared/base/error.h"
 #include "shared/base/spelling.h"
 #include "shared/families/family.h"
+#include "shared/families/senses.h"
 #include "shared/families/share.h"
 
 namespace larder::families {
@@ -108,6 +109,7 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions
   model.plan.rope_scaling = options.rope_scaling;
   if (options.share) return cut_to_share(model, *options.share);
   add_pick_slots(model);
+  model.senses = describe_senses(checkpoint, options);
   if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;
 }

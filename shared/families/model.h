@@ -14,6 +14,7 @@
 #include "shared/families/parts/heads.h"
 #include "shared/families/parts/mixers.h"
 #include "shared/families/parts/networks.h"
+#include "shared/families/parts/tower.h"
 
 namespace larder::families {
 
@@ -72,6 +73,7 @@ struct Model {
   std::uint32_t draft_layers = 0;  // the last of `layers`, for one of these
   std::optional<MtpHead> draft_head;
   std::optional<BlockHead> block_head;
+  Senses senses;
 
   std::vector<Slot> slots;
   RopeSettings rope_settings;

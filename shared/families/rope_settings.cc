@@ -208,4 +208,17 @@ RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t
   return {plain, compressed};
 }
 
+std::vector<std::uint8_t> read_rope_axes(const Config& config, std::size_t pairs) {
+  const Keys& keys = config.keys();
+  std::vector<std::uint32_t> sections = keys.indices("rope.dimension_sections");
+  for (const char* name : {"rope_parameters", "rope_scaling"}) {
+    if (const auto own = keys.object(name); own && own->has("mrope_section"))
+      sections = own->indices("mrope_section");
+  }
+  if (sections.size() < 3) sections = {11, 11, 10};
+  std::vector<std::uint8_t> axes(pairs);
+  for (std::size_t i = 0; i < pairs; ++i) axes[i] = i / 3 < sections[i % 3] ? i % 3 : 0;
+  return axes;
+}
+
 }  // namespace larder::families

@@ -35,4 +35,7 @@ struct RopePair {
 
 RopePair read_rope_pair(const Config& config, std::uint32_t width, std::uint32_t context);
 
+// Qwen's interleaved M-RoPE: the pairs take the three axes in turn, until an axis has its section.
+std::vector<std::uint8_t> read_rope_axes(const Config& config, std::size_t pairs);
+
 }  // namespace larder::families

@@ -27,8 +27,12 @@ constexpr std::string_view kRoot = "model.";
 constexpr std::string_view kLayers = "model.layers.";
 constexpr std::string_view kBlocks = "blk.";  // GGUF's
 // What a checkpoint may have in place of kRoot.
-constexpr std::array kOtherRoots{"model.language_model.", "language_model.model.", "model.llm.",
-                                 "backbone.", ""};
+constexpr std::array kOtherRoots{"model.language_model.",
+                                 "language_model.model.",
+                                 "model.llm.",
+                                 "model.text_model.",
+                                 "backbone.",
+                                 ""};
 
 // transformers saves Kimi K2.5's layers under its vision tower's word for them.
 constexpr std::array kLayerLists{"layers.", "blocks."};

@@ -17,8 +17,9 @@ Value embed(Builder& b, ops::WeightId table) {
 
 Value embed_tokens(Builder& b) {
   const Model& model = b.model;
-  return b.normalise(b.scale(embed(b, model.embedding), model.embedding_scale),
-                     model.embedding_norm);
+  const Value x = b.buffer(model.hidden);
+  b.emit(ops::Embed{model.embedding, x, model.embedding_scale, model.embedding_norm, true});
+  return x;
 }
 
 void hand_over(Builder& b, Section::Result result, Value output) {

@@ -118,9 +118,12 @@ LARDER_FIELDS(ReasoningBudget, tokens, ending);
 LARDER_FIELDS(CacheSalt, high, low);
 LARDER_FIELDS(Dials, top_k, top_p, stickiness);
 LARDER_FIELDS(Vocabulary, tokens);
+LARDER_FIELDS(Span, first, tokens, is_sound, width, height, columns, rows, digest);
 LARDER_FIELDS(Generate, id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
               score_prompt, boundaries, first_scored, distributions, grammar, label,
-              reasoning_budget, min_tokens, cache_salt, dials);
+              reasoning_budget, min_tokens, cache_salt, dials, spans);
+LARDER_FIELDS(AskInput, id, span);
+LARDER_FIELDS(SpanInput, id, span, bytes);
 LARDER_FIELDS(Cancel, id);
 LARDER_FIELDS(Progress, id, processed, total, committed);
 LARDER_FIELDS(Outlook, id, stage, committed, seconds_left);
@@ -172,7 +175,9 @@ LARDER_FIELDS(Results, serial, error);
   KIND(Welcome, welcome)              \
   KIND(Job, job)                      \
   KIND(Results, results)              \
-  KIND(Outlook, outlook)
+  KIND(Outlook, outlook)              \
+  KIND(AskInput, ask_input)           \
+  KIND(SpanInput, span_input)
 
 template <typename Own, typename Proto>
 void write_body(const Own& own, Proto* proto) {

@@ -96,6 +96,33 @@ struct Vocabulary {
   std::vector<std::string> tokens;
 };
 
+// In the place of each token of a span.
+inline constexpr TokenId kSpanToken = -1;
+
+// Some of a prompt's positions that have no tokens: their embeddings come from a tower, for one
+// view of an image or one piece of a sound.
+struct Span {
+  std::uint32_t first = 0;  // position
+  std::uint32_t tokens = 0;
+  bool is_sound = false;
+  std::uint32_t width = 0, height = 0;  // of its input, in pixels; or its bands and frames
+  std::uint32_t columns = 0, rows = 0;  // an image's grid of merged patches
+  std::string digest;                   // of the file, and of how the input is made from it
+};
+
+// Compute to the gateway: it must encode this span, for the first time or again.
+struct AskInput {
+  RequestId id = 0;
+  std::uint32_t span = 0;
+};
+
+// The answer. A gateway that cannot give it cancels the request. An unknown id is ignored.
+struct SpanInput {
+  RequestId id = 0;
+  std::uint32_t span = 0;
+  std::string bytes;  // [height][width][red, green, blue]; or [frames][bands]
+};
+
 // Gateway to compute. It is answered by Outlook, Progress and Token messages, then one Finished. To
 // resume after compute's death, send it again with the answer so far appended to `tokens`.
 struct Generate {
@@ -117,6 +144,7 @@ struct Generate {
   std::uint32_t min_tokens = 0;  // of the answer, before a stop token may be drawn
   CacheSalt cache_salt;
   kernels::Dials dials;
+  std::vector<Span> spans;  // ascending, and within the prompt
 };
 
 // Gateway to compute. It has no answer, and an unknown id is ignored.
@@ -379,8 +407,9 @@ struct Results {
 // A kind of message that only another release knows. Its reader passes it over.
 struct Unknown {};
 
-using Message = std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery,
-                             ComputeStatus, LoaderStatus, Fetch, Wake, Leaving, Prefetch,
-                             Vocabulary, Join, Welcome, Job, Results, Outlook, Unknown>;
+using Message =
+    std::variant<Generate, Cancel, Progress, Token, Finished, StatusQuery, ComputeStatus,
+                 LoaderStatus, Fetch, Wake, Leaving, Prefetch, Vocabulary, Join, Welcome, Job,
+                 Results, Outlook, AskInput, SpanInput, Unknown>;
 
 }  // namespace larder::wire

@@ -31,6 +31,7 @@ FUNCTION Seen seen_by(AttendTask task, uint row) {
   seen.end = task.selected != 0U ? load_word(selected) : held;
   seen.first = seen.end - smaller(seen.end, window);
   seen.list = seen.end < held ? selected + 4U : Address(0U);
+  if (task.sees_spans != 0U) seen.end += token.later_in_span;
   return seen;
 }
 

@@ -74,9 +74,11 @@ void define(const ops::RopeTable& op, const ops::Frame& frame, std::size_t row) 
   const std::size_t pairs = op.rope->frequencies.size();
   const std::span table = frame.row(op.output, row);
   assert(table.size() == 2 * pairs);
+  const ops::AxesList* list = op.rope->axes.empty() ? nullptr : frame.rows[row].axes;
   for (std::size_t i = 0; i < pairs; ++i) {
+    const std::uint32_t place = list != nullptr ? list->at(position)[op.rope->axes[i]] : position;
     // Rounded to a float, as it was when the model was trained.
-    const float angle = static_cast<float>(position) * op.rope->frequencies[i];
+    const float angle = static_cast<float>(place) * op.rope->frequencies[i];
     const math::SinCos both = math::sin_cos(angle);
     table[i] = static_cast<float>(both.cos) * op.rope->amplitude;
     table[pairs + i] = static_cast<float>(both.sin) * op.rope->amplitude;
@@ -111,7 +113,8 @@ void define_step(const ops::AppendKv& op, const ops::Frame& frame) {
 }
 
 void define_step(const ops::Attend& op, const ops::Frame& frame) {
-  if (op.values.empty()) return attend_to(op, frame, {&frame.slots[op.slot], frame.rows});
+  if (op.values.empty())
+    return attend_to(op, frame, {&frame.slots[op.slot], frame.rows, {}, op.span_rows > 0});
   with_ring({op.slot, op.keys, op.values}, frame, [&](ops::Ring& ring) {
     ring.widen(op.block_rows);
     attend_to(op, frame, ring.cache());

@@ -47,8 +47,16 @@ float position_factor(const ops::Map& op, std::size_t position) {
 }
 
 void define(const ops::Embed& op, const ops::Frame& frame, std::size_t row) {
-  assert(frame.rows[row].token < frame.weights[op.table].rows);
-  decode_row(frame.weights[op.table], frame.rows[row].token, frame.row(op.output, row));
+  const ops::StepRow& own = frame.rows[row];
+  const std::span output = frame.row(op.output, row);
+  if (op.takes_spans && own.embedding != nullptr) {
+    std::copy_n(own.embedding, output.size(), output.begin());
+    return;
+  }
+  assert(own.token < frame.weights[op.table].rows);
+  decode_row(frame.weights[op.table], own.token, output);
+  if (op.scale != 1) define(ops::Map{ops::Map::Kind::kScale, op.output, op.scale}, frame, row);
+  if (op.norm) define(ops::Normalise{*op.norm, op.output, op.output}, frame, row);
 }
 
 void define(const ops::TokenIds& op, const ops::Frame& frame, std::size_t row) {
@@ -82,6 +90,7 @@ void define(const ops::Map& op, const ops::Frame& frame, std::size_t row) {
     case kScale: return map([number](float x) { return x * number; });
     case kDivide: return map([number](float x) { return x / number; });
     case kClamp: return map([number](float x) { return std::clamp(x, -number, number); });
+    case kClip: return map([&op](float x) { return std::clamp(x, op.least, op.number); });
     case kRound: return round_values(op.rounding, values);
     case kAddBias:
       return frame.kernels.add_scaled(values.data(), frame.numbers(op.bias), 1, values.size());

@@ -244,8 +244,10 @@ void run_on(Cpu& cpu, const ops::Attend& op, const Job& job, ops::Carver& carver
             const AroundAttention& around) {
   const ops::Frame& frame = job.frame;
   const program::AttendSpace space(op, job.limits, carver);
-  if (op.values.empty())
-    return Attending(cpu, op, frame, space, {&frame.slots[op.slot], frame.rows}, around).run();
+  if (op.values.empty()) {
+    const KvCache cache{&frame.slots[op.slot], frame.rows, {}, op.span_rows > 0};
+    return Attending(cpu, op, frame, space, cache, around).run();
+  }
   assert(around.kv_heads.empty());
   ops::Ring ring(frame.slots[op.slot], frame.rows, space.ring);
   append_to_ring(cpu, ring, frame.view(op.keys), frame.view(op.values));

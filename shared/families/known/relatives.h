@@ -10,6 +10,10 @@ namespace deepseek_v3 {
 Family family();
 }
 
+namespace llama {
+Family family();
+}
+
 namespace minimax_m2 {
 Family family();
 }

@@ -59,6 +59,8 @@ Value attend(Builder& b, const families::Attention& a, const Projections& p, Val
   ops::Attend op{p.q, b.buffer(a.heads * a.value_width), a.heads, a.scale, a.slot};
   op.sinks = a.sinks;
   op.row_sinks = p.sinks;
+  if (a.sees_images && b.model.senses.vision) op.span_rows = b.model.senses.vision->most_tokens;
+  assert(!a.sees_images || !a.ring);
   if (a.relative_bias) op.bias = {a.relative_bias->table, a.relative_bias->extent, p.mixtures};
   if (a.ring) {
     op.keys = p.k;

@@ -6,7 +6,7 @@ const uint kCacheQ8 = 2;
 const uint kScaleChannels = 32;
 
 LOADER(Token, load_token)
-FUNCTION Token token_of(Address tokens, uint row) { return load_token(tokens + 48U * row); }
+FUNCTION Token token_of(Address tokens, uint row) { return load_token(tokens + 56U * row); }
 
 FUNCTION uint number_bytes(uint type) { return 4U >> type; }
 FUNCTION uint scale_count(uint type, uint width) {

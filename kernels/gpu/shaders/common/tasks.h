@@ -27,6 +27,8 @@ struct Token {
   uint wants_logits;
   uint top_k;
   float top_p;
+  uint later_in_span;
+  uint unused;
 };
 
 // A slot of the KV cache. Its type is the kernel's variant.
@@ -218,6 +220,8 @@ struct AttendTask {
   uint tile_rows;  // several only if they are of one sequence, and nothing is selected
   uint block_rows;
   float scale;
+  uint sees_spans;
+  uint unused;
 };
 
 struct MergeTask {

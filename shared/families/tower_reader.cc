@@ -1,0 +1,288 @@
+#include "shared/families/tower_reader.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "kernels/reference/decode.h"
+#include "shared/checkpoint/input_file.h"
+#include "shared/families/rope.h"
+
+namespace larder::families {
+namespace {
+
+base::Json read_document(const checkpoint::Checkpoint& source, const char* name) {
+  const std::filesystem::path path = source.path / name;
+  return source.format != checkpoint::Format::kGguf &&
+                 checkpoint::is_present(path, source.sources.held)
+             ? checkpoint::read_json_object(path, source.sources.held)
+             : base::Json::object();
+}
+
+std::array<float, 3> read_channels(const checkpoint::Keys& keys, std::string_view key,
+                                   std::array<float, 3> channels) {
+  if (!keys.has(key)) return channels;
+  const std::vector<std::string> words = keys.words(key);
+  for (std::size_t i = 0; i < channels.size(); ++i) {
+    const base::Json number = base::Json::parse(i < words.size() ? words[i] : "", nullptr, false);
+    if (words.size() != channels.size() || !number.is_number())
+      keys.refuse(key, "must have a number each for red, green and blue");
+    channels.at(i) = number.get<float>();
+  }
+  return channels;
+}
+
+bool holds_prefix(const checkpoint::Checkpoint& source, std::string_view prefix) {
+  const auto next = source.tensors.lower_bound(prefix);
+  return next != source.tensors.end() && next->first.starts_with(prefix);
+}
+
+}  // namespace
+
+TowerReader::TowerReader(const checkpoint::Checkpoint& model, const checkpoint::Checkpoint& source,
+                         const base::LoadOptions& options, const TowerNames& names)
+    : model_(model),
+      source_(source),
+      options_(options),
+      names_(is_gguf() ? TowerNames{"", "v.blk."} : names),
+      processors_(read_document(source, "processor_config.json")),
+      processor_document_(read_document(source, "preprocessor_config.json")),
+      config_(*source.metadata, metadata_path(source), is_gguf() ? "clip." : ""),
+      vision_(is_gguf() ? checkpoint::Keys(*source.metadata, config_.source(), "clip.vision.")
+                        : config_.object("vision_config")
+                              .value_or(checkpoint::Keys(empty_, config_.source()))),
+      // transformers prefers the copy within processor_config.json.
+      processor_(is_gguf()
+                     ? vision_
+                     : processors()
+                           .object("image_processor")
+                           .value_or(checkpoint::Keys(processor_document_,
+                                                      source.path / "preprocessor_config.json"))),
+      storage_(source, Config(source)) {
+  tower.files = source.files;
+}
+
+checkpoint::Keys TowerReader::processors() const {
+  return {processors_, source_.path / "processor_config.json"};
+}
+
+bool TowerReader::has_tower() const {
+  return is_gguf() || std::ranges::any_of(alternatives(names_.roots), [this](auto root) {
+           return holds_prefix(source_, root);
+         });
+}
+
+std::uint32_t TowerReader::hidden() const {
+  const Config text(model_);
+  return text.keys().required(text.spell(key::kHidden), text.count(key::kHidden));
+}
+
+std::uint32_t TowerReader::count(const Key& key, std::uint32_t class_default) const {
+  const std::string_view name = is_gguf()                     ? key.gguf
+                                : vision_.has(key.json_alias) ? key.json_alias
+                                                              : key.json;
+  return vision_.count(name, 1, key.most).value_or(class_default);
+}
+
+kernels::Gating TowerReader::activation(std::string_view key,
+                                        std::string_view class_default) const {
+  const std::string name = vision_.text(key).value_or(std::string(class_default));
+  if (name == "gelu_pytorch_tanh") return kernels::Gating::kGeluTanh;
+  if (name == "gelu") return kernels::Gating::kGeluErf;
+  if (name == "silu") return kernels::Gating::kSilu;
+  vision_.refuse(key, "only gelu, gelu_pytorch_tanh and silu are supported");
+}
+
+double TowerReader::rope_theta(double class_default) const {
+  return vision_.object("rope_parameters")
+      .value_or(vision_)
+      .number("rope_theta", 1, 1e12)
+      .value_or(class_default);
+}
+
+// The numbers are Pillow's.
+media::Filter TowerReader::filter(media::Filter class_default) const {
+  constexpr std::array kFilters{media::Filter::kLanczos, media::Filter::kBilinear,
+                                media::Filter::kBicubic};
+  const std::optional<std::uint32_t> number = processor_.count("resample", 1, kFilters.size());
+  return number ? kFilters.at(*number - 1) : class_default;
+}
+
+Patching TowerReader::patching(std::uint32_t side, const std::array<float, 3>& default_mean,
+                               const std::array<float, 3>& default_deviation) const {
+  for (const char* step : {"do_resize", "do_rescale"}) {
+    if (processor_.flag(step) == false) processor_.refuse(step, "that is not supported");
+  }
+  if (const auto factor = processor_.number("rescale_factor", 0, 1);
+      factor && std::abs(*factor * 255 - 1) > 1e-6)
+    processor_.refuse("rescale_factor", "only 1/255 is supported");
+  if (processor_.flag("do_normalize") == false) return {.side = side};
+  const std::array deviation = read_channels(processor_, "image_std", default_deviation);
+  if (std::ranges::min(deviation) <= 0) processor_.refuse("image_std", "must be above zero");
+  return {.side = side,
+          .mean = read_channels(processor_, "image_mean", default_mean),
+          .deviation = deviation};
+}
+
+// The spelling that the checkpoint has, or else the first.
+std::string TowerReader::name_of(const TensorName& name, std::string_view suffix) const {
+  std::vector<std::string_view> roots = alternatives(names_.roots);
+  roots.emplace_back();
+  std::string first;
+  for (const std::string_view stem : alternatives(is_gguf() ? name.gguf : name.safetensors)) {
+    for (const std::string_view root : roots) {
+      std::string whole = stem.starts_with('.')
+                              ? fmt::format("{}{}{}{}{}", root, names_.layers, layer, stem, suffix)
+                              : fmt::format("{}{}{}", root, stem, suffix);
+      if (storage_.find(whole) != nullptr) return whole;
+      if (first.empty()) first = std::move(whole);
+    }
+  }
+  return first;
+}
+
+bool TowerReader::has(const TensorName& name, std::string_view suffix) const {
+  return storage_.find(name_of(name, suffix)) != nullptr;
+}
+
+StoredMatrix TowerReader::take(const TensorName& name, const Shape& shape,
+                               std::string_view suffix) {
+  return storage_.take(name_of(name, suffix), shape, taken_);
+}
+
+std::vector<float> TowerReader::read_floats(const TensorName& name, std::uint32_t count,
+                                            std::string_view suffix) {
+  const StoredMatrix stored = take(name, {count}, suffix);
+  if (stored.scales.bytes > 0)
+    refuse(source_, storage_.require(name_of(name, suffix)), "must have type F32, F16 or BF16");
+  const std::string bytes = read_range(source_, stored.range);
+  std::vector<float> values(count);
+  kernels::decode_row(stored.view(std::as_bytes(std::span(bytes)).data(), nullptr), 0, values);
+  return values;
+}
+
+WeightId TowerReader::add(const StoredMatrix& stored, DenseUse use) {
+  tower.weights.push_back(
+      {.stored = stored,
+       .type = use == DenseUse::kNumbers ? kernels::WeightType::kF32 : stored.type,
+       .use = use});
+  return tower.weights.size() - 1;
+}
+
+WeightId TowerReader::numbers(const TensorName& name, std::uint32_t count,
+                              std::string_view suffix) {
+  return add(take(name, {count}, suffix), DenseUse::kNumbers);
+}
+
+WeightId TowerReader::table(const TensorName& name, const Shape& shape, std::string_view suffix) {
+  StoredMatrix stored = take(name, shape, suffix);
+  const std::uint64_t matrices =
+      std::reduce(shape.begin(), shape.end() - 2, std::uint64_t{1}, std::multiplies());
+  if (matrices > 1 && stored.scales.bytes > 0)
+    refuse(source_, storage_.require(name_of(name, suffix)), "must not have scales of its own");
+  stored.rows *= matrices;
+  stored.range.bytes *= matrices;
+  return add(stored, DenseUse::kChoice);
+}
+
+WeightId TowerReader::matrix(const TensorName& name, const Shape& shape, std::string_view suffix) {
+  const WeightId id = table(name, shape, suffix);
+  DenseWeight& weight = tower.weights[id];
+  if (shape.size() > 2 && kernels::info(weight.type).block_columns > 1)
+    refuse(source_, storage_.require(name_of(name, suffix)), "must have type F32, F16 or BF16");
+  weight.stored.columns *= weight.stored.rows / shape.front();
+  weight.stored.rows = shape.front();
+  weight.use = DenseUse::kProduct;
+  return id;
+}
+
+Projection TowerReader::projection(const TensorName& name, const Shape& shape) {
+  Projection projection{{matrix(name, shape)}};
+  if (has(name, ".bias")) projection.linear.bias = numbers(name, shape.front(), ".bias");
+  return projection;
+}
+
+Norm TowerReader::norm(const TensorName& name, std::uint32_t width, float epsilon) {
+  Norm norm{.weight = numbers(name, width), .epsilon = epsilon};
+  if (has(name, ".bias")) norm.bias = numbers(name, width, ".bias");
+  return norm;
+}
+
+std::array<Projection, 3> TowerReader::split(const TensorName& name, const BlockShape& shape) {
+  const std::uint32_t queries = shape.heads * shape.head_width;
+  const std::uint32_t keys = shape.kv_heads * shape.head_width, all = queries + 2 * keys;
+  const StoredMatrix whole = take(name, {all, shape.width});
+  std::optional<StoredMatrix> biases;
+  if (has(name, ".bias")) {
+    biases = take(name, {all}, ".bias");
+    if (biases->scales.bytes > 0 || kernels::info(biases->type).block_columns > 1)
+      refuse(source_, storage_.require(name_of(name, ".bias")), "must have type F32, F16 or BF16");
+  }
+  const auto part = [&](std::uint32_t first, std::uint32_t rows) {
+    Projection own{{add(whole.slice_rows(first, rows), DenseUse::kProduct)}};
+    if (!biases) return own;
+    StoredMatrix some = *biases;
+    const std::uint64_t each = some.range.bytes / all;
+    some.columns = rows;
+    some.range = {some.range.file, some.range.offset + first * each, rows * each};
+    own.linear.bias = add(some, DenseUse::kNumbers);
+    return own;
+  };
+  return {part(0, queries), part(queries, keys), part(queries + keys, keys)};
+}
+
+VisionBlock TowerReader::block(const BlockNames& names, const BlockShape& shape) {
+  if (shape.head_width == 0 || shape.heads % shape.kv_heads != 0)
+    base::fail("{}: the tower's heads do not fit its width", vision_.source());
+  const std::uint32_t queries = shape.heads * shape.head_width;
+  const std::uint32_t keys = shape.kv_heads * shape.head_width;
+  const auto [query, key, value] = has(names.fused)
+                                       ? split(names.fused, shape)
+                                       : std::array{projection(names.query, {queries, shape.width}),
+                                                    projection(names.key, {keys, shape.width}),
+                                                    projection(names.value, {keys, shape.width})};
+  VisionBlock block{
+      .attention_norm = norm(names.attention_norm, shape.width, shape.epsilon),
+      .query = query,
+      .key = key,
+      .value = value,
+      .output = projection(names.output, {shape.width, queries}),
+      .heads = shape.heads,
+      .kv_heads = shape.kv_heads,
+      .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_width))),
+      .network_norm = norm(names.network_norm, shape.width, shape.epsilon),
+      .network = {.gate = projection(names.gate, {shape.network_width, shape.width}),
+                  .down = projection(names.down, {shape.width, shape.network_width}),
+                  .gating = shape.gating}};
+  if (names.up != TensorName())
+    block.network.up = projection(names.up, {shape.network_width, shape.width});
+  return block;
+}
+
+Tower TowerReader::finish() {
+  std::vector<std::string_view> roots = alternatives(names_.roots);
+  if (roots.empty()) roots.emplace_back();
+  for (const std::string_view root : roots) {
+    const std::string prefix = fmt::format("{}{}", root, names_.layers);
+    for (auto entry = source_.tensors.lower_bound(prefix);
+         entry != source_.tensors.end() && entry->first.starts_with(prefix); ++entry) {
+      if (!taken_.contains(&*entry))
+        refuse(source_, *entry, "is not supported: the tower has no place for it");
+    }
+  }
+  return std::exchange(tower, {.files = source_.files});
+}
+
+Rope axial_rope(std::uint32_t head_width, double theta) {
+  if (head_width == 0 || head_width % 4 != 0)
+    base::fail("the tower's heads are {} wide, and its RoPE needs a multiple of 4", head_width);
+  const Rope half = make_rope({.width = head_width / 2, .theta = theta});
+  Rope rope;
+  for (const std::uint8_t axis : {1, 2}) {
+    rope.frequencies.insert(rope.frequencies.end(), half.frequencies.begin(),
+                            half.frequencies.end());
+    rope.axes.resize(rope.frequencies.size(), axis);
+  }
+  return rope;
+}
+
+}  // namespace larder::families

@@ -1,0 +1,123 @@
+// The vision tower of Qwen3.5 and the families after it. It sees an image whole, at nearly its own
+// size.
+#include <cmath>
+
+#include "shared/base/error.h"
+#include "shared/families/tower_reader.h"
+
+namespace larder::families::towers::qwen3_5 {
+namespace {
+
+constexpr Key kFrames{"temporal_patch_size", "", 4};
+constexpr Key kPositions{"num_position_embeddings", "", 1 << 16};
+constexpr Key kTableSide{"", "image_size", 1 << 16};  // in pixels
+constexpr double kMostAspect = 200;
+constexpr float kEpsilon = 1e-6F;
+constexpr TensorName kPatches{"patch_embed.proj", "v.patch_embd"};
+
+struct Sizing {
+  std::uint32_t cell;  // a merged patch's side, in pixels
+  double least_pixels, most_pixels;
+  media::Filter filter;
+};
+
+media::Layout lay_out(const Sizing& sizing, media::Size image) {
+  const double width = image.width, height = image.height, cell = sizing.cell;
+  if (std::max(width, height) / std::min(width, height) > kMostAspect)
+    base::fail("one side is more than {} times the other, which this model refuses", kMostAspect);
+  // As in Python, a half goes to the even number.
+  double columns = std::nearbyint(width / cell), rows = std::nearbyint(height / cell);
+  if (const double pixels = columns * rows * cell * cell; pixels > sizing.most_pixels) {
+    const double divisor = std::sqrt(height * width / sizing.most_pixels);
+    columns = std::max(1.0, std::floor(width / divisor / cell));
+    rows = std::max(1.0, std::floor(height / divisor / cell));
+  } else if (pixels < sizing.least_pixels) {
+    const double factor = std::sqrt(sizing.least_pixels / (height * width));
+    columns = std::ceil(width * factor / cell);
+    rows = std::ceil(height * factor / cell);
+  }
+  const media::Size grid{static_cast<std::uint32_t>(columns), static_cast<std::uint32_t>(rows)};
+  const media::Size size{grid.width * sizing.cell, grid.height * sizing.cell};
+  return {{{.resizes = {{size, sizing.filter}},
+            .size = size,
+            .grid = grid,
+            .tokens = grid.width * grid.height}}};
+}
+
+// The defaults are the releases', since a GGUF has none of these.
+Sizing read_sizing(const TowerReader& reader, std::uint32_t cell) {
+  const checkpoint::Keys& keys = reader.processor();
+  const auto pixels = [&](std::string_view older, std::string_view edge, double usual) {
+    std::optional<std::uint32_t> count = keys.count(older, 1);
+    if (const auto size = keys.object("size"); size && !count) count = size->count(edge, 1);
+    return std::min(count ? *count : usual, 1.0 * reader.most_tokens() * cell * cell);
+  };
+  return {cell, pixels("min_pixels", "shortest_edge", 1 << 16),
+          pixels("max_pixels", "longest_edge", 1 << 24), reader.filter(media::Filter::kBicubic)};
+}
+
+// A GGUF has a matrix for each of the two frames.
+Projection embed_patches(TowerReader& reader, std::uint32_t width) {
+  Patching& patching = reader.tower.patching;
+  const std::uint32_t side = patching.side;
+  if (!reader.is_gguf()) {
+    patching.frames = reader.count(kFrames, 2);
+    return reader.projection(kPatches, {width, 3, patching.frames, side, side});
+  }
+  Projection first = reader.projection(kPatches, {width, 3, side, side});
+  first.twin = reader.matrix(kPatches, {width, 3, side, side}, ".weight.1");
+  return first;
+}
+
+Senses describe(TowerReader& reader) {
+  if (!reader.vision().indices("deepstack_visual_indexes").empty())
+    reader.vision().refuse("deepstack_visual_indexes", "DeepStack is not supported");
+  const BlockShape shape{reader.count(tower_key::kWidth, 1152), reader.count(tower_key::kHeads, 16),
+                         reader.count(tower_key::kNetworkWidth, 4304), kEpsilon,
+                         reader.activation("hidden_act", "gelu_pytorch_tanh")};
+  const std::uint32_t side = reader.count(tower_key::kPatchSide, 16);
+  const std::uint32_t merge = reader.count(tower_key::kMergeSide, 2);
+  const std::uint32_t table_side = reader.count(kTableSide, 0) / side;
+  const std::uint32_t positions =
+      reader.count(kPositions, reader.is_gguf() ? table_side * table_side : 2304);
+  reader.tower.patching = reader.patching(side, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
+  reader.tower.ropes = {{axial_rope(shape.head_width, reader.rope_theta(10000))}};
+  reader.add(embed_patches(reader, shape.width));
+  reader.add(
+      AddPositions{AddPositions::Kind::kBilinear,
+                   reader.table({"pos_embed", "v.position_embd"}, {positions, shape.width})});
+  const BlockNames names{.gate = {".mlp.linear_fc1", ".ffn_up"},
+                         .down = {".mlp.linear_fc2", ".ffn_down"}};
+  for (; reader.layer < reader.count(tower_key::kLayers, 27); ++reader.layer)
+    reader.add(reader.block(names, shape));
+  const std::uint32_t merged = merge * merge * shape.width;
+  reader.add(reader.norm({"merger.norm", "v.post_ln"}, shape.width, kEpsilon));
+  reader.add(Merge{merge});
+  reader.add(TowerNetwork{
+      .gate = reader.projection({"merger.linear_fc1", "mm.0"}, {merged, merged}),
+      .down = reader.projection({"merger.linear_fc2", "mm.2"}, {reader.hidden(), merged}),
+      .gating = kernels::Gating::kGeluErf});
+
+  const Sizing sizing = read_sizing(reader, side * merge);
+  // Rounding up to the least size, and a side of one cell, can each pass the most.
+  const double cells = sizing.most_pixels / sizing.cell / sizing.cell;
+  const double least = std::sqrt(sizing.least_pixels) / sizing.cell,
+               aspect = std::sqrt(kMostAspect);
+  reader.tower.most_tokens = std::ceil(
+      std::max({cells, std::sqrt(cells) * aspect, (least * aspect + 1) * (least / aspect + 1)}));
+  reader.tower.token = reader.config().count("image_token_id").value_or(248056);
+  return {.sight = media::Sight{{"<|image_pad|>", "<|vision_start|><|image_pad|><|vision_end|>"},
+                                [sizing](media::Size image) { return lay_out(sizing, image); }},
+          .vision = reader.finish()};
+}
+
+}  // namespace
+
+TowerKind kind() {
+  return {.families = "qwen3_5|qwen3_5_moe|qwen4_exp|qwen4|qwen4_moe",
+          .gguf_projector = "qwen3vl_merger",
+          .names = {"model.visual.|visual.", "blocks."},
+          .describe = describe};
+}
+
+}  // namespace larder::families::towers::qwen3_5
