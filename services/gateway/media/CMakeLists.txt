@@ -1,0 +1,1 @@
+larder_library(gateway_media USES larder_base)
