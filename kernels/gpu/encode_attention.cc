@@ -134,6 +134,7 @@ void Encoder::attend_rows(const ops::Attend& op, const Cache& first_cache,
                     biases});
   }
   const ops::StepRow &earliest = frame_.rows[first], &latest = frame_.rows[first + count - 1];
+  const uint block_rows = op.span_rows > 0 ? 0 : op.block_rows;
   const bool is_one_sequence = latest.earlier_rows == earliest.earlier_rows + count - 1;
   for (std::size_t which = 0; which < (op.compressed ? 2 : 1); ++which) {
     const Cache own = which == 0 ? first_cache : cache(*op.compressed);
@@ -142,14 +143,13 @@ void Encoder::attend_rows(const ops::Attend& op, const Cache& first_cache,
     const uint group = op.heads / own.heads;
     const uint tile_rows =
         is_one_sequence && selected.at == 0 ? std::max(kTileQueries / group, 1U) : 1;
-    stream_.launch(
-        kernel::attend,
-        {spans[which], own.heads * tiles(group, kTileQueries), tiles(count, tile_rows)},
-        {own, rows_from(rows(op.queries), first),
-         rows_from(results, 0, which * spans[0] * (width + 2)), biases, tokens_from(first),
-         selected.at, selected.stride, op.heads, static_cast<uint>(count), tile_rows,
-         which == 0 ? op.block_rows : 1, op.scale, which == 0 && op.span_rows > 0 ? 1U : 0U},
-        cache_type(op.slot));
+    stream_.launch(kernel::attend,
+                   {spans[which], own.heads * tiles(group, kTileQueries), tiles(count, tile_rows)},
+                   {own, rows_from(rows(op.queries), first),
+                    rows_from(results, 0, which * spans[0] * (width + 2)), biases,
+                    tokens_from(first), selected.at, selected.stride, op.heads,
+                    static_cast<uint>(count), tile_rows, which == 0 ? block_rows : 1, op.scale},
+                   cache_type(op.slot));
   }
   const Rows sinks =
       op.row_sinks.empty() ? Rows{numbers(op.sinks)} : rows_from(rows(op.row_sinks), first);

@@ -25,13 +25,14 @@ FUNCTION Seen seen_by(AttendTask task, uint row) {
   const Token token = token_of(task.tokens, row);
   const uint ahead = task.block_rows > 1U ? task.block_rows - 1U - token.earlier_rows : 0U;
   const uint held = (token.position + ahead + 1U) / task.cache.ratio;
-  const uint window = task.cache.window > 0U ? task.cache.window + task.block_rows - 1U : held;
+  const uint window =
+      task.cache.window > 0U ? task.cache.window + larger(task.block_rows, 1U) - 1U : held;
   const Address selected = task.selected + Address(row) * task.selected_stride * 4U;
   Seen seen;
   seen.end = task.selected != 0U ? load_word(selected) : held;
   seen.first = seen.end - smaller(seen.end, window);
   seen.list = seen.end < held ? selected + 4U : Address(0U);
-  if (task.sees_spans != 0U) seen.end += token.later_in_span;
+  if (task.block_rows == 0U) seen.end += token.later_in_span;
   return seen;
 }
 

@@ -217,11 +217,9 @@ struct AttendTask {
   uint selected_stride;
   uint heads;
   uint rows;
-  uint tile_rows;  // several only if they are of one sequence, and nothing is selected
-  uint block_rows;
+  uint tile_rows;   // several only if they are of one sequence, and nothing is selected
+  uint block_rows;  // zero where a row sees to the end of its span instead
   float scale;
-  uint sees_spans;
-  uint unused;
 };
 
 struct MergeTask {
