@@ -11,6 +11,7 @@ from tests.e2e.mock_hub import Hub, running_hub
 from tests.e2e.support import BIN, LARDER
 from tests.fixtures import write_oracle
 from tests.fixtures.tool_templates import write_tool_model
+from tests.fixtures.towers import write_tower
 
 
 @pytest.fixture(scope="session")
@@ -24,6 +25,12 @@ def oracle(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
         return folder
 
     return folder_of
+
+
+@pytest.fixture(scope="session")
+def tower(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
+    """The same for a model with a tower, such as "qwen3_5_moe" or "idefics3"."""
+    return functools.cache(lambda name: write_tower(name, tmp_path_factory.mktemp(name)))
 
 
 @pytest.fixture(scope="session")

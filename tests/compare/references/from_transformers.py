@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from tests.compare.references import Reference
+from tests.fixtures.family import NOTHING
 from tests.fixtures.folder import released_config, write_folder
 from tests.fixtures.shapes import Json
 from tests.fixtures.weights import Tensors
@@ -60,6 +61,22 @@ def translated(config: Json) -> Json:
     return config
 
 
+def open_folder(kind: Any, folder: Path, may_lack: str = NOTHING) -> Any:
+    model, complaints = kind.from_pretrained(
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        experts_implementation="eager",
+        use_kernels=False,
+        output_loading_info=True,
+    )
+    missing = complaints["missing_keys"]
+    complaints["missing_keys"] = [key for key in missing if not re.search(may_lack, key)]
+    if any(complaints.values()):
+        raise SystemExit(f"transformers did not load the checkpoint cleanly: {complaints}")
+    return model
+
+
 def build(config: Json, tensors: Tensors) -> Any:
     towers = TOWERS.get(config["model_type"], {})
     kind = transformers.AutoModelForImageTextToText if towers else transformers.AutoModelForCausalLM
@@ -67,19 +84,7 @@ def build(config: Json, tensors: Tensors) -> Any:
         write_folder(Path(folder), config, tensors)
         document = released_config(translated(config)) | towers
         Path(folder, "config.json").write_text(json.dumps(document))
-        model, complaints = kind.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            attn_implementation="eager",
-            experts_implementation="eager",
-            use_kernels=False,
-            output_loading_info=True,
-        )
-    missing = complaints["missing_keys"]
-    complaints["missing_keys"] = [key for key in missing if not re.search(IN_TOWERS, key)]
-    if any(complaints.values()):
-        raise SystemExit(f"transformers did not load the checkpoint cleanly: {complaints}")
-    return model
+        return open_folder(kind, Path(folder), IN_TOWERS)
 
 
 def load(config: Json, tensors: Tensors, _: Path | None) -> Reference:
