@@ -45,7 +45,8 @@ install_build_packages() {
     cppzmq-dev "$boost" libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libhwloc-dev \
     libonig-dev libprotobuf-dev libspdlog-dev libssl-dev libsystemd-dev liburing-dev \
     libutf8proc-dev libvulkan-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev \
-    nlohmann-json3-dev "$@"
+    nlohmann-json3-dev libexif-dev libgif-dev libjpeg-dev libkissfft-dev libpng-dev \
+    libseccomp-dev libsndfile1-dev libsoxr-dev libwebp-dev "$@"
 }
 
 # shellcheck disable=SC2120

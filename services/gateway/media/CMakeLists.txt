@@ -1,1 +1,6 @@
-larder_library(gateway_media USES larder_base)
+# -O3 vectorises the resizing.
+larder_library(gateway_media OPTIMISE -O3 USES larder_base
+               PRIVATE larder_kernels GIF::GIF JPEG::JPEG PNG::PNG PkgConfig::exif PkgConfig::seccomp
+                       PkgConfig::sndfile PkgConfig::soxr PkgConfig::webp)
+target_include_directories(larder_gateway_media SYSTEM PRIVATE ${KISSFFT_HEADERS})
+target_compile_definitions(larder_gateway_media PRIVATE LARDER_SANITIZED=$<BOOL:${LARDER_SANITIZE}>)

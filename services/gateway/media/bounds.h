@@ -14,7 +14,7 @@ inline constexpr std::uint32_t kMostImageSide = 65'535;
 inline constexpr std::uint32_t kMostSoundSeconds = 3'600;
 
 // The file is at fault: it is damaged, past a limit, or in a format that is not accepted. The
-// message starts with "the image" or "the sound", and is meant for the client.
+// message is meant for the client.
 class BadFile : public base::Error {
  public:
   using Error::Error;

@@ -21,7 +21,7 @@ struct DecoderOptions {
   // Of all children together. A child gets one share of it, or all, if its file needs more.
   std::size_t memory_bytes = std::size_t{384} << 20;
   unsigned shares = 4;
-  std::chrono::seconds deadline{120};  // of one child
+  std::chrono::seconds deadline{120};  // of one child, which may compute for half of it
 };
 
 // A program has one. Any thread may call it, and a call blocks until its turn has come and its
