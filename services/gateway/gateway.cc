@@ -4,17 +4,18 @@
 #include <fmt/ranges.h>
 #include <algorithm>
 #include <array>
-#include <future>
 #include <nlohmann/json.hpp>
 
 #include "services/gateway/api/anthropic/routes.h"
 #include "services/gateway/api/anthropic/wording.h"
+#include "services/gateway/api/attachments.h"
 #include "services/gateway/api/openai/errors.h"
 #include "services/gateway/api/openai/routes.h"
 #include "services/gateway/api/responses/routes.h"
 #include "services/gateway/dashboard/files.h"
 #include "services/gateway/health.h"
 #include "services/gateway/model_routes.h"
+#include "services/gateway/preparation.h"
 #include "services/gateway/prometheus.h"
 #include "services/gateway/status.h"
 #include "services/gateway/stored_responses.h"
@@ -36,7 +37,12 @@ struct Route {
   std::string_view path;
   api::Prepare prepare = nullptr;  // none for a GET, which the loop answers itself
   Report report = nullptr;
+  bool takes_media = false;
 };
+
+constexpr Route chat_route(std::string_view path, api::Prepare prepare) {
+  return {path, prepare, nullptr, true};
+}
 
 constexpr std::array kRoutes = {
     Route{"/health"},
@@ -48,17 +54,17 @@ constexpr std::array kRoutes = {
     Route{"/v1/models"},
     Route{kModelPath},
     Route{"/v1/completions", openai::complete_text},
-    Route{"/v1/chat/completions", openai::complete_chat},
-    Route{"/v1/responses", responses::create_response},
+    chat_route("/v1/chat/completions", openai::complete_chat),
+    chat_route("/v1/responses", responses::create_response),
     Route{kResponsePath},
-    Route{"/v1/messages", anthropic::create_message},
-    Route{"/v1/messages/count_tokens", anthropic::count_tokens},
+    chat_route("/v1/messages", anthropic::create_message),
+    chat_route("/v1/messages/count_tokens", anthropic::count_tokens),
     Route{"/completion", openai::complete_as_llama_cpp},
     Route{"/completions", openai::complete_as_llama_cpp},
     Route{"/infill", openai::infill},
     Route{"/tokenize", tokenize},
     Route{"/detokenize", detokenize},
-    Route{"/apply-template", apply_template},
+    chat_route("/apply-template", apply_template),
 };
 
 // A route's path that ends in a slash stands for all that start with it.
@@ -86,14 +92,6 @@ std::unique_ptr<http::Reply> error_reply(const http::Request& request, const Req
   head.headers.merge(headers);
   return http::whole_reply(
       (is_anthropics(request.path) ? anthropic::error_json : openai::error_json)(error), head);
-}
-
-api::Start prepare_route(api::Prepare prepare, std::string& text, const generation::Model& model,
-                         const base::Tenant& tenant, api::ResponseStore& responses) {
-  api::JsonParser parser;
-  const api::Json body = parser.parse(text);
-  std::string().swap(text);
-  return prepare({model, api::Field(&body).required().object(), parser, tenant, responses});
 }
 
 Guard make_guard(const base::Listener& listener, const base::ServerOptions& options) {
@@ -151,22 +149,16 @@ class Gateway::PreparedReply : public http::Reply {
       : gateway_(gateway),
         request_{.id = request.id, .method = request.method, .path = request.path},
         context_{gateway.compute_,
+                 gateway.media_,
                  gateway.metrics_,
                  gateway.activities_,
                  wake,
                  charge,
-                 {request.id, route.path, gateway.guard_.check_key(request)}} {
-    const auto step = std::make_shared<std::packaged_task<api::Start()>>(
-        [prepare = route.prepare, tenant = context_.origin.tenant, body = std::move(request.body),
-         &gateway]() mutable {
-          return prepare_route(prepare, body, gateway.model_, tenant, gateway.responses_);
-        });
-    start_ = step->get_future();
-    task_ = std::make_shared<http::Task>([step, wake, &loop = gateway.loop_] {
-      (*step)();
-      loop.post(wake);
-    });
-    gateway.worker_.add(task_);
+                 {request.id, route.path, gateway.guard_.check_key(request)}},
+        preparation_(std::in_place,
+                     Preparation::Means{gateway.loop_, gateway.worker_, gateway.model_,
+                                        gateway.responses_, context_},
+                     route.prepare, std::move(request.body)) {
     ++gateway.requests_;
   }
 
@@ -176,9 +168,12 @@ class Gateway::PreparedReply : public http::Reply {
 
   std::optional<http::Part> poll() override {
     if (!reply_) {
-      if (start_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return {};
-      reply_ = gateway_.reply_or_error(request_, [this] { return start_.get()(context_); });
-      task_.reset();
+      reply_ = gateway_.reply_or_error(request_, [this] {
+        const api::Start start = preparation_.value().poll();
+        return start ? start(context_) : nullptr;
+      });
+      if (!reply_) return {};
+      preparation_.reset();
     }
     return reply_->poll();
   }
@@ -187,8 +182,7 @@ class Gateway::PreparedReply : public http::Reply {
   Gateway& gateway_;
   http::Request request_;
   generation::Context context_;
-  std::shared_ptr<http::Task> task_;
-  std::future<api::Start> start_;
+  std::optional<Preparation> preparation_;
   std::unique_ptr<http::Reply> reply_;
 };
 
@@ -204,6 +198,7 @@ Gateway::Gateway(http::Loop& loop, const base::Listener& listener, base::Instanc
       compute_(loop, instance_.endpoint("compute"), {limits.compute_absence, limits.swap_silence},
                [this] { return grammar_vocabulary(model_); }),
       loader_(loop, instance_.endpoint("loader"), limits.loader_poll),
+      media_(loop, model_.senses),
       server_(loop, listener, *this, limits.http) {}
 
 std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
@@ -255,12 +250,14 @@ std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::
   return reply_or_error(request, [&]() -> std::unique_ptr<http::Reply> {
     const Route route = find_route(request.path).value();
     if (route.report != nullptr) {
-      Observed observed{instance_,   model_.name, compute_,    metrics_,
-                        activities_, requests_,   is_draining_};
+      Observed observed{instance_,   model_,    compute_,    metrics_,
+                        activities_, requests_, is_draining_};
       if (route.report == status_report) observed.caller = guard_.check_key(request);
       return report(route.report, observed, loader_, wake);
     }
     if (route.prepare == nullptr) return answer_at_once(request, route.path, charge);
+    if (!route.takes_media && request.body.size() > api::kMostTextBytes)
+      throw RequestError(413, "the body is larger than " + base::format_bytes(api::kMostTextBytes));
     if (requests_ >= limits_.requests)
       throw RequestError(429, fmt::format("{} requests are in flight already", requests_));
     return std::make_unique<PreparedReply>(*this, route, request, wake, charge);

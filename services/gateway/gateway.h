@@ -9,14 +9,15 @@
 
 #include "services/gateway/api/response_store.h"
 #include "services/gateway/generation/activity.h"
+#include "services/gateway/generation/media_reader.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/generation/model.h"
 #include "services/gateway/guard.h"
 #include "services/gateway/http/server.h"
+#include "services/gateway/http/worker.h"
 #include "services/gateway/link/compute_client.h"
 #include "services/gateway/link/loader_client.h"
 #include "services/gateway/refusal_log.h"
-#include "services/gateway/worker.h"
 #include "shared/base/instance.h"
 #include "shared/base/options.h"
 
@@ -30,6 +31,10 @@ struct Limits {
   std::chrono::milliseconds swap_silence = std::chrono::seconds(5);
   std::chrono::milliseconds loader_poll = std::chrono::seconds(1);
 };
+
+// For a model that takes images or sounds. The budget counts what they add.
+inline constexpr http::Limits kMediaLimits{.body_bytes = 96 * base::kMiB,
+                                           .pool_bytes = 208 * base::kMiB};
 
 class Gateway : private http::Handler {
  public:
@@ -82,7 +87,8 @@ class Gateway : private http::Handler {
   RefusalLog refusals_;
   link::ComputeClient compute_;
   link::LoaderClient loader_;
-  Worker worker_;
+  generation::MediaReader media_;
+  http::Worker worker_;  // parses, renders and tokenizes
   http::Server server_;  // last, since its replies use all the rest
 };
 

@@ -33,9 +33,10 @@ std::string describe_model(const generation::Model& model,
                            const std::optional<wire::ComputeStatus>& compute, std::time_t started) {
   return fmt::format(
       R"({{"id":{0},"object":"model","created":{1},"owned_by":"larder","type":"model",)"
-      R"("lifecycle":"active","display_name":{0},"created_at":"{2:%FT%TZ}","max_model_len":{3}}})",
+      R"("lifecycle":"active","display_name":{0},"created_at":"{2:%FT%TZ}","max_model_len":{3},)"
+      R"("modalities":{4}}})",
       quote(model.name), started, fmt::gmtime(started),
-      compute ? std::to_string(compute->context) : "null");
+      compute ? std::to_string(compute->context) : "null", model.senses.json());
 }
 
 std::string describe_properties(const generation::Model& model,
@@ -44,11 +45,11 @@ std::string describe_properties(const generation::Model& model,
   const text::NamedTokens& named = model.tokenizer.named();
   return fmt::format(
       R"({{"default_generation_settings":{{"params":{},"n_ctx":{}}},"total_slots":{},)"
-      R"("model_alias":{},"model_path":{},"modalities":{{"vision":false,"audio":false}},)"
+      R"("model_alias":{},"model_path":{},"modalities":{},)"
       R"("chat_template":{},"bos_token":{},"eos_token":{}}})",
       describe_defaults(model), compute->context, compute->parallel, quote(model.name),
-      quote(model.path), quote(model.template_source), text_or(named.bos, R"("")"),
-      text_or(named.eos, R"("")"));
+      quote(model.path), model.senses.json(), quote(model.template_source),
+      text_or(named.bos, R"("")"), text_or(named.eos, R"("")"));
 }
 
 std::string describe_tokenizer(const generation::Model& model) {

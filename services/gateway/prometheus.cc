@@ -65,7 +65,7 @@ void add_load(Page& page, const Observed& observed) {
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     page.text += fmt::format(
         "# HELP vllm:{0} {1}\n# TYPE vllm:{0} gauge\nvllm:{0}{{model_name=\"{2}\"}} {3}\n", name,
-        help, escaped(observed.model_name), value);
+        help, escaped(observed.model.name), value);
   };
   const bool up = observed.compute.up();
   const wire::ComputeLoad load = up ? observed.compute.status()->load : wire::ComputeLoad{};

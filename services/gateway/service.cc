@@ -148,13 +148,15 @@ void serve(const swap::Process& process) {
       base::inherit_or_listen_on(settings.server.host, settings.server.port);
   base::log_info("Larder {}", base::version());
   generation::Model model =
-      generation::load_model(process.instance, settings.source, settings.alias, settings.defaults,
-                             settings.chat_template_text);
+      generation::load_model(process.instance, settings.source, settings.load, settings.alias,
+                             settings.defaults, settings.chat_template_text);
   base::log_info("{}", generation::describe_template(model));
+  base::log_info("{}", generation::describe_input(model));
   base::log_info("{}", generation::describe_sampling(model));
+  const Limits limits{.http = model.senses.takes_any() ? kMediaLimits : http::Limits(),
+                      .requests = settings.parallel + settings.queue};
   http::Loop loop;
-  Gateway gateway(loop, listener, process.instance, settings.server, std::move(model),
-                  {.requests = settings.parallel + settings.queue});
+  Gateway gateway(loop, listener, process.instance, settings.server, std::move(model), limits);
   ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does
   Office office(process, loop, listener, gateway);
   base::log_debug("listening on {} port {}", listener.address, listener.port);

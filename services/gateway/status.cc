@@ -138,13 +138,13 @@ http::Part status_report(const Observed& observed, const LoaderStatus& loader) {
   return {
       http::Head(),
       fmt::format(
-          R"({{"ready":{},"reason":{},"draining":{},"version":{},"model":{},)"
+          R"({{"ready":{},"reason":{},"draining":{},"version":{},"model":{},"modalities":{},)"
           R"("services":{{"loader":{},"compute":{},)"
           R"("gateway":{{"pid":{},"requests":{}}}}},)"
           R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"swaps":{},"tokens_generated":{},)"
           R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{},{}}})",
           fault.empty(), api::quote(fault), observed.is_draining, api::quote(base::version()),
-          api::quote(observed.model_name),
+          api::quote(observed.model.name), observed.model.senses.json(),
           loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
           compute.up() ? compute_json(*compute.status()) : "null", ::getpid(), observed.requests,
           instance.restarts("loader"), instance.restarts("compute"), instance.restarts("gateway"),

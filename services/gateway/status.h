@@ -3,6 +3,7 @@
 
 #include "services/gateway/generation/activity.h"
 #include "services/gateway/generation/metrics.h"
+#include "services/gateway/generation/model.h"
 #include "services/gateway/http/message.h"
 #include "services/gateway/link/compute_client.h"
 #include "services/gateway/link/loader_client.h"
@@ -13,7 +14,7 @@ namespace larder::gateway {
 // The references are to the gateway's members.
 struct Observed {
   const base::Instance& instance;
-  const std::string& model_name;
+  const generation::Model& model;
   link::ComputeClient& compute;
   const generation::Metrics& metrics;
   const generation::Activities& activities;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "services/gateway/generation/spans.h"
+
 namespace larder::gateway::api {
 namespace {
 
@@ -23,8 +25,8 @@ class AnswerReply : public http::Reply {
           choices_.empty() ? context.charge : charges_.emplace_back(context.charge.pool());
       choices_.emplace_back(
           std::move(request), model,
-          generation::Context{context.compute, context.metrics, context.activities, context.wake,
-                              charge, context.origin});
+          generation::Context{context.compute, context.media, context.metrics, context.activities,
+                              context.wake, charge, context.origin});
     }
   }
 
@@ -105,6 +107,8 @@ Start answer(const generation::Model& model, std::vector<generation::Request> re
     request.reply_bytes += echo_bytes(request);
   }
   requests.front().reply_bytes += kReplyBytes;
+  if (const auto& media = requests.front().media)
+    requests.front().reply_bytes += held_bytes(*media);
   return [&model, requests = std::move(requests), make_wording = std::move(make_wording),
           word_error](const generation::Context& context) mutable -> std::unique_ptr<http::Reply> {
     const std::string& id = context.origin.id;

@@ -4,6 +4,7 @@
 
 #include "services/gateway/api/prompt.h"
 #include "services/gateway/chat/call_syntax.h"
+#include "services/gateway/generation/spans.h"
 
 namespace larder::gateway::api {
 namespace {
@@ -102,7 +103,10 @@ void ask(const generation::Model& model, Chat chat, generation::Request& request
   for (const Shape& function : demand.functions)
     request.parsing->signatures[function.name] =
         chat::signature_of(format, *function.source, function.strict);
-  request.prompt = generation::tokenize(model, prompt.text, text::AddSpecial::kNo);
+  auto [tokens, media] =
+      generation::tokenize_with_spans(model, prompt.text, chat.attachments.all());
+  request.prompt = std::move(tokens);
+  request.media = std::move(media);
   request.answer_position =
       chat.continues ? text::Position::kContinuation : text::Position::kStartOfText;
 }

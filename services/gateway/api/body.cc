@@ -23,7 +23,10 @@ class JsonParser::Builder {
   bool number_integer(std::int64_t value) { return add(value); }
   bool number_unsigned(std::uint64_t value) { return add(value); }
   bool number_float(double value, const std::string& /*text*/) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
+  bool string(std::string& value) {
+    parser_.string_bytes_ += value.size();
+    return add(std::move(value));
+  }
   static bool binary(Json::binary_t& /*value*/) { return false; }
 
   bool start_array(std::size_t /*size*/) {
@@ -89,6 +92,11 @@ Json JsonParser::parse(std::string_view text) {
   Builder builder(*this);
   Json::sax_parse(text, &builder);
   return builder.take();
+}
+
+std::size_t JsonParser::held_bytes() const {
+  constexpr std::size_t kAllocationBytes = 80;
+  return string_bytes_ + 2 * sizeof(Json) * values_ + kAllocationBytes * allocations_;
 }
 
 Field::Field(const Json* value, std::string name)

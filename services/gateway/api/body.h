@@ -26,10 +26,16 @@ class JsonParser {
   // Throws a RequestError, whose status is 413 if there are too many values.
   Json parse(std::string_view text);
 
+  // Of all the keys and strings so far.
+  std::size_t string_bytes() const { return string_bytes_; }
+  // About what all that it has parsed takes.
+  std::size_t held_bytes() const;
+
  private:
   class Builder;
   std::size_t values_ = 0;
   std::size_t allocations_ = 0;
+  std::size_t string_bytes_ = 0;
 };
 
 // A place in a body, which must outlive it. Null counts as absent, and an absent one reads as

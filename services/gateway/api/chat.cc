@@ -43,7 +43,53 @@ Json describe(const grammar::Shape& function, std::string_view description) {
        {{"name", function.name}, {"description", description}, {"parameters", *function.source}}}};
 }
 
+std::string_view read_text_part(const Field& part) {
+  const std::string_view type = *part["type"].required().text();
+  if (type != "text" && !type.ends_with("_text") && type != "refusal")
+    part.refuse(fmt::format("has the type '{:.40}', which is not supported here", type));
+  return *part[type == "refusal" ? type : "text"].required().text();
+}
+
+bool is_text_part(const Json& part) { return part["type"] == "text"; }
+
+// The texts joined by newlines, if there is nothing else.
+Json as_content(Json parts) {
+  if (!std::all_of(parts.begin(), parts.end(), is_text_part)) return parts;
+  std::string joined;
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    joined.append(i > 0 ? "\n" : "").append(parts[i]["text"].get_ref<const std::string&>());
+  return joined;
+}
+
 }  // namespace
+
+Json Chat::read_content(const Field& content) const {
+  if (!content.is_list()) return read_text(content);
+  Json parts = Json::array();
+  for (std::size_t i = 0; i < content.list_size(); ++i) {
+    const Field part = content.at(i);
+    const std::optional<chat::Medium> medium = medium_of(*part["type"].required().text());
+    parts.push_back(medium ? attachments.read(part, *medium, false)
+                           : text_part(read_text_part(part)));
+  }
+  return as_content(std::move(parts));
+}
+
+Json Chat::read_result(const Field& content) const {
+  return content.is_list() ? read_result(content.items()) : Json(read_text(content));
+}
+
+Json Chat::read_result(std::span<const Field> parts) const {
+  Json read = Json::array();
+  for (const Field& part : parts) {
+    const std::optional<chat::Medium> medium = medium_of(part["type"].text().value_or(""));
+    read.push_back(
+        medium && attachments.takes(*medium)
+            ? attachments.read(part, *medium, true)
+            : text_part(part["text"].text().value_or("[left out: only text can be read]")));
+  }
+  return as_content(std::move(read));
+}
 
 Json& Chat::assistant_turn() {
   if (messages.empty() || messages.back()["role"] != "assistant")
@@ -110,8 +156,9 @@ void Chat::set_choice(const Field& field) {
   choice = word == "auto" ? Choice::kAuto : word == "none" ? Choice::kNone : Choice::kRequired;
 }
 
-Chat begin_chat(const Field& body) {
-  Chat chat;
+Chat begin_chat(const Call& call) {
+  const Field& body = call.body;
+  Chat chat{.attachments = call.attachments};
   if (const Field given = body["chat_template_kwargs"].object()) chat.variables = *given.json();
   chat.parallel = body["parallel_tool_calls"].flag().value_or(true);
   return chat;
@@ -143,28 +190,38 @@ std::string read_text(const Field& content) {
   if (!content || content.is_text()) return std::string(content.text().value_or(""));
   if (!content.is_list()) content.refuse("must be a string or a list of parts");
   std::string joined;
-  for (std::size_t i = 0; i < content.list_size(); ++i) {
-    const Field part = content.at(i);
-    const std::string_view type = *part["type"].required().text();
-    if (type != "text" && !type.ends_with("_text") && type != "refusal") {
-      part.refuse(fmt::format("has the type '{:.40}', and only text is supported", type));
-    }
-    joined.append(i > 0 ? "\n" : "")
-        .append(*part[type == "refusal" ? type : "text"].required().text());
-  }
+  for (std::size_t i = 0; i < content.list_size(); ++i)
+    joined.append(i > 0 ? "\n" : "").append(read_text_part(content.at(i)));
   return joined;
 }
 
-std::string read_tool_result(const Field& content) {
-  if (!content.is_list()) return read_text(content);
-  std::string joined;
-  for (std::size_t i = 0; i < content.list_size(); ++i) {
-    joined.append(i > 0 ? "\n" : "")
-        .append(
-            content.at(i).object()["text"].text().value_or("[left out: only text can be read]"));
+void append_content(Json& content, Json more, std::string_view separator) {
+  if (content.is_string() && more.is_string()) {
+    auto& text = content.get_ref<std::string&>();
+    text.append(text.empty() ? "" : separator).append(more.get_ref<const std::string&>());
+    return;
   }
-  return joined;
+  if (more.is_string()) more = Json::array({text_part(more.get_ref<const std::string&>())});
+  if (content != "") append_part(content, text_part(separator));
+  for (Json& part : more) append_part(content, std::move(part));
 }
+
+void append_part(Json& content, Json part) {
+  if (content.is_string()) {
+    const auto& text = content.get_ref<const std::string&>();
+    content = text.empty() ? Json::array() : Json::array({text_part(text)});
+  }
+  content.push_back(std::move(part));
+}
+
+void finish_content(Json& content) {
+  if (!content.is_array() || !std::all_of(content.begin(), content.end(), is_text_part)) return;
+  Json text;
+  for (const Json& part : content) append(text, part["text"].get_ref<const std::string&>());
+  content = std::move(text);
+}
+
+Json text_part(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
 
 std::string arguments_object(std::string_view arguments) {
   std::string object = Json::accept(arguments) ? std::string(arguments) : "{}";

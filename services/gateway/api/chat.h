@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "services/gateway/api/attachments.h"
 #include "services/gateway/api/format.h"
 #include "services/gateway/api/route.h"
 
@@ -11,6 +12,12 @@ namespace larder::gateway::api {
 struct Chat {
   enum class Choice { kAuto, kNone, kRequired };
 
+  // From a string or a list of parts, as `messages` has it.
+  Json read_content(const Field& content) const;
+  // The same for a tool's result, with a note for each part that the model cannot take. It may
+  // have asked for that itself, and a refusal would then fail every later turn too.
+  Json read_result(const Field& content) const;
+  Json read_result(std::span<const Field> parts) const;
   // Consecutive parts of the assistant's turn make one message.
   Json& assistant_turn();
   void add_reasoning(std::string_view text);
@@ -29,9 +36,11 @@ struct Chat {
   // From whichever field of a completion's body gives one.
   void read_format(const Field& body) { format = api::read_format(body); }
 
-  // As in OpenAI's chat, with each content as one string. A call's arguments are parsed, or text if
-  // they are not JSON. A tool's result may have "tool_references": the names of tools that it
-  // loads.
+  Attachments& attachments;
+  // As in OpenAI's chat. A content is one string, unless it has images or sounds: then it is a list
+  // of {"type": "text", "text"} and {"type": "image" or "audio", "file"}. A call's arguments are
+  // parsed, or text if they are not JSON. A tool's result may have "tool_references": the names of
+  // tools that it loads.
   Json messages = Json::array();
   // As in OpenAI's chat. One whose function has "defer_loading" is shown only where it is loaded.
   Json tools = Json::array();
@@ -50,15 +59,19 @@ struct Chat {
 };
 
 // With the body's chat_template_kwargs.
-Chat begin_chat(const Field& body);
+Chat begin_chat(const Call& call);
 grammar::Shape read_function(const Field& function, std::string_view schema_key);
 // Whether a tool of this type runs at the API's provider. The model is not told of those.
 bool is_hosted_tool(std::string_view type);
 // A string, or a list of text parts, which are joined by newlines.
 std::string read_text(const Field& content);
-// The same, but with a note for each part that is not text. The model may have asked for an image
-// itself, and a refusal would then fail every later turn too.
-std::string read_tool_result(const Field& content);
+// Appends a content to another. `separator` goes between two texts.
+void append_content(Json& content, Json more, std::string_view separator);
+// The same for a part of one message's content. finish_content() then makes that a string again, if
+// it is all text.
+void append_part(Json& content, Json part);
+void finish_content(Json& content);
+Json text_part(std::string_view text);
 // For a protocol that gives a call's arguments as an object: {} if they were cut off.
 std::string arguments_object(std::string_view arguments);
 // JSON text, as the object that templates want.

@@ -32,7 +32,8 @@ std::map<std::string, std::string> special_tokens(const text::NamedTokens& named
 
 // Claude Code puts a line first that changes with every request, and would spoil every prefix.
 void drop_billing_line(Json& messages) {
-  if (messages.empty() || messages[0]["role"] != "system") return;
+  if (messages.empty() || messages[0]["role"] != "system" || !messages[0]["content"].is_string())
+    return;
   auto& text = messages[0]["content"].get_ref<std::string&>();
   if (!text.starts_with("x-anthropic-billing-header")) return;
   text.erase(0, std::min(text.find('\n'), text.size() - 1) + 1);
@@ -44,6 +45,7 @@ Begun read_begun(const OutputFormat& format, const Json& message) {
     return RequestError(400, fmt::format("the answer cannot go on from {}", what), "messages");
   };
   if (message.contains("tool_calls")) throw refusal("a last message that has 'tool_calls'");
+  if (message["content"].is_array()) throw refusal("a last message that has an image or a sound");
   const std::string text = message.value("content", "");
   const std::string reasoning = message.value("reasoning_content", "");
   if (format.think_open.empty()) {
@@ -94,7 +96,7 @@ void append_reasoning(const chat::ChatTemplate& chat_template, const Begun& begu
   prompt.text.append(format.message_open);
 }
 
-text::MarkedText render_messages(const generation::Model& model, const Chat& chat) {
+chat::RenderedPrompt render_messages(const generation::Model& model, const Chat& chat) {
   const bool shows_tools = !chat.tools.empty() && chat.choice != Chat::Choice::kNone;
   try {
     return model.chat_template->render_adapted(
@@ -124,7 +126,7 @@ Prompt render_continued(const generation::Model& model, Chat& chat) {
       chat.variables.erase("reasoning_effort");
     }
   }
-  text::MarkedText prompt = render_messages(model, chat);
+  chat::RenderedPrompt prompt = render_messages(model, chat);
   if (begun.reasoning) {
     append_reasoning(*model.chat_template, begun, prompt);
   } else if (find_at_end(prompt, format.think_open) != kNowhere) {
@@ -145,9 +147,10 @@ Prompt render(const generation::Model& model, Chat& chat) {
         400, model.why_no_chat + "; start with --chat-template FILE, or use /v1/completions",
         "messages");
   }
+  chat.attachments.check();
   drop_billing_line(chat.messages);
   if (chat.continues) return render_continued(model, chat);
-  text::MarkedText prompt = render_messages(model, chat);
+  chat::RenderedPrompt prompt = render_messages(model, chat);
   const bool reasons = find_at_end(prompt, model.format().think_open) != kNowhere;
   return {std::move(prompt), reasons ? Opening::kReasoning : Opening::kTurn};
 }

@@ -6,11 +6,11 @@
 namespace larder::gateway::api {
 
 struct Prompt {
-  text::MarkedText text;
+  chat::RenderedPrompt text;
   chat::Opening opening = chat::Opening::kTurn;
 };
 
-// It changes the messages as it goes. Throws a RequestError.
+// It changes the messages as it goes. Throws a RequestError, or NotInspected.
 Prompt render(const generation::Model& model, Chat& chat);
 
 }  // namespace larder::gateway::api

@@ -12,6 +12,7 @@
 
 namespace larder::gateway::api {
 
+class Attachments;
 class ResponseStore;
 
 // What the first step is given. `parser` is for JSON within the body's strings.
@@ -21,13 +22,14 @@ struct Call {
   JsonParser& parser;
   base::Tenant tenant;       // the caller
   ResponseStore& responses;  // it outlives every reply, and any thread may use it
+  Attachments& attachments;
 };
 
 // The second step, called once on the loop's thread. The body is gone by then, and the step sets
 // the charge to what the request holds in its place.
 using Start = std::function<std::unique_ptr<http::Reply>(const generation::Context&)>;
 
-// The first step, on the worker's thread.
+// The first step, on the worker's thread. It may run twice: see Attachments.
 using Prepare = Start (*)(const Call&);
 
 }  // namespace larder::gateway::api

@@ -31,6 +31,11 @@ struct Abilities {
     std::string_view name, on, off;
   };
 
+  bool string_content = true;  // a text is a list of one part
+  // Whether it writes the marker of an image or a sound, by the medium and the role. If not,
+  // Markers::part is put into the text.
+  std::array<std::array<bool, 4>, kMedia> media_parts{};
+
   bool system = true;       // it starts the user's turn
   bool late_system = true;  // it joins the turn before it, or becomes the user's
 
@@ -75,6 +80,7 @@ struct Variant {
   std::string source;
   jinja::Template compiled;
   OutputFormat format;
+  MediaMarkers markers;
   Abilities can;
 };
 

@@ -6,6 +6,7 @@
 
 #include "services/gateway/chat/jinja/json.h"
 #include "services/gateway/chat/jinja/strings.h"
+#include "services/gateway/chat/media_parts.h"
 #include "services/gateway/chat/tool_list.h"
 #include "services/gateway/chat/tool_text.h"
 #include "services/gateway/chat/turns.h"
@@ -77,7 +78,8 @@ Value call_value(const Abilities& can, const ToolCall& call) {
   return Value(std::move(value));
 }
 
-void set_answer(const Variant& variant, Turn& turn, Dict& message, Splices& splices) {
+void set_answer(const Variant& variant, const MediaParts& media, Turn& turn, Dict& message,
+                Splices& splices) {
   const Abilities& can = variant.can;
   const bool calls = !turn.calls.empty();
   if (calls && can.call_text == Abilities::CallText::kSpliced && !turn.text.empty()) {
@@ -89,7 +91,8 @@ void set_answer(const Variant& variant, Turn& turn, Dict& message, Splices& spli
   set(message, "content",
       calls && turn.text.empty() && !can.empty_call_text
           ? Value::none()
-          : Value(hide_markers(variant.format, std::move(turn.text), !turn.reasoning)));
+          : media.content_of(turn.role,
+                             hide_markers(variant.format, std::move(turn.text), !turn.reasoning)));
   if (turn.reasoning) {
     const Value reasoning(hide_markers(variant.format, std::move(*turn.reasoning), false));
     for (const char* key : {"reasoning_content", "reasoning", "thinking"}) {
@@ -111,14 +114,16 @@ Value references_to(const std::vector<std::string>& names) {
 }
 
 // The role is the template's own text, since templates build control tokens from it.
-Value message_value(const Variant& variant, Turn turn, std::size_t index, Splices& splices) {
+Value message_value(const Variant& variant, const MediaParts& media, Turn turn, std::size_t index,
+                    Splices& splices) {
   Dict message;
   set(message, "role", Value::string(kRoleNames[static_cast<int>(turn.role)]));
   if (turn.role == Role::kAssistant) {
-    set_answer(variant, turn, message, splices);
+    set_answer(variant, media, turn, message, splices);
   } else {
     set(message, "content",
-        turn.loaded_tools.empty() ? Value(std::move(turn.text)) : references_to(turn.loaded_tools));
+        turn.loaded_tools.empty() ? media.content_of(turn.role, std::move(turn.text))
+                                  : references_to(turn.loaded_tools));
   }
   if (!variant.can.equal_questions) set(message, "index", Value::integer(index));
   if (turn.name) set(message, "name", Value::string(*turn.name, Origin::kRequest));
@@ -196,11 +201,12 @@ void adapt_variables(const Abilities& can, const RenderInput& input, Dict& varia
 
 }  // namespace
 
-text::MarkedText adapt_and_render(const Variant& variant, const RenderInput& input,
-                                  std::uint64_t max_steps) {
+RenderedPrompt adapt_and_render(const Variant& variant, const RenderInput& input,
+                                std::uint64_t max_steps) {
   Parts parts;
   ToolList tools(variant, input, parts);
-  std::vector<Turn> turns = read_turns(variant, input, tools, parts);
+  MediaParts media(variant, parts);
+  std::vector<Turn> turns = read_turns(variant, input, tools, parts, media);
   if (const Text offer = tools.offer(); !offer.empty() || !variant.can.tools_without_system) {
     if (turns.empty() || turns.front().role != Role::kSystem) {
       turns.insert(turns.begin(), {.role = Role::kSystem});
@@ -208,17 +214,19 @@ text::MarkedText adapt_and_render(const Variant& variant, const RenderInput& inp
     const auto is_system = [](const Turn& turn) { return turn.role == Role::kSystem; };
     join(std::prev(std::ranges::find_if_not(turns, is_system))->text, offer);
   }
+  turns = fit_turns(variant, std::move(turns));
+  media.note_order(turns);
   Splices splices;
   jinja::List messages;
-  for (Turn& turn : fit_turns(variant, std::move(turns))) {
-    messages.push(message_value(variant, std::move(turn), messages.size(), splices));
+  for (Turn& turn : turns) {
+    messages.push(message_value(variant, media, std::move(turn), messages.size(), splices));
   }
   Dict variables = variables_of(input, std::move(messages), tools.variable());
   adapt_variables(variant.can, input, variables);
   Text prompt = variant.compiled.render(std::move(variables), input.now, max_steps);
   if (!splices.empty()) prompt = splice(variant.format, prompt, std::move(splices));
   parts.check(prompt, variant.source);
-  return std::move(prompt).release();
+  return media.finish(std::move(prompt));
 }
 
 Dict variables_of(const RenderInput& input, jinja::List messages, const Value& tools) {

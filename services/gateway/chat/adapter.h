@@ -7,8 +7,8 @@
 namespace larder::gateway::chat {
 
 // Throws PartLeftOut, or the interpreter's errors.
-text::MarkedText adapt_and_render(const Variant& variant, const RenderInput& input,
-                                  std::uint64_t max_steps = jinja::kMaxSteps);
+RenderedPrompt adapt_and_render(const Variant& variant, const RenderInput& input,
+                                std::uint64_t max_steps = jinja::kMaxSteps);
 
 // All that a template sees.
 jinja::Dict variables_of(const RenderInput& input, jinja::List messages, const jinja::Value& tools);

@@ -36,10 +36,10 @@ Value with_trusted_role(const Value& message) {
 }
 
 std::shared_ptr<const Variant> load(std::string_view source, const OutputFormat& format,
-                                    bool with_tools) {
+                                    const MediaMarkers& markers, bool with_tools) {
   if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
   const auto variant = std::make_shared<Variant>(
-      Variant{std::string(source), jinja::Template(source), format, Abilities()});
+      Variant{std::string(source), jinja::Template(source), format, markers, Abilities()});
   probe(*variant, with_tools);
   return variant;
 }
@@ -58,11 +58,13 @@ auto with_template_errors(const Action& action) {
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source,
-                           const std::optional<std::string>& tool_use_source) {
+                           const std::optional<std::string>& tool_use_source,
+                           const MediaMarkers& markers) {
   const OutputFormat format = format_for_template(tool_use_source.value_or("").append(source));
   with_template_errors([&] {
-    without_tools_ = load(source, format, false);
-    with_tools_ = load(tool_use_source ? std::string_view(*tool_use_source) : source, format, true);
+    without_tools_ = load(source, format, markers, false);
+    with_tools_ =
+        load(tool_use_source ? std::string_view(*tool_use_source) : source, format, markers, true);
   });
 }
 
@@ -82,7 +84,7 @@ text::MarkedText ChatTemplate::render(const RenderInput& input) const {
   });
 }
 
-text::MarkedText ChatTemplate::render_adapted(const RenderInput& input) const {
+RenderedPrompt ChatTemplate::render_adapted(const RenderInput& input) const {
   return with_template_errors([&] { return adapt_and_render(variant_for(input), input); });
 }
 
@@ -96,14 +98,15 @@ const Variant& ChatTemplate::variant_for(const RenderInput& input) const {
   return input.tools != nullptr && !input.tools->is_null() ? *with_tools_ : *without_tools_;
 }
 
-std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint) {
+std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint,
+                                               const MediaMarkers& markers) {
   const checkpoint::TemplateSources sources = checkpoint::read_template_sources(checkpoint);
   if (!sources.normal) {
     const std::optional<std::string_view> built_in = built_in_template(sources.architecture);
-    return built_in ? std::optional(ChatTemplate(*built_in)) : std::nullopt;
+    return built_in ? std::optional(ChatTemplate(*built_in, std::nullopt, markers)) : std::nullopt;
   }
   try {
-    return ChatTemplate(*sources.normal, sources.tool_use);
+    return ChatTemplate(*sources.normal, sources.tool_use, markers);
   } catch (const TemplateError& error) {
     base::fail<TemplateError>("{}: {}", sources.file.string(), error.what());
   }

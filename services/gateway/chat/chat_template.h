@@ -2,6 +2,7 @@
 // and cheap to copy, and any number of threads may render with it at once.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -9,15 +10,34 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "services/gateway/chat/output_format.h"
 #include "shared/base/error.h"
 #include "shared/checkpoint/checkpoint.h"
+#include "shared/media/recipe.h"
 #include "shared/text/marked_text.h"
 
 namespace larder::gateway::chat {
 
 struct Variant;
+
+// What a message may hold beside text. It is an index too.
+enum Medium : std::uint8_t { kImage, kSound };
+inline constexpr std::size_t kMedia = 2;
+// The "type" of a part of a message's content, as transformers has it.
+inline constexpr std::string_view kPartTypes[kMedia] = {"image", "audio"};
+// Empty for a medium that the model does not take.
+using MediaMarkers = std::array<larder::media::Markers, kMedia>;
+
+struct PlacedMarker {
+  std::size_t at = 0;    // in the prompt's text
+  std::size_t file = 0;  // as the message's part has it
+};
+
+struct RenderedPrompt : text::MarkedText {
+  std::vector<PlacedMarker> markers;  // one for each image and sound, ascending
+};
 
 // The template cannot be compiled, failed on this conversation or passed a limit. The message
 // gives the template's line.
@@ -67,13 +87,14 @@ class ChatTemplate {
  public:
   // `tool_use_source`, if given, serves the requests that have tools. Throws TemplateError.
   explicit ChatTemplate(std::string_view source,
-                        const std::optional<std::string>& tool_use_source = std::nullopt);
+                        const std::optional<std::string>& tool_use_source = std::nullopt,
+                        const MediaMarkers& markers = {});
 
   // As transformers renders it. Throws ConversationRefused or TemplateError.
   text::MarkedText render(const RenderInput& input) const;
   // Adapts the conversation so that the template shows all of it, in its place. The messages and
   // tools are as api::Chat has them. Also throws PartLeftOut.
-  text::MarkedText render_adapted(const RenderInput& input) const;
+  RenderedPrompt render_adapted(const RenderInput& input) const;
 
   const OutputFormat& format() const;
   const ReasoningLayout& reasoning_layout() const;
@@ -87,6 +108,7 @@ class ChatTemplate {
 
 // The checkpoint's own template, or else its family's built-in one, if there is either. Throws an
 // Error that names the file if its own is broken.
-std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint);
+std::optional<ChatTemplate> find_chat_template(const checkpoint::Checkpoint& checkpoint,
+                                               const MediaMarkers& markers = {});
 
 }  // namespace larder::gateway::chat

@@ -42,7 +42,8 @@ Text Parts::add_text(Kind kind, std::size_t index, const Json& value) {
 // By its maker's design, a template drops reasoning, also where it is written into an answer, and
 // takes a text such as /no_think as an order to itself.
 bool Parts::may_be_missing(const Part& part, std::string_view template_source) {
-  if (part.kind == Kind::kReasoning || is_blank(*part.value)) return true;
+  if (part.kind == Kind::kReasoning || part.kind == Kind::kStandIn || is_blank(*part.value))
+    return true;
   if (part.kind != Kind::kText && part.kind != Kind::kAnswer) return false;
   const Text text = stripped(part.value->get_ref<const std::string&>());
   std::string_view marker = text.view().substr(0, kLongestMarker);

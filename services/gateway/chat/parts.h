@@ -13,7 +13,8 @@ namespace larder::gateway::chat {
 
 class Parts {
  public:
-  enum class Kind { kText, kAnswer, kReasoning, kCall, kArguments, kTool };
+  // kStandIn is for MediaParts, which does its own checking.
+  enum class Kind { kText, kAnswer, kReasoning, kCall, kArguments, kTool, kStandIn };
 
   // `value` is borrowed. `index` counts messages, or tools for kTool.
   jinja::Origin add(Kind kind, std::size_t index, const nlohmann::ordered_json& value);

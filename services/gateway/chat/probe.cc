@@ -92,6 +92,9 @@ class Prober {
       : variant_(variant), can_(variant.can), with_tools_(with_tools) {}
 
   void run() {
+    const bool with_tools = std::exchange(with_tools_, false);
+    settle(can_.string_content, {"U"});
+    with_tools_ = with_tools;
     if (with_tools_ && !shows({"U"}) && !adopt(can_.tools_without_system, false, {"U"})) {
       can_.tools = false;
     }
@@ -107,6 +110,9 @@ class Prober {
     probe_notes();
     if (with_tools_ && can_.tools) probe_tools();
     probe_reasoning();
+    for (const Medium medium : {kImage, kSound}) {
+      if (!variant_.markers[medium].marker.empty()) probe_media(medium);
+    }
   }
 
  private:
@@ -281,6 +287,19 @@ class Prober {
   bool keeps_the_top(const Sample& sample) const {
     const std::string plain = render("UCR");
     return render(sample).starts_with(plain.substr(0, plain.find(sample.markers[1])));
+  }
+
+  void probe_media(Medium medium) {
+    // In the order of the roles: a conversation, and its message that has the role.
+    constexpr std::pair<const char*, int> kPlaces[] = {{"SU", 0}, {"U", 0}, {"UAU", 1}, {"UCR", 2}};
+    for (std::size_t role = 0; role < std::size(kPlaces); ++role) {
+      Sample sample = kPlaces[role].first;
+      Json& content = sample.messages[kPlaces[role].second]["content"];
+      const Json text = {{"type", "text"}, {"text", content}};
+      const Json file = {{"type", kPartTypes[medium]}, {"file", 0}};
+      content = Json::array({text, file});
+      adopt(can_.media_parts[medium][role], true, {sample});
+    }
   }
 
   void probe_reasoning() {

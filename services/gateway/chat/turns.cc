@@ -6,6 +6,7 @@
 #include <set>
 
 #include "services/gateway/chat/jinja/json.h"
+#include "services/gateway/chat/media_parts.h"
 #include "services/gateway/chat/tool_list.h"
 #include "services/gateway/chat/tool_text.h"
 #include "shared/base/hash.h"
@@ -45,12 +46,14 @@ std::string nine_letters(std::string_view id) {
 // A result is moved only within its exchange, so that the earlier ones stay as they were.
 class Reader {
  public:
-  Reader(const Variant& variant, const RenderInput& input, ToolList& tools, Parts& parts)
+  Reader(const Variant& variant, const RenderInput& input, ToolList& tools, Parts& parts,
+         MediaParts& media)
       : variant_(variant),
         input_(input),
         messages_(*input.messages),
         tools_(tools),
-        parts_(parts) {}
+        parts_(parts),
+        media_(media) {}
 
   std::vector<Turn> read() && {
     for (std::size_t begin = 0; begin < messages_.size();) {
@@ -152,7 +155,7 @@ class Reader {
     Turn turn{.role = role_of(message)};
     const Parts::Kind kind =
         turn.role == Role::kAssistant ? Parts::Kind::kAnswer : Parts::Kind::kText;
-    turn.text = parts_.add_text(kind, index, member(message, "content"));
+    turn.text = media_.read(kind, index, member(message, "content"));
     if (member(message, "name").is_string()) turn.name = text_member(message, "name");
     if (turn.role == Role::kAssistant) {
       if (const Json& reasoning = member(message, "reasoning_content"); reasoning.is_string()) {
@@ -200,6 +203,7 @@ class Reader {
   const Json& messages_;
   ToolList& tools_;
   Parts& parts_;
+  MediaParts& media_;
   std::vector<Turn> turns_;
   std::set<std::string> known_ids_;
   std::size_t calls_read_ = 0;
@@ -208,8 +212,8 @@ class Reader {
 }  // namespace
 
 std::vector<Turn> read_turns(const Variant& variant, const RenderInput& input, ToolList& tools,
-                             Parts& parts) {
-  return Reader(variant, input, tools, parts).read();
+                             Parts& parts, MediaParts& media) {
+  return Reader(variant, input, tools, parts, media).read();
 }
 
 const Json& member(const Json& object, const char* key) {

@@ -11,6 +11,7 @@
 
 namespace larder::gateway::chat {
 
+class MediaParts;
 class ToolList;
 
 struct ToolCall {
@@ -37,7 +38,7 @@ struct Turn {
 // Each turn with calls is followed at once by one result for each, in the calls' order. Only the
 // last turn of a conversation that asks for no answer may go without.
 std::vector<Turn> read_turns(const Variant& variant, const RenderInput& input, ToolList& tools,
-                             Parts& parts);
+                             Parts& parts, MediaParts& media);
 
 // Rewrites those turns as ones that the template shows.
 std::vector<Turn> fit_turns(const Variant& variant, std::vector<Turn> turns);

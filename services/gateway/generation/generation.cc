@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kBytesPerId = 2 * sizeof(wire::TokenId);
 // With its share of the deque's block and index.
 constexpr std::size_t kBytesPerToken = sizeof(Token) + 8;
+// With its digest, here and in the compute client.
+constexpr std::size_t kBytesPerSpan = 2 * (sizeof(wire::Span) + 48);
 constexpr std::size_t kJoinedTextBytes = 2048;
 // So that a short answer, once begun, is never the one to find the pool full.
 constexpr std::size_t kAnswerReserveBytes = 16384;
@@ -101,7 +103,9 @@ void check(const Request& request, const wire::ComputeStatus& compute) {
                                    name, id, compute.vocabulary),
                        name);
   };
-  for (const wire::TokenId id : request.prompt) check_id(id, field);
+  for (const wire::TokenId id : request.prompt) {
+    if (id != wire::kSpanToken || !request.media) check_id(id, field);
+  }
   for (const auto& bias : request.sampling.logit_bias) check_id(bias.token, "logit_bias");
   for (const wire::TokenId id : request.stop_tokens) check_id(id, "stop_token_ids");
 }
@@ -115,6 +119,7 @@ std::size_t fixed_bytes(const Request& request) {
   for (const std::string& stop : request.stop) bytes += sizeof(std::string) + stop.capacity();
   for (const wire::Rule& rule : request.grammar)
     bytes += heap_bytes(sizeof rule + rule.text.size() + rule.parts.size() * sizeof(std::uint32_t));
+  if (request.media) bytes += request.media->spans.size() * kBytesPerSpan;
   if (request.parsing) bytes += request.parsing->held_bytes();
   return bytes;
 }
@@ -127,6 +132,8 @@ Generation::Generation(Request request, const Model& model, Context context)
     : model_(model),
       context_(std::move(context)),
       reading_(request.reading),
+      media_(request.media),
+      on_input_(std::make_shared<http::Task>([this] { give_inputs(); })),
       stop_tokens_(stop_tokens_of(request, model)),
       min_tokens_(request.min_tokens),
       prompt_decoder_(model.tokenizer, text::Specials::kShow, text::Position::kStartOfText),
@@ -164,7 +171,8 @@ Generation::Generation(Request request, const Model& model, Context context)
                         .reasoning_budget = std::move(request.reasoning_budget),
                         .min_tokens = min_tokens_,
                         .cache_salt = request.cache_salt,
-                        .dials = request.dials},
+                        .dials = request.dials,
+                        .spans = media_ ? media_->spans : std::vector<wire::Span>()},
                        *this);
   activity_ = context_.activities.emplace(context_.activities.end(), context_.origin,
                                           end_.prompt_tokens, started_);
@@ -218,12 +226,12 @@ std::size_t Generation::held_bytes() const {
   return fixed_bytes_ + std::max(reserved_bytes_, token_bytes_ + end_.answer_tokens * kBytesPerId);
 }
 
-void Generation::abandon(const http::Shortage& shortage) {
+void Generation::fail(RequestError error) {
   context_.compute.cancel(id_);
   tokens_ = std::deque<Token>();
   pieces_ = std::deque<Piece>();
   context_.charge.lower_to(fixed_bytes_);
-  end_.error.emplace(shortage.status, shortage.message);
+  end_.error = std::move(error);
   on_finished({id_, wire::Finish::kStop});
 }
 
@@ -247,6 +255,27 @@ void Generation::on_progress(const wire::Progress& progress) {
   progress_ = Progress{progress.processed, progress.total, elapsed_ms(), end_.cached_tokens,
                        activity_->seconds_left()};
   context_.wake();
+}
+
+void Generation::on_ask_input(std::uint32_t span) {
+  if (inputs_.contains(span)) return;
+  const auto wake = [weak = std::weak_ptr(on_input_)] {
+    if (const auto task = weak.lock()) (*task)();
+  };
+  inputs_.emplace(span, context_.media.make_input(context_.origin.tenant, media_, span, wake));
+}
+
+void Generation::give_inputs() try {
+  for (auto input = inputs_.begin(); input != inputs_.end();) {
+    if (!input->second.is_ready()) {
+      ++input;
+      continue;
+    }
+    context_.compute.give({id_, input->first, input->second.take()});
+    input = inputs_.erase(input);
+  }
+} catch (const std::exception& error) {
+  fail({500, error.what()});
 }
 
 // Only text is cut by a stop string.
@@ -307,7 +336,12 @@ void Generation::take_stop_token(wire::TokenId token) {
 void Generation::on_token(const wire::Token& token) {
   Token event{token.token, token.position < end_.prompt_tokens, token.logprob, token.top};
   event.rank = token.rank;
+  if (token.token == wire::kSpanToken) event = {.id = wire::kSpanToken, .in_prompt = true};
   if (event.in_prompt) {
+    // Compute may pass over the positions of spans.
+    for (; media_ && next_scored_ < token.position; ++next_scored_)
+      keep(Token{.id = wire::kSpanToken, .in_prompt = true});
+    next_scored_ = token.position + 1;
     event.offset = std::min(prompt_characters_, echo_characters_);
     prompt_characters_ += count_characters(prompt_decoder_.push(token.token));
   } else {
@@ -320,7 +354,7 @@ void Generation::on_token(const wire::Token& token) {
   }
   keep(std::move(event));
   if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kRunning))
-    return abandon(*shortage);
+    return fail({shortage->status, shortage->message});
   context_.wake();
   if (!stop_filter_.stopped() && end_.stop_string.empty() && !has_enough_calls_) return;
   context_.compute.cancel(id_);
@@ -328,6 +362,7 @@ void Generation::on_token(const wire::Token& token) {
 }
 
 void Generation::on_finished(const wire::Finished& finished) {
+  inputs_.clear();
   end_.reason = finished.reason;
   if (finished.reason == wire::Finish::kRefused) end_.error.emplace(400, finished.error);
   if (finished.reason == wire::Finish::kFailed) end_.error.emplace(500, finished.error);

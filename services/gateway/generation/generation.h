@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <ranges>
 #include <string>
@@ -12,6 +13,7 @@
 
 #include "services/gateway/chat/output_parser.h"
 #include "services/gateway/generation/activity.h"
+#include "services/gateway/generation/media_reader.h"
 #include "services/gateway/generation/metrics.h"
 #include "services/gateway/generation/model.h"
 #include "services/gateway/generation/request_error.h"
@@ -32,9 +34,10 @@ struct Reading {
 
 struct Request {
   std::vector<wire::TokenId> prompt;
-  std::string prompt_field;                 // its name, for errors
-  std::optional<std::string> echo;          // the prompt's text, to come before the answer
-  std::optional<std::uint32_t> max_tokens;  // else the default; the context ends an answer too
+  std::shared_ptr<const PromptMedia> media;  // null for text alone; a call's choices share it
+  std::string prompt_field;                  // its name, for errors
+  std::optional<std::string> echo;           // the prompt's text, to come before the answer
+  std::optional<std::uint32_t> max_tokens;   // else the default; the context ends an answer too
   std::vector<std::string> stop;
   std::vector<wire::TokenId> stop_tokens;  // beside the model's
   std::uint32_t min_tokens = 0;            // that come before any stop token or string counts
@@ -52,7 +55,7 @@ struct Request {
   std::size_t reply_bytes = 0;  // what the protocol holds of its own, to be charged too
 };
 
-// What it holds from its start to its end.
+// What it holds from its start to its end, without the files that it shares.
 std::size_t fixed_bytes(const Request& request);
 
 struct Progress {
@@ -66,7 +69,7 @@ struct Progress {
 struct Token {
   wire::TokenId id = 0;
   bool in_prompt = false;
-  std::optional<float> logprob;  // the prompt's first token has none
+  std::optional<float> logprob;  // the prompt's first token has none, nor has a span's
   std::vector<wire::TokenScore> top;
   // What became final with this token, in whole characters: it may be more or less than its own
   // text. An echo comes whole with the prompt's first token.
@@ -103,6 +106,7 @@ using Event = std::variant<Progress, Token, End>;
 // What the loop lends to a request.
 struct Context {
   link::ComputeClient& compute;
+  MediaReader& media;
   Metrics& metrics;
   Activities& activities;
   http::Task wake;  // to be called whenever an event is added
@@ -138,6 +142,9 @@ class Generation : private link::ComputeClient::Listener {
   void on_progress(const wire::Progress& progress) override;
   void on_token(const wire::Token& token) override;
   void on_finished(const wire::Finished& finished) override;
+  void on_ask_input(std::uint32_t span) override;
+  void give_inputs();
+  void fail(RequestError error);
   void begin_echo(wire::TokenId first, std::string echo);
   chat::Pieces parse(std::string text);
   void take_answer(Token& token);
@@ -147,13 +154,16 @@ class Generation : private link::ComputeClient::Listener {
   void keep(Token token);
   void report(const char* outcome);
   std::size_t held_bytes() const;
-  void abandon(const http::Shortage& shortage);
   double elapsed_ms() const;
 
   const Model& model_;
   Context context_;
   Reading reading_;
   wire::RequestId id_ = 0;
+  std::shared_ptr<const PromptMedia> media_;
+  std::map<std::uint32_t, http::Pending<std::string>> inputs_;  // by the span
+  std::shared_ptr<http::Task> on_input_;                        // posted weakly
+  std::uint32_t next_scored_ = 1;                               // position in the prompt
   std::vector<wire::TokenId> stop_tokens_;
   std::uint32_t min_tokens_;
   text::TextDecoder prompt_decoder_;

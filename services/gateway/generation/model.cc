@@ -37,9 +37,10 @@ std::size_t longest_word_bytes(std::string_view text) {
   return longest;
 }
 
-chat::ChatTemplate compile_template(const std::string& path, std::string_view source) {
+chat::ChatTemplate compile_template(const std::string& path, std::string_view source,
+                                    const chat::MediaMarkers& markers) {
   try {
-    return chat::ChatTemplate(source);
+    return chat::ChatTemplate(source, std::nullopt, markers);
   } catch (const chat::TemplateError& error) {
     base::fail("{}: {}", path, error.what());
   }
@@ -74,7 +75,8 @@ wire::Vocabulary grammar_vocabulary(const Model& model) {
 }
 
 Model load_model(const base::Instance& instance, const base::ModelSource& source,
-                 const std::string& alias, const base::RequestDefaults& defaults,
+                 const base::LoadOptions& load, const std::string& alias,
+                 const base::RequestDefaults& defaults,
                  const std::optional<std::string>& template_text) {
   const auto checkpoint = checkpoint::open_held(instance, source, checkpoint::Vocabulary::kRead);
   const auto settings = checkpoint::read_generation_settings(checkpoint);
@@ -92,6 +94,7 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
   for (const wire::TokenId id : model.tokenizer.end_of_generation()) stops.insert(id);
   model.stop_tokens.assign(stops.begin(), stops.end());
   model.infill = find_infill_tokens(model.tokenizer);
+  model.senses = load_senses(checkpoint, load, model.tokenizer);
 
   if (!source.chat_template.empty()) {
     model.template_source = template_text
@@ -100,12 +103,13 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
     if (model.template_source.find_first_not_of(" \t\r\n") == std::string::npos)
       base::fail("{}: the chat template is empty", source.chat_template);
     model.template_origin = source.chat_template;
-    model.chat_template = compile_template(source.chat_template, model.template_source);
+    model.chat_template =
+        compile_template(source.chat_template, model.template_source, model.senses.markers);
     return model;
   }
   try {
     note_template_source(model, checkpoint);
-    model.chat_template = chat::find_chat_template(checkpoint);
+    model.chat_template = chat::find_chat_template(checkpoint, model.senses.markers);
     if (!model.chat_template) model.why_no_chat = "this model has no chat template";
   } catch (const base::Error& error) {
     model.why_no_chat = fmt::format("this model's chat template is unusable: {}", error.what());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "services/gateway/chat/chat_template.h"
+#include "services/gateway/generation/senses.h"
 #include "shared/base/instance.h"
 #include "shared/base/options.h"
 #include "shared/text/tokenizer.h"
@@ -41,6 +42,7 @@ struct Model {
   std::string path;
   std::string template_source;  // as the checkpoint or the settings give it
   std::string template_origin;  // in words, or its file
+  Senses senses;
 
   const chat::OutputFormat& format() const;
   // A control token has no text in an answer, unless the output format needs it.
@@ -51,7 +53,8 @@ struct Model {
 // An empty `alias` leaves the model its checkpoint's name.
 // `template_text` stands for the file that `source` names, if the instance has kept that.
 Model load_model(const base::Instance& instance, const base::ModelSource& source,
-                 const std::string& alias, const base::RequestDefaults& defaults,
+                 const base::LoadOptions& load, const std::string& alias,
+                 const base::RequestDefaults& defaults,
                  const std::optional<std::string>& template_text);
 
 wire::Vocabulary grammar_vocabulary(const Model& model);

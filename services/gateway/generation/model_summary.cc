@@ -14,6 +14,16 @@ std::string describe_template(const Model& model) {
                      base::loggable(model.template_origin, kMostPathBytes), model.format().name);
 }
 
+std::string describe_input(const Model& model) {
+  constexpr std::size_t kMostReasonBytes = 1024;
+  const Senses& senses = model.senses;
+  return fmt::format("input: text{}{}", senses.hearing ? ", sound" : "",
+                     senses.sight
+                         ? ", images"
+                         : "; no images, because " +
+                               base::loggable(senses.why_not[chat::kImage], kMostReasonBytes));
+}
+
 std::string describe_sampling(const Model& model) {
   const wire::Sampling& sampling = model.default_sampling;
   std::string text = fmt::format(

@@ -11,6 +11,7 @@ namespace larder::gateway::generation {
 std::string describe_template(const Model& model);
 
 // "sampling defaults: temperature 0.6, top-k 20, ...", under the settings' names.
+std::string describe_input(const Model& model);
 std::string describe_sampling(const Model& model);
 
 }  // namespace larder::gateway::generation

@@ -52,6 +52,12 @@ wire::RequestId ComputeClient::submit(wire::Generate generate, Listener& listene
   return id;
 }
 
+void ComputeClient::give(wire::SpanInput input) {
+  const auto found = jobs_.find(input.id);
+  if (found != jobs_.end() && found->second.asked.erase(input.span) > 0)
+    link_.send(std::move(input));
+}
+
 void ComputeClient::cancel(wire::RequestId id) {
   const auto job = jobs_.extract(id);
   if (!job) return;
@@ -84,6 +90,7 @@ void ComputeClient::receive(const wire::Message& message) {
   if (const auto* finished = std::get_if<wire::Finished>(&message)) return finish(*finished);
   if (const auto* status = std::get_if<wire::ComputeStatus>(&message)) return resume(*status);
   if (const auto* outlook = std::get_if<wire::Outlook>(&message)) return take(*outlook);
+  if (const auto* ask = std::get_if<wire::AskInput>(&message)) return take(*ask);
   if (!std::holds_alternative<wire::Leaving>(message)) return;
   leaving_ = true;
   silence_.set(patience_.swap, [this] { end_swap(); });
@@ -119,6 +126,13 @@ void ComputeClient::take(const wire::Token& token) {
   job.listener->on_token(token);
 }
 
+void ComputeClient::take(const wire::AskInput& ask) {
+  const auto found = jobs_.find(ask.id);
+  if (found == jobs_.end() || ask.span >= found->second.generate.spans.size()) return;
+  found->second.asked.insert(ask.span);
+  found->second.listener->on_ask_input(ask.span);
+}
+
 void ComputeClient::finish(const wire::Finished& finished) {
   const auto job = jobs_.extract(finished.id);
   if (!job) return;
@@ -148,6 +162,7 @@ void ComputeClient::lose() {
   for (auto& [id, job] : jobs_) {
     const bool counts = job.*blamed && !leaving_;
     job.sent = job.started = false;
+    job.asked.clear();
     job.listener->on_outlook({id, wire::Stage::kWaiting});
     if (const auto reason = already_finished(job.generate)) {
       ended.push_back({id, *reason});

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class ComputeClient {
     virtual void on_outlook(const wire::Outlook& outlook) = 0;
     virtual void on_progress(const wire::Progress& progress) = 0;
     virtual void on_token(const wire::Token& token) = 0;
+    // To be answered with give(), at any later time.
+    virtual void on_ask_input(std::uint32_t span) = 0;
     virtual void on_finished(const wire::Finished& finished) = 0;
   };
 
@@ -56,6 +59,9 @@ class ComputeClient {
   // Chooses the request's id.
   wire::RequestId submit(wire::Generate generate, Listener& listener);
 
+  // Sends it, unless the compute that asked for it has gone.
+  void give(wire::SpanInput input);
+
   // An id that has finished is ignored.
   void cancel(wire::RequestId id);
 
@@ -66,14 +72,16 @@ class ComputeClient {
     std::uint32_t next_position = 0;
     std::uint32_t committed = 0;  // the most that any compute has reported
     int deaths = 0;
-    bool sent = false;     // on the present connection
-    bool started = false;  // by the present compute
+    bool sent = false;              // on the present connection
+    bool started = false;           // by the present compute
+    std::set<std::uint32_t> asked;  // spans whose input the present compute waits for
   };
 
   void receive(const wire::Message& message);
   void take(const wire::Outlook& outlook);
   void take(const wire::Progress& progress);
   void take(const wire::Token& token);
+  void take(const wire::AskInput& ask);
   void acquit(Job& job);
   void send_jobs();
   void finish(const wire::Finished& finished);

@@ -22,7 +22,8 @@ auto read_with(Read read, std::string_view text, const generation::Model& model 
   api::JsonParser parser;
   const api::Json body = parser.parse(text);
   api::ResponseStore responses;
-  return read({model, api::Field(&body), parser, {}, responses});
+  api::Attachments attachments(model.senses, nullptr);
+  return read({model, api::Field(&body), parser, {}, responses, attachments});
 }
 
 openai::Completion read_text(const api::Call& call) {

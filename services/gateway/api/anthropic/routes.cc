@@ -4,6 +4,7 @@
 #include "services/gateway/api/ask.h"
 #include "services/gateway/api/prompt.h"
 #include "services/gateway/api/sampling.h"
+#include "services/gateway/generation/spans.h"
 
 namespace larder::gateway::anthropic {
 namespace {
@@ -11,28 +12,30 @@ namespace {
 using api::Chat;
 using api::Field;
 
-void add_text(Chat& chat, std::string_view role, std::string_view text) {
+void add_part(Chat& chat, std::string_view role, api::Json part) {
   if (chat.messages.empty() || chat.messages.back()["role"] != role)
     chat.messages.push_back({{"role", role}, {"content", ""}});
-  auto& content = chat.messages.back()["content"].get_ref<std::string&>();
-  content.append(content.empty() ? "" : "\n").append(text);
+  api::append_part(chat.messages.back()["content"], std::move(part));
+}
+
+void add_text(Chat& chat, std::string_view role, std::string_view text) {
+  add_part(chat, role, api::text_part(text));
 }
 
 // A reference loads a deferred tool.
-api::Json read_result(const Field& block) {
+api::Json read_result(const Field& block, const Chat& chat) {
   api::Json message = {
       {"role", "tool"}, {"content", ""}, {"tool_call_id", *block["tool_use_id"].required().text()}};
   const Field content = block["content"];
-  api::Json others = api::Json::array();
+  std::vector<Field> others;
   for (const Field& part : content.is_list() ? content.items() : std::vector<Field>()) {
     if (part["type"].text() == "tool_reference") {
       message["tool_references"].push_back(*part["tool_name"].required().text());
     } else {
-      others.push_back(*part.json());
+      others.push_back(part);
     }
   }
-  message["content"] =
-      api::read_tool_result(content.is_list() ? Field(&others, content.name()) : content);
+  message["content"] = content.is_list() ? chat.read_result(others) : chat.read_result(content);
   return message;
 }
 
@@ -40,13 +43,15 @@ void read_block(const Field& block, std::string_view role, Chat& chat) {
   const std::string_view type = *block["type"].required().text();
   if (type == "text") {
     add_text(chat, role, *block["text"].required().text());
+  } else if (const auto medium = api::medium_of(type)) {
+    add_part(chat, role, chat.attachments.read(block, *medium, false));
   } else if (type == "thinking" && role == "assistant") {
     chat.add_reasoning(*block["thinking"].required().text());
   } else if (type == "tool_use" && role == "assistant") {
     chat.add_call(*block["id"].required().text(), *block["name"].required().text(),
                   *block["input"].required().json());
   } else if (type == "tool_result" && role == "user") {
-    chat.messages.push_back(read_result(block));
+    chat.messages.push_back(read_result(block, chat));
   } else if (type != "redacted_thinking") {
     block.refuse(fmt::format("has the type '{:.40}', which is not supported in a message of the {}",
                              type, role));
@@ -85,9 +90,10 @@ void read_thinking(const Field& body, Chat& chat) {
   }
 }
 
-Chat read_chat(const Field& body) {
+Chat read_chat(const api::Call& call) {
+  const Field& body = call.body;
   body.refuse_any({"mcp_servers", "container"});
-  Chat chat = api::begin_chat(body);
+  Chat chat = api::begin_chat(call);
   if (const std::string system = api::read_text(body["system"]); !system.empty())
     add_text(chat, "system", system);
   for (const Field& message : body["messages"].required().items()) {
@@ -99,6 +105,7 @@ Chat read_chat(const Field& body) {
     for (const Field& block : content.is_text() ? std::vector<Field>() : content.items())
       read_block(block, role, chat);
   }
+  for (api::Json& message : chat.messages) api::finish_content(message["content"]);
   if (body["messages"].list_size() == 0 || chat.messages.empty())
     body["messages"].refuse("must not be empty");
   chat.continues =
@@ -117,17 +124,18 @@ api::Start create_message(const api::Call& call) {
   generation::Request request = api::read_generation(call, call.body["stop_sequences"]);
   request.max_tokens = api::read_limit(call.body["max_tokens"]);
   request.prompt_field = "messages";
-  api::ask(call.model, read_chat(call.body), request);
+  api::ask(call.model, read_chat(call), request);
   return api::answer(
       call.model, {std::move(request)},
       [&model = call.model](const std::string& id) { return make_wording(model, id); }, error_json);
 }
 
 api::Start count_tokens(const api::Call& call) {
-  Chat chat = read_chat(call.body);
+  Chat chat = read_chat(call);
+  const api::Prompt prompt = api::render(call.model, chat);
   const std::size_t count =
-      generation::tokenize(call.model, api::render(call.model, chat).text, text::AddSpecial::kNo)
-          .size();
+      generation::tokenize_with_spans(call.model, prompt.text, call.attachments.all())
+          .tokens.size();
   return [count](const generation::Context&) {
     return http::whole_reply(fmt::format(R"({{"input_tokens":{}}})", count));
   };

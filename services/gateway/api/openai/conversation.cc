@@ -50,12 +50,13 @@ Json read_tool_call(const Field& field, api::JsonParser& parser) {
 }
 
 // Templates ask whether a key is there, so null and empty fields are left out.
-Json read_message(const Field& field, api::JsonParser& parser) {
+Json read_message(const Field& field, api::JsonParser& parser, const api::Chat& chat) {
   Json message = Json::object();
   message["role"] = read_role(field["role"]);
   if (message["role"] != "assistant" && field["role"].text() != "function")
     field["content"].required();
-  message["content"] = api::read_text(field["content"]);
+  message["content"] = message["role"] == "tool" ? chat.read_result(field["content"])
+                                                 : chat.read_content(field["content"]);
   for (const char* key : {"name", "tool_call_id"}) {
     if (const auto value = field[key].text()) message[key] = *value;
   }
@@ -73,7 +74,7 @@ void read_messages(const Field& messages, api::JsonParser& parser, api::Chat& ch
   std::size_t legacy_calls = 0;
   const auto legacy_id = [&] { return fmt::format("call{:05}", legacy_calls); };
   for (const Field& field : messages.items()) {
-    Json message = read_message(field, parser);
+    Json message = read_message(field, parser, chat);
     if (const Field call = field["function_call"]; call && !call.json()->empty()) {
       Json function = read_function_call(call, parser);
       ++legacy_calls;
@@ -141,7 +142,7 @@ bool is_legacy(const Field& body) {
 
 api::Chat read_chat(const api::Call& call) {
   const Field& body = call.body;
-  api::Chat chat = api::begin_chat(body);
+  api::Chat chat = api::begin_chat(call);
   if (body["messages"].required().list_size() == 0) body["messages"].refuse("must not be empty");
   read_messages(body["messages"], call.parser, chat);
   read_tools(body, chat);

@@ -70,6 +70,7 @@ void add_entries(api::Document& document, const Scores& scores, bool with_ids) {
 
 // By token id. The prompt's own token comes first.
 std::string prompt_entry(const Token& token, const Scores& scores) {
+  if (!token.logprob) return "null";
   const auto member = [&](const wire::TokenScore& score, std::size_t rank) {
     return fmt::format(R"("{}":{{"logprob":{},"rank":{},"decoded_token":{}}})", score.token,
                        number(score.score), rank, token_name(scores.tokenizer, score.token));

@@ -14,11 +14,10 @@ using api::Field;
 using api::Json;
 
 // Many templates have one system message only, and an assistant's turn comes as several items.
-void add_text(Chat& chat, std::string_view role, std::string_view text) {
+void add_content(Chat& chat, std::string_view role, Json content) {
   if (role == "user" || chat.messages.empty() || chat.messages.back()["role"] != role)
     chat.messages.push_back({{"role", role}, {"content", ""}});
-  auto& content = chat.messages.back()["content"].get_ref<std::string&>();
-  content.append(content.empty() ? "" : "\n\n").append(text);
+  api::append_content(chat.messages.back()["content"], std::move(content), "\n\n");
 }
 
 void read_message(const Field& item, Chat& chat) {
@@ -26,12 +25,13 @@ void read_message(const Field& item, Chat& chat) {
   if (role == "developer") role = "system";
   if (role != "system" && role != "user" && role != "assistant")
     item["role"].refuse("must be system, developer, user or assistant");
-  add_text(chat, role, api::read_text(item["content"].required()));
+  add_content(chat, role, chat.read_content(item["content"].required()));
 }
 
-Json& add_result(const Field& item, const std::string& text, Chat& chat) {
-  return chat.messages.emplace_back(Json{
-      {"role", "tool"}, {"content", text}, {"tool_call_id", *item["call_id"].required().text()}});
+Json& add_result(const Field& item, Json content, Chat& chat) {
+  return chat.messages.emplace_back(Json{{"role", "tool"},
+                                         {"content", std::move(content)},
+                                         {"tool_call_id", *item["call_id"].required().text()}});
 }
 
 void read_found_tools(const Field& item, Chat& chat, Tools& tools) {
@@ -54,7 +54,7 @@ void read_additional_tools(const Field& item, Chat& chat, Tools& tools) {
   for (std::size_t i = first; i < chat.tools.size(); ++i)
     text += "\n" + chat.tools[i]["function"].dump();
   chat.tools.erase(chat.tools.begin() + first, chat.tools.end());
-  add_text(chat, "system", text);
+  add_content(chat, "system", text);
 }
 
 }  // namespace
@@ -76,7 +76,7 @@ void read_item(const Field& item, api::JsonParser& parser, Chat& chat, Tools& to
   } else if (type == "tool_search_call") {
     chat.add_call(call_id(), kSearchName, *item["arguments"].required().json());
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    add_result(item, api::read_tool_result(item["output"]), chat);
+    add_result(item, chat.read_result(item["output"]), chat);
   } else if (type == "tool_search_output") {
     read_found_tools(item, chat, tools);
   } else if (type == "additional_tools") {

@@ -49,10 +49,14 @@ class Input {
 
   const std::vector<Field>& items() const { return items_; }
 
-  // With a comma after each.
-  std::string json() const {
+  // With a comma after each. Empty if they could never be stored.
+  std::optional<std::string> json() const {
     std::string text;
-    for (const Field& item : items_) text.append(item.json()->dump()).push_back(',');
+    for (const Field& item : items_) {
+      const std::string one = item.json()->dump();
+      if (text.size() + one.size() > api::ResponseStore::kMaxBytes) return std::nullopt;
+      text.append(one).push_back(',');
+    }
     return text;
   }
 
@@ -99,7 +103,7 @@ Field last_effort(const Field& body, const Input& input) {
 
 Chat read_chat(const api::Call& call, const Input& input, Tools& tools) {
   const Field& body = call.body;
-  Chat chat = api::begin_chat(body);
+  Chat chat = api::begin_chat(call);
   add_tools(body["tools"], chat, tools);
   if (const auto instructions = body["instructions"].text())
     chat.messages.push_back({{"role", "system"}, {"content", *instructions}});
@@ -143,8 +147,10 @@ api::Start create_response(const api::Call& call) {
   api::ask(call.model, read_chat(call, input, form->tools), request);
   form->echoed = echoed_members(call.body);
   request.reply_bytes = 4 * form->echoed.size() + 256 * form->tools.size();
-  if (call.body["store"].flag().value_or(true)) {
-    std::string earlier = input.json();
+  const bool stores = call.body["store"].flag().value_or(true);
+  if (std::optional<std::string> json = stores ? input.json() : std::nullopt) {
+    std::string earlier = std::move(*json);
+    earlier.shrink_to_fit();
     request.reply_bytes += earlier.capacity();
     form->keep = [&store = call.responses, tenant = call.tenant, earlier = std::move(earlier)](
                      const std::string& id, std::string response, const std::string& output) {

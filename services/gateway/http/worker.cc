@@ -1,10 +1,10 @@
-#include "services/gateway/worker.h"
+#include "services/gateway/http/worker.h"
 
-namespace larder::gateway {
+namespace larder::gateway::http {
 
 Worker::Worker() : thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-void Worker::add(const std::shared_ptr<http::Task>& task) {
+void Worker::add(const std::shared_ptr<Task>& task) {
   const std::lock_guard lock(mutex_);
   std::erase_if(tasks_, [](const auto& queued) { return queued.expired(); });
   tasks_.push_back(task);
@@ -22,4 +22,4 @@ void Worker::run(const std::stop_token& stop) {
   }
 }
 
-}  // namespace larder::gateway
+}  // namespace larder::gateway::http

@@ -1,0 +1,56 @@
+// A map of bounded weight, from which the least recently used go first.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <map>
+#include <optional>
+#include <utility>
+
+namespace larder::gateway::generation {
+
+template <typename Key, typename Value>
+class Recent {
+ public:
+  explicit Recent(std::size_t most_weight) : most_weight_(most_weight) {}
+
+  // A value that is heavier than the bound is dropped.
+  void put(const Key& key, Value value, std::size_t weight) {
+    take(key);
+    if (weight > most_weight_) return;
+    while (weight_ + weight > most_weight_) take(entries_.front().key);
+    index_.emplace(key, entries_.insert(entries_.end(), {key, std::move(value), weight}));
+    weight_ += weight;
+  }
+
+  // Finding one counts as a use.
+  std::optional<Value> find(const Key& key) {
+    const auto found = index_.find(key);
+    if (found == index_.end()) return std::nullopt;
+    entries_.splice(entries_.end(), entries_, found->second);
+    return found->second->value;
+  }
+
+  std::optional<Value> take(const Key& key) {
+    const auto node = index_.extract(key);
+    if (!node) return std::nullopt;
+    std::optional<Value> value = std::move(node.mapped()->value);
+    weight_ -= node.mapped()->weight;
+    entries_.erase(node.mapped());
+    return value;
+  }
+
+ private:
+  struct Entry {
+    Key key;
+    Value value;
+    std::size_t weight;
+  };
+
+  std::size_t most_weight_;
+  std::size_t weight_ = 0;
+  std::list<Entry> entries_;  // the next to go first
+  std::map<Key, typename std::list<Entry>::iterator> index_;
+};
+
+}  // namespace larder::gateway::generation
