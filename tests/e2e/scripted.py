@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import zmq
 
@@ -24,6 +25,9 @@ class Scripted:
     server: Server
     answers: queue.Queue[tuple[Sequence[int], int]] = field(default_factory=queue.Queue)
     prompts: list[list[int]] = field(default_factory=list)
+    request: Any = None  # the last Generate message
+    wanted: list[int] = field(default_factory=list)  # spans to ask for in turn, before answering
+    inputs: list[bytes] = field(default_factory=list)  # of those, in the last request
 
     def ids(self, text: str) -> list[int]:
         ids: list[int] = self.server.call("/tokenize", {"content": text})["tokens"]
@@ -42,10 +46,18 @@ class Scripted:
         if got.HasField("status_query"):
             sizes = {"threads": 1, "context": 1 << 16, "vocabulary": 1 << 16, "parallel": 4}
             yield frame(compute_status={"pid": 1} | sizes)
-        if not got.HasField("generate"):
+        if got.HasField("generate"):
+            self.request, self.inputs = got.generate, []
+            self.prompts.append(list(got.generate.tokens))
+        elif got.HasField("span_input"):
+            assert got.span_input.span == self.wanted.pop(0)
+            self.inputs.append(got.span_input.bytes)
+        else:
             return
-        request = got.generate
-        self.prompts.append(list(request.tokens))
+        request = self.request
+        if self.wanted:
+            yield frame(ask_input={"id": request.id, "span": self.wanted[0]})
+            return
         ids, finish = self.answers.get(timeout=PATIENCE_S)
         for position, token in zip(itertools.count(len(request.tokens)), ids):
             place = {"id": request.id, "position": position}

@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
+
 #include "shared/base/error.h"
 
 namespace larder::wire {
@@ -28,6 +30,23 @@ TEST(Codec, KeepsEveryKindOfField) {
   EXPECT_EQ(got.sampling.seed, ~0ULL);
   EXPECT_EQ(got.top_logprobs, 0U);
   EXPECT_TRUE(got.score_prompt);
+}
+
+TEST(Codec, KeepsSpansAndTheirInput) {
+  const std::string digest("\0\xFF", 2);
+  const auto got = std::get<Generate>(decode(frame_of(Generate{
+      .tokens = {1, kSpanToken, kSpanToken}, .spans = {{1, 2, true, 3, 4, 5, 6, digest}}})));
+  EXPECT_EQ(got.tokens, (std::vector<TokenId>{1, kSpanToken, kSpanToken}));
+  const Span& span = got.spans.at(0);
+  EXPECT_EQ((std::array{span.first, span.tokens, span.width, span.height, span.columns, span.rows}),
+            (std::array<std::uint32_t, 6>{1, 2, 3, 4, 5, 6}));
+  EXPECT_TRUE(span.is_sound);
+  EXPECT_EQ(span.digest, digest);
+  EXPECT_EQ(std::get<AskInput>(decode(frame_of(AskInput{9, 7}))).span, 7U);
+
+  // The largest view has 16,384 tokens of 32 by 32 pixels.
+  const std::string pixels(std::size_t{16384} * 32 * 32 * 3, '\xFF');
+  EXPECT_TRUE(std::get<SpanInput>(decode(frame_of(SpanInput{9, 7, pixels}))).bytes == pixels);
 }
 
 // Services of other releases send these, so they stay as they are.
