@@ -100,6 +100,10 @@ dense-type: stored
 # JSON object that a model card gives, in quotes. It changes the answers.
 rope-scaling:
 
+# The file with a GGUF's vision tower, if not the one beside the model. With none, the model takes
+# only text.
+mmproj:
+
 # Prefetches the next layer's likely experts while the disk is idle: on, off, or auto, which
 # prefetches in decode only while that measures faster.
 prefetch: auto

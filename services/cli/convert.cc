@@ -4,6 +4,7 @@
 #include "services/cli/conversion/form.h"
 #include "services/cli/conversion/metadata.h"
 #include "services/cli/conversion/partial_output.h"
+#include "services/cli/conversion/projector.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
@@ -44,8 +45,10 @@ std::uint64_t job_hash(const checkpoint::Checkpoint& checkpoint, std::string_vie
   return hash.value();
 }
 
-void write_file(const checkpoint::Checkpoint& checkpoint, const std::vector<OutputTensor>& tensors,
-                GgufHeader& header, const ConvertOptions& options) {
+// `then` runs before the file takes its name, so that a run which fails there can be resumed.
+void write_file(const std::filesystem::path& path, const checkpoint::Checkpoint& checkpoint,
+                const std::vector<OutputTensor>& tensors, GgufHeader& header, std::size_t threads,
+                const std::function<void()>& then = {}) {
   std::vector<std::uint64_t> sizes;
   std::uint64_t total = 0;
   for (const OutputTensor& tensor : tensors) {
@@ -57,30 +60,47 @@ void write_file(const checkpoint::Checkpoint& checkpoint, const std::vector<Outp
   }
   const std::string start = header.bytes();
   total += start.size();
-  PartialOutput output(options.output, job_hash(checkpoint, start), total);
+  PartialOutput output(path, job_hash(checkpoint, start), total);
   if (output.size() > 0)
     print_note(fmt::format("going on from {} of {}", base::format_bytes(output.size()),
                            base::format_bytes(total)));
 
-  Progress progress("converting", Progress::Unit::kBytes);
+  std::optional<Progress> progress(std::in_place, "converting", Progress::Unit::kBytes);
   std::uint64_t end = 0;
   const auto write = [&](std::uint64_t bytes, const auto& make) {
     end += bytes;
     if (end <= output.size()) return;
     check_stop_signals();
     output.append(make());
-    progress.show(end, total);
+    progress->show(end, total);
   };
   write(start.size(), [&] { return std::string_view(start); });
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     for (const RowBatch& batch : list_batches(tensors[i])) {
-      write(batch.bytes, [&] { return encode(checkpoint, tensors[i], batch, options.threads); });
+      write(batch.bytes, [&] { return encode(checkpoint, tensors[i], batch, threads); });
     }
     const std::string padding(base::round_up(sizes[i], GgufHeader::kAlignmentBytes) - sizes[i],
                               '\0');
     write(padding.size(), [&] { return std::string_view(padding); });
   }
+  progress.reset();
+  output.save_progress();
+  if (then) then();
   output.finish();
+}
+
+std::optional<ProjectorForm> try_projector_form(const checkpoint::Checkpoint& checkpoint) try {
+  return make_projector_form(checkpoint);
+} catch (const base::Error& error) {
+  print_note(fmt::format("the vision tower is left out, so the GGUF will take only text: {}",
+                         error.what()));
+  return std::nullopt;
+}
+
+std::filesystem::path projector_path(const std::filesystem::path& output) {
+  const std::string name = output.filename();
+  return output.parent_path() /
+         fmt::format("mmproj-{}{}", name, base::lower_case(name).ends_with(".gguf") ? "" : ".gguf");
 }
 
 families::Family convertible_family(const checkpoint::Checkpoint& checkpoint) {
@@ -126,11 +146,22 @@ void convert(base::Command command, base::Arguments arguments) {
   families::Family family = convertible_family(checkpoint);
   // GGUF has no form for a block head.
   family.takes_draft_head = options.keeps_draft_head && families::describe(checkpoint).draft_head;
-  const GgufForm form = make_form(checkpoint, family, options.types);
+  const std::optional<ProjectorForm> towers = try_projector_form(checkpoint);
+  const std::filesystem::path beside = projector_path(options.output);
+  if (towers) PartialOutput::check_name(beside);
+  const GgufForm form = make_form(checkpoint, family, options.types,
+                                  towers ? towers->of_model : families::GgufSettings());
   if (!form.skipped.empty()) print_note("skipping " + form.skipped);
   GgufHeader header;
   add_metadata(checkpoint, form, header);
-  write_file(checkpoint, form.tensors, header, options);
+  write_file(options.output, checkpoint, form.tensors, header, options.threads, [&] {
+    if (!towers) return;
+    GgufHeader own;
+    add_settings(checkpoint, towers->file, own);
+    own.add("general.type", "mmproj");
+    write_file(beside, checkpoint, towers->file.tensors, own, options.threads);
+    print_note(fmt::format("the vision tower is in {}; keep it beside the model", beside.string()));
+  });
   print_result(options.output + "\n");
 }
 

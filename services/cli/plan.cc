@@ -66,7 +66,7 @@ bool suits_plan(std::string_view name) {
       "model",        "mirror",      "memory",        "expert-cache", "context",
       "parallel",     "threads",     "prefill-chunk", "kv-type",      "dense-type",
       "rope-scaling", "speculation", "state-dir",     "gpu",          "gpu-memory",
-      "isa",          "kv-cache",    "expert-top-k",  "gpu-offload"};
+      "isa",          "kv-cache",    "expert-top-k",  "gpu-offload",  "mmproj"};
   return std::ranges::count(kOffered, name) > 0;
 }
 
@@ -192,6 +192,7 @@ void plan(base::Command command, base::Arguments arguments) {
   const std::string name = settings->source.model;
   const std::optional<std::filesystem::path> local = find_local_model(name);
   settings->source.model = local.value_or(name);
+  take_ollamas_projector(settings->source, settings->load);
   const families::Model model =
       local ? families::describe(settings->source, settings->load) : describe_from_hub(*settings);
 

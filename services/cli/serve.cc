@@ -129,6 +129,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
     settings.alias = settings.source.model;
   }
   settings.source.model = path;
+  take_ollamas_projector(settings.source, settings.load);
   families::Model model;
   checkpoint::Holder holder(settings.source, [&](const checkpoint::Checkpoint& checkpoint) {
     model = families::describe(checkpoint, settings.load);

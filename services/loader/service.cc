@@ -321,6 +321,10 @@ void serve(const swap::Process& process) {
   const base::Settings& settings = process.settings;
   const families::Model model = describe_model(settings);
   if (!model.skipped.empty()) base::log_info("skipping {}", model.skipped);
+  if (const auto& tower = model.senses.vision; tower && tower->files != model.plan.files)
+    base::log_info("the vision tower is {}", tower->files.front().path.string());
+  if (model.senses.is_refused)
+    base::log_warning("the model takes no images, as {}", model.senses.why_blind);
   std::optional<Opened> opened;
   if (process.predecessor) opened.emplace(prepare_to_succeed(process, model));
   base::FileLock lock = take_lock(process.instance);

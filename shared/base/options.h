@@ -44,6 +44,9 @@ struct ModelSource {
   std::string chat_template;  // a file; empty: the checkpoint's
 };
 
+// As LoadOptions::mmproj, it leaves out all towers, and a folder's too.
+inline constexpr const char* kNoProjector = "none";
+
 // What is made of a checkpoint's weights.
 struct LoadOptions {
   std::string dense_type;                 // in lower case; empty: as stored

@@ -64,6 +64,10 @@ std::string parse_template_path(Text text) {
   return parse_path(text);
 }
 
+std::string parse_projector(Text text) {
+  return is_word(text, kNoProjector) ? kNoProjector : parse_path(text);
+}
+
 std::string parse_instance(Text text) {
   const Text name = trim(text);
   if (name.empty() || name.size() > kMaxInstanceName ||
@@ -418,6 +422,9 @@ constexpr std::array kTable = {
     text_setting<&LoadOptions::rope_scaling, parse_rope_scaling>(
         "rope-scaling", "SPEC",
         "Extends the context: yarn:4, yarn:4:32768, or a model card's JSON"),
+    text_setting<&LoadOptions::mmproj, parse_projector>(
+        "mmproj", "FILE",
+        "The vision tower, if not the file beside the GGUF; none takes only text"),
     count_setting<&LoadOptions::image_max_tokens, 16, 16384>(
         "image-max-tokens", "An image that would take more tokens is scaled down"),
     choice_setting<&Settings::prefetch, kSwitches>(

@@ -211,8 +211,9 @@ FileSizes list_sizes(const fs::path& folder, int depth) {
     if (entry.depth() == depth || entry->path().filename().string().starts_with('.'))
       entry.disable_recursion_pending();
     if (entry->is_directory(ignored)) continue;
-    files[entry->path().lexically_relative(folder)] =
-        entry->is_regular_file(ignored) ? entry->file_size() : 0;
+    std::error_code has_no_size;
+    const std::uint64_t bytes = entry->file_size(has_no_size);
+    files[entry->path().lexically_relative(folder)] = has_no_size ? 0 : bytes;
   }
   if (error) base::fail("cannot list {}: {}", folder.string(), error.message());
   if (depth > 0) return files;

@@ -20,7 +20,8 @@ constexpr Sidecar kAdapter{"a LoRA adapter",
                            "merge it into its base model with llama.cpp's llama-export-lora, and "
                            "serve the result"};
 constexpr Sidecar kProjector{"a projector for images or audio (mmproj)",
-                             "name the model's own file, which Larder serves for text"};
+                             "name the model's own file, and keep this beside it or give it as "
+                             "--mmproj"};
 constexpr Sidecar kImportance{"an importance matrix (imatrix)",
                               "only quantizers read it, so name the model's own file"};
 constexpr Sidecar kControlVector{"a control vector",
@@ -51,7 +52,7 @@ std::optional<Sidecar> gguf_sidecar(const Checkpoint& checkpoint) {
   const std::string architecture = text_at(*checkpoint.metadata, "general.architecture");
   if (type == "adapter") return kAdapter;
   if (type == "imatrix") return kImportance;
-  if (type == "mmproj" || architecture == "clip") return kProjector;
+  if (is_projector(checkpoint)) return kProjector;
   if (architecture == "controlvector") return kControlVector;
   if (std::ranges::count(kDraftArchitectures, architecture) > 0) return kDraftHead;
   // These have the model's own architecture and keys, and none of its layers.
@@ -71,6 +72,11 @@ std::optional<Sidecar> folder_sidecar(const Checkpoint& checkpoint) {
 }
 
 }  // namespace
+
+bool is_projector(const Checkpoint& gguf) {
+  return text_at(*gguf.metadata, "general.type") == "mmproj" ||
+         text_at(*gguf.metadata, "general.architecture") == "clip";
+}
 
 void refuse_sidecar(const Checkpoint& checkpoint) {
   const std::optional<Sidecar> sidecar =

@@ -7,6 +7,8 @@
 
 namespace larder::checkpoint {
 
+bool is_projector(const Checkpoint& gguf);
+
 // Throws an Error that says what it is and what to do, if its header is a sidecar's.
 void refuse_sidecar(const Checkpoint& checkpoint);
 

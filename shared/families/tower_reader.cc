@@ -80,12 +80,41 @@ std::uint32_t TowerReader::count(const Key& key, std::uint32_t class_default) co
   const std::string_view name = is_gguf()                     ? key.gguf
                                 : vision_.has(key.json_alias) ? key.json_alias
                                                               : key.json;
-  return vision_.count(name, 1, key.most).value_or(class_default);
+  const std::uint32_t value = vision_.count(name, 1, key.most).value_or(class_default);
+  if (!key.gguf.empty()) in_gguf(fmt::format("vision.{}", key.gguf), value);
+  return value;
+}
+
+std::uint32_t TowerReader::token(const Key& key, std::uint32_t usual) const {
+  const Config text(model_);
+  const checkpoint::Keys whole(*model_.metadata, text.keys().source());
+  const std::uint32_t id =
+      text.count_from_zero(key).value_or(whole.count(key.json).value_or(usual));
+  if (notes != nullptr && !key.gguf.empty()) notes->of_model[std::string(key.gguf)] = id;
+  return id;
+}
+
+void TowerReader::in_gguf(std::string_view key, GgufValue value) const {
+  if (notes != nullptr) notes->settings[std::string(key)] = std::move(value);
+}
+
+TowerTensorNote* TowerReader::in_gguf(const TensorName& name, std::string_view suffix) const {
+  if (notes == nullptr) return nullptr;
+  if (name.gguf.empty()) base::fail("GGUF has no place for the tensor {}", name_of(name, suffix));
+  const std::string_view stem = alternatives(name.gguf).front();
+  const std::string owner = stem.starts_with('.') ? fmt::format("v.blk.{}", layer) : "";
+  return &notes->tensors[fmt::format("{}{}{}", owner, stem, suffix)];
 }
 
 kernels::Gating TowerReader::activation(std::string_view key,
                                         std::string_view class_default) const {
-  const std::string name = vision_.text(key).value_or(std::string(class_default));
+  // GGUF's flags do not tell the two GELUs apart.
+  std::string_view usual = class_default;
+  if (config_.flag("use_silu") == true) usual = "silu";
+  if (config_.flag("use_gelu") == true && usual == "silu") usual = "gelu_pytorch_tanh";
+  const std::string name = vision_.text(key).value_or(std::string(usual));
+  in_gguf(name == "silu" ? "use_silu" : "use_gelu", true);
+  if (name != class_default) in_gguf(fmt::format("vision.{}", key), name);
   if (name == "gelu_pytorch_tanh") return kernels::Gating::kGeluTanh;
   if (name == "gelu") return kernels::Gating::kGeluErf;
   if (name == "silu") return kernels::Gating::kSilu;
@@ -93,10 +122,12 @@ kernels::Gating TowerReader::activation(std::string_view key,
 }
 
 double TowerReader::rope_theta(double class_default) const {
-  return vision_.object("rope_parameters")
-      .value_or(vision_)
-      .number("rope_theta", 1, 1e12)
-      .value_or(class_default);
+  const double theta = vision_.object("rope_parameters")
+                           .value_or(vision_)
+                           .number("rope_theta", 1, 1e12)
+                           .value_or(class_default);
+  if (theta != class_default) in_gguf("vision.rope_theta", static_cast<float>(theta));
+  return theta;
 }
 
 // The numbers are Pillow's.
@@ -104,6 +135,7 @@ media::Filter TowerReader::filter(media::Filter class_default) const {
   constexpr std::array kFilters{media::Filter::kLanczos, media::Filter::kBilinear,
                                 media::Filter::kBicubic};
   const std::optional<std::uint32_t> number = processor_.count("resample", 1, kFilters.size());
+  if (number && kFilters.at(*number - 1) != class_default) in_gguf("vision.resample", *number);
   return number ? kFilters.at(*number - 1) : class_default;
 }
 
@@ -115,12 +147,16 @@ Patching TowerReader::patching(std::uint32_t side, const std::array<float, 3>& d
   if (const auto factor = processor_.number("rescale_factor", 0, 1);
       factor && std::abs(*factor * 255 - 1) > 1e-6)
     processor_.refuse("rescale_factor", "only 1/255 is supported");
-  if (processor_.flag("do_normalize") == false) return {.side = side};
-  const std::array deviation = read_channels(processor_, "image_std", default_deviation);
+  Patching patching{.side = side};
+  if (processor_.flag("do_normalize") != false) {
+    patching.mean = read_channels(processor_, "image_mean", default_mean);
+    patching.deviation = read_channels(processor_, "image_std", default_deviation);
+  }
+  const auto &mean = patching.mean, &deviation = patching.deviation;
   if (std::ranges::min(deviation) <= 0) processor_.refuse("image_std", "must be above zero");
-  return {.side = side,
-          .mean = read_channels(processor_, "image_mean", default_mean),
-          .deviation = deviation};
+  in_gguf("vision.image_mean", std::vector(mean.begin(), mean.end()));
+  in_gguf("vision.image_std", std::vector(deviation.begin(), deviation.end()));
+  return patching;
 }
 
 // The spelling that the checkpoint has, or else the first.
@@ -144,9 +180,23 @@ bool TowerReader::has(const TensorName& name, std::string_view suffix) const {
   return storage_.find(name_of(name, suffix)) != nullptr;
 }
 
+const Shape& TowerReader::shape_of(const TensorName& name) const {
+  return storage_.require(name_of(name, ".weight")).second.shape;
+}
+
 StoredMatrix TowerReader::take(const TensorName& name, const Shape& shape,
                                std::string_view suffix) {
-  return storage_.take(name_of(name, suffix), shape, taken_);
+  StoredMatrix stored = storage_.take(name_of(name, suffix), shape, taken_);
+  if (TowerTensorNote* note = in_gguf(name, suffix)) {
+    *note = {stored, shape};
+    if (shape.size() > 2) {
+      const std::uint64_t count = std::reduce(shape.begin(), shape.end(), 1UL, std::multiplies());
+      note->stored.range.bytes *= count / stored.rows / stored.columns;
+      note->stored.rows = shape.front();
+      note->stored.columns = count / shape.front();
+    }
+  }
+  return stored;
 }
 
 std::vector<float> TowerReader::read_floats(const TensorName& name, std::uint32_t count,
@@ -192,6 +242,7 @@ WeightId TowerReader::matrix(const TensorName& name, const Shape& shape, std::st
   weight.stored.columns *= weight.stored.rows / shape.front();
   weight.stored.rows = shape.front();
   weight.use = DenseUse::kProduct;
+  if (TowerTensorNote* note = in_gguf(name, suffix)) note->is_matrix = true;
   return id;
 }
 
@@ -211,6 +262,7 @@ std::array<Projection, 3> TowerReader::split(const TensorName& name, const Block
   const std::uint32_t queries = shape.heads * shape.head_width;
   const std::uint32_t keys = shape.kv_heads * shape.head_width, all = queries + 2 * keys;
   const StoredMatrix whole = take(name, {all, shape.width});
+  if (TowerTensorNote* note = in_gguf(name)) note->is_matrix = true;
   std::optional<StoredMatrix> biases;
   if (has(name, ".bias")) {
     biases = take(name, {all}, ".bias");
@@ -233,6 +285,7 @@ std::array<Projection, 3> TowerReader::split(const TensorName& name, const Block
 VisionBlock TowerReader::block(const BlockNames& names, const BlockShape& shape) {
   if (shape.head_width == 0 || shape.heads % shape.kv_heads != 0)
     base::fail("{}: the tower's heads do not fit its width", vision_.source());
+  in_gguf("vision.attention.layer_norm_epsilon", shape.epsilon);
   const std::uint32_t queries = shape.heads * shape.head_width;
   const std::uint32_t keys = shape.kv_heads * shape.head_width;
   const auto [query, key, value] = has(names.fused)

@@ -8,6 +8,7 @@
 #include "shared/base/options.h"
 #include "shared/families/config.h"
 #include "shared/families/parts/tower.h"
+#include "shared/families/projector_notes.h"
 #include "shared/families/storage.h"
 #include "shared/families/tensor_name.h"
 
@@ -66,6 +67,8 @@ class TowerReader {
   const checkpoint::Keys& config() const { return config_; }
   const checkpoint::Keys& vision() const { return vision_; }        // vision_config
   const checkpoint::Keys& processor() const { return processor_; }  // the image processor's
+  // A token's id, from the model's own settings.
+  std::uint32_t token(const Key& key, std::uint32_t usual) const;
   // All of processor_config.json.
   checkpoint::Keys processors() const;
   // In vision().
@@ -78,6 +81,7 @@ class TowerReader {
                     const std::array<float, 3>& default_deviation) const;
 
   bool has(const TensorName& name, std::string_view suffix = ".weight") const;
+  const Shape& shape_of(const TensorName& name) const;
   StoredMatrix take(const TensorName& name, const Shape& shape,
                     std::string_view suffix = ".weight");
   std::vector<float> read_floats(const TensorName& name, std::uint32_t count,
@@ -99,8 +103,14 @@ class TowerReader {
   // Throws if nothing took one of the layers' tensors. The reader can then take another tower.
   Tower finish();
 
+  // These say what an mmproj file holds, where a look-up would not. The key follows "clip.".
+  void in_gguf(std::string_view key, GgufValue value) const;
+  // The note of a tensor that has been taken, to be changed. Null as `notes` is.
+  TowerTensorNote* in_gguf(const TensorName& name, std::string_view suffix = ".weight") const;
+
   std::uint32_t layer = 0;
   Tower tower;
+  ProjectorNotes* notes = nullptr;  // null unless the folder is being converted
 
  private:
   std::string name_of(const TensorName& name, std::string_view suffix) const;
@@ -122,7 +132,7 @@ Rope axial_rope(std::uint32_t head_width, double theta);
 
 struct TowerKind {
   std::string_view families;        // those that may have it, with '|' between them
-  std::string_view gguf_projector;  // clip.projector_type
+  std::string_view gguf_projector;  // clip.projector_type, likewise
   TowerNames names;
   Senses (*describe)(TowerReader&) = nullptr;
 };

@@ -32,7 +32,6 @@ from tests.fixtures.tokenizer import CHATML, CORPUS
 from tests.fixtures.weights import draw_tensors
 
 TEXT = CORPUS.replace("<|eos|>", " ")
-SECTIONS = "rope.dimension_sections"  # of the axes of an image, which text does not tell apart
 # llama.cpp's converter writes these, and its loader does not heed them.
 UNUSED_KEYS = {("kimi_linear", "attention.value_length"), ("deepseek_v4", "embedding_length_out")}
 EXACT = ("--expert-type", "f32", "--dense-type", "F32")
@@ -62,7 +61,7 @@ def assert_has_settings(fields, config):
     writer = open_writer(None, config)
     for key, wanted in writer.kv_data[0].items():
         name = key.removeprefix(f"{writer.arch}.")
-        if name in (key, SECTIONS) or (config["model_type"], name) in UNUSED_KEYS:
+        if name == key or (config["model_type"], name) in UNUSED_KEYS:
             continue
         if name == "attention.compress_ratios":  # the draft layers' may follow
             assert fields[key].contents() == wanted.value[: config["num_hidden_layers"]]

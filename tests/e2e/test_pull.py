@@ -101,7 +101,8 @@ def test_takes_the_shards_that_the_index_names(hub):
 
 def test_takes_every_shard_of_one_quantization(hub):
     wanted = {f"Q4_K_M/m-Q4_K_M-0000{i}-of-00003.gguf": bytes([i]) for i in (1, 2, 3)}
-    hub.files = wanted | {"m-Q8_0.gguf": b"8", "mmproj-Q4_K_M.gguf": b"v"}
+    wanted["mmproj-F16.gguf"] = b"v"
+    hub.files = wanted | {"m-Q8_0.gguf": b"8", "mmproj-Q4_K_M.gguf": b"w"}
     first = pull(f"{REPO}:q4_k_m")
     assert first.name == "m-Q4_K_M-00001-of-00003.gguf"
     assert contents(first.parents[1]) == wanted

@@ -14,8 +14,9 @@ bool is_repeat(const families::Layer& layer) {
   return network != nullptr && network->is_repeat;
 }
 
-// The header of the file to come. Only the tensors that the form itself holds can be read. Their
-// reads need a file to be open, and get one of the folder's.
+}  // namespace
+
+// Reads need a file to be open, and get one of the folder's.
 checkpoint::Checkpoint preview(const checkpoint::Checkpoint& folder, const GgufForm& form) {
   base::Json metadata{{"general.architecture", form.architecture}};
   for (const auto& [key, value] : form.settings) {
@@ -44,10 +45,8 @@ checkpoint::Checkpoint preview(const checkpoint::Checkpoint& folder, const GgufF
   return file;
 }
 
-}  // namespace
-
 GgufForm make_form(const checkpoint::Checkpoint& checkpoint, const families::Family& family,
-                   const TypeChoice& types) {
+                   const TypeChoice& types, const families::GgufSettings& for_tables) {
   families::GgufNotes notes;
   const families::Config config(checkpoint, {}, &notes);
   families::Weights weights(checkpoint, config, family);
@@ -57,10 +56,11 @@ GgufForm make_form(const checkpoint::Checkpoint& checkpoint, const families::Fam
   GgufForm form{is_dense ? family.gguf_dense_architecture : family.gguf_architecture,
                 model.vocabulary, list_settings(model, notes),
                 list_tensors(family, model, notes, types), model.skipped};
+  if (!model.plan.tables.empty()) form.settings.insert(for_tables.begin(), for_tables.end());
   // A config.json can say more than a GGUF, and it is better to learn that before hours of work.
   const checkpoint::Checkpoint file = preview(checkpoint, form);
   try {
-    families::describe(file);
+    families::describe(file, {.mmproj = base::kNoProjector});
   } catch (const base::Error& error) {
     std::string_view cause = error.what();
     for (const std::string& start :

@@ -20,7 +20,11 @@ struct GgufForm {
 };
 
 // Throws if GGUF has no way to say something that the model needs. No weights are read.
+// `for_tables` are the settings that tell which rows of a table stand for an image.
 GgufForm make_form(const checkpoint::Checkpoint& checkpoint, const families::Family& family,
-                   const TypeChoice& types);
+                   const TypeChoice& types, const families::GgufSettings& for_tables);
+
+// The header of the file to come. Only the tensors that the form itself holds can be read.
+checkpoint::Checkpoint preview(const checkpoint::Checkpoint& folder, const GgufForm& form);
 
 }  // namespace larder::cli

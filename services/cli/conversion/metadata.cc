@@ -37,14 +37,18 @@ void add_sampling(const checkpoint::GenerationSettings& settings, GgufHeader& he
 
 }  // namespace
 
-void add_metadata(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
+void add_settings(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
                   GgufHeader& header) {
   header.add("general.architecture", form.architecture);
   header.add("general.name", checkpoint.name);
   header.add("general.quantization_version", 2U);
   for (const auto& [key, value] : form.settings)
     add_setting(fmt::format("{}.{}", form.architecture, key), value, header);
+}
 
+void add_metadata(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
+                  GgufHeader& header) {
+  add_settings(checkpoint, form, header);
   const checkpoint::GenerationSettings generation = read_generation_settings(checkpoint);
   add_sampling(generation, header);
   try {

@@ -6,7 +6,10 @@
 
 namespace larder::cli {
 
-// Throws if GGUF has no form for the tokenizer.
+void add_settings(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
+                  checkpoint::GgufHeader& header);
+
+// Those, and all the others. Throws if GGUF has no form for the tokenizer.
 void add_metadata(const checkpoint::Checkpoint& checkpoint, const GgufForm& form,
                   checkpoint::GgufHeader& header);
 

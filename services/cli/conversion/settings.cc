@@ -99,6 +99,13 @@ class Implied {
       set_in_list(key::kRotatingLayers, false, true);
   }
 
+  // How many pairs turn with each axis of a position. GGUF has room for four axes.
+  void add_sections(const families::Rope& rope) {
+    std::vector<std::int32_t> sections(4);
+    for (const std::uint8_t axis : rope.axes) ++sections.at(axis);
+    if (!rope.axes.empty()) add({"", "rope.dimension_sections"}, sections);
+  }
+
   // The list leaves out a draft head's layer.
   void set_indexed(bool is_indexed, bool others) {
     if (layer_ < model_.own_layers())
@@ -147,6 +154,7 @@ class Implied {
     if (a.sinks || a.relative_bias || mixes_windows())
       set_in_list(key::kWindowedLayers, a.window.has_value());
     add_rotation(a.rope);
+    add_sections(a.rope);
     if (!a.indexer) return;
     set_indexed(true, false);
     set_in_list<std::int32_t>(key::kRatios, model_.slots[a.indexer->slot].ratio);
@@ -188,10 +196,6 @@ class Implied {
     });
     add(key::kAttentionInterval,
         static_cast<std::uint32_t>(first_other - model_.layers.begin() + 1));
-    // For text, any division of the pairs between the three axes gives the same rotation.
-    const auto pairs = static_cast<std::int32_t>(model_.rope_settings.width / 2);
-    add({"", "rope.dimension_sections"},
-        std::vector{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
   }
 
   void add_block(const families::Mamba& m) { add(key::kDeltaValueChannels, m.inner_width()); }

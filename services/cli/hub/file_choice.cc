@@ -12,6 +12,7 @@
 #include "shared/base/spelling.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/checkpoint/projectors.h"
 #include "shared/checkpoint/safetensors.h"
 
 namespace larder::cli {
@@ -30,6 +31,7 @@ constexpr std::array kOptionalFiles = {"generation_config.json",
                                        "chat_template.json",
                                        "additional_chat_templates/tool_use.jinja",
                                        "adapter_config.json"};
+constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json"};
 constexpr std::size_t kMostTags = 100;
 
 bool is_model(const GgufEntry& entry) { return entry.role == checkpoint::GgufRole::kModel; }
@@ -147,6 +149,14 @@ std::string note_on_unindexed(const FileSizes& files) {
   return "\nIf those are its shards, serve the folder that `hf download` prints";
 }
 
+FileChoice choose_with_projector(const std::string& repo, const GgufEntry& entry,
+                                 const FileSizes& files) {
+  FileChoice choice = choose_shards(repo, entry, files);
+  const std::vector projectors = checkpoint::find_projectors(files, choice.entry);
+  if (is_model(entry) && !projectors.empty()) choice.for_towers = {projectors.front().path};
+  return choice;
+}
+
 FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
   const Entries all = checkpoint::find_ggufs(files);
   const bool names_file = !name.path.empty() && !name.path.ends_with('/');
@@ -157,7 +167,7 @@ FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
   Entries matches = names_file ? entries : keep(entries, is_model);
   if (!names_file && (matches.size() != 1 || !name.quantization.empty()))
     matches = with_tag(entries, tag);
-  if (matches.size() == 1) return choose_shards(name.repo, matches.front(), files);
+  if (matches.size() == 1) return choose_with_projector(name.repo, matches.front(), files);
 
   if (std::ranges::none_of(all, is_model)) {
     if (!safetensors_entry(files).empty()) {
@@ -178,6 +188,12 @@ FileChoice choose_gguf(const HubName& name, const FileSizes& files) {
 }
 
 }  // namespace
+
+std::vector<std::string> FileChoice::all_files() const {
+  std::vector<std::string> all = for_towers;
+  all.insert(all.end(), files.begin(), files.end());
+  return all;
+}
 
 bool holds_weights(const std::string& file) {
   const std::string name = base::lower_case(file);
@@ -220,6 +236,9 @@ FileChoice choose_files(const HubName& name, const FileSizes& files,
   FileChoice choice;
   for (const char* file : kOptionalFiles) {
     if (files.contains(file)) choice.files.emplace_back(file);
+  }
+  for (const char* file : kProcessorFiles) {
+    if (files.contains(file)) choice.for_towers.emplace_back(file);
   }
   const bool tiktoken = files.contains("tiktoken.model") && !files.contains("tokenizer.json");
   choice.files.insert(choice.files.end(),

@@ -21,8 +21,13 @@ class NoSuchModel : public base::Error {
 };
 
 struct FileChoice {
+  std::vector<std::string> all_files() const;  // `for_towers` first
+
   std::vector<std::string> files;  // weights last: a snapshot that has them has the rest
   std::string entry;               // the first GGUF shard; empty for the folder itself
+  // What the model's towers need beside `files`: a GGUF's projector, or a folder's processor
+  // settings. A snapshot without them is whole, for text.
+  std::vector<std::string> for_towers;
 };
 
 // `locate` gives a local copy of one of `files`. Throws NoSuchModel.

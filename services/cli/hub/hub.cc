@@ -12,7 +12,9 @@
 #include "shared/base/host.h"
 #include "shared/base/spelling.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/checkpoint/projectors.h"
 #include "shared/families/model.h"
+#include "shared/families/senses.h"
 #include "shared/store/budget.h"
 #include "shared/store/state_file.h"
 
@@ -67,16 +69,22 @@ void check_memory(const families::Model& model, const base::BudgetOptions& optio
   store::plan_budget(model, options, host);
 }
 
-// Throws if the weights are not worth fetching. An empty one takes any.
-using Judge = std::function<void(Skeleton&)>;
+// Throws if the weights are not worth fetching, and gives their towers. An empty one takes any.
+using Judge = std::function<families::Senses(Skeleton&)>;
 
 Judge judge_by(const CheckpointCheck& check) {
-  return [check](Skeleton& skeleton) { skeleton.describe({}, check); };
+  return [check](Skeleton& skeleton) { return skeleton.describe({}, check).senses; };
 }
 
-void check_headers(Skeleton& skeleton, const Judge& judge) try {
+// Takes out of `choice` a projector that would not be used.
+void check_headers(Skeleton& skeleton, const Judge& judge, FileChoice& choice) try {
   print_note(fmt::format("Reading the headers of {}", skeleton.remote().name()));
-  judge(skeleton);
+  const families::Senses senses = judge(skeleton);
+  if (choice.entry.empty() || choice.for_towers.empty()) return;
+  const fs::path projector = choice.for_towers.front();
+  if (senses.vision && senses.vision->files.front().path.filename() == projector.filename()) return;
+  if (senses.is_refused) print_note("The model will take no images, as " + senses.why_blind);
+  choice.for_towers.clear();
 } catch (const NoRanges&) {
   print_note("The server sends only whole files, so the model cannot be checked first");
 } catch (const Unservable& error) {
@@ -99,22 +107,23 @@ fs::path pull_from_hub(const HubName& name, const Judge& judge) {
     base::fail<NoRepo>("{}{}", error.what(), cache.list_models());
   }
   RemoteRepo& remote = skeleton->remote();
-  const FileChoice choice = skeleton->choose();
+  FileChoice choice = skeleton->choose();
   bool lacks_weights = false;
-  for (const std::string& file : choice.files) {
+  for (const std::string& file : choice.all_files()) {
     const Blob& blob = remote.listing().at(file);
     if (blob.hash.empty())
       base::fail("the hub gives no valid hash for {}; a gated model needs HF_TOKEN", file);
     lacks_weights |= holds_weights(file) && !cache.has(blob);
   }
-  if (judge && lacks_weights) check_headers(*skeleton, judge);
+  if (judge && lacks_weights) check_headers(*skeleton, judge, choice);
 
+  const std::vector<std::string> files = choice.all_files();
   std::vector<WantedFile> wanted;
-  wanted.reserve(choice.files.size());
-  for (const std::string& file : choice.files) wanted.push_back({file, skeleton->copy_of(file)});
+  wanted.reserve(files.size());
+  for (const std::string& file : files) wanted.push_back({file, skeleton->copy_of(file)});
   download(remote, cache, wanted);
   cache.save_listing(remote.commit(), remote.listing());
-  for (const std::string& file : choice.files)
+  for (const std::string& file : files)
     cache.link(remote.commit(), file, remote.listing().at(file).hash);
   cache.set_main(remote.commit());
   const fs::path snapshot = cache.snapshot(remote.commit());
@@ -203,9 +212,24 @@ fs::path resolve_model_to_serve(const base::ModelSource& source, const base::Loa
   return resolve(source.model, [&](Skeleton& skeleton) {
     if (!load.share && !source.chat_template.empty())
       checkpoint::read_text(source.chat_template, kMostTemplateBytes, {});
-    check_memory(skeleton.describe(load), budget);
+    const families::Model model = skeleton.describe(load);
+    check_memory(model, budget);
     if (!state_dir.empty()) store::create_state_folder(state_dir);
+    return model.senses;
   });
+}
+
+void take_ollamas_projector(const base::ModelSource& source, base::LoadOptions& load) {
+  const std::optional<fs::path> blob =
+      load.mmproj.empty() && !load.share ? find_ollama_projector(source.model) : std::nullopt;
+  if (!blob) return;
+  const checkpoint::Checkpoint model = checkpoint::open(source.model);
+  try {
+    families::read_projector(model, checkpoint::open_projector(*blob, model), load);
+    load.mmproj = *blob;
+  } catch (const base::Error& error) {
+    print_note(fmt::format("Ollama's projector for this model cannot be used: {}", error.what()));
+  }
 }
 
 }  // namespace larder::cli

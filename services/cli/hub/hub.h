@@ -39,4 +39,7 @@ std::filesystem::path resolve_model_to_serve(const base::ModelSource& source,
                                              const base::BudgetOptions& budget,
                                              const std::string& state_dir);
 
+// If the model is one of Ollama's blobs, `mmproj` defaults to its manifest's, where that is usable.
+void take_ollamas_projector(const base::ModelSource& source, base::LoadOptions& load);
+
 }  // namespace larder::cli

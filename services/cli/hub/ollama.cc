@@ -110,12 +110,16 @@ Json choose_runner(const Manifest& manifest, const Json& list) {
   return chosen;
 }
 
-fs::path model_blob(const Manifest& manifest) try {
-  const std::string name = manifest.name.text();
+Json read_layers(const Manifest& manifest) {
   Json document = read_manifest(manifest.path);
   if (document.contains("manifests")) document = choose_runner(manifest, document.at("manifests"));
+  return document.value("layers", Json());
+}
+
+fs::path model_blob(const Manifest& manifest) try {
+  const std::string name = manifest.name.text();
   std::vector<Json> models;
-  for (const Json& layer : document.value("layers", Json())) {
+  for (const Json& layer : read_layers(manifest)) {
     if (layer.at("mediaType") == "application/vnd.ollama.image.model") models.push_back(layer);
     if (layer.at("mediaType") == "application/vnd.ollama.image.adapter") {
       base::fail("Ollama's {} is a base model with a LoRA adapter, which must be merged first",
@@ -137,6 +141,18 @@ fs::path model_blob(const Manifest& manifest) try {
   return blob;
 } catch (const Json::exception& error) {
   base::fail("{}: unexpected JSON: {}", manifest.path.string(), error.what());
+}
+
+// A damaged manifest is for its own name to report.
+std::optional<fs::path> projector_blob(const Manifest& manifest, const fs::path& model) try {
+  if (model_blob(manifest).filename() != model.filename()) return std::nullopt;
+  for (const Json& layer : read_layers(manifest)) {
+    if (layer.at("mediaType") == "application/vnd.ollama.image.projector")
+      return blob_path(manifest, layer);
+  }
+  return std::nullopt;
+} catch (const std::exception&) {
+  return std::nullopt;
 }
 
 }  // namespace
@@ -174,6 +190,14 @@ std::optional<fs::path> find_ollama_model(const OllamaName& name) {
   const std::string wanted = base::lower_case(name.text());
   for (const Manifest& manifest : list_manifests()) {
     if (base::lower_case(manifest.name.text()) == wanted) return model_blob(manifest);
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> find_ollama_projector(const fs::path& model) {
+  if (!model.filename().string().starts_with("sha256-")) return std::nullopt;
+  for (const Manifest& manifest : list_manifests()) {
+    if (auto blob = projector_blob(manifest, model)) return blob;
   }
   return std::nullopt;
 }

@@ -29,6 +29,9 @@ std::optional<OllamaName> parse_ollama_name(std::string_view text);
 // has, but not as one whole GGUF file.
 std::optional<std::filesystem::path> find_ollama_model(const OllamaName& name);
 
+// The projector's blob, from the first manifest that has both it and this model's.
+std::optional<std::filesystem::path> find_ollama_projector(const std::filesystem::path& model);
+
 // For a name that was not found: what to do, and what Ollama does have.
 std::string advise_on_ollama(const OllamaName& name);
 

@@ -6,6 +6,7 @@
 #include "services/cli/terminal/output.h"
 #include "shared/base/units.h"
 #include "shared/checkpoint/generation_settings.h"
+#include "shared/checkpoint/input_file.h"
 #include "shared/families/config.h"
 #include "shared/families/family.h"
 #include "shared/text/tokenizer.h"
@@ -74,17 +75,21 @@ FileChoice Skeleton::choose() {
 
 Checkpoint Skeleton::read_headers(const FileChoice& choice, Vocabulary vocabulary) {
   noting_failure(failure_, [&] {
+    const std::vector<std::string> files = choice.all_files();
     std::vector<Range> starts;
-    starts.reserve(choice.files.size());
-    for (const std::string& file : choice.files) {
+    starts.reserve(files.size());
+    for (const std::string& file : files) {
       if (placed_.contains(file)) continue;
       starts.push_back(
           {file, 0, holds_weights(file) ? RemoteReader::kLeastWindowBytes : kMostSmallFileBytes});
     }
     reader_.prefetch(starts);
-    for (const std::string& file : choice.files) place(file);
+    for (const std::string& file : files) place(file);
   });
   const auto fetch = [this](const fs::path& path, std::uint64_t offset, std::uint64_t bytes) {
+    // The setting `mmproj` may name a local file.
+    if (!placed_.contains(path.lexically_relative(folder_)))
+      return checkpoint::InputFile(path).read(offset, bytes);
     return noting_failure(
         failure_, [&] { return reader_.read(path.lexically_relative(folder_), offset, bytes); });
   };
@@ -106,7 +111,10 @@ families::Model Skeleton::describe(const base::LoadOptions& options, const Check
     others_may_help = true;
     try {
       if (check) check(checkpoint);
-      return families::describe(checkpoint, options);
+      families::Model model = families::describe(checkpoint, options);
+      if (failure_) std::rethrow_exception(failure_);  // while a tower was read
+      model.senses.why_blind = replace_all(model.senses.why_blind, folder_, name_.repo);
+      return model;
     } catch (const base::Error& error) {
       if (failure_) throw;
       objection = error.what();

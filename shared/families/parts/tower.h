@@ -119,6 +119,7 @@ struct Senses {
   std::optional<media::Hearing> hearing;
   std::optional<Tower> audio;
   std::string why_deaf;
+  bool is_refused = false;  // a tower was found, and `why_blind` says what is wrong with it
 };
 
 }  // namespace larder::families

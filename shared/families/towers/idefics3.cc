@@ -69,11 +69,13 @@ Tiling read_tiling(const TowerReader& reader, std::uint32_t tile, std::uint32_t 
   std::uint32_t longest =
       (reader.is_gguf() ? keys.count("preproc_image_size", 1, kLongestSide) : longest_edge("size"))
           .value_or(std::min(4 * tile, kLongestSide));
+  const bool splits = keys.flag("do_image_splitting").value_or(true);
+  reader.in_gguf("vision.preproc_image_size", longest);
+  if (!splits) reader.in_gguf("vision.do_image_splitting", false);
   // With the tile for the whole image.
   const std::uint32_t most_tiles = std::max(reader.most_tokens() / (cells * cells), 2U) - 1;
   longest = std::min(longest, static_cast<std::uint32_t>(std::sqrt(most_tiles)) * tile);
-  return {longest, tile, cells, keys.flag("do_image_splitting").value_or(true),
-          reader.filter(media::Filter::kLanczos)};
+  return {longest, tile, cells, splits, reader.filter(media::Filter::kLanczos)};
 }
 
 Senses describe(TowerReader& reader) {
@@ -88,6 +90,7 @@ Senses describe(TowerReader& reader) {
   const std::uint32_t tile = reader.count(kTileSide, 224), patches = tile / side;
   const char* merge_key = reader.is_gguf() ? "vision.projector.scale_factor" : "scale_factor";
   const std::uint32_t merge = reader.config().count(merge_key, 1, 16).value_or(2);
+  reader.in_gguf("vision.projector.scale_factor", merge);
   if (tile % (side * merge) != 0)
     reader.config().refuse(merge_key, "a tile does not divide into such squares of patches");
   reader.tower.patching = reader.patching(side, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
@@ -97,12 +100,15 @@ Senses describe(TowerReader& reader) {
   reader.add(AddPositions{AddPositions::Kind::kBilinear,
                           reader.table({"embeddings.position_embedding", "v.position_embd"},
                                        {std::uint64_t{patches} * patches, shape.width})});
-  const BlockNames names{.attention_norm = {".layer_norm1", ".ln1"},
-                         .network_norm = {".layer_norm2", ".ln2"},
-                         .query = {".self_attn.q_proj", ".attn_q"},
-                         .key = {".self_attn.k_proj", ".attn_k"},
-                         .value = {".self_attn.v_proj", ".attn_v"},
-                         .output = {".self_attn.out_proj", ".attn_out"}};
+  BlockNames names{.attention_norm = {".layer_norm1", ".ln1"},
+                   .network_norm = {".layer_norm2", ".ln2"},
+                   .query = {".self_attn.q_proj", ".attn_q"},
+                   .key = {".self_attn.k_proj", ".attn_k"},
+                   .value = {".self_attn.v_proj", ".attn_v"},
+                   .output = {".self_attn.out_proj", ".attn_out"}};
+  // Early mmproj files have these two names the wrong way round.
+  if (reader.is_gguf() && reader.shape_of(names.gate) != Shape{shape.network_width, shape.width})
+    std::swap(names.gate, names.down);
   for (; reader.layer < reader.count(tower_key::kLayers, 12); ++reader.layer)
     reader.add(reader.block(names, shape));
   reader.add(reader.norm({"post_layernorm", "v.post_ln"}, shape.width, epsilon));

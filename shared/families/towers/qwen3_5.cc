@@ -11,6 +11,7 @@ namespace {
 constexpr Key kFrames{"temporal_patch_size", "", 4};
 constexpr Key kPositions{"num_position_embeddings", "", 1 << 16};
 constexpr Key kTableSide{"", "image_size", 1 << 16};  // in pixels
+constexpr Key kImageToken{"image_token_id", "ple.image_token_id"};
 constexpr double kMostAspect = 200;
 constexpr float kEpsilon = 1e-6F;
 constexpr TensorName kPatches{"patch_embed.proj", "v.patch_embd"};
@@ -44,16 +45,31 @@ media::Layout lay_out(const Sizing& sizing, media::Size image) {
             .tokens = grid.width * grid.height}}};
 }
 
-// The defaults are the releases', since a GGUF has none of these.
+// The defaults are the releases', since most mmproj files have none of these.
 Sizing read_sizing(const TowerReader& reader, std::uint32_t cell) {
   const checkpoint::Keys& keys = reader.processor();
   const auto pixels = [&](std::string_view older, std::string_view edge, double usual) {
-    std::optional<std::uint32_t> count = keys.count(older, 1);
+    const std::string in_gguf = fmt::format("image_{}", older);
+    std::optional<std::uint32_t> count = keys.count(reader.is_gguf() ? in_gguf : older, 1);
     if (const auto size = keys.object("size"); size && !count) count = size->count(edge, 1);
+    if (count) reader.in_gguf("vision." + in_gguf, *count);
     return std::min(count ? *count : usual, 1.0 * reader.most_tokens() * cell * cell);
   };
   return {cell, pixels("min_pixels", "shortest_edge", 1 << 16),
           pixels("max_pixels", "longest_edge", 1 << 24), reader.filter(media::Filter::kBicubic)};
+}
+
+void note_frames(TowerReader& reader, std::uint32_t width, std::uint32_t side) {
+  if (reader.tower.patching.frames != 2)
+    reader.vision().refuse(kFrames.json, "GGUF has a form only for 2");
+  const TowerTensorNote both = *reader.in_gguf(kPatches);
+  const std::uint32_t area = side * side;
+  for (const std::uint32_t frame : {0, 1}) {
+    TowerTensorNote& note = *reader.in_gguf(kPatches, frame == 0 ? ".weight" : ".weight.1");
+    note = {both.stored, {width, 3, side, side}};
+    for (std::uint32_t i = 0; i < 3 * area; ++i)
+      note.columns.push_back((i / area * 2 + frame) * area + i % area);
+  }
 }
 
 // A GGUF has a matrix for each of the two frames.
@@ -62,7 +78,9 @@ Projection embed_patches(TowerReader& reader, std::uint32_t width) {
   const std::uint32_t side = patching.side;
   if (!reader.is_gguf()) {
     patching.frames = reader.count(kFrames, 2);
-    return reader.projection(kPatches, {width, 3, patching.frames, side, side});
+    const Projection both = reader.projection(kPatches, {width, 3, patching.frames, side, side});
+    if (reader.notes != nullptr) note_frames(reader, width, side);
+    return both;
   }
   Projection first = reader.projection(kPatches, {width, 3, side, side});
   first.twin = reader.matrix(kPatches, {width, 3, side, side}, ".weight.1");
@@ -72,6 +90,8 @@ Projection embed_patches(TowerReader& reader, std::uint32_t width) {
 Senses describe(TowerReader& reader) {
   if (!reader.vision().indices("deepstack_visual_indexes").empty())
     reader.vision().refuse("deepstack_visual_indexes", "DeepStack is not supported");
+  if (std::ranges::count(reader.vision().words("is_deepstack_layers"), "true") > 0)
+    reader.vision().refuse("is_deepstack_layers", "DeepStack is not supported");
   const BlockShape shape{reader.count(tower_key::kWidth, 1152), reader.count(tower_key::kHeads, 16),
                          reader.count(tower_key::kNetworkWidth, 4304), kEpsilon,
                          reader.activation("hidden_act", "gelu_pytorch_tanh")};
@@ -80,6 +100,7 @@ Senses describe(TowerReader& reader) {
   const std::uint32_t table_side = reader.count(kTableSide, 0) / side;
   const std::uint32_t positions =
       reader.count(kPositions, reader.is_gguf() ? table_side * table_side : 2304);
+  reader.in_gguf("vision.image_size", static_cast<std::uint32_t>(std::sqrt(positions)) * side);
   reader.tower.patching = reader.patching(side, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
   reader.tower.ropes = {{axial_rope(shape.head_width, reader.rope_theta(10000))}};
   reader.add(embed_patches(reader, shape.width));
@@ -105,7 +126,7 @@ Senses describe(TowerReader& reader) {
                aspect = std::sqrt(kMostAspect);
   reader.tower.most_tokens = std::ceil(
       std::max({cells, std::sqrt(cells) * aspect, (least * aspect + 1) * (least / aspect + 1)}));
-  reader.tower.token = reader.config().count("image_token_id").value_or(248056);
+  reader.tower.token = reader.token(kImageToken, 248056);
   return {.sight = media::Sight{{"<|image_pad|>", "<|vision_start|><|image_pad|><|vision_end|>"},
                                 [sizing](media::Size image) { return lay_out(sizing, image); }},
           .vision = reader.finish()};
