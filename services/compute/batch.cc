@@ -52,6 +52,7 @@ void Batch::add_planned_rows(const PagePool& pages, Request& request, std::size_
                          .earlier_rows = position - first,
                          .state_before = pages.state_of(sequence),
                          .dials = request.generate.dials});
+    request.spans.fill_in(step.rows.back());
   }
   for (const Sequence::PlannedState& state : sequence.planned)
     step.rows[slice.first_row + state.position - first - 1].state_after = pages.bytes_of(state);

@@ -58,6 +58,14 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
                       [this](const base::Digest& salt, Tokens tokens) {
                         return archive_ && archive_->holds(salt, tokens);
                       }}),
+      encoder_(
+          model, cpu, store, scheduler_,
+          {.send = [this](Request& request, const auto& message) { this->send(request, message); },
+           .fail = [this](
+                       Request& request,
+                       const std::string& error) { finish(request, wire::Finish::kFailed, error); },
+           .may_be_restored = [this](const Request& request) { return may_be_restored(request); },
+           .release_stretch = [this] { stretch_.release(); }}),
       pace_(model, store.grant(), cpu.threads.size()),
       prefetch_(options.prefetch),
       speculator_(options.speculation, store.grant().draft_rows) {
@@ -100,8 +108,9 @@ void Engine::admit(const wire::Peer& peer, wire::Generate generate) {
     own->over = true;
     archive_.value().put_back_outdated();
   }
-  const auto reason = refusal(generate, vocabulary_, store_.grant().context);
+  auto reason = refusal(generate, vocabulary_, store_.grant().context);
   Request& request = scheduler_.add({peer, std::move(generate), store_.grant().context});
+  if (!reason) reason = encoder_.admit(request);
   if (reason) return finish(request, wire::Finish::kRefused, *reason);
   if (!request.generate.grammar.empty()) bind(request);
   if (!request.wants_token() && !request.wants_score_at(request.last_scored + 1))
@@ -206,8 +215,9 @@ void Engine::stop_saving() {
 bool Engine::tend_tiers() {
   forward_.remote().tend();
   // A cancelled stretch still has the slots that it has borrowed.
-  return forward_.gpus() != nullptr &&
-         forward_.gpus()->tend(scheduler_.has_prompts() || log_.is_live());
+  return (forward_.gpus() != nullptr &&
+          forward_.gpus()->tend(scheduler_.has_prompts() || log_.is_live())) ||
+         encoder_.awaits_loader();
 }
 
 void Engine::report_tiers(std::vector<wire::GpuStatus>& gpus,
@@ -229,10 +239,16 @@ bool Engine::work() {
     for (Request& request : scheduler_.requests()) request.awaits_drive = false;
   }
   scheduler_.update();
+  encoder_.update();
   if (chunk_.empty()) stretch_.leave_gpu();
   if (!log_.is_live()) stretch_.release();
   report_stages();
-  const bool answers = !scheduler_.decoders().empty(), prompts = scheduler_.has_prompts();
+  report_encoding();
+  const bool answers = !scheduler_.decoders().empty();
+  const bool prompts = scheduler_.has_prompts() || encoder_.has_work() ||
+                       std::ranges::any_of(scheduler_.running(), [this](const Request* each) {
+                         return !each->spans.all.empty() && may_be_restored(*each);
+                       });
   if (!prompts) pace_.forget();
   if (!answers && !prompts) return false;
 
@@ -240,7 +256,7 @@ bool Engine::work() {
   const bool contended = answers && prompts;
   if (!contended) decode_credit_ = {};
   const bool decodes = answers && decode_credit_.count() >= 0;
-  decodes ? decode() : prefill();
+  decodes ? decode() : encode_or_prefill();
   if (contended) decode_credit_ += decodes ? start - Clock::now() : Clock::now() - start;
   decode_credit_ = std::max<Clock::duration>(decode_credit_, -kMostDecodeDebt);
   return true;
@@ -258,7 +274,7 @@ bool Engine::plan_step() {
     subjects_.push_back({request->generate.tokens,
                          std::min<std::size_t>(request->most_drafts(), store_.grant().draft_rows),
                          &request->forecast, &request->trail, request->sequence.pages,
-                         pages_.state_of(request->sequence)});
+                         pages_.state_of(request->sequence), request->spans.axes()});
   }
   try {
     speculator_.plan(subjects_);
@@ -290,9 +306,29 @@ void Engine::decode() {
                      std::chrono::nanoseconds(Clock::now() - start).count());
 }
 
-void Engine::prefill() {
+// Only a message shows that a gateway has gone, and with it the input that it was asked for.
+void Engine::report_encoding() {
+  if (Clock::now() < next_encoding_report_) return;
+  for (Request* request : scheduler_.running()) {
+    if (!request->spans.are_coming || scheduler_.is_under_way(*request)) continue;
+    report_progress(*request, 0);
+    next_encoding_report_ = Clock::now() + kProgressEvery;
+  }
+}
+
+// While both are wanted, each gets half the time.
+void Engine::encode_or_prefill() {
   if (restore_some()) return;
-  if (chunk_.empty() && !scheduler_.stretch_awaits_drive()) {
+  const bool contended = encoder_.has_work() && scheduler_.has_prompts();
+  if (!contended) encoder_credit_ = {};
+  const Clock::time_point start = Clock::now();
+  const bool encodes = encoder_.has_work() && encoder_credit_.count() >= 0;
+  encodes ? encoder_.work() : prefill();
+  if (contended) encoder_credit_ += encodes ? start - Clock::now() : Clock::now() - start;
+}
+
+void Engine::prefill() {
+  if (chunk_.empty() && !scheduler_.stretch_waits()) {
     begin_chunk();
   } else if (express_.empty()) {
     scheduler_.plan_express(unlogged_rows());
@@ -321,7 +357,8 @@ void Engine::begin_chunk() {
   for (const Request* request : scheduler_.running()) {
     if (request->is_prompt()) depth = std::max(depth, request->sequence.committed);
   }
-  scheduler_.plan_chunk({pace_.most_rows(depth, 1), unlogged_rows(), stretch_.moves_experts()});
+  scheduler_.plan_chunk({pace_.most_rows(depth, 1), unlogged_rows(), stretch_.moves_experts(),
+                         store_.has_lent_to_towers() ? stretch_.most_rows() : SIZE_MAX});
   if (chunk_.empty()) return;
   pace_.begin(chunk_);
   begin_prompts(chunk_);
@@ -363,10 +400,14 @@ Executor& Engine::executor_of(const Batch& batch) {
                              : forward_.express();
 }
 
+bool Engine::may_be_restored(const Request& request) const {
+  return archive_ && !request.searched_archive && !scheduler_.is_under_way(request);
+}
+
 bool Engine::restore_some() {
   if (!archive_) return false;
   for (Request* request : scheduler_.running()) {
-    if (request->searched_archive || scheduler_.is_under_way(*request)) continue;
+    if (!may_be_restored(*request)) continue;
     const Tokens wanted = Tokens(request->generate.tokens).first(request->most_reused());
     std::vector<PageName>& names = request->saved_pages;
     if (names.empty()) names = archive_->find(request->sequence, wanted);

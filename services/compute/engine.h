@@ -10,6 +10,7 @@
 #include "services/compute/drafts/head_drafter.h"
 #include "services/compute/drafts/ngram_drafter.h"
 #include "services/compute/drafts/speculator.h"
+#include "services/compute/encoder.h"
 #include "services/compute/forward_pass.h"
 #include "services/compute/prefill_pace.h"
 #include "services/compute/sampler.h"
@@ -44,6 +45,9 @@ class Engine {
 
   void admit(const wire::Peer& peer, wire::Generate generate);
   void learn(const wire::Vocabulary& vocabulary);
+  void take(const wire::Peer& peer, wire::SpanInput input) {
+    encoder_.take(peer, std::move(input));
+  }
   void cancel(const wire::Peer& peer, wire::RequestId id);
 
   // Runs one decode step, or one turn of prefill; while both are wanted, each gets half the time.
@@ -55,7 +59,7 @@ class Engine {
   bool recompute_saved();
 
   // Between calls of work(): looks after the workers, and moves experts to the GPUs. True while
-  // some are on their way.
+  // some are on their way, or the loader is making room for a tower.
   bool tend_tiers();
   void report_tiers(std::vector<wire::GpuStatus>& gpus, std::vector<wire::WorkerStatus>& workers);
 
@@ -80,11 +84,14 @@ class Engine {
   bool prefetches(bool pays) const;
   bool plan_step();
   void decode();
+  void report_encoding();
+  void encode_or_prefill();
   void prefill();
   std::size_t unlogged_rows() const;
   void begin_chunk();
   void begin_prompts(Batch& batch);
   void advance_chunk();
+  bool may_be_restored(const Request& request) const;
   bool restore_some();
   Executor& executor_of(const Batch& batch);
   bool take_turn(Batch& batch);
@@ -119,6 +126,7 @@ class Engine {
   Sampler sampler_;
   Matcher matcher_;
   Scheduler scheduler_;
+  Encoder encoder_;
   PrefillPace pace_;
   base::Switch prefetch_;
   policy::PrefetchPayoff payoff_;
@@ -134,7 +142,8 @@ class Engine {
   Batch& express_ = scheduler_.express();
   Clock::duration decode_credit_{};   // time that prefill has had, and decode not yet
   Clock::duration express_credit_{};  // and that express steps may take before the chunk's turn
-  Clock::time_point next_progress_;
+  Clock::duration encoder_credit_{};  // time that prompts' rows have had, and the encoder not yet
+  Clock::time_point next_progress_, next_encoding_report_;
   wire::Message token_ = wire::Token{};
   std::uint64_t hits_before_ = 0;
   std::uint64_t misses_before_ = 0;

@@ -48,7 +48,10 @@ std::optional<std::string> refusal(const wire::Generate& request, std::size_t vo
   const auto unknown = [&](wire::TokenId token) {
     return std::cmp_greater_equal(token, vocabulary) || token < 0;
   };
-  if (std::ranges::any_of(request.tokens, unknown) ||
+  const auto is_stray = [&](wire::TokenId token) {
+    return unknown(token) && (token != wire::kSpanToken || request.spans.empty());
+  };
+  if (std::ranges::any_of(request.tokens, is_stray) ||
       std::ranges::any_of(sampling.logit_bias, unknown, &wire::TokenScore::token)) {
     return fmt::format("a token id is outside the vocabulary of {}", vocabulary);
   }
@@ -64,7 +67,7 @@ std::optional<std::string> refusal(const wire::Generate& request, std::size_t vo
   const auto is_within = [](float number, float most) { return number >= 0 && number <= most; };
   if (!is_within(dials.top_p, 1) || !is_within(dials.stickiness, kernels::Dials::kMostStickiness))
     return "expert-top-p or expert-stickiness is out of range";
-  return std::nullopt;
+  return refusal_of_spans(request);
 }
 
 }  // namespace larder::compute

@@ -10,6 +10,7 @@
 #include "services/compute/grammar/constraint.h"
 #include "services/compute/sequences/page_folder.h"
 #include "services/compute/sequences/page_pool.h"
+#include "services/compute/spans.h"
 #include "shared/wire/messages.h"
 #include "shared/wire/socket.h"
 
@@ -24,6 +25,10 @@ struct Request {
   }
   std::size_t uncomputed() const { return generate.tokens.size() - sequence.committed; }
   bool is_prompt() const { return uncomputed() > 1; }  // or else it needs a decode step
+  // How many of those, up to `most`, one step may take now.
+  std::size_t ready_rows(std::size_t most = SIZE_MAX) const {
+    return spans.ready_rows(sequence.committed, std::min(uncomputed(), most));
+  }
   // Logits are not kept, so the positions that must give some are computed again.
   std::size_t most_reused() const {
     return wants_score_at(last_scored + 1) ? last_scored : generate.tokens.size() - 1;
@@ -40,6 +45,7 @@ struct Request {
   std::size_t token_limit;
 
   Sequence sequence;
+  Spans spans;
   std::unique_ptr<Constraint> constraint;  // if it has a grammar
   Forecast forecast;
   Trail trail;

@@ -162,11 +162,12 @@ void Sampler::apply_penalties(const wire::Generate& request) {
   const wire::Sampling& sampling = request.sampling;
   // 1 for having been seen at all, and 2 for each use in the answer.
   for (std::size_t i = 0; i < request.tokens.size(); ++i) {
+    if (request.tokens[i] < 0) continue;  // of a span
     std::uint32_t& count = counts_[request.tokens[i]];
     count = (count | 1) + (i < request.prompt_length ? 0 : 2);
   }
   for (const wire::TokenId token : request.tokens) {
-    const std::uint32_t count = std::exchange(counts_[token], 0);
+    const std::uint32_t count = token < 0 ? 0 : std::exchange(counts_[token], 0);
     if (count == 0) continue;
     float& score = scores_[token];
     score = score > 0 ? score / sampling.repetition_penalty : score * sampling.repetition_penalty;

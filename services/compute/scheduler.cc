@@ -229,8 +229,9 @@ void Scheduler::clear() {
 
 bool Scheduler::has_prompts() const {
   return !chunk_.empty() || !express_.empty() ||
-         std::ranges::any_of(running_, [](const Request* each) {
-           return each->is_prompt() && !each->awaits_drive;
+         std::ranges::any_of(running_, [this](const Request* each) {
+           return each->is_prompt() && !each->awaits_drive &&
+                  (is_stretching(*each) ? !stretch_lacks_spans() : each->ready_rows() > 0);
          });
 }
 
@@ -250,7 +251,8 @@ std::vector<Request*> Scheduler::find_prompts(std::size_t most_rows) {
         is_under_way(*request))
       continue;
     // Another may since have computed more of its prefix.
-    if (reopen(*request) && request->is_prompt()) prompts.push_back(request);
+    if (reopen(*request) && request->is_prompt() && request->ready_rows() > 0)
+      prompts.push_back(request);
   }
   const auto alone = std::ranges::find_if(prompts, &Request::runs_alone);
   return alone == prompts.end() ? prompts : std::vector{*alone};
@@ -268,6 +270,28 @@ bool Scheduler::may_stretch(const Request& request) const {
 
 bool Scheduler::is_stretching(const Request& request) const {
   return std::ranges::count(stretching_, &request) > 0;
+}
+
+bool Scheduler::stretch_lacks_spans() const {
+  for (std::size_t prompt = 0; prompt < stretching_.size(); ++prompt) {
+    Request* request = stretching_[prompt];
+    if (request == nullptr) continue;
+    const std::size_t first = request->sequence.committed;
+    const PromptSpan* span = request->spans.first_lacking(first);
+    if (span != nullptr && span->place.first < first + log_.rows_of(prompt)) return true;
+  }
+  return false;
+}
+
+bool Scheduler::stretch_waits() const {
+  const auto awaits_drive = [](const Request* each) {
+    return each != nullptr && each->awaits_drive;
+  };
+  return std::ranges::any_of(stretching_, awaits_drive) || stretch_lacks_spans();
+}
+
+void Scheduler::end_idle_stretch() {
+  if ((log_.is_suspended() && !log_.is_awaited()) || stretch_lacks_spans()) end_stretch();
 }
 
 // Of the chunk, as it has been planned.
@@ -292,15 +316,17 @@ void Scheduler::share_chunk(std::span<Request* const> prompts, std::size_t most_
   std::size_t left = most_rows;
   std::vector<Request*> longer;
   for (Request* request : prompts) {
-    if (request->uncomputed() + most_rows / 2 <= left) {
-      left -= request->uncomputed();
-      chunk_.add_rows(pages_, *request, request->uncomputed());
+    if (request->ready_rows() + most_rows / 2 <= left) {
+      left -= request->ready_rows();
+      chunk_.add_rows(pages_, *request, request->ready_rows());
     } else {
       longer.push_back(request);
     }
   }
   for (Request* request : longer) {
-    const std::size_t rows = std::min(request->uncomputed(), left);
+    if (chunk_.empty())
+      left = std::max(left, request->spans.least_rows(request->sequence.committed));
+    const std::size_t rows = request->ready_rows(left);
     if (rows > 0) chunk_.add_rows(pages_, *request, rows);
     left -= rows;
   }
@@ -318,20 +344,21 @@ void Scheduler::plan_chunk(const ChunkBounds& bounds) {
   if (prompts.empty()) return;
 
   const std::size_t most_rows = std::min<std::size_t>(bounds.rows, grant_.prefill_chunk);
-  const auto is_small = [&](const Request* each) { return each->uncomputed() <= most_rows / 2; };
+  const auto is_small = [&](const Request* each) { return each->ready_rows() <= most_rows / 2; };
   Request& oldest = *prompts.front();
-  if (bounds.moves_experts && oldest.uncomputed() > most_rows &&
+  const std::size_t longest = std::min<std::size_t>(grant_.stretch, bounds.stretch_rows);
+  if (bounds.moves_experts && oldest.ready_rows() > most_rows && oldest.ready_rows(longest) > 0 &&
       std::ranges::none_of(prompts, is_small) && may_stretch(oldest)) {
     end_stretch();  // a suspended one, whose states this one may need
-    chunk_.add_rows(pages_, oldest, std::min<std::size_t>(oldest.uncomputed(), grant_.stretch));
+    chunk_.add_rows(pages_, oldest, oldest.ready_rows(longest));
     return begin_stretch();
   }
   // A few short chunks are worth it, to leave the log to a stretch whose client may try again.
   std::size_t rows = 0;
-  for (const Request* request : prompts) rows += request->uncomputed();
+  for (const Request* request : prompts) rows += request->ready_rows();
   const bool spares_log = log_.is_suspended() && rows / kExpressSteps < bounds.unlogged_rows;
   share_chunk(prompts, spares_log ? std::min(most_rows, bounds.unlogged_rows) : most_rows);
-  if (grant_.stretch > 0 && chunk_.step.rows.size() > bounds.unlogged_rows) begin_stretch();
+  if (longest > 0 && chunk_.step.rows.size() > bounds.unlogged_rows) begin_stretch();
 }
 
 // The shortest first.
@@ -341,7 +368,7 @@ void Scheduler::plan_express(std::size_t most_rows) {
   std::vector<Request*> prompts = find_prompts(kExpressSteps * left);
   std::ranges::stable_sort(prompts, {}, &Request::uncomputed);
   for (Request* request : prompts) {
-    const std::size_t rows = std::min(request->uncomputed(), left);
+    const std::size_t rows = request->ready_rows(left);
     if (rows > 0) express_.add_rows(pages_, *request, rows);
     left -= rows;
   }

@@ -35,7 +35,8 @@ class Scheduler {
   struct ChunkBounds {
     std::size_t rows = SIZE_MAX;
     std::size_t unlogged_rows = SIZE_MAX;  // with more, reading its experts takes too long
-    bool moves_experts = true;  // from disk or over a bus, which a stretch does only once
+    bool moves_experts = true;            // from disk or over a bus, which a stretch does only once
+    std::size_t stretch_rows = SIZE_MAX;  // that can be parked now
   };
 
   Scheduler(PagePool& pages, StretchLog& log, const store::ComputeGrant& grant, Hooks hooks);
@@ -62,9 +63,11 @@ class Scheduler {
   Batch& chunk() { return chunk_; }
   Batch& express() { return express_; }
   bool is_in_stretch() const { return !chunk_.empty() && is_stretching(*chunk_.slices[0].request); }
-  bool stretch_awaits_drive() const {
-    return std::ranges::any_of(stretching_, &Request::awaits_drive);
-  }
+  bool has_stretch() const { return log_.is_live(); }
+  // For a drive, or for embeddings that a predecessor has taken with it.
+  bool stretch_waits() const;
+  // Ends a stretch that is suspended, or that lacks such embeddings.
+  void end_idle_stretch();
   // Whether a batch or the log depends on its pages.
   bool is_under_way(const Request& request) const;
 
@@ -98,6 +101,7 @@ class Scheduler {
   void share_chunk(std::span<Request* const> prompts, std::size_t most_rows);
   bool may_stretch(const Request& request) const;
   bool is_stretching(const Request& request) const;
+  bool stretch_lacks_spans() const;
   void begin_stretch();
   void end_stretch();
 

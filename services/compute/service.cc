@@ -130,6 +130,8 @@ class Service {
         engine_.admit(received->peer, std::move(*generate));
       } else if (const auto* vocabulary = std::get_if<wire::Vocabulary>(&received->message)) {
         engine_.learn(*vocabulary);
+      } else if (auto* input = std::get_if<wire::SpanInput>(&received->message)) {
+        engine_.take(received->peer, std::move(*input));
       } else if (const auto* cancel = std::get_if<wire::Cancel>(&received->message)) {
         engine_.cancel(received->peer, cancel->id);
       } else if (std::holds_alternative<wire::StatusQuery>(received->message)) {

@@ -25,6 +25,7 @@ struct Family {
   bool takes_draft_head = false;                      // where a checkpoint has one
   std::string_view draft_layer;     // a draft layer's own prefixes in safetensors, likewise
   bool converts_draft_head = true;  // `larder convert` can write an MTP head
+  bool uses_vision = false, uses_audio = false;  // describe() sets these where it has a tower
   Model (*describe)(const Config&, Weights&) = nullptr;
 };
 

@@ -98,10 +98,20 @@ bool Model::last_branch_is_for_logits() const {
          !last_branch_feeds_head();
 }
 
+bool Model::sees_whole_images() const {
+  return senses.vision && std::ranges::any_of(layers, [](const Layer& layer) {
+           const auto* attention = layer.find<Attention>();
+           return attention != nullptr && attention->sees_images;
+         });
+}
+
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions& options) {
   const Config config(checkpoint, options.rope_scaling);
   Family family = recognise(config);
   if (options.speculation == base::Switch::kOff) family.takes_draft_head = false;
+  Senses senses = options.share ? Senses() : describe_senses(checkpoint, options);
+  family.uses_vision = senses.vision.has_value();
+  family.uses_audio = senses.audio.has_value();
   Model model = read_model(checkpoint, config, family);
   model.family = family.name;
   model.fingerprint = checkpoint.fingerprint;
@@ -109,7 +119,7 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions
   model.plan.rope_scaling = options.rope_scaling;
   if (options.share) return cut_to_share(model, *options.share);
   add_pick_slots(model);
-  model.senses = describe_senses(checkpoint, options);
+  model.senses = std::move(senses);
   if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;
 }

@@ -52,6 +52,8 @@ struct Model {
   bool last_branch_feeds_head() const;
   // Whether nothing but a row's own logits depends on its last branch.
   bool last_branch_is_for_logits() const;
+  // Whether an image's tokens see each other in both directions, in some layer.
+  bool sees_whole_images() const;
 
   std::string family;
   std::uint64_t fingerprint = 0;  // the checkpoint's

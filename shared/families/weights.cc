@@ -251,6 +251,8 @@ std::string Weights::check_all_taken(std::uint32_t layers, std::uint32_t draft_l
     }
     ++skipped[kDraft];
   }
+  if (family_.uses_vision) skipped.erase(kTower);
+  if (family_.uses_audio) skipped.erase(kAudio);
   std::string words;
   for (const auto& [part, count] : skipped) {
     words += fmt::format("{}{} ({} tensors)", words.empty() ? "" : " and ", part, count);

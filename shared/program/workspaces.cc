@@ -60,6 +60,9 @@ AttendSpace::AttendSpace(const ops::Attend& op, const Limits& limits, ops::Carve
   merged = carver.take<float>(limits.threads,
                               (slot.is_shared() ? 2 : kTileRows + 1) * group * head_floats);
   biases = carver.take<float>(limits.threads, op.bias.extent > 0 ? group * kSpanKeys : 0);
+  alike = carver.take<float>(
+      limits.threads,
+      op.span_rows > 0 ? kAlikeRows * group * (layout.key_width + 2 * head_floats) : 0);
   const bool gathers = slot.is_shared() || !op.selected.empty();
   pages = carver.take<std::byte>(limits.threads, gathers ? ops::Gathering::bytes(layout) : 0);
 }

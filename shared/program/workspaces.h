@@ -37,7 +37,8 @@ struct HeadMatMulSpace {
 };
 
 struct AttendSpace {
-  static constexpr std::size_t kTileRows = 8;  // pass over a span while it is in the L2 cache
+  static constexpr std::size_t kTileRows = 8;    // pass over a span while it is in the L2 cache
+  static constexpr std::size_t kAlikeRows = 32;  // the same, where they all see the same keys
 
   AttendSpace(const ops::Attend& op, const Limits& limits, ops::Carver& carver);
 
@@ -45,7 +46,7 @@ struct AttendSpace {
   std::span<std::size_t> first_spans;  // for each row, and the end
   std::span<float> results;            // for each span of a decode step
   // For each thread.
-  ops::Rows merged, biases;
+  ops::Rows merged, biases, alike;  // the last has such rows' queries, and two results for each
   ops::View<std::byte> pages;
 };
 

@@ -6,7 +6,7 @@
 namespace larder::store {
 
 // Raise it with any change to what the segment holds, or where.
-std::uint64_t BookkeepingLayout::version() { return 1; }
+std::uint64_t BookkeepingLayout::version() { return 2; }
 
 BookkeepingLayout::BookkeepingLayout(const families::LoadPlan& plan, const ExpertTable& experts) {
   const auto take = [this](std::uint64_t bytes) {

@@ -39,7 +39,8 @@ struct WeightHeader {
   base::BudgetOptions asked;                     // with the threads and GPUs filled in
   std::uint64_t memory_bytes;
   ComputeGrant grant;
-  std::array<std::uint32_t, kMaxSizeClasses> slots;
+  std::array<std::uint32_t, kMaxSizeClasses> slots;  // one of the next two
+  std::array<std::uint32_t, kMaxSizeClasses> usual_slots, slots_beside_towers;
 
   std::atomic<std::uint32_t> loader_epoch;
   std::atomic<bool> loader_needs_slot;  // a client that drops a pin must then wake it

@@ -9,6 +9,7 @@
 #include "shared/store/compute_memory.h"
 #include "shared/store/conversation_room.h"
 #include "shared/store/loan.h"
+#include "shared/store/tower_memory.h"
 #include "shared/store/weight_segment.h"
 
 namespace larder::store {
@@ -42,6 +43,10 @@ constexpr double kScratchShare = 0.10;
 constexpr double kStreamingSlackShare = 0.04;
 constexpr double kMostStretchShare = 0.5;
 
+constexpr double kMostTowerShare = 0.5;  // of the expert cache, that the towers may borrow
+// Scratch may take so much where a smaller chunk would not hold an image.
+constexpr double kScratchShareForImages = 0.25;
+
 constexpr double kMostKvCacheShare = 0.9;  // of `memory`
 // Spare memory is taken up to these, since each page has an entry that a start must clear or read.
 constexpr std::uint64_t kMostSpareContexts = 64;
@@ -68,6 +73,7 @@ class Planner {
         sequences_(model, options.sizing.kv_type),
         buffers_(model, sequences_.slots),
         threads_(options.threads.value_or(host.cores)),
+        towers_(model, threads_),
         ram_bytes_(host.ram_bytes),
         gpus_(gpus_in_use(model, options, host)),
         process_bytes_(kProcessBytes + kMatcherBytes + kStoredResponseBytes +
@@ -101,6 +107,7 @@ class Planner {
       fill_with_slots(budget, memory);
     }
     budget = with_longest_stretch(budget, memory);
+    make_room_for_towers(budget, memory);
     give_spare_to_conversations(budget, memory);
     budget.total_bytes = total_bytes(budget);
     budget.parts = parts(budget);
@@ -168,7 +175,8 @@ class Planner {
                       .expert_cache_bytes = weights - bookkeeping_bytes_ - layout.arena,
                       .sequence_bytes = segment_bytes(plain),
                       .stretch_bytes = segment_bytes(budget.compute) - segment_bytes(plain),
-                      .buffer_bytes = buffers_.bytes(budget.compute, threads_)};
+                      .buffer_bytes = buffers_.bytes(budget.compute, threads_),
+                      .tower_bytes = budget.parts.tower_bytes};
     parts.process_bytes =
         process_bytes_ +
         (weights + segment_bytes(budget.compute) + parts.buffer_bytes) / kBytesPerPageTableByte;
@@ -176,8 +184,8 @@ class Planner {
   }
 
   std::uint64_t total_bytes(const Budget& budget) const {
-    const auto [dense, experts, sequences, stretch, buffers, processes] = parts(budget);
-    return dense + experts + sequences + stretch + buffers + processes;
+    const auto [dense, experts, sequences, stretch, buffers, towers, processes] = parts(budget);
+    return dense + experts + sequences + stretch + buffers + towers + processes;
   }
 
   ComputeGrant grant(std::uint64_t memory, std::uint64_t left_bytes) const {
@@ -189,7 +197,9 @@ class Planner {
     grant.workers = sizing_.workers;
     grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
     while (!sizing_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
-           buffers_.bytes(grant, 0) > kScratchShare * left_bytes) {
+           buffers_.bytes(grant, 0) >
+               (holds_image(grant.prefill_chunk / 2) ? kScratchShare : kScratchShareForImages) *
+                   left_bytes) {
       grant.prefill_chunk /= 2;
     }
     return grant;
@@ -208,6 +218,28 @@ class Planner {
       return budget.slots != slots(all_expert_bytes());
     });
     return enough == steps.end() ? least : left_bytes - *enough * kMiB;
+  }
+
+  bool holds_image(std::uint32_t chunk) const {
+    return !model_.sees_whole_images() || chunk >= model_.senses.vision.value().most_tokens;
+  }
+
+  // Spare memory costs nothing until it is used. What that lacks, the expert cache lends while
+  // there are spans, so a tower never raises what text needs.
+  void make_room_for_towers(Budget& budget, std::uint64_t memory) const {
+    const std::uint64_t usable = memory > ram_bytes_ ? kMemoryShare * ram_bytes_ : memory;
+    std::uint64_t& room = budget.compute.tower_bytes;
+    room = std::min(room_beside(budget, usable), towers_.working_bytes + towers_.weight_bytes);
+    budget.parts.tower_bytes = room;
+    if (room >= towers_.working_bytes) return;
+    const std::uint64_t arena = experts_.arena_bytes(budget.slots);
+    const std::vector fewer =
+        slots(arena - std::min<std::uint64_t>(towers_.working_bytes - room + 2 * kHugePageBytes,
+                                              kMostTowerShare * arena));
+    const std::uint64_t kept = experts_.arena_bytes(fewer) + kHugePageBytes;
+    if (kept >= arena) return;
+    budget.slots_beside_towers = fewer;
+    room += arena - kept;
   }
 
   // The sequence segment takes its memory as it is used, so the room costs nothing until then.
@@ -278,7 +310,8 @@ class Planner {
     };
     Budget best = with_stretch(budget, memory);
     while (!sizing_.prefill_chunk && best.compute.stretch > 0 && stretches(best) > 1 &&
-           budget.compute.prefill_chunk >= 2 * kLeastEfficientChunk) {
+           budget.compute.prefill_chunk >= 2 * kLeastEfficientChunk &&
+           holds_image(budget.compute.prefill_chunk / 2)) {
       budget.compute.prefill_chunk /= 2;
       if (Budget other = with_stretch(budget, memory); stretches(other) < stretches(best))
         best = std::move(other);
@@ -305,6 +338,7 @@ class Planner {
   ConversationRoom conversations_{model_, sizing_, sequences_};
   ComputeMemory buffers_;
   std::uint64_t threads_;
+  TowerNeeds towers_;
   std::uint64_t ram_bytes_;
   std::uint64_t gpus_;
   std::uint64_t process_bytes_;

@@ -38,6 +38,7 @@ struct ComputeGrant {
   // The most tokens that go layer by layer together; zero if prompts only go by chunks.
   std::uint32_t stretch = 0;
   std::uint64_t parking_bytes = 0;  // for their rows, beside what the expert cache lends
+  std::uint64_t tower_bytes = 0;    // for the towers, once there is a span to encode
 };
 
 // With the threads and the GPUs that are left to the machine.
@@ -49,12 +50,14 @@ struct BudgetParts {
   std::uint64_t sequence_bytes = 0;
   std::uint64_t stretch_bytes = 0;  // the rest of the sequence segment
   std::uint64_t buffer_bytes = 0;
+  std::uint64_t tower_bytes = 0;    // what the towers have without borrowing from the expert cache
   std::uint64_t process_bytes = 0;  // an allowance, with the page tables
 };
 
 struct Budget {
   ComputeGrant compute;
-  std::vector<std::uint32_t> slots;  // for each size class
+  std::vector<std::uint32_t> slots;                // for each size class
+  std::vector<std::uint32_t> slots_beside_towers;  // while they borrow; empty if they need not
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
   base::BudgetOptions asked;         // filled in

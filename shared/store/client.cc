@@ -108,6 +108,14 @@ void Client::allot(const base::BudgetOptions& options) {
   wake_loader();
 }
 
+void Client::lend_to_towers(bool lends) {
+  WeightHeader& header = weights_.header();
+  header.allotment |= 1;
+  header.slots = lends ? header.slots_beside_towers : header.usual_slots;
+  ++header.allotment;
+  wake_loader();
+}
+
 bool Client::is_left_to_worker(std::uint32_t layer, std::uint32_t expert, Use use) const {
   return is_on_worker_ && is_on_worker_(layer, expert, use) &&
          !weights_.resident(weights_.experts().first_of_layer(layer) + expert);

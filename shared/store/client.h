@@ -51,6 +51,20 @@ class Client {
   // that has been done for these settings. Throws if they do not fit, and changes nothing then.
   void allot(const base::BudgetOptions& options);
 
+  // Whether part of the towers' memory is the expert cache's, and whether the cache is to do
+  // without it now. There must be no loan as it is lent.
+  bool towers_borrow() const {
+    return weights_.header().slots_beside_towers != weights_.header().usual_slots;
+  }
+  bool has_lent_to_towers() const {
+    return weights_.header().slots != weights_.header().usual_slots;
+  }
+  void lend_to_towers(bool lends);
+  // Whether the loader has followed the last change.
+  bool is_settled() const {
+    return weights_.header().settled_allotment == weights_.header().allotment;
+  }
+
   const ComputeGrant& grant() const { return weights_.header().grant; }
   kernels::Matrix dense(families::WeightId id) const;
 

@@ -70,6 +70,8 @@ void WeightStore::allot(const Budget& budget) const {
   own.memory_bytes = budget.total_bytes;
   own.grant = budget.compute;
   std::ranges::copy(budget.slots, own.slots.begin());
+  own.usual_slots = own.slots_beside_towers = own.slots;
+  std::ranges::copy(budget.slots_beside_towers, own.slots_beside_towers.begin());
   ++own.allotment;
 }
 

@@ -40,6 +40,7 @@ class Attending {
   }
 
   void run() {
+    if (are_rows_alike()) return split_by_alike_rows();
     while (gains_by_smaller_groups()) group_ /= 2;
     const bool fits = starts_.back() * op_.heads * head_floats_ <= space_.results.size() &&
                       groups() * queries_.count <= Cpu::kTallies;
@@ -54,6 +55,17 @@ class Attending {
     if (is_shared() || !op_.selected.empty())
       return tasks < 2 * threads - 1 && group_ % (2 * kLeastSharingHeads) == 0;
     return tasks < (group_ / 2 >= kLeastEfficientHeads ? 4 * threads : threads);
+  }
+
+  // As in a tower, where every patch sees all the others.
+  bool are_rows_alike() const {
+    if (op_.span_rows == 0 || queries_.count == 1 || op_.compressed || op_.bias.extent > 0 ||
+        is_shared() || !op_.selected.empty())
+      return false;
+    const KvCache& cache = caches_[0];
+    const std::size_t last = queries_.count - 1;
+    return cache.rows[last].earlier_rows >= last && cache.rows[0].later_in_span >= last &&
+           cache.seen(0).first == cache.seen(last).first;
   }
 
   bool can_finish_alone(std::size_t heads) const {
@@ -178,6 +190,34 @@ class Attending {
           --left;
         }
       }
+    };
+    run_job(Phase({groups() * tiles}, attend_tile));
+  }
+
+  // Several rows' heads go as one group, and so share each load of the cache.
+  void split_by_alike_rows() const {
+    constexpr std::size_t kRows = program::AttendSpace::kAlikeRows;
+    const KvCache& cache = caches_[0];
+    const KvCache::Seen seen = cache.seen(0);
+    const std::size_t tiles = base::divide_up(queries_.count, kRows),
+                      width = group_ * layout_.key_width;
+    const auto attend_tile = [&](std::size_t task, std::size_t, std::size_t thread) {
+      const std::size_t group = task / tiles, first = task % tiles * kRows;
+      const std::size_t count = std::min(kRows, queries_.count - first);
+      float *merged = space_.alike[thread], *next = merged + kRows * result_floats();
+      float* queries = next + kRows * result_floats();
+      await_inputs(group);
+      for (std::size_t i = 0; i < count; ++i)
+        std::copy_n(queries_[first + i] + group * width, width, queries + i * width);
+      for (std::size_t start = seen.first, end = 0; start < seen.end; start = end) {
+        end = std::min(seen.end, (start / kSpanKeys + 1) * kSpanKeys);
+        cpu_.kernels.attend({layout_, cache.rows[0].pages, cache.head_offset(group), start, end,
+                             queries, count * group_, op_.scale, seen.end},
+                            start == seen.first ? merged : next);
+        if (start > seen.first) merge(merged, next, count * group_);
+      }
+      for (std::size_t i = 0; i < count; ++i)
+        finish(first + i, group * group_, group_, merged + i * result_floats());
     };
     run_job(Phase({groups() * tiles}, attend_tile));
   }

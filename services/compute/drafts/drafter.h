@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "kernels/kernels.h"
+#include "kernels/ops/frame.h"
 #include "services/compute/drafts/forecast.h"
 #include "services/compute/drafts/trail.h"
 
@@ -22,6 +22,7 @@ struct Subject {
   const Trail* trail = nullptr;
   std::span<std::byte* const> pages;  // free to write from the last token's position on
   const std::byte* state = nullptr;   // before the last token
+  const kernels::ops::AxesList* axes = nullptr;
 };
 
 class Drafter {

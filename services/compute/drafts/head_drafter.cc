@@ -96,7 +96,8 @@ void HeadDrafter::add_row(const Chain& chain, std::size_t depth, std::size_t ear
                         .pages = subject.pages.data(),
                         .wants_logits = depth == drafts.size(),
                         .earlier_rows = static_cast<std::uint32_t>(earlier_rows),
-                        .state_before = has_state_ ? subject.state : nullptr});
+                        .state_before = has_state_ ? subject.state : nullptr,
+                        .axes = subject.axes});
 }
 
 // It keeps the chains that go on. Drafting leaves no state, so a head that has one starts each

@@ -43,9 +43,9 @@ void NgramDrafter::propose(std::span<const Subject> subjects, double /*price*/) 
   for (const Subject& subject : subjects) {
     const Match match = longest_match(subject.tokens);
     if (match.length < kLeastMatch) continue;
-    // What runs into the end is a loop, and goes round again.
+    // What runs into the end is a loop, and goes round again. A span has no tokens to draft.
     const auto rest = subject.tokens.subspan(match.end);
-    for (std::size_t i = 0; i < subject.most_drafts; ++i)
+    for (std::size_t i = 0; i < subject.most_drafts && rest[i % rest.size()] >= 0; ++i)
       subject.forecast->add(rest[i % rest.size()], evidence_of(match.length + i));
   }
 }

@@ -30,6 +30,7 @@ class Buffer {
   }
 
   T* data() { return static_cast<T*>(start_); }
+  const T* data() const { return static_cast<const T*>(start_); }
   std::size_t size() const { return bytes_ / sizeof(T); }
 
  private:

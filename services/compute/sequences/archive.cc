@@ -56,10 +56,14 @@ std::optional<wire::Generate> Archive::take_outdated() {
   return std::nullopt;
 }
 
+// Only the pages before the first span can be computed again from tokens.
 void Archive::write_tokens(TokenFolder& folder, const Conversation& conversation) const {
+  const std::vector<wire::TokenId>& all = conversation.tokens;
+  const std::size_t text = std::ranges::find_if(all, [](auto id) { return id < 0; }) - all.begin();
+  if (text < kPageKeys) return;
   wire::Generate request = conversation.origin.value();
-  request.tokens = conversation.tokens;
-  folder.write(names_of(conversation.salt, conversation.tokens), request);
+  request.tokens.assign(all.begin(), all.begin() + text / kPageKeys * kPageKeys);
+  folder.write(names_of(conversation.salt, request.tokens), request);
 }
 
 void Archive::save(Conversation conversation) {

@@ -25,6 +25,9 @@ class Parking {
   std::uint64_t loan_id() const { return loan_.id(); }
   void give_back();
 
+  std::size_t most_records() const {
+    return own_.size() / record_bytes_ + loan_.most_records(record_bytes_);
+  }
   std::size_t rows() const { return rows_; }
   std::size_t chunk_rows() const { return chunk_rows_; }
   std::size_t chunks() const { return (rows_ + chunk_rows_ - 1) / chunk_rows_; }

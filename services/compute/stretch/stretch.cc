@@ -37,14 +37,33 @@ void Stretch::begin(const Step& step, std::size_t chunk_rows) {
   const auto work = log_.work_for(step.rows, cuts_.all.size());
   has_work_ = work && work->cuts == cuts_.hash && work->loan == parking_.loan_id() &&
               work->chunk_rows <= executor_.most_rows();
+  chunk_rows = std::max<std::size_t>(
+      chunk_rows, std::ranges::max(step.rows, {}, &StepRow::later_in_span).later_in_span + 1);
   parking_.set_size(step.rows.size(),
                     has_work_ ? work->chunk_rows : std::min(chunk_rows, step.rows.size()));
+  cut_into_chunks();
   if (has_work_) {
     if (await_parking() && log_.cursor().in_experts) begin_passes();
     return;
   }
   log_.forget_work();
   parking_.borrow();
+}
+
+// None ends among rows that see each other.
+void Stretch::cut_into_chunks() {
+  starts_ = {0};
+  while (starts_.back() < step_->rows.size()) {
+    std::size_t end = std::min(starts_.back() + parking_.chunk_rows(), step_->rows.size());
+    while (step_->rows[end - 1].later_in_span > 0) --end;
+    assert(end > starts_.back());
+    starts_.push_back(end);
+  }
+}
+
+std::size_t Stretch::most_rows() const {
+  const std::size_t chunk = executor_.most_rows(), chunks = parking_.most_records() / chunk;
+  return chunks > 1 ? (chunks - 1) * chunk : 0;
 }
 
 void Stretch::begin_passes() {
@@ -93,21 +112,21 @@ void Stretch::prefetch(const program::Cut& cut) const {
 // To its ops, a chunk is a step of its own, which gets its state from the chunk before.
 void Stretch::begin_chunk() {
   const std::size_t leg = log_.cursor().leg, chunk = next_chunk();
-  first_row_ = chunk * parking_.chunk_rows();
-  const std::size_t count = std::min(parking_.chunk_rows(), step_->rows.size() - first_row_);
-  const auto state_after = [this](std::size_t row) {
-    std::byte* planned = step_->rows[row].state_after;
-    return planned != nullptr ? planned : log_.state_after(row / parking_.chunk_rows());
+  first_row_ = starts_[chunk];
+  const std::size_t count = starts_[chunk + 1] - first_row_;
+  const auto state_after = [this](std::size_t index) {
+    std::byte* planned = step_->rows[starts_[index + 1] - 1].state_after;
+    return planned != nullptr ? planned : log_.state_after(index);
   };
   chunk_.rows.assign(&step_->rows[first_row_], &step_->rows[first_row_] + count);
   for (StepRow& row : chunk_.rows) {
     assert(row.earlier_rows >= first_row_);
     row.earlier_rows -= first_row_;
-    if (chunk > 0) row.state_before = state_after(first_row_ - 1);
+    if (chunk > 0) row.state_before = state_after(chunk - 1);
   }
-  chunk_.rows.back().state_after = state_after(first_row_ + count - 1);
+  chunk_.rows.back().state_after = state_after(chunk);
 
-  Executor::Leg stages{.repeats = chunk + 1 < parking_.chunks()};
+  Executor::Leg stages{.repeats = chunk + 1 < chunks()};
   if (leg > 0) stages.first = cuts_.all[leg - 1].stage;
   if (leg < cuts_.all.size()) stages.end = cuts_.all[leg].stage;
   executor_.begin(chunk_, stages);
@@ -115,7 +134,7 @@ void Stretch::begin_chunk() {
   if (sweep_ && leg < cuts_.all.size() && !cuts_.all[leg].has_dropped_rows)
     sweep_->expect(cuts_.all[leg].op->layer, step_->rows.size());
   // No sooner, or decode steps would evict them unused.
-  if (leg < cuts_.all.size() && chunk + 1 == parking_.chunks()) prefetch(cuts_.all[leg]);
+  if (leg < cuts_.all.size() && chunk + 1 == chunks()) prefetch(cuts_.all[leg]);
 }
 
 void Stretch::end_chunk() {
@@ -125,7 +144,7 @@ void Stretch::end_chunk() {
     return;
   }
   move_rows(Move::kPark, cursor.leg);
-  if (++cursor.done == parking_.chunks()) cursor = {.leg = cursor.leg, .in_experts = true};
+  if (++cursor.done == chunks()) cursor = {.leg = cursor.leg, .in_experts = true};
   log_.move_to(cursor);
 }
 
@@ -142,7 +161,7 @@ bool Stretch::advance(const Follow& follow, const Executor::TakeLogits& take) {
       [&](std::size_t first, const Rows& hidden) { follow(chunk_, first, hidden); },
       [&](std::size_t row, std::span<const float> logits) { take(first_row_ + row, logits); });
   if (!in_chunk_) end_chunk();
-  return last_leg_chunks_ == parking_.chunks();
+  return last_leg_chunks_ == chunks();
 }
 
 // Each row is taken to pick its experts at random.
@@ -169,8 +188,7 @@ Reach Stretch::reach() const {
   const StretchLog::Cursor cursor = log_.cursor();
   const auto cuts = static_cast<double>(cuts_.all.size());
   if (cursor.leg == cuts_.all.size()) return {.layers = 1};
-  return {cursor.leg / cuts, 1 / cuts,
-          cursor.in_experts ? parking_.rows() : cursor.done * parking_.chunk_rows(),
+  return {cursor.leg / cuts, 1 / cuts, cursor.in_experts ? parking_.rows() : starts_[cursor.done],
           in_passes_ ? passes_.share_done() : 0};
 }
 

@@ -29,6 +29,8 @@ class Stretch {
     if (sweep_) sweep_->end();
   }
 
+  // That can be parked, with the slots that the expert cache has now.
+  std::size_t most_rows() const;
   Reach reach() const;
   // Whether a prompt has to read experts from disk, or to send them to a GPU.
   bool moves_experts() const { return uncached_bytes() > 0 || (sweep_ && sweep_->may_stream()); }
@@ -39,6 +41,8 @@ class Stretch {
   enum class Move { kPark, kFetch };
 
   bool await_parking();
+  void cut_into_chunks();
+  std::size_t chunks() const { return starts_.size() - 1; }
   std::size_t next_chunk() const;
   void begin_passes();
   void begin_chunk();
@@ -56,7 +60,8 @@ class Stretch {
   ExpertPasses passes_;
 
   const Step* step_ = nullptr;
-  bool has_work_ = false;  // the log has, for this step
+  bool has_work_ = false;            // the log has, for this step
+  std::vector<std::size_t> starts_;  // of each chunk, and the end
   Step chunk_;
   std::size_t first_row_ = 0;  // the chunk's, in the step
   bool in_chunk_ = false, in_passes_ = false;

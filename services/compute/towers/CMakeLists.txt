@@ -1,0 +1,1 @@
+larder_library(compute_towers USES larder_compute_backends)

@@ -1,0 +1,142 @@
+#include "services/compute/towers/encoding.h"
+
+#include <numeric>
+
+#include "shared/base/error.h"
+#include "shared/base/units.h"
+
+namespace larder::compute {
+namespace {
+
+constexpr std::chrono::milliseconds kEncodingTurn{50};  // and the tile that passes it
+constexpr std::size_t kTileMacs = 4'000'000'000;        // for each thread
+constexpr std::size_t kLeastTileRows = 48;
+
+std::uint32_t merged_side(const program::TowerProgram& program) {
+  return std::reduce(program.merge_sides.begin(), program.merge_sides.end(), 1U, std::multiplies());
+}
+
+}  // namespace
+
+std::optional<std::string> RunnableTower::refusal(const wire::Span& span) const {
+  if (span.tokens > description.most_tokens) {
+    return fmt::format("a span of {} tokens is more than the {} that image-max-tokens allows",
+                       span.tokens, description.most_tokens);
+  }
+  const program::TowerProgram& program = memory.program();
+  const std::uint64_t cell = std::uint64_t{description.patching.side} * merged_side(program);
+  const bool fits =
+      program.levels
+          ? span.height == span.tokens && std::uint64_t{span.width} * program.levels->levels ==
+                                              description.weights[program.levels->table].rows()
+          : std::uint64_t{span.columns} * span.rows == span.tokens &&
+                span.width <= span.columns * cell && span.height <= span.rows * cell;
+  if (!fits) return "a span has another shape than the model's tower takes";
+  return std::nullopt;
+}
+
+Encoding::Encoding(RunnableTower& tower, Cpu& cpu, const wire::Span& span, std::string input)
+    : tower_(tower),
+      program_(tower.memory.program()),
+      cpu_(cpu),
+      span_(span),
+      input_(std::move(input)),
+      limits_(program_.limits(span.tokens, cpu.threads.size())),
+      scratch_(tower.memory.scratch_bytes(span.tokens)),
+      rows_(program_.row_floats(span.tokens)),
+      embeddings_(std::size_t{span.tokens} * program_.width()) {
+  const auto is_no_level = [this](unsigned char byte) { return byte >= program_.levels->levels; };
+  if (input_.size() != std::size_t{span.width} * span.height * (program_.levels ? 1 : 3) ||
+      (program_.levels && std::ranges::any_of(input_, is_no_level)))
+    base::fail("a span's input is not what the request has described");
+  if (program_.levels) return;
+  patcher_.emplace(tower.description.patching, media::Size{span.width, span.height}, input_);
+  grid_ = {span.columns * merged_side(program_), span.rows * merged_side(program_)};
+  axes_.listed = order_patches({span.columns, span.rows}, program_.merge_sides);
+  if (program_.slots.empty()) return;
+  const std::size_t page_bytes = program_.slots.front().page_bytes();
+  pages_.resize(program_.pages(span.tokens));
+  cache_ = Buffer<std::byte>(pages_.size() * page_bytes);
+  for (std::size_t i = 0; i < pages_.size(); ++i) pages_[i] = cache_.data() + i * page_bytes;
+}
+
+void Encoding::begin_pass() {
+  weights_ = tower_.weights.load(pass().weights);
+  places_ = program::Scratch(pass().program, limits_).places;
+  spares_.resize(cpu_.threads.size() * std::max(pass().program.input.width, pass().output.width));
+  std::size_t row_macs = 1 + 2 * pass_rows() * pass().attention_width;
+  for (const families::WeightId id : pass().weights)
+    row_macs += weights_[id].rows * weights_[id].columns;
+  const std::size_t most =
+      std::min(std::max(kTileMacs * cpu_.threads.size() / row_macs, kLeastTileRows), limits_.rows);
+  tile_rows_ = base::divide_up(pass_rows(), base::divide_up(pass_rows(), most));
+}
+
+void Encoding::feed(std::size_t row, std::span<float> input, std::span<float> spare) const {
+  if (pass_ == 0 && patcher_) return patcher_->cut(axes_.listed[row], input);
+  if (pass_ == 0) {
+    const families::SumLevels& levels = program_.levels.value();
+    return sum_levels(weights_[levels.table], levels.levels,
+                      std::string_view(input_).substr(row * span_.width, span_.width), input,
+                      spare);
+  }
+  const float* source = rows_.data() + row * input.size();
+  if (!pass().interleaves) {
+    std::copy_n(source, input.size(), input.begin());
+    return;
+  }
+  const std::size_t count = pass().joined_rows, width = input.size() / count;
+  for (std::size_t i = 0; i < input.size(); ++i) input[i] = source[i % count * width + i / count];
+}
+
+void Encoding::run_tile(std::size_t first, std::size_t count) {
+  step_.rows.clear();
+  for (std::uint32_t row = first; row < first + count; ++row) {
+    step_.rows.push_back({.position = row,
+                          .pages = pages_.data(),
+                          .earlier_rows = static_cast<std::uint32_t>(row - first),
+                          .later_in_span = static_cast<std::uint32_t>(pass_rows() - 1 - row),
+                          .axes = &axes_});
+  }
+  std::atomic<std::size_t> first_overflow = SIZE_MAX;
+  const ops::Frame frame{cpu_.kernels, weights_, program_.slots, places_, scratch_.data(),
+                         step_.rows,   0,        &first_overflow};
+  const auto each_row = [&](const ops::Value& value, const auto& work) {
+    constexpr std::size_t kTaskRows = 16;
+    cpu_.threads.run(base::divide_up(count, kTaskRows), [&](std::size_t task, std::size_t thread) {
+      for (std::size_t i = task * kTaskRows; i < std::min((task + 1) * kTaskRows, count); ++i)
+        work(first + i, frame.row(value, i),
+             std::span(&spares_[thread * value.width], value.width));
+    });
+  };
+  each_row(pass().program.input,
+           [this](auto row, auto input, auto spare) { feed(row, input, spare); });
+  backend_.run(pass().program.stages, {frame, limits_, step_});
+  if (first_overflow != SIZE_MAX)
+    base::fail("the tower gave a number that is not finite; the checkpoint may be damaged");
+  if (pass().output.empty()) return;
+  float* target = pass_ + 1 == program_.passes.size() ? embeddings_.data() : rows_.data();
+  each_row(pass().output, [&](std::size_t row, std::span<float> output, std::span<float> spare) {
+    if (const auto& positions = pass().positions) {
+      add_position(positions->kind, weights_[positions->table], grid_, axes_.listed[row], output,
+                   spare);
+    }
+    std::ranges::copy(output, target + row * output.size());
+  });
+}
+
+// Rows are replaced where they lie. So a pass that widens them goes from the last to the first.
+bool Encoding::advance() {
+  const auto turn_end = std::chrono::steady_clock::now() + kEncodingTurn;
+  while (pass_ < program_.passes.size() && std::chrono::steady_clock::now() < turn_end) {
+    if (done_rows_ == 0) begin_pass();
+    const std::size_t count = std::min(tile_rows_, pass_rows() - done_rows_);
+    const bool widens = pass().output.width > pass().program.input.width;
+    run_tile(widens ? pass_rows() - done_rows_ - count : done_rows_, count);
+    done_rows_ = (done_rows_ + count) % pass_rows();
+    if (done_rows_ == 0) ++pass_;
+  }
+  return pass_ == program_.passes.size();
+}
+
+}  // namespace larder::compute
