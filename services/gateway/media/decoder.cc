@@ -123,8 +123,9 @@ std::string Decoder::hear(std::string_view file, const larder::media::Hearing& h
                hearing.bands, hearing.levels, hearing.sample_rate, hearing.hop, hearing.window,
                hearing.fft);
   }
+  // With a second to spare, for the rounding of each stream's length.
   const std::uint64_t most_frames =
-      base::divide_up(std::uint64_t{kMostSoundSeconds} * hearing.sample_rate, hearing.hop);
+      base::divide_up(std::uint64_t{kMostSoundSeconds + 1} * hearing.sample_rate, hearing.hop);
   const Order order{
       "sound", file, write_job({Task::kHear, {}, hearing}), {most_frames * hearing.bands}};
   std::string levels = std::move(run_order(order, options_, *shares_).front());

@@ -97,6 +97,13 @@ std::string_view accepted_sound(std::string_view file) {
   refuse_format("sound", name, "WAV, FLAC, MP3 or Ogg");
 }
 
+std::string_view further_mp3(std::string_view rest) {
+  constexpr std::size_t kClosingTagBytes = 128;
+  if (rest.starts_with("TAG")) rest.remove_prefix(std::min(kClosingTagBytes, rest.size()));
+  rest = without_id3(rest);
+  return format_name(rest) == "MP3" ? rest : std::string_view();
+}
+
 void fail_to_decode(std::string_view subject, std::string_view cause) {
   if (errno == ENOMEM) throw std::bad_alloc();
   base::fail<BadFile>("the {} cannot be decoded: {}", subject, cause);

@@ -15,6 +15,9 @@ ImageFormat image_format(std::string_view file);
 // formats. Throws BadFile for any other.
 std::string_view accepted_sound(std::string_view file);
 
+// What follows the tags at the front of `rest`, if that is MP3. Otherwise empty.
+std::string_view further_mp3(std::string_view rest);
+
 // For a library's failure on a `subject` such as "JPEG image". Not every library tells a failed
 // allocation from damage, so this throws std::bad_alloc if errno does, and BadFile otherwise.
 [[noreturn]] void fail_to_decode(std::string_view subject, std::string_view cause);

@@ -15,7 +15,8 @@ namespace {
 using Palette = std::array<std::array<std::uint8_t, kRgb>, 256>;
 
 [[noreturn]] void fail_gif(int code) {
-  const char* cause = code == D_GIF_ERR_READ_FAILED ? kCutShort : GifErrorString(code);
+  const bool is_cut = code == D_GIF_ERR_READ_FAILED || code == D_GIF_ERR_NO_SCRN_DSCR;
+  const char* cause = is_cut ? kCutShort : GifErrorString(code);
   fail_to_decode("GIF image", cause != nullptr ? cause : "it is damaged");
 }
 

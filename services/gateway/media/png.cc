@@ -59,8 +59,7 @@ std::string profile_bytes(std::string_view profile) {
   std::string bytes;
   while (profile.size() >= 2) {
     std::uint8_t byte = 0;
-    const bool is_byte =
-        std::from_chars(profile.data(), profile.data() + 2, byte, 16).ec == std::errc();
+    const bool is_byte = std::from_chars(&profile[0], &profile[1] + 1, byte, 16).ec == std::errc();
     if (is_byte) bytes.push_back(static_cast<char>(byte));
     profile.remove_prefix(is_byte ? 2 : 1);
   }

@@ -91,11 +91,6 @@ class RateConverter {
   std::uint64_t taken_ = 0, given_ = 0;
 };
 
-void check_duration(sf_count_t frames, const SF_INFO& info) {
-  if (frames > sf_count_t{kMostSoundSeconds} * info.samplerate)
-    base::fail<BadFile>("the sound is longer than the limit of {} seconds", kMostSoundSeconds);
-}
-
 // In place, from [frames][channels]. The result is the front of `samples`.
 std::span<const float> mix(std::span<float> samples, std::size_t channels) {
   const std::size_t frames = samples.size() / channels;
@@ -108,39 +103,88 @@ std::span<const float> mix(std::span<float> samples, std::size_t channels) {
   return samples.first(frames);
 }
 
+// One stream, as libsndfile opens it.
+class SoundStream {
+ public:
+  explicit SoundStream(std::string_view file) : bytes_{file} {
+    SF_VIRTUAL_IO calls{SoundBytes::length, SoundBytes::seek, SoundBytes::read, nullptr,
+                        SoundBytes::tell};
+    sound_.reset(sf_open_virtual(&calls, SFM_READ, &info_, &bytes_));
+  }
+  SoundStream(const SoundStream&) = delete;
+  SoundStream& operator=(const SoundStream&) = delete;
+
+  bool is_open() const { return sound_ != nullptr; }
+
+  // Returns its seconds. Throws if it has more than `most_seconds`.
+  double play(MelLevels& levels, std::uint32_t rate_hz, double most_seconds) {
+    const auto check_duration = [&](sf_count_t frames) {
+      if (static_cast<double>(frames) > most_seconds * info_.samplerate)
+        base::fail<BadFile>("the sound is longer than the limit of {} seconds", kMostSoundSeconds);
+    };
+    if (states_length()) check_duration(info_.frames);
+    RateConverter converter(info_.samplerate, rate_hz, levels);
+    const std::size_t channels = info_.channels;
+    const auto piece_frames = static_cast<sf_count_t>(base::divide_up(kPieceSamples, channels));
+    std::vector<float> piece(piece_frames * channels);
+    sf_count_t frames = 0;
+    while (true) {
+      const sf_count_t count = sf_readf_float(sound_.get(), piece.data(), piece_frames);
+      if (sf_error(sound_.get()) != SF_ERR_NO_ERROR)
+        fail_to_decode("sound", sf_strerror(sound_.get()));
+      if (count <= 0) break;
+      frames += count;
+      check_duration(frames);
+      converter.add(mix({piece.data(), count * channels}, channels));
+    }
+    // Of the others, a recording that was streamed states no true length.
+    if (is(SF_FORMAT_FLAC) && states_length() && frames < info_.frames)
+      fail_to_decode("sound", kCutShort);
+    converter.finish();
+    return static_cast<double>(frames) / info_.samplerate;
+  }
+
+  // After play(). libsndfile ends an MP3 at the length that its first frame states or suggests,
+  // which is too soon for files that were joined, and for some of variable bit rate. Starting again
+  // within one of those loses a frame or two, of 26 ms.
+  std::string_view sequel() const {
+    if (!is(SF_FORMAT_MPEG) || bytes_.position == 0 || bytes_.position >= std::ssize(bytes_.file))
+      return {};
+    return further_mp3(bytes_.file.substr(bytes_.position));
+  }
+
+ private:
+  bool is(int format) const { return (info_.format & SF_FORMAT_TYPEMASK) == format; }
+
+  bool states_length() const {
+    if (!is(SF_FORMAT_MPEG)) return info_.frames != SF_COUNT_MAX;
+    const std::string_view start = bytes_.file.substr(0, 64);  // where an encoder's count stands
+    return start.find("Xing") != std::string_view::npos ||
+           start.find("Info") != std::string_view::npos;
+  }
+
+  SoundBytes bytes_;
+  SF_INFO info_{};
+  std::unique_ptr<SNDFILE, decltype(&sf_close)> sound_{nullptr, sf_close};
+};
+
 }  // namespace
 
 std::vector<std::uint8_t> read_levels(std::string_view file,
                                       const larder::media::Hearing& hearing) {
   errno = 0;  // for fail_to_decode()
-  SoundBytes bytes{accepted_sound(file)};
-  SF_VIRTUAL_IO calls{SoundBytes::length, SoundBytes::seek, SoundBytes::read, nullptr,
-                      SoundBytes::tell};
-  SF_INFO info{};
-  const std::unique_ptr<SNDFILE, decltype(&sf_close)> sound(
-      sf_open_virtual(&calls, SFM_READ, &info, &bytes), sf_close);
-  if (!sound) fail_to_decode("sound", sf_strerror(nullptr));
-  const bool states_length = info.frames != SF_COUNT_MAX;
-  if (states_length) check_duration(info.frames, info);
-
   MelLevels levels(hearing);
-  RateConverter converter(info.samplerate, hearing.sample_rate, levels);
-  const std::size_t channels = info.channels;
-  const auto piece_frames = static_cast<sf_count_t>(base::divide_up(kPieceSamples, channels));
-  std::vector<float> piece(piece_frames * channels);
-  sf_count_t frames = 0;
-  while (true) {
-    const sf_count_t count = sf_readf_float(sound.get(), piece.data(), piece_frames);
-    if (sf_error(sound.get()) != SF_ERR_NO_ERROR) fail_to_decode("sound", sf_strerror(sound.get()));
-    if (count <= 0) break;
-    check_duration(frames += count, info);
-    converter.add(mix({piece.data(), count * channels}, channels));
+  double seconds = 0;
+  for (std::string_view rest = accepted_sound(file); !rest.empty();) {
+    SoundStream stream(rest);
+    if (!stream.is_open()) {
+      if (seconds > 0 && errno != ENOMEM) break;  // the scrap of a last frame
+      fail_to_decode("sound", sf_strerror(nullptr));
+    }
+    seconds += stream.play(levels, hearing.sample_rate, kMostSoundSeconds - seconds);
+    rest = stream.sequel();
   }
-  // Of the others, a recording that was streamed states no true length.
-  const bool is_flac = (info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_FLAC;
-  if (is_flac && states_length && frames < info.frames) fail_to_decode("sound", kCutShort);
-  if (frames == 0) base::fail<BadFile>("the sound has no samples");
-  converter.finish();
+  if (seconds == 0) base::fail<BadFile>("the sound has no samples");
   return levels.finish();
 }
 

@@ -74,8 +74,8 @@ Taps::Taps(std::uint32_t inputs, std::uint32_t outputs, Filter filter, Resampler
   for (std::uint32_t output = 0; output < outputs; ++output) {
     const double centre = (output + 0.5) * scale;
     const auto start = static_cast<std::uint32_t>(std::max(centre - reach + 0.5, 0.0));
-    const std::uint32_t end =
-        std::min({static_cast<std::uint32_t>(centre + reach + 0.5), inputs, start + most});
+    const std::uint32_t end = std::min(
+        {static_cast<std::uint32_t>(std::floor(centre + reach + 0.5)), inputs, start + most});
     const std::size_t place = reverses ? outputs - 1 - output : output;
     first[place] = reverses ? inputs - end : start;
     count[place] = end - start;

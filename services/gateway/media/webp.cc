@@ -36,7 +36,8 @@ void read_webp(std::string_view file, Canvas& canvas) {
   canvas.begin(size,
                read_orientation(webp_chunk(webp.get(), "EXIF"), webp_chunk(webp.get(), "XMP ")));
 
-  // An animation's frame may cover only a part of the canvas, whose rest is transparent.
+  // An animation's frame may cover only a part of the canvas, whose rest is transparent black.
+  const bool shows_white = (WebPDemuxGetI(webp.get(), WEBP_FF_FORMAT_FLAGS) & ALPHA_FLAG) != 0;
   const std::size_t left = frame.x_offset, top = frame.y_offset;
   const std::size_t width = frame.width, height = frame.height;
   assert(left + width <= size.width && top + height <= size.height);
@@ -49,7 +50,7 @@ void read_webp(std::string_view file, Canvas& canvas) {
   }
   std::vector<std::uint8_t> row(size.width * kRgb);
   for (std::size_t y = 0; y < size.height; ++y) {
-    std::ranges::fill(row, 255);
+    std::ranges::fill(row, shows_white ? 255 : 0);
     if (y >= top && y < top + height) {
       const std::span own(&pixels[(y - top) * row_bytes], row_bytes);
       std::ranges::copy(frame.has_alpha != 0 ? lay_over_white(own) : Row(own), &row[left * kRgb]);
