@@ -1,7 +1,7 @@
-add_executable(fuzz_parsers files.cc main.cc messages.cc)
+add_executable(fuzz_parsers files.cc main.cc media.cc messages.cc)
 set_target_properties(fuzz_parsers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 target_link_libraries(fuzz_parsers PRIVATE larder_compute_grammar larder_gateway_chat larder_gateway_grammar
-                                   larder_mirror larder_store larder_text)
+                                   larder_gateway_media larder_mirror larder_store larder_text)
 if(LARDER_SANITIZE MATCHES fuzzer)
   target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
   # They parse nothing, and would take longer to compile than all the rest.

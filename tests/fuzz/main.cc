@@ -23,6 +23,8 @@ bool takes(std::string_view input) try {
         {"jinja", jinja},
         {"schema", schema},
         {"tool_output", tool_output},
+        {"image", image},
+        {"sound", sound},
         {"wire", frame}};
     const char* name = std::getenv("LARDER_FUZZ_TARGET");
     return targets.at(name != nullptr ? name : "");

@@ -11,6 +11,7 @@ from pathlib import Path
 import gguf
 import jinja2
 
+from tests.e2e.decoding import exif, grain, png, recorded, saved
 from tests.e2e.support import ROOT
 from tests.e2e.wire import frame, frame_class
 from tests.fixtures import FAMILIES, GGUF_FAMILIES, oracle_model
@@ -119,6 +120,23 @@ def frames() -> Seeds:
         yield frame(**{kind.name: {}}, floats=bytes(8))
 
 
+def images() -> Seeds:
+    pixels = grain((19, 11), 4)
+    for progressive in (False, True):
+        yield saved(pixels[..., :3], "JPEG", exif=exif(6), progressive=progressive)
+    for form in ("PNG", "WEBP", "GIF"):
+        yield saved(pixels, form, exif=exif(7))
+    yield saved(pixels, "WEBP", lossless=True)
+    yield png(pixels[..., :1] >> 6, 2, 3, True, {b"PLTE": bytes(range(12)), b"tRNS": b"\1"})
+
+
+def sounds() -> Seeds:
+    samples = grain((2, 900), 1)[..., 0] / 256 - 0.5
+    for form in ("WAV", "FLAC", "MP3", "OGG"):
+        yield recorded(samples, 22050, form)
+    yield b"ID3\3\0\0\0\0\0\1\0" + recorded(samples, 16000, "OGG", "OPUS")
+
+
 TARGETS: dict[str, Callable[[], Seeds]] = {
     "gguf": gguf_headers,
     "safetensors": safetensors_headers,
@@ -128,6 +146,8 @@ TARGETS: dict[str, Callable[[], Seeds]] = {
     "schema": schemas,
     "tool_output": tool_outputs,
     "wire": frames,
+    "image": images,
+    "sound": sounds,
 }
 
 

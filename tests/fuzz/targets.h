@@ -15,6 +15,8 @@ void jinja(std::string_view input);        // a template
 void schema(std::string_view input);       // a template's signs, and a schema
 void tool_output(std::string_view input);  // a template's signs, and an answer
 void frame(std::string_view input);        // of the wire
+void image(std::string_view input);        // a file
+void sound(std::string_view input);        // a file
 
 inline std::string_view take_part(std::string_view& input) {
   const std::string_view part = input.substr(0, input.find('\0'));
