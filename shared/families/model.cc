@@ -57,6 +57,20 @@ void add_pick_slots(Model& model) {
   }
 }
 
+// A ring cannot hold the keys that come after a query, so these layers keep theirs in pages.
+void let_images_be_seen(Model& model, Bidirectional where) {
+  if (where == Bidirectional::kNowhere) return;
+  for (Layer& layer : std::span(model.layers).first(model.own_layers())) {
+    auto* attention = std::get_if<Attention>(&layer.branches.front().block);
+    if (attention == nullptr || (where == Bidirectional::kInWindows && !attention->window))
+      continue;
+    attention->sees_images = true;
+    attention->ring = false;
+    for (std::uint32_t i = 0; i < attention->slots(); ++i)
+      model.slots[attention->slot + i].kind = Slot::Kind::kPages;
+  }
+}
+
 }  // namespace
 
 std::size_t Model::own_expert_layers() const {
@@ -119,6 +133,7 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions
   model.plan.rope_scaling = options.rope_scaling;
   if (options.share) return cut_to_share(model, *options.share);
   add_pick_slots(model);
+  if (senses.vision) let_images_be_seen(model, senses.vision->bidirectional);
   model.senses = std::move(senses);
   if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;

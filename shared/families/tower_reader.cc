@@ -10,6 +10,8 @@
 namespace larder::families {
 namespace {
 
+constexpr Key kFrames{"temporal_patch_size", "", 4};
+
 base::Json read_document(const checkpoint::Checkpoint& source, const char* name) {
   const std::filesystem::path path = source.path / name;
   return source.format != checkpoint::Format::kGguf &&
@@ -34,6 +36,19 @@ std::array<float, 3> read_channels(const checkpoint::Keys& keys, std::string_vie
 bool holds_prefix(const checkpoint::Checkpoint& source, std::string_view prefix) {
   const auto next = source.tensors.lower_bound(prefix);
   return next != source.tensors.end() && next->first.starts_with(prefix);
+}
+
+void note_frames(const TowerReader& reader, const TensorName& name, std::uint32_t width) {
+  if (reader.tower.patching.frames != 2)
+    reader.vision().refuse(kFrames.json, "GGUF has a form only for 2");
+  const TowerTensorNote both = *reader.in_gguf(name);
+  const std::uint32_t side = reader.tower.patching.side, area = side * side;
+  for (const std::uint32_t frame : {0, 1}) {
+    TowerTensorNote& note = *reader.in_gguf(name, frame == 0 ? ".weight" : ".weight.1");
+    note = {both.stored, {width, 3, side, side}};
+    for (std::uint32_t i = 0; i < 3 * area; ++i)
+      note.columns.push_back((i / area * 2 + frame) * area + i % area);
+  }
 }
 
 }  // namespace
@@ -119,6 +134,14 @@ kernels::Gating TowerReader::activation(std::string_view key,
   if (name == "gelu") return kernels::Gating::kGeluErf;
   if (name == "silu") return kernels::Gating::kSilu;
   vision_.refuse(key, "only gelu, gelu_pytorch_tanh and silu are supported");
+}
+
+float TowerReader::epsilon(std::string_view key, float class_default) const {
+  const auto epsilon =
+      static_cast<float>(vision_.number(is_gguf() ? "attention.layer_norm_epsilon" : key, 0, 1)
+                             .value_or(class_default));
+  in_gguf("vision.attention.layer_norm_epsilon", epsilon);
+  return epsilon;
 }
 
 double TowerReader::rope_theta(double class_default) const {
@@ -250,6 +273,20 @@ Projection TowerReader::projection(const TensorName& name, const Shape& shape) {
   Projection projection{{matrix(name, shape)}};
   if (has(name, ".bias")) projection.linear.bias = numbers(name, shape.front(), ".bias");
   return projection;
+}
+
+// A GGUF has a matrix for each of the two frames.
+Projection TowerReader::frame_patches(const TensorName& name, std::uint32_t width) {
+  const std::uint32_t side = tower.patching.side;
+  if (!is_gguf()) {
+    tower.patching.frames = count(kFrames, 2);
+    const Projection both = projection(name, {width, 3, tower.patching.frames, side, side});
+    if (notes != nullptr) note_frames(*this, name, width);
+    return both;
+  }
+  Projection first = projection(name, {width, 3, side, side});
+  first.twin = matrix(name, {width, 3, side, side}, ".weight.1");
+  return first;
 }
 
 Norm TowerReader::norm(const TensorName& name, std::uint32_t width, float epsilon) {

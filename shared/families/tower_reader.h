@@ -50,6 +50,9 @@ inline constexpr Key kMergeSide{"spatial_merge_size", "spatial_merge_size", 16};
 
 }  // namespace tower_key
 
+inline constexpr std::array kClipMean{0.48145466F, 0.4578275F, 0.40821073F};
+inline constexpr std::array kClipDeviation{0.26862954F, 0.26130258F, 0.27577711F};
+
 class TowerReader {
  public:
   // `source` has the tower: it is `model` itself, or an mmproj file. All three must outlive this.
@@ -60,7 +63,8 @@ class TowerReader {
 
   bool is_gguf() const { return source_.format == checkpoint::Format::kGguf; }
   bool has_tower() const;
-  std::uint32_t hidden() const;  // the language model's
+  Config text() const { return Config(model_); }  // the language model's settings
+  std::uint32_t hidden() const;                   // and its width
   std::uint32_t most_tokens() const { return options_.image_max_tokens; }
 
   // In GGUF the first is "clip.", and the others are "clip.vision.". A missing one is empty.
@@ -74,6 +78,7 @@ class TowerReader {
   // In vision().
   std::uint32_t count(const Key& key, std::uint32_t class_default) const;
   kernels::Gating activation(std::string_view key, std::string_view class_default) const;
+  float epsilon(std::string_view key, float class_default) const;
   double rope_theta(double class_default) const;
   // In processor().
   media::Filter filter(media::Filter class_default) const;
@@ -94,6 +99,8 @@ class TowerReader {
   WeightId matrix(const TensorName& name, const Shape& shape, std::string_view suffix = ".weight");
   // The same, with its bias if it has one.
   Projection projection(const TensorName& name, const Shape& shape);
+  // A convolution over a patch in several frames, whose count it sets in the tower's patching.
+  Projection frame_patches(const TensorName& name, std::uint32_t width);
   // A LayerNorm if it has a bias, and otherwise an RMSNorm.
   Norm norm(const TensorName& name, std::uint32_t width, float epsilon);
   // Of `layer`, with attention's usual scale.

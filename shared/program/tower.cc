@@ -46,22 +46,25 @@ class TowerBuilder {
                              .span_rows = UINT32_MAX};
     b().emit(attend);
     pass_.attention_width = queries.width;
-    b().add(x_,
-            b().normalise(project(attend.output, block.output), use(block.attention_post_norm)));
+    add_branch(project(attend.output, block.output), block.attention_post_norm,
+               block.attention_scales);
     const Value y = run(b().norm(x_, use(block.network_norm)), block.network);
-    b().add(x_, b().normalise(y, use(block.network_post_norm)));
+    add_branch(y, block.network_post_norm, block.network_scales);
   }
 
   void add(const families::AddPositions& positions) {
     assert(result_.merge_sides.empty());
     pass_.positions = positions;
     use(positions.table);
+    for (const ops::WeightId part : positions.class_token) use(part);
+    class_rows_ = positions.class_token.empty() ? 0 : 1;
     end_pass(rows());
   }
 
   void add(const families::Merge& merge) {
     if (builder_ || result_.passes.empty()) end_pass(rows());
     assert(pass_.joined_rows == 1);
+    class_rows_ = 0;
     const std::uint32_t count = merge.side * merge.side;
     for (TowerPass& pass : result_.passes) pass.rows_per_token *= count;
     result_.merge_sides.push_back(merge.side);
@@ -112,6 +115,7 @@ class TowerBuilder {
     // A program has at least one op.
     if (!output.empty()) b().emit(ops::CheckFinite{output});
     pass_.output = output;
+    pass_.class_rows = class_rows_;
     pass_.program = b().finish();
     result_.passes.push_back(std::exchange(pass_, {}));
     builder_.reset();
@@ -151,6 +155,11 @@ class TowerBuilder {
     return project(b().activate(gates, network.gating, ups), network.down);
   }
 
+  void add_branch(Value y, const std::optional<ops::Norm>& norm,
+                  std::optional<ops::WeightId> scales) {
+    b().add(x_, b().multiply(b().normalise(y, use(norm)), use(scales)));
+  }
+
   Value rotate(Value x, std::uint32_t heads) {
     for (const auto& [rope, first] : tower_.ropes) b().rotate(x, rope, {heads, first});
     return x;
@@ -163,6 +172,7 @@ class TowerBuilder {
   TowerPass pass_;
   Value x_;
   std::uint32_t width_;  // of the next pass's input
+  std::uint32_t class_rows_ = 0;
 };
 
 }  // namespace
@@ -175,7 +185,7 @@ TowerProgram::TowerProgram(const Tower& tower) {
 }
 
 Limits TowerProgram::limits(std::size_t tokens, std::size_t threads) const {
-  const std::size_t rows = tokens * passes.front().rows_per_token;
+  const std::size_t rows = passes.front().rows(tokens);
   return {.rows = std::min(rows, kMostTileRows),
           .sequences = 1,
           .context = rows,
@@ -186,14 +196,14 @@ Limits TowerProgram::limits(std::size_t tokens, std::size_t threads) const {
 std::size_t TowerProgram::row_floats(std::size_t tokens) const {
   std::size_t most = 0;
   for (const TowerPass& pass : std::span(passes).first(passes.size() - 1))
-    most = std::max(most, tokens * pass.rows_per_token * pass.output.width);
+    most = std::max(most, pass.rows(tokens) * pass.output.width);
   return most;
 }
 
 std::size_t TowerProgram::pages(std::size_t tokens) const {
   std::size_t rows = 0;
   for (const TowerPass& pass : passes) {
-    if (pass.attention_width > 0) rows = std::max(rows, tokens * pass.rows_per_token);
+    if (pass.attention_width > 0) rows = std::max(rows, pass.rows(tokens));
   }
   return base::divide_up(rows, kernels::kPageKeys);
 }

@@ -8,6 +8,8 @@
 namespace larder::program {
 
 struct TowerPass {
+  std::size_t rows(std::size_t tokens) const { return tokens * rows_per_token + class_rows; }
+
   Program program;  // of one section
   Value output;     // empty where it only fills the KV cache, and leaves the rows as they are
   // Its input is so many of the rows before it, joined.
@@ -15,6 +17,7 @@ struct TowerPass {
   bool interleaves = false;
   std::optional<families::AddPositions> positions;  // are added to its output
   std::uint32_t rows_per_token = 1;
+  std::uint32_t class_rows = 0;       // follow those of the patches
   std::uint32_t attention_width = 0;  // of the queries, if it attends
   std::vector<ops::WeightId> weights;
 };

@@ -44,7 +44,7 @@ std::size_t TowerMemory::embedding_bytes(std::size_t tokens) const {
 }
 
 std::size_t TowerMemory::working_bytes(std::size_t tokens) const {
-  const std::size_t rows = tokens * program_.passes.front().rows_per_token;
+  const std::size_t rows = program_.passes.front().rows(tokens);
   const std::size_t row_input_bytes =
       program_.levels ? tower_.weights[program_.levels->table].rows() / program_.levels->levels
                       : std::size_t{3} * tower_.patching.side * tower_.patching.side;

@@ -27,7 +27,7 @@ from tests.fixtures.tokenizer import SPECIALS, VOCABULARY
 from tests.fixtures.tower import Items, Tower
 from tests.fixtures.towers import EXPECTED, TOWERS
 
-MAX_SEEDS, NEW_TOKENS, ALTERNATIVES, MIN_EFFECT = 200, 6, 5, 0.02
+MAX_SEEDS, NEW_TOKENS, ALTERNATIVES, MIN_EFFECT = 30, 6, 5, 0.02
 
 
 class WeakSeed(Exception):

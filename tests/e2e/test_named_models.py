@@ -95,6 +95,7 @@ MODELS = {
     "Granite 3": ("granitemoe", FLOATS, (quirky.NO_CALLS, "granite")),
     "Llama 2 and 3": ("llama", FLOATS, (quirky.TWO_ROLES, "generic")),
     "Llama 3.1 to 3.3": ("llama", FLOATS, SHIPS["llama-3"]),
+    "SmolVLM and Idefics3": ("llama as idefics3", FLOATS, (quirky.BARE, "generic")),
 }
 SCHEMA = {"type": "object", "properties": {"at": {"enum": ["noon"]}}, "required": ["at"]}
 SKY = {"name": "sky", "parameters": SCHEMA | {"additionalProperties": False}, "strict": True}
@@ -107,7 +108,7 @@ def write_release(folder, family, storage, source):
     config, tensors = oracle_model(family)
     store, quantization = storage
     config |= {"quantization_config": quantization}
-    if model_type == "kimi_k25":
+    if model_type in ("kimi_k25", "idefics3"):
         config["model_type"] = model_type
     write_settings(folder, config)
     if model_type == "kimi_k2":

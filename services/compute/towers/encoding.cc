@@ -53,11 +53,20 @@ Encoding::Encoding(RunnableTower& tower, Cpu& cpu, const wire::Span& span, std::
   patcher_.emplace(tower.description.patching, media::Size{span.width, span.height}, input_);
   grid_ = {span.columns * merged_side(program_), span.rows * merged_side(program_)};
   axes_.listed = order_patches({span.columns, span.rows}, program_.merge_sides);
+  if (pass().class_rows > 0) {
+    for (auto& [time, y, x] : axes_.listed) ++y, ++x;
+    axes_.listed.push_back({});
+  }
   if (program_.slots.empty()) return;
   const std::size_t page_bytes = program_.slots.front().page_bytes();
   pages_.resize(program_.pages(span.tokens));
   cache_ = Buffer<std::byte>(pages_.size() * page_bytes);
   for (std::size_t i = 0; i < pages_.size(); ++i) pages_[i] = cache_.data() + i * page_bytes;
+}
+
+kernels::ops::Axes Encoding::place_of(std::size_t row) const {
+  const auto [time, y, x] = axes_.listed[row];
+  return {time, y - pass().class_rows, x - pass().class_rows};
 }
 
 void Encoding::begin_pass() {
@@ -73,7 +82,11 @@ void Encoding::begin_pass() {
 }
 
 void Encoding::feed(std::size_t row, std::span<float> input, std::span<float> spare) const {
-  if (pass_ == 0 && patcher_) return patcher_->cut(axes_.listed[row], input);
+  if (pass_ == 0 && is_class_row(row)) {
+    std::ranges::fill(input, 0.0F);
+    return;
+  }
+  if (pass_ == 0 && patcher_) return patcher_->cut(place_of(row), input);
   if (pass_ == 0) {
     const families::SumLevels& levels = program_.levels.value();
     return sum_levels(weights_[levels.table], levels.levels,
@@ -87,6 +100,18 @@ void Encoding::feed(std::size_t row, std::span<float> input, std::span<float> sp
   }
   const std::size_t count = pass().joined_rows, width = input.size() / count;
   for (std::size_t i = 0; i < input.size(); ++i) input[i] = source[i % count * width + i / count];
+}
+
+void Encoding::add_position_to(std::size_t row, std::span<float> output,
+                               std::span<float> spare) const {
+  const auto& positions = pass().positions;
+  if (!positions) return;
+  if (!is_class_row(row))
+    return add_position(positions->kind, weights_[positions->table], grid_, place_of(row), output,
+                        spare);
+  std::ranges::fill(output, 0.0F);
+  for (const families::WeightId part : positions->class_token)
+    add_row(weights_[part], 0, 1, output, spare);
 }
 
 void Encoding::run_tile(std::size_t first, std::size_t count) {
@@ -117,10 +142,7 @@ void Encoding::run_tile(std::size_t first, std::size_t count) {
   if (pass().output.empty()) return;
   float* target = pass_ + 1 == program_.passes.size() ? embeddings_.data() : rows_.data();
   each_row(pass().output, [&](std::size_t row, std::span<float> output, std::span<float> spare) {
-    if (const auto& positions = pass().positions) {
-      add_position(positions->kind, weights_[positions->table], grid_, axes_.listed[row], output,
-                   spare);
-    }
+    add_position_to(row, output, spare);
     std::ranges::copy(output, target + row * output.size());
   });
 }

@@ -29,8 +29,8 @@ std::array<Tap, 4> taps_of(Kind kind, std::uint32_t index, std::uint32_t count,
                            std::uint32_t side) {
   const bool is_cubic = kind == Kind::kBicubic;
   const auto at = static_cast<float>(index);
-  const float source =
-      is_cubic ? (at + 0.5F) * side / count - 0.5F : at * (side - 1) / std::max(count - 1, 1U);
+  const float source = kind == Kind::kBilinear ? at * (side - 1) / std::max(count - 1, 1U)
+                                               : (at + 0.5F) * side / count - 0.5F;
   std::array<Tap, 4> taps;
   for (float place = std::floor(source) - 1; Tap & tap : taps) {
     const float distance = std::abs(source - place);
@@ -40,14 +40,14 @@ std::array<Tap, 4> taps_of(Kind kind, std::uint32_t index, std::uint32_t count,
   return taps;
 }
 
+}  // namespace
+
 void add_row(const kernels::Matrix& table, std::size_t index, float weight, std::span<float> row,
              std::span<float> spare) {
   assert(index < table.rows);
   kernels::decode_row(table, index, spare);
   for (std::size_t i = 0; i < row.size(); ++i) row[i] += weight * spare[i];
 }
-
-}  // namespace
 
 std::vector<kernels::ops::Axes> order_patches(media::Size merged,
                                               std::span<const std::uint32_t> merge_sides) {
@@ -97,10 +97,12 @@ void Patcher::cut(kernels::ops::Axes place, std::span<float> row) const {
 
 void add_position(Kind kind, const kernels::Matrix& table, media::Size grid,
                   kernels::ops::Axes place, std::span<float> row, std::span<float> spare) {
-  if (kind == Kind::kByAxis) {
+  if (const bool in_turn = kind == Kind::kByAxisInTurn; in_turn || kind == Kind::kByAxis) {
     const std::size_t half = table.rows / 2;
-    add_row(table, std::min<std::size_t>(place[2], half - 1), 1, row, spare);
-    return add_row(table, half + std::min<std::size_t>(place[1], half - 1), 1, row, spare);
+    const std::size_t x = std::min<std::size_t>(place[2], half - 1);
+    const std::size_t y = std::min<std::size_t>(place[1], half - 1);
+    add_row(table, in_turn ? 2 * x : x, 1, row, spare);
+    return add_row(table, in_turn ? 2 * y + 1 : half + y, 1, row, spare);
   }
   const auto side = static_cast<std::uint32_t>(std::sqrt(table.rows));
   for (const Tap& down : taps_of(kind, place[1], grid.height, side)) {

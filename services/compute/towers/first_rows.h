@@ -28,7 +28,11 @@ class Patcher {
   std::array<std::array<float, kPadding + 1>, 3> numbers_{};  // for each channel and level
 };
 
-// `grid` counts patches, and `spare` is as wide as the row.
+// Here and below, `spare` is as wide as the row.
+void add_row(const kernels::Matrix& table, std::size_t index, float weight, std::span<float> row,
+             std::span<float> spare);
+
+// `grid` counts patches.
 void add_position(families::AddPositions::Kind kind, const kernels::Matrix& table, media::Size grid,
                   kernels::ops::Axes place, std::span<float> row, std::span<float> spare);
 

@@ -40,17 +40,23 @@ struct VisionBlock {
   Norm network_norm;
   TowerNetwork network;
   std::optional<Norm> network_post_norm;
+  std::optional<WeightId> attention_scales, network_scales;  // LayerScale, just before each sum
 };
 
 // Adds a learned embedding of each patch's place. It comes before any Merge.
 struct AddPositions {
   enum class Kind {
-    kBilinear,  // a square table, stretched so that its corners meet the grid's
-    kBicubic,   // a square table, stretched so that its edges do
-    kByAxis,    // a row for the patch's column, plus one for its row from the table's second half
+    kBilinear,         // a square table, stretched so that its corners meet the grid's
+    kBilinearToEdges,  // a square table, stretched so that its edges do
+    kBicubic,          // likewise
+    kByAxis,  // a row for the patch's column, plus one for its row from the table's second half
+    kByAxisInTurn,  // the same, where the table has a column's and a row's in turn
   };
   Kind kind;
   WeightId table;  // in rows as it is stored
+  // If there are any, their sum is one more row, until the first Merge. For RoPE it lies at zero,
+  // and the patches count from one.
+  std::vector<WeightId> class_token;
 };
 
 // Each square of side * side rows becomes one row.
@@ -101,6 +107,9 @@ struct TowerRope {
   std::uint32_t first = 0;
 };
 
+// The language model's layers in which an image's tokens see each other in both directions.
+enum class Bidirectional { kNowhere, kInWindows, kEverywhere };
+
 struct Tower {
   std::vector<checkpoint::File> files;
   std::vector<DenseWeight> weights;
@@ -109,6 +118,7 @@ struct Tower {
   std::vector<TowerStep> steps;
   std::uint32_t most_tokens = 0;  // of one span
   std::uint32_t token = 0;        // stands for its rows wherever the model goes by token id
+  Bidirectional bidirectional = Bidirectional::kNowhere;
 };
 
 // What a model takes in beside text. A tower is there exactly if its recipe is.

@@ -1,7 +1,5 @@
 // The vision tower of Idefics3 and SmolVLM: SigLIP, on square tiles of the image and then on all of
 // it, with a pixel shuffle.
-#include <cmath>
-
 #include "shared/base/units.h"
 #include "shared/families/tower_reader.h"
 
@@ -15,6 +13,7 @@ constexpr std::string_view kAround = "<fake_token_around_image>";
 struct Tiling {
   std::uint32_t longest, tile;  // sides, in pixels
   std::uint32_t cells;          // along a tile's side
+  std::uint32_t most_tokens;
   bool splits;
   media::Filter filter;
 };
@@ -28,7 +27,7 @@ media::Size with_longer_side(media::Size image, std::uint32_t longer, Shorter sh
              : media::Size{shorter(static_cast<std::uint32_t>(longer * aspect)), longer};
 }
 
-media::Layout lay_out(const Tiling& tiling, media::Size image) {
+media::Layout cut_up(const Tiling& tiling, media::Size image) {
   const std::uint32_t tile = tiling.tile;
   const auto whole_tiles = [tile](std::uint32_t side) -> std::uint32_t {
     return base::round_up(std::max(side, 1U), tile);
@@ -58,6 +57,15 @@ media::Layout lay_out(const Tiling& tiling, media::Size image) {
   return layout;
 }
 
+media::Layout lay_out(Tiling tiling, media::Size image) {
+  for (;; tiling.longest -= tiling.tile) {
+    media::Layout layout = cut_up(tiling, image);
+    if (layout.views.size() * tiling.cells * tiling.cells <= tiling.most_tokens ||
+        tiling.longest <= tiling.tile)
+      return layout;
+  }
+}
+
 Tiling read_tiling(const TowerReader& reader, std::uint32_t tile, std::uint32_t cells) {
   const checkpoint::Keys& keys = reader.processor();
   const auto longest_edge = [&](std::string_view key) {
@@ -66,23 +74,18 @@ Tiling read_tiling(const TowerReader& reader, std::uint32_t tile, std::uint32_t 
   };
   if (longest_edge("max_image_size").value_or(tile) != tile)
     keys.refuse("max_image_size", "must be the tower's image_size");
-  std::uint32_t longest =
+  const std::uint32_t longest =
       (reader.is_gguf() ? keys.count("preproc_image_size", 1, kLongestSide) : longest_edge("size"))
           .value_or(std::min(4 * tile, kLongestSide));
   const bool splits = keys.flag("do_image_splitting").value_or(true);
   reader.in_gguf("vision.preproc_image_size", longest);
   if (!splits) reader.in_gguf("vision.do_image_splitting", false);
-  // With the tile for the whole image.
-  const std::uint32_t most_tiles = std::max(reader.most_tokens() / (cells * cells), 2U) - 1;
-  longest = std::min(longest, static_cast<std::uint32_t>(std::sqrt(most_tiles)) * tile);
-  return {longest, tile, cells, splits, reader.filter(media::Filter::kLanczos)};
+  return {
+      longest, tile, cells, reader.most_tokens(), splits, reader.filter(media::Filter::kLanczos)};
 }
 
 Senses describe(TowerReader& reader) {
-  const auto epsilon = static_cast<float>(
-      reader.vision()
-          .number(reader.is_gguf() ? "attention.layer_norm_epsilon" : "layer_norm_eps", 0, 1)
-          .value_or(1e-6));
+  const float epsilon = reader.epsilon("layer_norm_eps", 1e-6F);
   const BlockShape shape{reader.count(tower_key::kWidth, 1152), reader.count(tower_key::kHeads, 16),
                          reader.count(tower_key::kNetworkWidth, 3072), epsilon,
                          reader.activation("hidden_act", "gelu_pytorch_tanh")};

@@ -3,22 +3,22 @@
 #include <cmath>
 
 #include "shared/base/error.h"
+#include "shared/families/tower_layout.h"
 #include "shared/families/tower_reader.h"
 
 namespace larder::families::towers::qwen3_5 {
 namespace {
 
-constexpr Key kFrames{"temporal_patch_size", "", 4};
 constexpr Key kPositions{"num_position_embeddings", "", 1 << 16};
 constexpr Key kTableSide{"", "image_size", 1 << 16};  // in pixels
 constexpr Key kImageToken{"image_token_id", "ple.image_token_id"};
 constexpr double kMostAspect = 200;
 constexpr float kEpsilon = 1e-6F;
-constexpr TensorName kPatches{"patch_embed.proj", "v.patch_embd"};
 
 struct Sizing {
   std::uint32_t cell;  // a merged patch's side, in pixels
   double least_pixels, most_pixels;
+  double most_tokens;
   media::Filter filter;
 };
 
@@ -37,12 +37,11 @@ media::Layout lay_out(const Sizing& sizing, media::Size image) {
     columns = std::ceil(width * factor / cell);
     rows = std::ceil(height * factor / cell);
   }
+  // Rounding up to the least size, and a side of one cell, can each pass the most.
+  double& longer = columns > rows ? columns : rows;
+  longer = std::min(longer, std::floor(sizing.most_tokens / std::min(columns, rows)));
   const media::Size grid{static_cast<std::uint32_t>(columns), static_cast<std::uint32_t>(rows)};
-  const media::Size size{grid.width * sizing.cell, grid.height * sizing.cell};
-  return {{{.resizes = {{size, sizing.filter}},
-            .size = size,
-            .grid = grid,
-            .tokens = grid.width * grid.height}}};
+  return single_view({grid.width * sizing.cell, grid.height * sizing.cell}, grid, sizing.filter);
 }
 
 // The defaults are the releases', since most mmproj files have none of these.
@@ -56,35 +55,8 @@ Sizing read_sizing(const TowerReader& reader, std::uint32_t cell) {
     return std::min(count ? *count : usual, 1.0 * reader.most_tokens() * cell * cell);
   };
   return {cell, pixels("min_pixels", "shortest_edge", 1 << 16),
-          pixels("max_pixels", "longest_edge", 1 << 24), reader.filter(media::Filter::kBicubic)};
-}
-
-void note_frames(TowerReader& reader, std::uint32_t width, std::uint32_t side) {
-  if (reader.tower.patching.frames != 2)
-    reader.vision().refuse(kFrames.json, "GGUF has a form only for 2");
-  const TowerTensorNote both = *reader.in_gguf(kPatches);
-  const std::uint32_t area = side * side;
-  for (const std::uint32_t frame : {0, 1}) {
-    TowerTensorNote& note = *reader.in_gguf(kPatches, frame == 0 ? ".weight" : ".weight.1");
-    note = {both.stored, {width, 3, side, side}};
-    for (std::uint32_t i = 0; i < 3 * area; ++i)
-      note.columns.push_back((i / area * 2 + frame) * area + i % area);
-  }
-}
-
-// A GGUF has a matrix for each of the two frames.
-Projection embed_patches(TowerReader& reader, std::uint32_t width) {
-  Patching& patching = reader.tower.patching;
-  const std::uint32_t side = patching.side;
-  if (!reader.is_gguf()) {
-    patching.frames = reader.count(kFrames, 2);
-    const Projection both = reader.projection(kPatches, {width, 3, patching.frames, side, side});
-    if (reader.notes != nullptr) note_frames(reader, width, side);
-    return both;
-  }
-  Projection first = reader.projection(kPatches, {width, 3, side, side});
-  first.twin = reader.matrix(kPatches, {width, 3, side, side}, ".weight.1");
-  return first;
+          pixels("max_pixels", "longest_edge", 1 << 24), 1.0 * reader.most_tokens(),
+          reader.filter(media::Filter::kBicubic)};
 }
 
 Senses describe(TowerReader& reader) {
@@ -103,7 +75,7 @@ Senses describe(TowerReader& reader) {
   reader.in_gguf("vision.image_size", static_cast<std::uint32_t>(std::sqrt(positions)) * side);
   reader.tower.patching = reader.patching(side, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
   reader.tower.ropes = {{axial_rope(shape.head_width, reader.rope_theta(10000))}};
-  reader.add(embed_patches(reader, shape.width));
+  reader.add(reader.frame_patches({"patch_embed.proj", "v.patch_embd"}, shape.width));
   reader.add(
       AddPositions{AddPositions::Kind::kBilinear,
                    reader.table({"pos_embed", "v.position_embd"}, {positions, shape.width})});
@@ -120,12 +92,12 @@ Senses describe(TowerReader& reader) {
       .gating = kernels::Gating::kGeluErf});
 
   const Sizing sizing = read_sizing(reader, side * merge);
-  // Rounding up to the least size, and a side of one cell, can each pass the most.
   const double cells = sizing.most_pixels / sizing.cell / sizing.cell;
   const double least = std::sqrt(sizing.least_pixels) / sizing.cell,
                aspect = std::sqrt(kMostAspect);
-  reader.tower.most_tokens = std::ceil(
-      std::max({cells, std::sqrt(cells) * aspect, (least * aspect + 1) * (least / aspect + 1)}));
+  reader.tower.most_tokens = std::min(
+      sizing.most_tokens, std::ceil(std::max({cells, std::sqrt(cells) * aspect,
+                                              (least * aspect + 1) * (least / aspect + 1)})));
   reader.tower.token = reader.token(kImageToken, 248056);
   return {.sight = media::Sight{{"<|image_pad|>", "<|vision_start|><|image_pad|><|vision_end|>"},
                                 [sizing](media::Size image) { return lay_out(sizing, image); }},

@@ -1,6 +1,5 @@
 """transformers' own processors and models, from the files on. Needs torchvision and Pillow too."""
 
-import json
 import re
 import wave
 from pathlib import Path
@@ -13,7 +12,7 @@ import transformers
 from tests.compare.references import Prompt, TowerReference
 from tests.compare.references.from_transformers import open_folder, translated
 from tests.fixtures.folder import released_config
-from tests.fixtures.tower import Tower
+from tests.fixtures.tower import Tower, amend
 
 
 def read_samples(path: Path) -> Any:
@@ -22,8 +21,9 @@ def read_samples(path: Path) -> Any:
 
 
 def load_tower(tower: Tower, folder: Path, _: Path | None) -> TowerReference:
-    config = released_config(translated(tower.config)) | tower.settings
-    (folder / "config.json").write_text(json.dumps(config))
+    amend(folder, {"config.json": released_config(translated(tower.config))})
+    amend(folder, {"config.json": tower.settings})
+    amend(folder, tower.translations)
     model = open_folder(transformers.AutoModelForImageTextToText, folder)
     processor = transformers.AutoProcessor.from_pretrained(folder)
 
