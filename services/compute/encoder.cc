@@ -10,6 +10,12 @@
 #include "shared/base/units.h"
 
 namespace larder::compute {
+namespace {
+
+// The last request with a span. A conversation brings its images again with every turn.
+constexpr std::chrono::minutes kLoanOutlasts{5};
+
+}  // namespace
 
 Encoder::Encoder(const families::Model& model, Cpu& cpu, store::Client& store, Scheduler& scheduler,
                  Hooks hooks)
@@ -121,16 +127,29 @@ bool Encoder::make_room(std::size_t bytes) {
   return true;
 }
 
-// The expert cache cannot shrink while it has lent slots to a stretch.
-bool Encoder::take_memory() {
-  if (store_.towers_borrow() && !store_.has_lent_to_towers()) {
-    scheduler_.end_idle_stretch();
-    if (scheduler_.has_stretch()) return false;
-    hooks_.release_stretch();
-    store_.lend_to_towers(true);
+// The expert cache cannot change its size while it has lent slots to a stretch.
+void Encoder::tend_loan() {
+  if (!store_.towers_borrow()) return;
+  const auto has_spans = [](const Request& request) { return !request.spans.all.empty(); };
+  if (std::ranges::any_of(scheduler_.requests(), has_spans))
+    keep_memory_until_ = Clock::now() + kLoanOutlasts;
+  const bool is_wanted = Clock::now() < keep_memory_until_;
+  if (is_wanted == store_.has_lent_to_towers() || scheduler_.has_stretch()) return;
+  hooks_.release_stretch();
+  if (!is_wanted) {
+    kept_.clear();
+    ::malloc_trim(0);
   }
-  awaits_loader_ = store_.towers_borrow() && !store_.is_settled();
-  return !awaits_loader_;
+  store_.lend_to_towers(is_wanted);
+}
+
+// True once a span may be encoded.
+bool Encoder::await_memory() {
+  if (!store_.towers_borrow()) return true;
+  if (!store_.has_lent_to_towers()) scheduler_.end_idle_stretch();
+  tend_loan();
+  awaits_loader_ = store_.has_lent_to_towers() && !store_.is_settled();
+  return store_.has_lent_to_towers() && !awaits_loader_;
 }
 
 void Encoder::start(Request& request, const PromptSpan& span) {
@@ -155,18 +174,15 @@ void Encoder::update() {
     if (next == nullptr || request.spans.last_turn < next->spans.last_turn) next = &request;
   }
   if (!is_job_wanted) job_.reset();
+  tend_loan();
   if (job_) return;
   if (next != nullptr && make_room(bytes_to_encode(hand_out(*next)->place))) {
-    if (take_memory()) start(*next, *hand_out(*next));
+    if (await_memory()) start(*next, *hand_out(*next));
     return;
   }
   // The room is full, so the rows that are ready go on, and free it.
   for (Request* request : scheduler_.running()) request->spans.are_coming = false;
-  if (next != nullptr) return scheduler_.end_idle_stretch();
-  if (store_.has_lent_to_towers() && !scheduler_.has_stretch() && make_room(room_bytes_)) {
-    ::malloc_trim(0);
-    store_.lend_to_towers(false);
-  }
+  if (next != nullptr) scheduler_.end_idle_stretch();
 }
 
 void Encoder::take(const wire::Peer& peer, wire::SpanInput input) {

@@ -62,7 +62,8 @@ class Encoder {
   std::optional<std::string> refusal(const wire::Span& span);
   PromptSpan* hand_out(Request& request);
   bool make_room(std::size_t bytes);
-  bool take_memory();
+  void tend_loan();
+  bool await_memory();
   void start(Request& request, const PromptSpan& span);
   void fail_job(const std::string& error);
 
@@ -76,6 +77,7 @@ class Encoder {
   std::list<Kept> kept_;    // the next to go first
   std::optional<Job> job_;
   std::uint64_t turns_ = 0;
+  Clock::time_point keep_memory_until_;
   bool awaits_loader_ = false;
 };
 

@@ -113,7 +113,7 @@ void Engine::admit(const wire::Peer& peer, wire::Generate generate) {
   if (!reason) reason = encoder_.admit(request);
   if (reason) return finish(request, wire::Finish::kRefused, *reason);
   if (!request.generate.grammar.empty()) bind(request);
-  if (!request.wants_token() && !request.wants_score_at(request.last_scored + 1))
+  if (!request.wants_token() && !request.wants_score_at(request.next_scored()))
     finish(request, wire::Finish::kLength);
 }
 

@@ -21,7 +21,14 @@ struct Request {
 
   bool wants_token() const { return generate.tokens.size() < token_limit; }
   bool wants_score_at(std::size_t position) const {
-    return generate.score_prompt && position > last_scored && position < generate.prompt_length;
+    return generate.score_prompt && position > last_scored && position < generate.prompt_length &&
+           generate.tokens[position] >= 0;
+  }
+  // The position of the next score, or the prompt's end. A span's rows have none.
+  std::size_t next_scored() const {
+    std::size_t position = last_scored + 1;
+    while (const PromptSpan* span = spans.find(position)) position = span->end();
+    return position;
   }
   std::size_t uncomputed() const { return generate.tokens.size() - sequence.committed; }
   bool is_prompt() const { return uncomputed() > 1; }  // or else it needs a decode step
@@ -31,7 +38,7 @@ struct Request {
   }
   // Logits are not kept, so the positions that must give some are computed again.
   std::size_t most_reused() const {
-    return wants_score_at(last_scored + 1) ? last_scored : generate.tokens.size() - 1;
+    return wants_score_at(next_scored()) ? next_scored() - 1 : generate.tokens.size() - 1;
   }
   // A step yields up to one token more than it has drafts. A failed step is retried without drafts.
   std::size_t most_drafts() const {

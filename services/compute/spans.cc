@@ -61,8 +61,6 @@ void Spans::fill_in(kernels::ops::StepRow& row) const {
 }
 
 std::optional<std::string> refusal_of_spans(const wire::Generate& request) {
-  if (request.score_prompt && !request.spans.empty())
-    return "a prompt with an image or a sound cannot be scored";
   std::uint64_t end = 0, in_spans = 0;
   for (const wire::Span& span : request.spans) {
     if (span.first < end || span.tokens == 0) return "the spans overlap, or one is empty";

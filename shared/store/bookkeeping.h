@@ -38,6 +38,7 @@ struct WeightHeader {
   std::atomic<std::uint32_t> settled_allotment;  // the last for which the arena has just its memory
   base::BudgetOptions asked;                     // with the threads and GPUs filled in
   std::uint64_t memory_bytes;
+  std::uint64_t tower_needs;  // which tell whether it was divided for these towers
   ComputeGrant grant;
   std::array<std::uint32_t, kMaxSizeClasses> slots;  // one of the next two
   std::array<std::uint32_t, kMaxSizeClasses> usual_slots, slots_beside_towers;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "shared/base/error.h"
+#include "shared/media/intake.h"
 #include "shared/store/bookkeeping.h"
 #include "shared/store/compute_memory.h"
 #include "shared/store/conversation_room.h"
@@ -74,6 +75,7 @@ class Planner {
         buffers_(model, sequences_.slots),
         threads_(options.threads.value_or(host.cores)),
         towers_(model, threads_),
+        intake_bytes_(towers_.working_bytes > 0 ? media::Intake(sizing_.memory, host).bytes() : 0),
         ram_bytes_(host.ram_bytes),
         gpus_(gpus_in_use(model, options, host)),
         process_bytes_(kProcessBytes + kMatcherBytes + kStoredResponseBytes +
@@ -224,22 +226,26 @@ class Planner {
     return !model_.sees_whole_images() || chunk >= model_.senses.vision.value().most_tokens;
   }
 
-  // Spare memory costs nothing until it is used. What that lacks, the expert cache lends while
-  // there are spans, so a tower never raises what text needs.
+  // Spare memory costs nothing until it is used. What that lacks, the expert cache lends once there
+  // are spans, so a tower never raises what text needs. The gateway's part comes first.
   void make_room_for_towers(Budget& budget, std::uint64_t memory) const {
     const std::uint64_t usable = memory > ram_bytes_ ? kMemoryShare * ram_bytes_ : memory;
-    std::uint64_t& room = budget.compute.tower_bytes;
-    room = std::min(room_beside(budget, usable), towers_.working_bytes + towers_.weight_bytes);
-    budget.parts.tower_bytes = room;
-    if (room >= towers_.working_bytes) return;
-    const std::uint64_t arena = experts_.arena_bytes(budget.slots);
-    const std::vector fewer =
-        slots(arena - std::min<std::uint64_t>(towers_.working_bytes - room + 2 * kHugePageBytes,
-                                              kMostTowerShare * arena));
-    const std::uint64_t kept = experts_.arena_bytes(fewer) + kHugePageBytes;
-    if (kept >= arena) return;
-    budget.slots_beside_towers = fewer;
-    room += arena - kept;
+    const std::uint64_t needed = intake_bytes_ + towers_.working_bytes;
+    const std::uint64_t spare =
+        std::min(room_beside(budget, usable), needed + towers_.weight_bytes);
+    budget.parts.tower_bytes = spare;
+    if (spare < needed) {
+      const std::uint64_t arena = experts_.arena_bytes(budget.slots);
+      const std::uint64_t most = kMostTowerShare * arena;
+      const std::vector fewer = slots(arena - std::min(needed - spare + kHugePageBytes, most));
+      const std::uint64_t kept = experts_.arena_bytes(fewer) + kHugePageBytes;
+      if (kept < arena && spare + arena - kept > intake_bytes_) {
+        budget.slots_beside_towers = fewer;
+        budget.lent_tower_bytes = arena - kept;
+      }
+    }
+    const std::uint64_t room = spare + budget.lent_tower_bytes;
+    budget.compute.tower_bytes = room - std::min(room, intake_bytes_);
   }
 
   // The sequence segment takes its memory as it is used, so the room costs nothing until then.
@@ -339,6 +345,7 @@ class Planner {
   ComputeMemory buffers_;
   std::uint64_t threads_;
   TowerNeeds towers_;
+  std::uint64_t intake_bytes_;
   std::uint64_t ram_bytes_;
   std::uint64_t gpus_;
   std::uint64_t process_bytes_;

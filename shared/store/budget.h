@@ -50,7 +50,7 @@ struct BudgetParts {
   std::uint64_t sequence_bytes = 0;
   std::uint64_t stretch_bytes = 0;  // the rest of the sequence segment
   std::uint64_t buffer_bytes = 0;
-  std::uint64_t tower_bytes = 0;    // what the towers have without borrowing from the expert cache
+  std::uint64_t tower_bytes = 0;    // for images and sound, beside what the expert cache lends
   std::uint64_t process_bytes = 0;  // an allowance, with the page tables
 };
 
@@ -58,6 +58,7 @@ struct Budget {
   ComputeGrant compute;
   std::vector<std::uint32_t> slots;                // for each size class
   std::vector<std::uint32_t> slots_beside_towers;  // while they borrow; empty if they need not
+  std::uint64_t lent_tower_bytes = 0;
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
   base::BudgetOptions asked;         // filled in

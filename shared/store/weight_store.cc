@@ -3,12 +3,18 @@
 #include <algorithm>
 
 #include "shared/base/error.h"
+#include "shared/store/tower_memory.h"
 
 namespace larder::store {
 namespace {
 
 BookkeepingHead& head_of(const Segment& bookkeeping) {
   return *reinterpret_cast<BookkeepingHead*>(bookkeeping.bytes().data());
+}
+
+std::uint64_t tower_needs(const families::Model& model) {
+  const TowerNeeds needs(model, 1);
+  return needs.working_bytes + needs.weight_bytes;
 }
 
 }  // namespace
@@ -60,7 +66,7 @@ bool WeightStore::is_allotted_for(const base::BudgetOptions& options) const {
   const base::BudgetOptions now = filled_in(options, base::inspect_host());
   return header().allotment % 2 == 0 && now.sizing == asked.sizing &&
          now.threads <= asked.threads && now.gpus <= asked.gpus &&
-         now.saves_state == asked.saves_state;
+         now.saves_state == asked.saves_state && header().tower_needs == tower_needs(model());
 }
 
 void WeightStore::allot(const Budget& budget) const {
@@ -68,6 +74,7 @@ void WeightStore::allot(const Budget& budget) const {
   own.allotment |= 1;
   own.asked = budget.asked;
   own.memory_bytes = budget.total_bytes;
+  own.tower_needs = tower_needs(model());
   own.grant = budget.compute;
   std::ranges::copy(budget.slots, own.slots.begin());
   own.usual_slots = own.slots_beside_towers = own.slots;

@@ -96,11 +96,9 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   row("", "{} for conversations, of {} tokens in all · {} of buffers · {} for the processes",
       format_bytes(parts.sequence_bytes), forecast.conversation_tokens(),
       format_bytes(parts.buffer_bytes + parts.stretch_bytes), format_bytes(parts.process_bytes));
-  if (const std::uint64_t bytes = forecast.budget.compute.tower_bytes; bytes > 0) {
-    row("", "{} for encoding images or sound, once there are some{}", format_bytes(bytes),
-        bytes > parts.tower_bytes ? fmt::format(" · the expert cache lends {} of it",
-                                                format_bytes(bytes - parts.tower_bytes))
-                                  : "");
+  if (const std::uint64_t lent = forecast.budget.lent_tower_bytes; parts.tower_bytes + lent > 0) {
+    row("", "{} for images or sound, once there are some{}", format_bytes(parts.tower_bytes + lent),
+        lent > 0 ? fmt::format(" · the expert cache lends {} of it", format_bytes(lent)) : "");
   }
   row("disk", "{} {}{}", experts_on_disk(forecast), experts,
       forecast.table_bytes > 0 ? fmt::format(" · {} of tables", format_bytes(forecast.table_bytes))
@@ -171,7 +169,7 @@ std::string forecast_json(const Subject& subject, const Forecast& forecast) {
                     {"stretch_bytes", parts.stretch_bytes},
                     {"buffer_bytes", parts.buffer_bytes},
                     {"tower_bytes", parts.tower_bytes},
-                    {"lent_tower_bytes", forecast.budget.compute.tower_bytes - parts.tower_bytes},
+                    {"lent_tower_bytes", forecast.budget.lent_tower_bytes},
                     {"process_bytes", parts.process_bytes}}},
                   {"disk",
                    {{"experts", experts_on_disk(forecast)},

@@ -21,11 +21,12 @@ constexpr std::uint64_t kMostTemplateBytes = 8 * base::kMiB;
 constexpr std::pair<std::string_view, std::string_view> kUsers[] = {
     {"compute",
      "memory expert-cache kv-cache context parallel threads prefill-chunk kv-type rope-scaling "
-     "prefetch trace state-size gpu gpu-memory gpu-offload workers worker-key isa log-level"},
+     "image-max-tokens prefetch trace state-size gpu gpu-memory gpu-offload workers worker-key isa "
+     "log-level"},
     {"loader", "mirror read-timeout io log-level"},
     {"gateway",
      "api-key isolate-keys allow-hosts allow-origins public-metrics queue parallel alias "
-     "chat-template reasoning-effort chat-template-kwargs log-level"},
+     "chat-template reasoning-effort chat-template-kwargs image-max-tokens log-level"},
 };
 
 // A service would look for these paths from another folder than the command's.
