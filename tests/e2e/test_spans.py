@@ -8,6 +8,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 from tests.e2e.continuity import prompt, replace, swap
@@ -124,23 +125,27 @@ def test_a_gpu_has_the_cpus_bits(kind, name, larder_on_shim, tower, expected):
         assert {gpu["state"] for gpu in gpus(server)} == {"on"}
 
 
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    """Its experts are worth borrowing from, and it takes a picture of 900 tokens."""
+def write_variant(folder, widening=1, **processor):
+    """Qwen's, with each expert's rows repeated, or with other settings for its processor."""
     tiny = TOWERS["qwen3_5_moe"]
-    processor = tiny.documents["preprocessor_config.json"] | {"max_pixels": 1 << 20}
+    tensors = tiny.tensors(0)
+    for name in tensors:
+        if ".experts." in name:
+            axis = -1 if "down_proj" in name else -2
+            tensors[name] = np.repeat(tensors[name] / widening**0.5, widening, axis)
+    width = widening * tiny.text["moe_intermediate_size"]
+    documents = {name: each | processor for name, each in tiny.documents.items()}
     model = dataclasses.replace(
-        tiny,
-        text=tiny.text | {"moe_intermediate_size": 768},
-        documents={"preprocessor_config.json": processor},
+        tiny, text=tiny.text | {"moe_intermediate_size": width}, documents=documents
     )
-    return model.write(tmp_path_factory.mktemp("roomy"), model.tensors(0))
+    return model.write(folder, tensors)
 
 
-def test_a_stream_goes_on_beside_an_image_which_outlives_compute(roomy, tmp_path):
+def test_a_stream_goes_on_beside_an_image_which_outlives_compute(tmp_path):
+    model = write_variant(tmp_path / "model", max_pixels=1 << 20)
     large = user_message(picture((960, 960)), "?")
     flags = ("--threads", "1", "--speculation", "off")
-    with serve_and_count(roomy, tmp_path, *flags) as (server, encoded), ThreadPoolExecutor() as pool:
+    with serve_and_count(model, tmp_path, *flags) as (server, encoded), ThreadPoolExecutor() as pool:
         chunks = server.stream(CHAT, body(large, return_progress=True))
         next(chunk for chunk in chunks if "prompt_progress" in chunk)
         server.score(prompt(1, 4), 2)
@@ -152,19 +157,40 @@ def test_a_stream_goes_on_beside_an_image_which_outlives_compute(roomy, tmp_path
         assert tokens == again.result()[1]["logprobs"]["content"]
 
 
-def test_the_expert_cache_lends_a_tower_its_memory_and_gets_it_back(roomy):
-    common = ("--gpu", "off", "--context", "1024", "--threads", "2")
-    least = int(re.findall(r"(\d+)M", larder("plan", roomy, *common, "--memory", "1M").stderr)[-1])
-    with serve(roomy, *common) as server:
-        _, answer = ask(server, user_message(*QUESTION))
-    with serve(roomy, *common, "--memory", f"{least + 40}M") as server:
-        slots, compute = server.store()["expert_slots"], server.pid("compute")
+def test_the_expert_cache_lends_images_their_memory_and_gets_it_back(tmp_path):
+    model = write_variant(tmp_path, widening=72)
+    common = ("--gpu", "off", "--context", "1024", "--threads", "2", "--prefill-chunk", "16")
+    question = user_message(*QUESTION)
+    with serve(model, *common) as server:
+        _, answer = ask(server, question)
+    with serve(model, *common, "--memory", "520M") as server:
+        slots = server.store()["expert_slots"]
         assert slots < server.store()["experts_total"]
-        with server.open(CHAT, body(user_message(picture((640, 640)), "?"), stream=True)):
-            wait_until(lambda: server.store()["expert_slots"] < slots, "the loan")
-        assert ask(server, user_message(*QUESTION))[1] == answer
-        wait_until(lambda: server.store()["expert_slots"] == slots, "its end")
-        with server.open(CHAT, body(user_message(picture((960, 960)), "?"))) as reply:
+        assert ask(server, question)[1] == answer
+        assert slots / 2 - 1 <= server.store()["expert_slots"] < 0.7 * slots
+        assert swap(server).returncode == 0
+        wait_until(lambda: server.store()["expert_slots"] == slots, "the loan's end")
+
+        assert swap(server, None, "--memory", "340M").returncode == 0
+        server.score(prompt(1, 4), 2)
+        with server.open(CHAT, body(user_message(picture(TALL, 2), "?"))) as reply:
             assert reply.status == 400
-            assert "--image-max-tokens" in json.load(reply)["error"]["message"]
-        assert server.pid("compute") == compute
+            assert "raise --memory" in json.load(reply)["error"]["message"]
+
+
+def test_a_tower_takes_nothing_from_text(tmp_path):
+    model = write_variant(tmp_path, widening=8)
+    speeds = ("--core-speed", "100", "--memory-speed", "20", "--disk-speed", "2", "--cores", "2")
+
+    def plans():
+        results = [
+            larder("plan", model, "--json", "--ram", "8G", *speeds, "--memory", f"{memory}M")
+            for memory in (310, 320)
+        ]
+        return [(plan["context"], plan["ram"]) for plan in (json.loads(r.stdout) for r in results)]
+
+    seeing = plans()
+    (model / "preprocessor_config.json").write_text('{"do_resize": false}')
+    for (context, ram), (blind_context, blind_ram) in zip(seeing, plans(), strict=True):
+        assert (context, ram["experts"]) == (blind_context, blind_ram["experts"])
+        assert blind_ram["tower_bytes"] == blind_ram["lent_tower_bytes"] == 0
