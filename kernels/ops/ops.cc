@@ -16,8 +16,8 @@ Value Value::part(std::uint32_t index, std::uint32_t parts) const {
 }
 
 Signature Map::signature() const {
-  constexpr std::array kNames{"scale", "divide",       "clamp",       "add_bias",
-                              "round", "length_scale", "log_position"};
+  constexpr std::array kNames{"scale", "divide",       "clamp",        "add_bias",
+                              "round", "length_scale", "log_position", "clip"};
   const std::uint32_t cost = kind == Kind::kRound ? 16 : 1;
   return {kNames.at(static_cast<std::size_t>(kind)), Scope::kRow, {values}, {values}, cost};
 }

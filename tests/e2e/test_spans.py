@@ -1,4 +1,4 @@
-"""An image is encoded once, gives one answer however it is computed, and holds up no other stream."""
+"""An image is encoded once, gives one answer however it is computed, and holds up no stream."""
 
 import dataclasses
 import json
@@ -95,7 +95,10 @@ def test_the_next_turn_reuses_an_image_and_never_another(name, tower, tmp_path):
 @pytest.mark.parametrize("flags", [("--threads", "1"), ("--expert-cache", "min", "--threads", "3")])
 def test_chunks_stretches_and_neighbours_change_no_bit(name, flags, tower, expected):
     chunk = "50" if name == "gemma4" else "11"
-    with serve(tower(name), "--prefill-chunk", chunk, *flags) as server, ThreadPoolExecutor() as pool:
+    with (
+        serve(tower(name), "--prefill-chunk", chunk, *flags) as server,
+        ThreadPoolExecutor() as pool,
+    ):
         assert ask(server, user_message(*QUESTION))[1] == expected(name)
         text = pool.submit(server.score, prompt(1, 150), 8)
         together = pool.map(
@@ -145,7 +148,10 @@ def test_a_stream_goes_on_beside_an_image_which_outlives_compute(tmp_path):
     model = write_variant(tmp_path / "model", max_pixels=1 << 20)
     large = user_message(picture((960, 960)), "?")
     flags = ("--threads", "1", "--speculation", "off")
-    with serve_and_count(model, tmp_path, *flags) as (server, encoded), ThreadPoolExecutor() as pool:
+    with (
+        serve_and_count(model, tmp_path, *flags) as (server, encoded),
+        ThreadPoolExecutor() as pool,
+    ):
         chunks = server.stream(CHAT, body(large, return_progress=True))
         next(chunk for chunk in chunks if "prompt_progress" in chunk)
         server.score(prompt(1, 4), 2)

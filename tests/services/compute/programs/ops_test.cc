@@ -81,6 +81,29 @@ const OpCase kOpCases[] = {
          t.b.emit(ops::Map{kind, t.random(37), 0.7F, 15, t.numbers(1, 37)});
        for (const auto rounding : {kFp8, kMxFp4, kNvFp4}) t.b.round(t.random(45), rounding);
      }},
+    {"Clip",
+     [](Bench& t) {
+       t.b.emit(ops::Map{
+           .kind = ops::Map::Kind::kClip, .values = t.random(37), .number = 0.7F, .least = -0.2F});
+     },
+     {"clip"}},
+    {"Spans",
+     [](Bench& t) {
+       t.schedule = {.starts = {0, 13, 250, 480},
+                     .steps = {{5, 6, 9, 2}, {1, 1, 1, 1}, {0, 0, 0, 37}, {0, 11, 0, 0}},
+                     .has_spans = true};
+       t.b.emit(ops::Embed{t.numbers(kVocabulary, 37), t.b.buffer(37), 1.5F, t.norm(37), true});
+       t.rope.axes.resize(t.rope.frequencies.size(), 2);
+       t.rope.axes.at(0) = 0;
+       t.rope.axes.at(1) = 1;
+       t.b.rotate(t.random(3 * 13), t.rope, {.heads = 3, .ratio = 2});
+       for (const std::uint32_t window : {0, 20}) {
+         ops::Attend op =
+             t.attention({.heads = 2, .key_width = 24, .value_width = 24, .window = window}, 4, 24);
+         op.span_rows = 37;
+         t.b.emit(op);
+       }
+     }},
     {"Normalise",
      [](Bench& t) {
        t.b.norm(t.random(3 * 37), t.norm(37));

@@ -284,6 +284,10 @@ std::string logits_name(std::size_t sequence, std::uint32_t position) {
 Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) {
   const store::SequenceLayout layout(toy.model, schedule.kv_type);
   Outcome outcome;
+  kernels::Random random(0);
+  const std::vector embeddings = kernels::random_floats(random, 2 * std::size_t{kToyGrant.context});
+  ops::AxesList axes{.next = 40};
+  for (std::uint32_t i = 0; i < 255; ++i) axes.listed.push_back({3, i / 7, i % 7});
   std::deque<ToySequence> sequences;
   for (const std::uint32_t start : schedule.starts)
     sequences.emplace_back(sequences.size(), start, layout, outcome);
@@ -294,6 +298,12 @@ Outcome play(const Toy& toy, const Schedule& schedule, const RunStep& run_step) 
       sequences[i].add_rows(counts[i],
                             i < schedule.dials.size() ? schedule.dials[i] : kernels::Dials{}, step);
       owners.resize(step.rows.size(), i);
+    }
+    for (std::size_t row = 0; schedule.has_spans && row < step.rows.size(); ++row) {
+      StepRow& own = step.rows[row];
+      own.later_in_span = counts[owners[row]] - 1 - own.earlier_rows;
+      own.embedding = own.position % 2 == 0 ? &embeddings[own.position] : nullptr;
+      own.axes = &axes;
     }
     if (step.rows.size() > kToyGrant.decode_rows()) step.use = store::Use::kStream;
     const auto take = [&](std::size_t row, std::span<const float> logits) {

@@ -17,6 +17,8 @@ struct Schedule {
   std::vector<std::vector<std::uint32_t>> steps;  // how many rows each sequence has in each
   base::KvType kv_type = base::KvType::kF16;
   std::vector<kernels::Dials> dials;  // of the first sequences
+  // A sequence's rows in a step are one span, with three axes. Every other row has an embedding.
+  bool has_spans = false;
 };
 
 struct Outcome {
