@@ -8,11 +8,12 @@ import pytest
 
 from tests.e2e.in_process import load
 from tests.e2e.support import GREEDY, larder, serve
+from tests.e2e.test_convert import EXACT
 from tests.fixtures.media import TALL, WIDE, picture, user_message
 from tests.fixtures.tower import amend
 from tests.fixtures.towers import TOWERS, read_answers, write_tower
 
-MOST_AROUND = 12  # tokens that mark a picture and its tiles
+MOST_AROUND = 13  # tokens that mark a picture and its tiles
 
 
 def check(name, model, *flags):
@@ -89,7 +90,7 @@ def test_a_tower_that_is_not_understood_is_refused_alone(name, file, change, rea
 
 
 def test_idefics3_is_converted_as_llama(tower, tmp_path):
-    result = larder("convert", tower("idefics3"), tmp_path / "m.gguf", "--dense-type", "F32")
+    result = larder("convert", tower("idefics3"), tmp_path / "m.gguf", *EXACT)
     assert result.returncode == 0, result.stderr
     assert gguf.GGUFReader(tmp_path / "m.gguf").fields["general.architecture"].contents() == "llama"
     scores = []

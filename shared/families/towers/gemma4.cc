@@ -2,6 +2,7 @@
 // have no layers in it: they embed the pixels of each token directly.
 #include <cmath>
 
+#include "shared/base/error.h"
 #include "shared/families/tower_layout.h"
 #include "shared/families/tower_reader.h"
 
@@ -61,6 +62,13 @@ Patching read_patching(const TowerReader& reader, std::uint32_t side) {
   return patching;
 }
 
+Clip read_clip(TowerReader& reader, const TensorName& name, const char* least, const char* most) {
+  const Clip clip{reader.read_floats(name, 1, least)[0], reader.read_floats(name, 1, most)[0]};
+  if (!std::islessequal(clip.least, clip.most))
+    base::fail("its layer {} clips to between {} and {}", reader.layer, clip.least, clip.most);
+  return clip;
+}
+
 VisionBlock read_block(TowerReader& reader, const BlockShape& shape, bool clips) {
   VisionBlock block = reader.block(kBlock, shape);
   block.scale = 1;
@@ -75,9 +83,8 @@ VisionBlock read_block(TowerReader& reader, const BlockShape& shape, bool clips)
       reader.norm({".post_feedforward_layernorm", ".ffn_post_norm"}, shape.width, shape.epsilon);
   if (!clips) return block;
   const auto clip = [&reader](Projection& projection, const TensorName& name) {
-    const auto limit = [&](const char* suffix) { return reader.read_floats(name, 1, suffix)[0]; };
-    projection.input_clip = {limit(".input_min"), limit(".input_max")};
-    projection.output_clip = {limit(".output_min"), limit(".output_max")};
+    projection.input_clip = read_clip(reader, name, ".input_min", ".input_max");
+    projection.output_clip = read_clip(reader, name, ".output_min", ".output_max");
   };
   clip(block.query, kBlock.query);
   clip(block.key, kBlock.key);
