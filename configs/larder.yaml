@@ -104,6 +104,10 @@ rope-scaling:
 # only text.
 mmproj:
 
+# An image that would take more tokens is scaled down. From 16 to 16384; fewer are faster, and show
+# the model less detail.
+image-max-tokens: 4096
+
 # Prefetches the next layer's likely experts while the disk is idle: on, off, or auto, which
 # prefetches in decode only while that measures faster.
 prefetch: auto

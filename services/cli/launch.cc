@@ -48,7 +48,8 @@ Endpoint ask_gateway(std::string_view address, const std::string& api_key) {
   if (!status.compute) {
     base::fail("{} is not ready, so its context is not known; try again when it has loaded", url);
   }
-  return {url, api_key.empty() ? "none" : api_key, status.model, status.compute->context};
+  return {url, api_key.empty() ? "none" : api_key, status.model, status.compute->context,
+          status.takes_images};
 }
 
 }  // namespace

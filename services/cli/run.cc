@@ -13,9 +13,10 @@ void run(base::Command command, base::Arguments arguments) {
   if (!options) return;
   if (!options->prompt && ::isatty(STDIN_FILENO) != 0) return hold_chat(*options);
 
-  std::string prompt = read_piped_text(options->prompt && !options->names_input ? Piped::kPossible
-                                                                                : Piped::kExpected);
-  if (!options->prompt && prompt.empty()) {
+  const bool asks = options->prompt || !options->attachments.empty();
+  std::string prompt =
+      read_piped_text(asks && !options->names_input ? Piped::kPossible : Piped::kExpected);
+  if (!asks && prompt.empty()) {
     base::fail<base::UsageError>(
         "run needs a prompt: after the model, after -p, or from a pipe{}",
         options->settings.source.model.empty() ? "" : ". A first argument is taken as the model");

@@ -50,17 +50,20 @@ larder chat --session notes.json)",
      "With a model, it starts an instance of its own, which `larder status` and the dashboard do "
      "not watch. Without one, it talks to a running instance.\n"
      "In the chat, /help lists the commands. A backslash at the end of a line continues the "
-     "message, Ctrl-C stops an answer, and /exit or Ctrl-D leaves.",
+     "message, /image FILE attaches an image, Ctrl-C stops an answer, and /exit or Ctrl-D leaves.",
      kTalkingFlags},
     {"run", run, kEveryday, "Answer one prompt, which may come from a pipe",
      R"(larder run ibm-granite/granite-3.1-1b-a400m-instruct "Why is the sky blue?"
 # A file, and a question about it
 cat calc.py | larder run MODEL "What does this do?"
 # The same, with the model of a running `larder serve`
-cat calc.py | larder run -p "What does this do?")",
-     "The model gets the piped text, and then the question. With neither, on a terminal, this is "
-     "`larder chat`. Only the answer goes to standard output. Standard input that is open and "
-     "silent for 3 s may be left out; a last argument - waits for it.\n"
+cat calc.py | larder run -p "What does this do?"
+# An image, for a model that can see
+larder run HuggingFaceTB/SmolVLM-256M-Instruct --image cat.jpg "What is this?")",
+     "The model gets the images and sounds, the piped text, and then the question. Without a "
+     "question, on a terminal, this is `larder chat`. Only the answer goes to standard output. "
+     "Standard input that is open and silent for 3 s may be left out; a last argument - waits "
+     "for it.\n"
      "With a model, it starts an instance of its own, which `larder status` and the dashboard do "
      "not watch. Without one, it talks to a running instance.",
      kTalkingFlags},

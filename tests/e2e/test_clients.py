@@ -211,9 +211,9 @@ def test_run_reads_a_pipe_and_resumes_a_session(script, tmp_path):
     assert words.startswith("system Count. user One, and? assistant <think> Hm. </think> Two. user")
     assert "\r" not in script.last_prompt()
 
-    session.write_text('{"version": 2}')
-    assert "has version 2" in larder("run", *flags, "-p", "Hi").stderr
-    assert session.read_text() == '{"version": 2}'
+    session.write_text('{"version": 3}')
+    assert "has version 3" in larder("run", *flags, "-p", "Hi").stderr
+    assert session.read_text() == '{"version": 3}'
 
 
 def test_chat_takes_a_paste_whole_and_dims_reasoning(script):

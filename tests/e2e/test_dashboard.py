@@ -12,6 +12,7 @@ from tests.e2e.continuity import held, swap
 from tests.e2e.scripted import scripted
 from tests.e2e.support import PATIENCE_S, serve, wait_until
 from tests.e2e.test_monitoring import ENDLESS, SLOW, TEXT
+from tests.fixtures.media import TALL, chat_part, picture, sound
 from tests.fixtures.tool_templates import TEMPLATES
 
 expect.set_options(timeout=1000 * PATIENCE_S)
@@ -46,6 +47,24 @@ def send(page, text):
     page.keyboard.press("Enter")
 
 
+def drop(page, name, data, media_type="image/png"):
+    files = page.evaluate_handle(
+        """([name, bytes, type]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name, { type }));
+            return transfer;
+        }""",
+        [name, list(data), media_type],
+    )
+    page.dispatch_event("#experts", "drop", {"dataTransfer": files})
+
+
+def contents_sent(page, text):
+    with page.expect_request("**/v1/chat/completions") as request:
+        send(page, text)
+    return [message["content"] for message in request.value.post_data_json["messages"]]
+
+
 def test_a_chat_changes_the_map_and_can_be_stopped(page, tiny_model):
     with serve(
         tiny_model, "--expert-cache", "50%", "--api-key", "sesame", "--context", "64"
@@ -54,14 +73,19 @@ def test_a_chat_changes_the_map_and_can_be_stopped(page, tiny_model):
         page.get_by_label("API key").fill("sesame")
         page.keyboard.press("Enter")
         expect(page.locator("#resident")).to_contain_text("of 17 in RAM")
-        picture = "document.querySelector('#map').toDataURL()"
-        before = page.evaluate(picture)
+        drawing = "document.querySelector('#map').toDataURL()"
+        before = page.evaluate(drawing)
         send(page, "Hello")
         expect(page.locator(".note")).to_contain_text("a second")
         assert page.locator(".assistant > div").inner_text()
-        wait_until(lambda: page.evaluate(picture) != before, "the map to change")
+        wait_until(lambda: page.evaluate(drawing) != before, "the map to change")
         page.locator("#map").press("ArrowRight")
         expect(page.locator("#cell")).to_contain_text("Layer 0, expert 0")
+
+        page.get_by_role("button", name="Attach").click()
+        expect(page.get_by_role("alert")).to_have_text("This model takes no images or sounds.")
+        drop(page, "a.png", picture((8, 8)))
+        expect(page.get_by_role("alert")).to_contain_text("a.png is not attached: this model takes")
 
         compute = server.call("/status", **{"x-api-key": "sesame"})["services"]["compute"]["pid"]
         page.get_by_text("New chat").click()
@@ -101,6 +125,56 @@ def test_what_a_model_says_is_never_markup(page, tool_model):
         assert page.locator("#messages script, #messages img").count() == 0
         assert page.title() == "Larder"
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_images_are_picked_dropped_and_pasted_and_a_refused_one_is_left_behind(page, tower):
+    first, second, markup = picture(TALL), picture((40, 30)), "<i>a.png"
+    waiting, refusals = page.locator("#tray img"), page.get_by_role("alert")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    with serve(tower("qwen3_5_moe"), "-n", "4", "--temperature", "0") as server:
+        page.goto(server.url)
+        expect(page.locator("#model")).not_to_be_empty()
+        with page.expect_file_chooser() as chooser:
+            page.get_by_role("button", name="Attach").press("Enter")
+        chooser.value.set_files({"name": markup, "mimeType": "image/png", "buffer": first})
+        drop(page, "b.png", second)
+        page.evaluate(
+            """(bytes) => navigator.clipboard.write([new ClipboardItem(
+                { "image/png": new Blob([new Uint8Array(bytes)], { type: "image/png" }) })])""",
+            list(second),
+        )
+        page.keyboard.press("Control+V")
+        expect(waiting).to_have_count(3)
+        page.get_by_role("button", name="Remove image.png").press("Enter")
+        for name, data, media_type, cause in [
+            ("a.heic", first, "image/heic", "not a JPEG, PNG, WebP or GIF"),
+            ("a.png", b"", "image/png", "empty"),
+            (markup, b"text", "image/png", f"{markup} is not attached: it is damaged"),
+            ("a.WAV", sound(100), "audio/wav", "this model takes no sounds"),
+        ]:
+            drop(page, name, data, media_type)
+            expect(refusals).to_contain_text(cause)
+
+        with held(server.pid("compute")):
+            send(page, "Why?")
+            page.get_by_role("button", name="Stop").click()
+            expect(waiting).to_have_count(2)
+        asked = [chat_part(item) for item in (first, second, "Why?")]
+        assert contents_sent(page, "Why?") == [asked]
+        expect(page.locator(".note").last).to_contain_text("a second")
+        expect(waiting).to_have_count(0)
+        expect(page.locator(".user").last.get_by_alt_text(markup)).to_have_js_property(
+            "naturalWidth", TALL[0]
+        )
+
+        drop(page, "thin.png", picture((500, 2)))  # which a browser shows, and Qwen cannot take
+        send(page, "")
+        expect(page.locator(".failed")).to_contain_text(
+            re.compile("^thin.png .*\nThe chat goes on")
+        )
+        question, _, last = contents_sent(page, "And?")
+        assert (question, last) == (asked, "And?")
+        expect(page.locator(".note").last).to_contain_text("a second")
 
 
 def test_each_gpu_has_a_line(page, tiny_model, larder_on_shim):

@@ -91,6 +91,7 @@ def test_aider_gets_the_context_in_a_file_outside_the_home(server):
     seen = launch(server, "aider")
     assert seen["arguments"][:2] == ["--model", f"openai/{NAME}"]
     assert seen["metadata"][f"openai/{NAME}"]["max_input_tokens"] == CONTEXT
+    assert seen["metadata"][f"openai/{NAME}"]["supports_vision"] is False
     for name in ("OPENAI_API_BASE", "OPENAI_BASE_URL"):
         assert seen["environment"][name] == f"{server.url}/v1"
     assert seen["environment"]["OPENAI_API_KEY"] == KEY

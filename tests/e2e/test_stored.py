@@ -52,9 +52,9 @@ def test_a_partial_mirror_is_read(tiny_model, path, tmp_path):
 
 
 @stored("*/session.json")
-def test_a_session_goes_on(tiny_model, path, tmp_path):
-    session = Path(shutil.copy(path, tmp_path))
-    result = larder("run", tiny_model, "--session", session, "-p", "And?", "--max-tokens", "2")
+def test_a_session_goes_on(tower, path, tmp_path):
+    model, session = tower("qwen3_5_moe"), Path(shutil.copy(path, tmp_path))
+    result = larder("run", model, "--session", session, "-p", "And?", "--max-tokens", "2")
     assert result.returncode == 0, result.stderr
     *earlier, asked, _ = json.loads(session.read_text())["messages"]
     assert (earlier, asked["content"]) == (json.loads(path.read_text())["messages"], "And?")

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "services/cli/client/typed_paths.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
@@ -57,6 +58,31 @@ void check_target(const ConversationOptions& options) {
   }
 }
 
+// As after `--image *.png`, which leaves all the files but the first among the question's words.
+void refuse_stray_files(std::string_view flag, const std::optional<std::string>& paths,
+                        const std::vector<std::string>& words) {
+  if (!paths) return;
+  const std::filesystem::path ending = std::filesystem::path(*paths).extension();
+  for (const std::string& word : words) {
+    std::error_code too_long;
+    if (ending.empty() || std::filesystem::path(word).extension() != ending ||
+        !std::filesystem::exists(word, too_long)) {
+      continue;
+    }
+    base::fail<base::UsageError>("{0} takes one file; write {0} before '{1}' too", flag, word);
+  }
+}
+
+// `paths` has a line for each.
+void read_attachments(Medium medium, const std::optional<std::string>& paths,
+                      std::vector<Attachment>& attachments) {
+  if (!paths) return;
+  for (const std::string_view path : base::split(*paths, "\n")) {
+    if (path.empty()) base::fail<base::UsageError>("the {}'s file name is empty", noun_of(medium));
+    attachments.push_back(read_attachment(medium, expand_path(path)));
+  }
+}
+
 // They go with each request, so that they hold in an instance that is already running too.
 std::vector<std::string> request_fields(const base::Settings& settings) {
   std::vector<std::string> fields;
@@ -79,6 +105,7 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
   ConversationOptions options;
   ChatRequest& request = options.request;
   std::vector<std::string> words;
+  std::optional<std::string> images, sounds;
   using Text = const std::string&;
   command.options = {
       {"-p,--prompt", "TEXT", "What to ask", [&](Text text) { options.prompt = text; }},
@@ -86,6 +113,16 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
        .value_name = "TEXT",
        .help = "What to ask, in place of -p",
        .take = [&](Text word) { words.push_back(word); },
+       .repeats = true},
+      {.names = "--image",
+       .value_name = "FILE",
+       .help = "A JPEG, PNG, WebP or GIF image to ask about; may be repeated",
+       .take = [&](Text paths) { images = paths; },
+       .repeats = true},
+      {.names = "--audio",
+       .value_name = "FILE",
+       .help = "A WAV, FLAC, MP3 or Ogg sound to ask about; may be repeated",
+       .take = [&](Text paths) { sounds = paths; },
        .repeats = true},
       {"--system-prompt", "TEXT", "The system message",
        [&](Text text) { request.messages.push_back({"system", text}); }},
@@ -99,9 +136,13 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
   });
   if (!settings) return std::nullopt;
   if (settings->source.model == "-") words.push_back(std::exchange(settings->source.model, ""));
+  refuse_stray_files("--image", images, words);
+  refuse_stray_files("--audio", sounds, words);
   take_words(options, std::move(words));
   options.settings = *settings;
   check_target(options);
+  read_attachments(Medium::kImage, images, options.attachments);
+  read_attachments(Medium::kSound, sounds, options.attachments);
   request.fields = request_fields(*settings);
   const base::Settings plain{.instance = settings->instance, .log_level = settings->log_level};
   if (settings->source.model.empty() &&
@@ -115,6 +156,7 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
 Conversation::Conversation(const ConversationOptions& options)
     : max_tokens_(options.settings.defaults.max_tokens),
       request_(resume(options)),
+      attachments_(options.attachments),
       gateway_(connect(options)) {}
 
 // A system prompt that is given replaces the saved one.
@@ -176,14 +218,31 @@ void Conversation::save() const {
   if (session_) session_->write(request_.messages);
 }
 
+void Conversation::attach(std::vector<Attachment> attachments) {
+  const InstanceStatus status = gateway_.status();
+  for (const Attachment& attachment : attachments) {
+    if (attachment.medium == Medium::kImage ? status.takes_images : status.takes_sounds) continue;
+    base::fail<base::UsageError>("the model {} takes no {}s", status.model,
+                                 noun_of(attachment.medium));
+  }
+  std::ranges::move(attachments, std::back_inserter(attachments_));
+}
+
+void Conversation::drop_attachments() {
+  for (const Attachment& attachment : std::exchange(attachments_, {}))
+    print_note(fmt::format("({} is no longer attached)", attachment.name));
+}
+
 void Conversation::ask(const std::string& question) {
-  request_.messages.push_back({"user", question});
+  request_.messages.push_back(
+      {.role = "user", .content = question, .attachments = std::exchange(attachments_, {})});
   ChatMessage answer{"assistant"};
   Timings timings;
   try {
     timings = print_answer(answer);
   } catch (const std::exception&) {
     if (answer.content.empty()) {
+      attachments_ = std::move(request_.messages.back().attachments);
       request_.messages.pop_back();
     } else {
       request_.messages.push_back(answer);
@@ -211,6 +270,7 @@ void Conversation::clear() {
     note += "; the old one is in " + session_->write_copy(request_.messages).string();
   }
   std::erase_if(request_.messages, is_turn);
+  drop_attachments();
   save();
   print_note(fmt::format("({})", note));
 }

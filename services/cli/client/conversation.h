@@ -17,8 +17,9 @@ struct ConversationOptions {
   std::string url;
   std::string session;  // a file
   std::optional<std::string> prompt;
-  bool names_input = false;  // the last argument was -, which stands for standard input
-  ChatRequest request;       // its messages are the system prompt, if there is one
+  std::vector<Attachment> attachments;  // of the first question
+  bool names_input = false;             // the last argument was -, which stands for standard input
+  ChatRequest request;                  // its messages are the system prompt, if there is one
 };
 
 // Empty after --help.
@@ -31,8 +32,15 @@ class Conversation {
   explicit Conversation(const ConversationOptions& options);
 
   // Prints the answer as it comes, then its statistics. If it throws, what was printed stays in
-  // the conversation; a question with no answer at all does not.
+  // the conversation; a question with no answer at all does not, and its attachments wait still.
   void ask(const std::string& question);
+
+  // For the next question. Throws a UsageError, and attaches none, if the model cannot take one.
+  void attach(std::vector<Attachment> attachments);
+
+  // Those that wait for a question.
+  const std::vector<Attachment>& attachments() const { return attachments_; }
+  void drop_attachments();
 
   // Keeps only the system message. A session's turns go to a copy of it.
   void clear();
@@ -46,6 +54,7 @@ class Conversation {
   std::optional<SessionFile> session_;
   std::optional<std::uint32_t> max_tokens_;
   ChatRequest request_;
+  std::vector<Attachment> attachments_;
   std::optional<PrivateInstance> private_instance_;
   GatewayClient gateway_;
 };

@@ -86,11 +86,8 @@ wire::LoaderStatus parse_loader(const Json& service, const Json& store) {
 
 std::string to_json(const ChatRequest& request) {
   Json body = {{"stream", true}, {"return_progress", true}};
-  for (const ChatMessage& message : request.messages) {
-    body["messages"].push_back({{"role", message.role}, {"content", message.content}});
-    if (!message.reasoning.empty())
-      body["messages"].back()["reasoning_content"] = message.reasoning;
-  }
+  for (const ChatMessage& message : request.messages)
+    body["messages"].push_back(message_to_json(message));
   std::string json = base::dump_json(body);
   for (const std::string& field : request.fields) json.insert(json.size() - 1, "," + field);
   return json;
@@ -133,6 +130,18 @@ void take_chunk(const Json& chunk, const ChatHandlers& handlers, std::optional<T
   }
 }
 
+// The gateway knows a file only by its place in the request.
+std::string with_file_name(std::string error, const ChatRequest& request) {
+  for (std::size_t message = 0; message < request.messages.size(); ++message) {
+    const std::vector<Attachment>& attachments = request.messages[message].attachments;
+    for (std::size_t part = 0; part < attachments.size(); ++part) {
+      const std::string place = fmt::format("'messages[{}].content[{}]'", message, part);
+      if (error.starts_with(place)) return error.replace(0, place.size(), attachments[part].name);
+    }
+  }
+  return error;
+}
+
 [[noreturn]] void fail_shape(const std::string& url, const Json::exception& error) {
   base::fail("{} does not answer as Larder's gateway does: {}", url, error.what());
 }
@@ -160,6 +169,10 @@ InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try
   InstanceStatus status{.json = base::dump_json(reply, 2)};
   read(reply, "ready", status.ready);
   read(reply, "model", status.model);
+  if (const Json* modalities = find(reply, "modalities")) {
+    read(*modalities, "vision", status.takes_images);
+    read(*modalities, "audio", status.takes_sounds);
+  }
   if (const Json* drafts = find(reply, "drafts")) {
     read(*drafts, "drafted", status.drafted);
     read(*drafts, "accepted", status.accepted);
@@ -223,6 +236,8 @@ Timings GatewayClient::chat(const ChatRequest& request, const ChatHandlers& hand
   call("/v1/chat/completions", {.json = to_json(request), .on_body = take});
   if (!timings) base::fail<RequestError>("the answer from {} broke off", url_);
   return *timings;
+} catch (const RequestError& error) {
+  throw RequestError(with_file_name(error.what(), request));
 } catch (const Json::exception& error) {
   fail_shape(url_, error);
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "services/cli/client/chat_message.h"
 #include "services/cli/http/client.h"
 #include "shared/wire/messages.h"
 
@@ -18,17 +19,13 @@ struct InstanceStatus {
   std::string json;  // the whole reply, indented
   bool ready = false;
   std::string model;
+  bool takes_images = false;
+  bool takes_sounds = false;
   std::int32_t gateway_pid = 0;
   std::uint64_t drafted = 0;
   std::uint64_t accepted = 0;
   std::optional<wire::ComputeStatus> compute;  // empty while it is down
   std::optional<wire::LoaderStatus> loader;
-};
-
-struct ChatMessage {
-  std::string role;
-  std::string content;
-  std::string reasoning;
 };
 
 struct ChatRequest {

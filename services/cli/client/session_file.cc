@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "shared/base/error.h"
 #include "shared/base/json.h"
 #include "shared/base/write_file.h"
 
@@ -12,29 +13,34 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kVersion = 1;
+// A session is written in the oldest version that holds it, so that earlier releases read it too.
+constexpr int kTextVersion = 1;
+constexpr int kAttachmentsVersion = 2;
 
-std::vector<ChatMessage> read_session(const fs::path& path) try {
+std::vector<ChatMessage> read_session(const fs::path& path) {
   const base::Json session = base::read_json(path);
-  if (session.at("version") != kVersion)
-    base::fail("{} has version {}, and this program reads {}", path.string(),
-               session.at("version").dump(), kVersion);
-  std::vector<ChatMessage> messages;
-  for (const base::Json& message : session.at("messages")) {
-    messages.push_back(
-        {message.at("role"), message.at("content"), message.value("reasoning_content", "")});
+  try {
+    if (const base::Json& version = session.at("version");
+        version != kTextVersion && version != kAttachmentsVersion) {
+      base::fail("it has version {}, and this program reads {} and {}", version.dump(),
+                 kTextVersion, kAttachmentsVersion);
+    }
+    std::vector<ChatMessage> messages;
+    for (const base::Json& message : session.at("messages"))
+      messages.push_back(message_from_json(message));
+    return messages;
+  } catch (const base::Json::exception& error) {
+    base::fail("{} is not a saved conversation: {}", path.string(), error.what());
+  } catch (const base::Error& error) {
+    base::fail("cannot resume {}: {}", path.string(), error.what());
   }
-  return messages;
-} catch (const base::Json::exception& error) {
-  base::fail("{} is not a saved conversation: {}", path.string(), error.what());
 }
 
 void write_session(const fs::path& path, const std::vector<ChatMessage>& messages) {
-  base::Json session = {{"version", kVersion}, {"messages", base::Json::array()}};
+  base::Json session = {{"version", kTextVersion}, {"messages", base::Json::array()}};
   for (const ChatMessage& message : messages) {
-    session["messages"].push_back({{"role", message.role}, {"content", message.content}});
-    if (!message.reasoning.empty())
-      session["messages"].back()["reasoning_content"] = message.reasoning;
+    session["messages"].push_back(message_to_json(message));
+    if (!message.attachments.empty()) session["version"] = kAttachmentsVersion;
   }
   base::replace_file(path, base::dump_json(session, 2) + "\n", base::Readers::kOwner);
 }

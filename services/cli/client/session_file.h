@@ -1,12 +1,12 @@
-// A conversation on disk: {"version": 1, "messages": [...]}, with OpenAI's messages. The file is
-// whole at any instant, and only its owner may read it. Each Error names it. The verb's main thread
-// owns it.
+// A conversation on disk: {"version": 1, "messages": [...]}, with OpenAI's messages; version 2 if
+// any has attachments. The file is whole at any instant, and only its owner may read it. Each Error
+// names it. The verb's main thread owns it.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 
-#include "services/cli/client/gateway_client.h"
+#include "services/cli/client/chat_message.h"
 #include "shared/base/file_lock.h"
 
 namespace larder::cli {

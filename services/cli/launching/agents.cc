@@ -72,6 +72,7 @@ Recipe aider(const Endpoint& endpoint) {
                      {"mode", "chat"},
                      {"max_input_tokens", endpoint.context},
                      {"max_output_tokens", endpoint.context},
+                     {"supports_vision", endpoint.takes_images},
                      {"input_cost_per_token", 0},
                      {"output_cost_per_token", 0}};
   return {

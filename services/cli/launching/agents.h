@@ -16,6 +16,7 @@ struct Endpoint {
   std::string api_key;  // never empty, since agents refuse to start without one
   std::string model;
   std::uint32_t context = 0;
+  bool takes_images = false;
 };
 
 struct Agent {

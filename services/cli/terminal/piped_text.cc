@@ -46,7 +46,10 @@ void check_text(std::string_view text, std::size_t checked) {
     base::fail("standard input is UTF-16; pass it through `iconv -f UTF-16 -t UTF-8`");
   }
   if (const std::size_t zero = text.find('\0', checked); zero != std::string_view::npos) {
-    base::fail("standard input is binary, and a model reads only text: byte {} is zero", zero + 1);
+    base::fail(
+        "standard input is binary: byte {} is zero. To pipe an image or a sound, add `--image -` "
+        "or `--audio -`",
+        zero + 1);
   }
   if (text.size() > kMaxBytes) {
     base::fail("standard input is larger than the limit of {}", base::format_bytes(kMaxBytes));

@@ -34,7 +34,8 @@ std::unique_ptr<http::Reply> file_reply(std::string_view path) {
       {.headers = {
            {"Content-Type", content_type(path)},
            {"Content-Security-Policy",
-            "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
+            "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+            "frame-ancestors 'none'"},
            {"X-Content-Type-Options", "nosniff"},
            {"Cache-Control", "no-cache"}}});
 }

@@ -140,8 +140,8 @@ TEST(Switching, GivesTheRowOfEachProgramInPlainText) {
 
 TEST(Switching, KnowsEveryFlagOfThePageAndNamesOnlyLardersOwn) {
   const std::string page = read_file("docs/switching.md");
-  Words ours = {"--system-prompt", "--session", "--url", "--json",
-                "--expert-type",   "--verify",  "--base"};
+  Words ours = {"--system-prompt", "--session", "--url",   "--json", "--expert-type",
+                "--verify",        "--base",    "--image", "--audio"};
   for (const Setting& setting : settings_table()) ours.push_back(fmt::format("--{}", setting.name));
   const auto flags_in = [](std::string_view cell) {
     Words flags;

@@ -1,17 +1,13 @@
 // The conversation. What a model says only ever becomes text nodes.
 
+import { allAreAttached, hasAttachments, preview, restoreAttachments, takeAttachments } from "./attachments.js";
+import { element } from "./element.js";
 import { call, events } from "./server.js";
 import { duration, number } from "./words.js";
 
 const [log, form, prompt, send, stop, clear] = ["messages", "composer", "prompt", "send", "stop", "clear"].map((id) => document.getElementById(id));
 let messages = [];
 let running = null;
-
-function element(tag, className, ...children) {
-  const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children);
-  return made;
-}
 
 function inline(text) {
   return text.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, i) => {
@@ -78,11 +74,25 @@ function setRunning(controller) {
   stop.hidden = !controller;
 }
 
-async function ask(question) {
+// The text is last, so that another question about the same image finds it in the prefix cache.
+function contentOf(question, attachments) {
+  if (attachments.length === 0) return question;
+  return [...attachments.map(({ part }) => part), ...(question.trim() ? [{ type: "text", text: question }] : [])];
+}
+
+// The gateway knows a file only by its place in the request.
+function describeRefusal(message, attachments, turn) {
+  const named = message.replace(new RegExp(`^'messages\\[${turn}].content\\[(\\d+)]'`), (place, part) => attachments[part]?.name ?? place);
+  return attachments.length > 0 ? `${named}\nThe chat goes on without what was attached.` : named;
+}
+
+async function ask(question, attachments) {
   const conversation = messages;
   const answer = new Answer();
-  conversation.push({ role: "user", content: question });
-  log.append(element("article", "user", question), answer.view);
+  const previews = attachments.length > 0 ? [element("div", "attached", ...attachments.map(preview))] : [];
+  let isRefused = false;
+  conversation.push({ role: "user", content: contentOf(question, attachments) });
+  log.append(element("article", "user", ...previews, question), answer.view);
   log.scrollTop = log.scrollHeight;
   setRunning(new AbortController());
   try {
@@ -91,7 +101,9 @@ async function ask(question) {
     for await (const event of events(reply)) keepingUp(() => answer.take(event));
   } catch (error) {
     const stopped = running.signal.aborted;
-    answer.note.textContent = stopped ? "Stopped." : error.message;
+    isRefused = error.isRefusal;
+    const words = isRefused ? describeRefusal(error.message, attachments, conversation.length - 1) : error.message;
+    keepingUp(() => (answer.note.textContent = stopped ? "Stopped." : words));
     answer.note.classList.toggle("failed", !stopped);
   }
   if (answer.message.content) {
@@ -99,18 +111,21 @@ async function ask(question) {
   } else {
     conversation.pop();
     if (conversation === messages) prompt.value ||= question;
+    if (conversation === messages && !isRefused) restoreAttachments(attachments);
   }
   if (document.activeElement === stop) prompt.focus();
   setRunning(null);
 }
 
-form.addEventListener("submit", (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
+  // A question must not go without the file that it asks about.
+  if (!(await allAreAttached()) || running) return;
   const question = prompt.value;
-  if (running || !question.trim()) return;
+  if (!question.trim() && !hasAttachments()) return;
   prompt.value = "";
   prompt.focus();
-  ask(question);
+  ask(question, takeAttachments());
 });
 prompt.addEventListener("keydown", (event) => {
   if (event.key === "Escape") running?.abort();
@@ -123,5 +138,6 @@ clear.addEventListener("click", () => {
   running?.abort();
   messages = [];
   log.replaceChildren();
+  takeAttachments();
   prompt.focus();
 });

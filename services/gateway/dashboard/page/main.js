@@ -1,5 +1,6 @@
 // Asks the gateway how things stand once a second, while the page is in view.
 
+import { setModalities } from "./attachments.js";
 import "./chat.js";
 import { Gauge } from "./gauge.js";
 import { showExperts } from "./map.js";
@@ -65,6 +66,7 @@ async function refresh() {
   try {
     const [status, experts] = await Promise.all(["status", "experts"].map(async (path) => (await call(path)).json()));
     byId("model").textContent = status.model;
+    setModalities(status.modalities);
     showServices(status);
     showRequests(status);
     showGpus(status.gpus);
