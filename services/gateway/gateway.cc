@@ -198,7 +198,7 @@ Gateway::Gateway(http::Loop& loop, const base::Listener& listener, base::Instanc
       compute_(loop, instance_.endpoint("compute"), {limits.compute_absence, limits.swap_silence},
                [this] { return grammar_vocabulary(model_); }),
       loader_(loop, instance_.endpoint("loader"), limits.loader_poll),
-      media_(loop, model_.senses),
+      media_(loop, model_.senses, limits.decoder_bytes),
       server_(loop, listener, *this, limits.http) {}
 
 std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {

@@ -25,16 +25,13 @@ namespace larder::gateway {
 
 struct Limits {
   http::Limits http;
-  std::size_t requests = 128;  // POST requests in flight
+  std::size_t requests = 128;     // POST requests in flight
+  std::size_t decoder_bytes = 0;  // for a model that takes images or sounds
   std::chrono::milliseconds compute_absence = std::chrono::seconds(60);
   // Less than the 10 s in which Prometheus expects a reply.
   std::chrono::milliseconds swap_silence = std::chrono::seconds(5);
   std::chrono::milliseconds loader_poll = std::chrono::seconds(1);
 };
-
-// For a model that takes images or sounds. The budget counts what they add.
-inline constexpr http::Limits kMediaLimits{.body_bytes = 96 * base::kMiB,
-                                           .pool_bytes = 208 * base::kMiB};
 
 class Gateway : private http::Handler {
  public:

@@ -11,6 +11,7 @@
 #include "shared/base/file_lock.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
+#include "shared/media/intake.h"
 
 namespace larder::gateway {
 namespace {
@@ -138,6 +139,16 @@ class Keeper {
   std::optional<Clock::time_point> stopping_since_;
 };
 
+Limits limits_of(const base::Settings& settings, const generation::Model& model) {
+  Limits limits{.requests = settings.parallel + settings.queue};
+  if (!model.senses.takes_any()) return limits;
+  const larder::media::Intake intake(settings.memory, base::inspect_host());
+  limits.http.body_bytes += intake.body_bytes;
+  limits.http.pool_bytes += intake.pool_bytes;
+  limits.decoder_bytes = intake.decoder_bytes;
+  return limits;
+}
+
 }  // namespace
 
 void serve(const swap::Process& process) {
@@ -153,8 +164,7 @@ void serve(const swap::Process& process) {
   base::log_info("{}", generation::describe_template(model));
   base::log_info("{}", generation::describe_input(model));
   base::log_info("{}", generation::describe_sampling(model));
-  const Limits limits{.http = model.senses.takes_any() ? kMediaLimits : http::Limits(),
-                      .requests = settings.parallel + settings.queue};
+  const Limits limits = limits_of(settings, model);
   http::Loop loop;
   Gateway gateway(loop, listener, process.instance, settings.server, std::move(model), limits);
   ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does

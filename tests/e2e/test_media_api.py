@@ -12,7 +12,8 @@ import pytest
 
 from tests.e2e.scripted import scripted
 from tests.e2e.sdks import connect, connect_anthropic
-from tests.fixtures.media import TALL, chat_part, picture, user_message
+from tests.e2e.support import larder, serve
+from tests.fixtures.media import TALL, chat_part, picture, sound, user_message
 from tests.fixtures.tool_templates import TEMPLATES
 from tests.fixtures.towers import TOWERS, read_answers
 
@@ -114,7 +115,6 @@ def test_the_three_protocols_make_one_prompt(script, sdk, claude):
 
     script.say("Yes")
     ask = {"model": "any"} | asking(chat_part("A"), image_block(), chat_part("B"))
-    ask["thinking"] = {"type": "adaptive"}
     claude.messages.create(max_tokens=9, **ask)
     assert (script.prompts[-1], digests(script)) == expected
     assert claude.messages.count_tokens(**ask).input_tokens == len(expected[0])
@@ -222,6 +222,29 @@ def test_views_are_laid_out_as_by_the_processor_and_can_be_asked_for_again(tiles
     assert "The harbour: <image> and the bridge: <image>?" in prompt
 
 
+def test_a_long_sound_is_several_spans_in_each_protocol(tower):
+    part = chat_part(sound(26 * 16000))
+    data = part["input_audio"]["data"]
+    with scripted(tower("inkling"), TOWERS["inkling"].template) as hearing:
+        assert hearing.server.call("/props")["modalities"] == {"vision": True, "audio": True}
+        hearing.wanted = [1, 0]
+        chat(hearing, *asking(part, chat_part("A"), image_url(URL))["messages"])
+        assert "<|content_audio_input|>[]<|audio_end|>A<|content_image|>[]" in shown(hearing)
+        first, second, image = hearing.request.spans
+        assert (first.is_sound, second.is_sound, image.is_sound) == (True, True, False)
+        assert (first.tokens, second.tokens, second.height) == (512, 8, 8)
+        assert [len(levels) for levels in hearing.inputs] == [8 * first.width, 512 * first.width]
+        expected = digests(hearing)[:2]
+        assert len(set(expected)) == 2
+
+        as_url = {"type": "audio_url", "audio_url": {"url": f"data:audio/wav;base64,{data}"}}
+        for path, given in ("responses", part), ("messages", part), ("chat/completions", as_url):
+            hearing.say("Yes")
+            messages = asking(given)["messages"]
+            hearing.server.call(f"/v1/{path}", {"messages": messages, "input": messages})
+            assert digests(hearing) == expected
+
+
 def test_choices_share_a_prompt_with_spans(script):
     reply = chat(script, user_message(PICTURE), n=3)
     assert len(reply["choices"]) == 3
@@ -307,6 +330,37 @@ def test_an_answer_does_not_go_on_from_an_image(script):
     messages = [user_message("Go"), user_message(PICTURE) | {"role": "assistant"}]
     status, message = refusal(script, {"messages": messages, "continue_final_message": True})
     assert (status, "has an image" in message) == (400, True)
+
+
+@pytest.fixture(scope="module")
+def real(tower):
+    with serve(tower("idefics3"), "--kv-type", "f32") as server:
+        yield server
+
+
+@pytest.mark.parametrize("new_tokens", [0, 2])
+def test_a_spans_positions_have_no_scores(new_tokens, real, tiles):
+    question = user_message("A", PICTURE, "B")
+    chat(tiles, question)
+    ask = {"messages": [question], "prompt_logprobs": 0, "max_tokens": new_tokens}
+    entries = real.call("/v1/chat/completions", ask)["prompt_logprobs"]
+    scored = [int(next(iter(entry))) if entry else SPAN for entry in entries]
+    assert scored[1:] == tiles.prompts[-1][1:]
+
+
+def test_a_stored_image_passes_to_a_new_gateway_and_is_still_cached(real):
+    with connect(real) as sdk:
+        ask = {"model": "any", "temperature": 0, "max_output_tokens": 4}
+        content = [{"type": "input_image", "image_url": URL}]
+        first = sdk.responses.create(input=[{"role": "user", "content": content}], **ask)
+        ask |= {"input": "Sure?", "previous_response_id": first.id}
+        before, gateway = sdk.responses.create(**ask), real.pid("gateway")
+        assert larder("upgrade", "--instance", real.instance).returncode == 0
+        assert real.pid("gateway") != gateway
+        after = sdk.responses.create(**ask)
+        assert after.output_text == before.output_text
+        assert after.usage.input_tokens == before.usage.input_tokens
+        assert after.usage.input_tokens_details.cached_tokens >= first.usage.input_tokens
 
 
 def childrens_faults(script):

@@ -111,6 +111,9 @@ Json Attachments::read(const Field& part, chat::Medium medium, bool in_result) {
   if (bytes) {
     const Known& known = look_up(medium, std::move(*bytes));
     fault = find_fault(known);
+    if (!in_result && known.finding && known.finding->has_decoder_failed)
+      throw generation::RequestError(
+          500, fmt::format("'{}' was not decoded: {}", part.name(), fault), part.name());
     if (fault.empty()) {
       read_.push_back({known.file, known.finding.value_or(generation::Finding()).size});
       return {{"type", chat::kPartTypes[medium]}, {"file", read_.size() - 1}};

@@ -4,14 +4,13 @@
 
 #include <cstddef>
 #include <functional>
-#include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "services/gateway/generation/recent.h"
 #include "shared/base/tenant.h"
 #include "shared/base/units.h"
 
@@ -28,7 +27,7 @@ class ResponseStore {
   // Bookkeeping included. The budget counts it.
   static constexpr std::size_t kMaxBytes = 32 * base::kMiB;
 
-  explicit ResponseStore(std::size_t max_bytes = kMaxBytes) : max_bytes_(max_bytes) {}
+  explicit ResponseStore(std::size_t max_bytes = kMaxBytes) : recent_(max_bytes) {}
 
   // False, changing nothing, if it is larger than the store.
   bool put(const base::Tenant& tenant, std::string_view id, StoredResponse response);
@@ -46,20 +45,12 @@ class ResponseStore {
 
  private:
   using Key = std::pair<base::Tenant, std::string>;
-  struct Entry {
-    Key key;
-    std::shared_ptr<const StoredResponse> response;
-    std::size_t bytes;
-  };
+  using Recent = generation::Recent<Key, std::shared_ptr<const StoredResponse>>;
 
-  void send_from(std::list<Entry>::const_iterator first) const;
-  bool remove(const Key& key);
+  void send_from(std::list<Recent::Entry>::const_iterator first) const;
 
-  const std::size_t max_bytes_;
   std::mutex mutex_;
-  std::size_t bytes_ = 0;
-  std::list<Entry> entries_;  // the next to go first
-  std::map<Key, std::list<Entry>::iterator> index_;
+  Recent recent_;
   std::function<void(const std::string&)> send_;
 };
 

@@ -116,7 +116,7 @@ class Prober {
   }
 
  private:
-  // Empty if the template fails, or leaves a part out.
+  // Empty if the template fails, leaves a part out, or prints a list of parts as it is.
   std::string render(const Sample& sample) const {
     const RenderInput input{.messages = &sample.messages,
                             .tools = with_tools_ ? &sample.tools : nullptr,
@@ -124,7 +124,10 @@ class Prober {
                             .add_generation_prompt = sample.asks,
                             .special_tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}}};
     try {
-      return adapt_and_render(variant_, input, kMaxProbeSteps).text;
+      const std::string prompt = adapt_and_render(variant_, input, kMaxProbeSteps).text;
+      const bool prints_parts = contains(prompt, "{'type': 'text', 'text': 'zq") ||
+                                contains(prompt, R"({"type": "text", "text": "zq)");
+      return prints_parts ? "" : prompt;
     } catch (const base::Error&) {
       return "";
     }

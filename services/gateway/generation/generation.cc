@@ -146,6 +146,7 @@ Generation::Generation(Request request, const Model& model, Context context)
   end_.prompt_tokens = request.prompt.size();
   const std::uint32_t room = compute.status()->context - end_.prompt_tokens;
   const bool score_prompt = scores_prompt(request);
+  if (score_prompt && media_) next_scored_ = 1;
   fixed_bytes_ = fixed_bytes(request);
   reserved_bytes_ = scored_prompt_bytes(request) + kAnswerReserveBytes;
   if (request.parsing) {
@@ -333,15 +334,19 @@ void Generation::take_stop_token(wire::TokenId token) {
     end_.stop_string = text;
 }
 
+// Compute gives a span's positions no score.
+void Generation::pass_spans_until(std::uint32_t position) {
+  if (!next_scored_) return;
+  for (; *next_scored_ < position; ++*next_scored_)
+    keep(Token{.id = wire::kSpanToken, .in_prompt = true});
+  next_scored_ = position + 1;
+}
+
 void Generation::on_token(const wire::Token& token) {
   Token event{token.token, token.position < end_.prompt_tokens, token.logprob, token.top};
   event.rank = token.rank;
-  if (token.token == wire::kSpanToken) event = {.id = wire::kSpanToken, .in_prompt = true};
+  pass_spans_until(std::min(token.position, end_.prompt_tokens));
   if (event.in_prompt) {
-    // Compute may pass over the positions of spans.
-    for (; media_ && next_scored_ < token.position; ++next_scored_)
-      keep(Token{.id = wire::kSpanToken, .in_prompt = true});
-    next_scored_ = token.position + 1;
     event.offset = std::min(prompt_characters_, echo_characters_);
     prompt_characters_ += count_characters(prompt_decoder_.push(token.token));
   } else {
@@ -363,6 +368,7 @@ void Generation::on_token(const wire::Token& token) {
 
 void Generation::on_finished(const wire::Finished& finished) {
   inputs_.clear();
+  if (finished.reason == wire::Finish::kLength) pass_spans_until(end_.prompt_tokens);
   end_.reason = finished.reason;
   if (finished.reason == wire::Finish::kRefused) end_.error.emplace(400, finished.error);
   if (finished.reason == wire::Finish::kFailed) end_.error.emplace(500, finished.error);

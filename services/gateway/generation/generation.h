@@ -144,6 +144,7 @@ class Generation : private link::ComputeClient::Listener {
   void on_finished(const wire::Finished& finished) override;
   void on_ask_input(std::uint32_t span) override;
   void give_inputs();
+  void pass_spans_until(std::uint32_t position);
   void fail(RequestError error);
   void begin_echo(wire::TokenId first, std::string echo);
   chat::Pieces parse(std::string text);
@@ -163,7 +164,7 @@ class Generation : private link::ComputeClient::Listener {
   std::shared_ptr<const PromptMedia> media_;
   std::map<std::uint32_t, http::Pending<std::string>> inputs_;  // by the span
   std::shared_ptr<http::Task> on_input_;                        // posted weakly
-  std::uint32_t next_scored_ = 1;                               // position in the prompt
+  std::optional<std::uint32_t> next_scored_;  // position, if a prompt with spans is scored
   std::vector<wire::TokenId> stop_tokens_;
   std::uint32_t min_tokens_;
   text::TextDecoder prompt_decoder_;

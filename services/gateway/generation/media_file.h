@@ -21,8 +21,9 @@ struct MediaFile {
 
 // What decoding a file has shown.
 struct Finding {
-  larder::media::Size size;  // of an upright image; or a sound's bands and frames
-  std::string fault;         // for the client; empty if the file can be used
+  larder::media::Size size;         // of an upright image; or a sound's bands and frames
+  std::string fault;                // for the client; empty if the file can be used
+  bool has_decoder_failed = false;  // so the file may be intact, and is tried again
 };
 
 struct Attachment {

@@ -3,7 +3,18 @@
 #include <algorithm>
 #include <cassert>
 
+#include "shared/base/log.h"
+#include "shared/base/units.h"
+
 namespace larder::gateway::generation {
+
+// A third of the memory is for inputs: those that wait, and one with its copies on the way out.
+// The decoder has a share for each thread.
+MediaReader::MediaReader(http::Loop& loop, const Senses& senses, std::size_t memory_bytes)
+    : loop_(loop),
+      senses_(senses),
+      most_waiting_bytes_(std::min<std::size_t>(32 * base::kMiB, memory_bytes / 6)),
+      decoder_({.memory_bytes = memory_bytes / 3 * 2, .shares = 2}) {}
 
 std::optional<Finding> MediaReader::recall(const base::Tenant& tenant, const MediaFile& file) {
   const std::scoped_lock lock(mutex_);
@@ -17,6 +28,9 @@ Finding MediaReader::examine(const MediaFile& file) const try {
   return {{hearing.bands, static_cast<std::uint32_t>(frames)}};
 } catch (const media::BadFile& error) {
   return {.fault = error.what()};
+} catch (const base::Error& error) {
+  base::log_warning("{}", error.what());
+  return {.fault = error.what(), .has_decoder_failed = true};
 }
 
 http::Pending<Finding> MediaReader::inspect(const base::Tenant& tenant,
@@ -26,7 +40,7 @@ http::Pending<Finding> MediaReader::inspect(const base::Tenant& tenant,
     if (std::optional<Finding> known = recall(tenant, *file)) return std::move(*known);
     Finding finding = examine(*file);
     const std::scoped_lock lock(mutex_);
-    findings_.put({tenant, file->digest}, finding, 1);
+    if (!finding.has_decoder_failed) findings_.put({tenant, file->digest}, finding, 1);
     return finding;
   };
   return {inspector_, loop_, work, std::move(wake)};
@@ -42,7 +56,7 @@ std::vector<std::string> MediaReader::make_inputs(const Attachment& attachment,
     std::size_t end = first + 1;
     for (std::size_t bytes = 0; end < views.size(); ++end) {
       bytes += std::size_t{3} * views[end].size.width * views[end].size.height;
-      if (bytes > kMostWaitingBytes) break;
+      if (bytes > most_waiting_bytes_) break;
     }
     return decoder_.make_views(file, std::span(views).subspan(first, end - first));
   }

@@ -11,23 +11,21 @@
 #include "services/gateway/http/worker.h"
 #include "services/gateway/media/decoder.h"
 #include "shared/base/tenant.h"
-#include "shared/base/units.h"
 
 namespace larder::gateway::generation {
 
 class MediaReader {
  public:
   static constexpr std::size_t kMostFindings = 4096;
-  // Of inputs that were made with an earlier span's, and wait until compute asks for them.
-  static constexpr std::size_t kMostWaitingBytes = 32 * base::kMiB;
 
-  MediaReader(http::Loop& loop, const Senses& senses) : loop_(loop), senses_(senses) {}
+  // `memory_bytes` is for the decoder's processes and the inputs that they have made.
+  MediaReader(http::Loop& loop, const Senses& senses, std::size_t memory_bytes);
 
   // Any thread may call it.
   std::optional<Finding> recall(const base::Tenant& tenant, const MediaFile& file);
 
-  // Each of these wakes the loop when it is done. If the decoder has failed, taking the result
-  // throws an Error. That of make_input() does so for a fault of the file too.
+  // Each of these wakes the loop when it is done. Taking an input throws an Error if the decoder
+  // could not make it.
   http::Pending<Finding> inspect(const base::Tenant& tenant, std::shared_ptr<const MediaFile> file,
                                  http::Task wake);
   http::Pending<std::string> make_input(const base::Tenant& tenant,
@@ -41,10 +39,12 @@ class MediaReader {
 
   http::Loop& loop_;
   const Senses& senses_;
+  // Of inputs that were made with an earlier span's, and wait until compute asks for them.
+  std::size_t most_waiting_bytes_;
   media::Decoder decoder_;
   std::mutex mutex_;  // for findings_
   Recent<std::pair<base::Tenant, base::Digest>, Finding> findings_{kMostFindings};
-  Recent<std::pair<base::Tenant, std::string>, std::string> waiting_{kMostWaitingBytes};
+  Recent<std::pair<base::Tenant, std::string>, std::string> waiting_{most_waiting_bytes_};
   // There are two, so that compute never waits for a newcomer's files. Only maker_ uses waiting_.
   http::Worker inspector_;
   http::Worker maker_;

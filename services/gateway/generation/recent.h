@@ -12,15 +12,22 @@ namespace larder::gateway::generation {
 template <typename Key, typename Value>
 class Recent {
  public:
+  struct Entry {
+    Key key;
+    Value value;
+    std::size_t weight;
+  };
+
   explicit Recent(std::size_t most_weight) : most_weight_(most_weight) {}
 
-  // A value that is heavier than the bound is dropped.
-  void put(const Key& key, Value value, std::size_t weight) {
+  // False, changing nothing, if it is heavier than the bound.
+  bool put(const Key& key, Value value, std::size_t weight) {
+    if (weight > most_weight_) return false;
     take(key);
-    if (weight > most_weight_) return;
     while (weight_ + weight > most_weight_) take(entries_.front().key);
     index_.emplace(key, entries_.insert(entries_.end(), {key, std::move(value), weight}));
     weight_ += weight;
+    return true;
   }
 
   // Finding one counts as a use.
@@ -40,16 +47,13 @@ class Recent {
     return value;
   }
 
- private:
-  struct Entry {
-    Key key;
-    Value value;
-    std::size_t weight;
-  };
+  // The next to go first.
+  const std::list<Entry>& entries() const { return entries_; }
 
+ private:
   std::size_t most_weight_;
   std::size_t weight_ = 0;
-  std::list<Entry> entries_;  // the next to go first
+  std::list<Entry> entries_;
   std::map<Key, typename std::list<Entry>::iterator> index_;
 };
 
