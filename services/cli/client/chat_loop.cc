@@ -28,7 +28,7 @@ void print_help() {
       .sections = {
           {"Commands",
            {{"/help, /?", "Show this"},
-            {"/image FILE", "Attach an image to the next message; type its path, or drop it here"},
+            {"/image FILE", "Attach an image to the next message; type or drop the file"},
             {"/audio FILE", "Attach a sound in the same way"},
             {"/clear", "Start a new conversation; with --session, a copy keeps the old one"},
             {"/exit, /bye", "Leave, as Ctrl-D does"}}},

@@ -186,7 +186,12 @@ GatewayClient Conversation::connect(const ConversationOptions& options) {
 }
 
 Timings Conversation::print_answer(ChatMessage& answer) const {
-  Progress progress("reading the prompt", Progress::Unit::kTokens);
+  // No token counts as read while its image is encoded, so the label explains a bar that rests.
+  const std::vector<Attachment>& files = request_.messages.back().attachments;
+  Progress progress(files.empty() ? "reading the prompt"
+                                  : fmt::format("reading the {}{}", noun_of(files.front().medium),
+                                                files.size() > 1 ? "s" : ""),
+                    Progress::Unit::kTokens);
   bool says_why = true;
   const auto on_silence = [&] {
     if (!std::exchange(says_why, false) || !answer.content.empty() || !answer.reasoning.empty())

@@ -30,8 +30,8 @@ function summary({ predicted_n, predicted_per_second, cache_n }, reason) {
   return parts.join(" · ");
 }
 
-function describeProgress({ processed, total, time_left_ms: left }) {
-  const amount = `Reading the prompt: ${number(processed)} of ${number(total)} tokens`;
+function describeProgress({ processed, total, time_left_ms: left }, subject) {
+  const amount = `Reading the ${subject}: ${number(processed)} of ${number(total)} tokens`;
   return left === undefined ? amount : `${amount} · about ${duration(left / 1000)} left`;
 }
 
@@ -43,9 +43,14 @@ class Answer {
   note = element("p", "note", "Waiting…");
   view = element("article", "assistant", this.fold, this.body, this.note);
 
+  // No token counts as read while its image is encoded, so the note explains a count that rests.
+  constructor(attachments) {
+    this.subject = attachments.length > 0 ? "attachments and the prompt" : "prompt";
+  }
+
   take({ choices: [choice], prompt_progress: progress, timings }) {
     const { content, reasoning_content: reasoning } = choice.delta;
-    if (progress) this.note.textContent = describeProgress(progress);
+    if (progress) this.note.textContent = describeProgress(progress, this.subject);
     if (reasoning) {
       this.message.reasoning_content = (this.message.reasoning_content ?? "") + reasoning;
       this.reasoning.append(reasoning);
@@ -88,7 +93,7 @@ function describeRefusal(message, attachments, turn) {
 
 async function ask(question, attachments) {
   const conversation = messages;
-  const answer = new Answer();
+  const answer = new Answer(attachments);
   const previews = attachments.length > 0 ? [element("div", "attached", ...attachments.map(preview))] : [];
   let isRefused = false;
   conversation.push({ role: "user", content: contentOf(question, attachments) });
