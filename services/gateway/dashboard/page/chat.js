@@ -73,6 +73,13 @@ function keepingUp(change) {
   if (atEnd) log.scrollTop = log.scrollHeight;
 }
 
+// When attachments or a long question take some of the log's room, its end stays in view.
+let logHeight = log.clientHeight;
+new ResizeObserver(() => {
+  log.scrollTop += Math.max(0, logHeight - log.clientHeight);
+  logHeight = log.clientHeight;
+}).observe(log);
+
 function setRunning(controller) {
   running = controller;
   log.ariaBusy = send.hidden = Boolean(controller);
