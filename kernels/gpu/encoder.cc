@@ -198,7 +198,23 @@ void Encoder::add(const ops::Route& op) {
     std::copy_n(&router.by_token[frame_.rows[row].token * op.ids.width], op.ids.width, ids.begin());
     stream_.write(rows_from(task.ids, row).at, ids.data(), op.ids.width * sizeof(uint));
   }
-  stream_.launch(kernel::route, {1, count_}, task, static_cast<std::size_t>(router.scoring));
+  // One launch for each run of rows with the same bias.
+  const auto has_span_bias = [&](std::size_t row) {
+    return !router.span_bias.empty() && frame_.rows[row].embedding != nullptr;
+  };
+  for (std::size_t first = 0, end = 1; end <= count_; ++end) {
+    if (end < count_ && has_span_bias(end) == has_span_bias(first)) continue;
+    RouteTask run = task;
+    for (Rows* own : {&run.logits, &run.ids, &run.weights}) *own = rows_from(*own, first);
+    run.tokens = tokens_from(first);
+    if (has_span_bias(first)) {
+      const std::size_t bytes = router.span_bias.size() * sizeof(float);
+      run.selection_bias = workspace().take(bytes);
+      stream_.write(run.selection_bias, router.span_bias.data(), bytes);
+    }
+    stream_.launch(kernel::route, {1, end - first}, run, static_cast<std::size_t>(router.scoring));
+    first = end;
+  }
 }
 
 void Encoder::add(const ops::HyperWeights& op) {

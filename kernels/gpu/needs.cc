@@ -86,6 +86,7 @@ class Survey {
 
   void operator()(const ops::Route& op) {
     numbers(op.router->logits.bias, op.router->selection_bias, op.router->expert_scales);
+    space_.take(op.router->span_bias.size() * sizeof(float));
     require(op.logits.width <= kMostRouted && op.ids.width <= kMostPicks &&
             (op.router->scoring != ops::Scoring::kSqrtSoftplus || abilities_.doubles));
   }

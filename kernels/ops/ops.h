@@ -384,6 +384,8 @@ struct DepthWeights {
 
 // N-gram tables ----------------------------------------------------------------------------------
 
+inline constexpr std::uint64_t kNoRow = UINT64_MAX;  // is looked up as zeros
+
 // For each head, the row of the n-gram that ends at the token. A hash is the XOR of each token
 // times its multiplier, the newest first.
 struct HashNgrams {
@@ -395,6 +397,7 @@ struct HashNgrams {
   bool ends_at_filler;                // and for those before another filler
   SlotId history;
   Value output;
+  bool skips_spans = false;  // a row with an embedding gets kNoRow, and n-grams start anew after it
 };
 
 // Reads rows of a table on disk. It comes twice: early and without an output, to ask for them.

@@ -93,6 +93,7 @@ struct Router {
   std::optional<SlotId> picks;            // none where stickiness does not apply
   float stickiness_share = 1;             // of a sequence's, in this layer
   std::optional<WeightId> expert_scales;  // a last factor on each expert's weight
+  std::vector<float> span_bias;  // if not empty, the selection bias of rows with an embedding
 };
 
 // It serves every token, so it is among the dense weights. Its matrices have no biases.

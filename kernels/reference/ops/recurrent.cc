@@ -63,23 +63,29 @@ void define(const ops::Convolve& op, const ops::Frame& frame, std::size_t row) {
 
 // The state has the tokens as floats, which hold any token's number exactly.
 void define(const ops::HashNgrams& op, const ops::Frame& frame, std::size_t row) {
+  constexpr float kInSpan = -1;
   float folded = 0;
   const auto in_step = [&](std::size_t at) {
     const std::uint32_t token = frame.rows[at].token;
     folded = static_cast<float>(op.folded_tokens.empty() ? token : op.folded_tokens[token]);
+    if (op.skips_spans && frame.rows[at].embedding != nullptr) folded = kInSpan;
     return &folded;
   };
   const History<decltype(in_step)> history{frame, row, frame.slots[op.history], 1, in_step};
   const std::size_t heads_each = op.heads.size() / (op.multipliers.size() - 1);
   assert(op.output.width == op.heads.size());
   std::uint64_t* output = frame.view<std::uint64_t>(op.output)[row];
+  if (*history.before(0) == kInSpan) {
+    std::fill_n(output, op.heads.size(), ops::kNoRow);
+    return history.save();
+  }
   std::uint64_t hash = static_cast<std::uint64_t>(*history.before(0)) * op.multipliers[0];
   bool ended = false;
   for (std::size_t back = 1; back < op.multipliers.size(); ++back) {
     const float* earlier = ended ? nullptr : history.before(back);
-    const std::uint64_t token =
-        earlier != nullptr ? static_cast<std::uint64_t>(*earlier) : op.filler;
-    ended = op.ends_at_filler && token == op.filler;
+    ended = earlier == nullptr || *earlier == kInSpan;
+    const std::uint64_t token = ended ? op.filler : static_cast<std::uint64_t>(*earlier);
+    ended |= op.ends_at_filler && token == op.filler;
     hash ^= token * op.multipliers[back];
     for (const ops::TableRange& head : op.heads.subspan((back - 1) * heads_each, heads_each))
       *output++ = head.first_row + hash % head.rows;

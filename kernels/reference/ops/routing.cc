@@ -55,6 +55,14 @@ void select_within(const Groups& groups, std::size_t group_size, std::size_t exp
   std::ranges::sort(ids);
 }
 
+// Null for none.
+const float* selection_bias(const ops::Router& router, const ops::Frame& frame,
+                            const ops::StepRow& row) {
+  return row.embedding != nullptr && !router.span_bias.empty()
+             ? router.span_bias.data()
+             : frame.numbers(router.selection_bias);
+}
+
 // Returns the groups that it chose from.
 Groups select_experts(const ops::Router& router, const float* bias, std::uint32_t token,
                       std::span<const float> scores, std::span<std::uint32_t> ids) {
@@ -98,7 +106,7 @@ void select_sticky(const ops::Route& op, const ops::Frame& frame, const ops::Ste
   for (const std::uint32_t id : ids) own += scores[id];
   const float bonus =
       row.dials.stickiness * router.stickiness_share * (own / static_cast<float>(ids.size()));
-  const float* bias = frame.numbers(router.selection_bias);
+  const float* bias = selection_bias(router, frame, row);
   assert(bias == nullptr || router.scoring != ops::Scoring::kSoftmax);  // it would be on logits
   for (std::size_t id = 0; id < scores.size(); ++id) {
     const float score = bias != nullptr ? scores[id] + bias[id] : scores[id];
@@ -154,7 +162,7 @@ void route_row(const ops::Route& op, const ops::Frame& frame, std::size_t index)
   }
   // Before a softmax, whose exp would round close logits together.
   const Groups groups =
-      select_experts(router, frame.numbers(router.selection_bias), row.token, routed, ids);
+      select_experts(router, selection_bias(router, frame, row), row.token, routed, ids);
   float total = 1;
   if (router.scoring == ops::Scoring::kSoftmax) {
     const float largest = kernels.largest(logits.data(), logits.size());

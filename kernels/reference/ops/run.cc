@@ -30,8 +30,13 @@ void run(const ops::Op& op, const ops::Frame& frame) {
 void run(const ops::LookUp& op, const ops::Frame& frame, const Matrix& table) {
   for (std::size_t row = 0; row < frame.rows.size() && !op.output.empty(); ++row) {
     for (std::uint32_t i = 0; i < op.rows.width; ++i) {
-      decode_row(table, frame.row<std::uint64_t>(op.rows, row)[i],
-                 frame.row(op.output.part(i, op.rows.width), row));
+      const std::uint64_t wanted = frame.row<std::uint64_t>(op.rows, row)[i];
+      const std::span output = frame.row(op.output.part(i, op.rows.width), row);
+      if (wanted == ops::kNoRow) {
+        std::ranges::fill(output, 0.0F);
+      } else {
+        decode_row(table, wanted, output);
+      }
     }
   }
 }

@@ -20,13 +20,25 @@ void await_rows(Resources& resources, const RowExchange& exchange, const Step& s
     store::fail_to_read(resources.model.plan.files.at(failure->file), failure->error_number);
 }
 
+// Calls visit(place in the request, place among `rows`, row) for those that are read, and returns
+// their number.
+template <typename Visit>
+std::size_t each_read(const ops::View<std::uint64_t>& rows, Visit visit) {
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < rows.count * rows.width; ++i) {
+    if (const std::uint64_t row = rows[i / rows.width][i % rows.width]; row != ops::kNoRow)
+      visit(count++, i, row);
+  }
+  return count;
+}
+
 // Since the early request, another step or another chunk of a stretch may have made its own.
 bool has_asked(const RowExchange& exchange, const ops::View<std::uint64_t>& rows) {
-  if (exchange.is_half_written() || exchange.row_count() != rows.count * rows.width) return false;
-  for (std::size_t i = 0; i < exchange.row_count(); ++i) {
-    if (exchange.row(i) != rows[i / rows.width][i % rows.width]) return false;
-  }
-  return true;
+  bool is_same = !exchange.is_half_written();
+  const std::size_t count = each_read(rows, [&](std::size_t at, std::size_t, std::uint64_t row) {
+    is_same &= exchange.row(at) == row;
+  });
+  return is_same && count == exchange.row_count();
 }
 
 }  // namespace
@@ -38,17 +50,20 @@ void look_up(Resources& resources, const ops::LookUp& op, const Job& job) {
   const Rows output = job.frame.view(op.output);
   assert(output.stride == output.width);
   for (std::size_t first = 0; first < rows.count; first += RowExchange::kMostTokens) {
-    const std::size_t count = std::min(RowExchange::kMostTokens, rows.count - first);
-    if (op.output.empty() || !has_asked(exchange, rows.part(first, count))) {
+    const auto own = rows.part(first, std::min(RowExchange::kMostTokens, rows.count - first));
+    const bool reads = each_read(own, [](auto...) {}) > 0;
+    if (reads && (op.output.empty() || !has_asked(exchange, own))) {
       exchange.begin_request();
-      for (std::size_t i = 0; i < count * rows.width; ++i)
-        exchange.set_row(i, rows[first + i / rows.width][i % rows.width]);
-      exchange.end_request(count * rows.width);
+      exchange.end_request(each_read(
+          own, [&](std::size_t at, std::size_t, std::uint64_t row) { exchange.set_row(at, row); }));
       resources.store.wake_loader();
     }
     if (op.output.empty()) return;
-    await_rows(resources, exchange, job.step);
-    std::copy_n(exchange.values(0).data(), count * output.width, output[first]);
+    if (reads) await_rows(resources, exchange, job.step);
+    std::fill_n(output[first], own.count * output.width, 0.0F);
+    each_read(own, [&](std::size_t at, std::size_t place, std::uint64_t) {
+      std::ranges::copy(exchange.values(at), output[first] + place * exchange.values(at).size());
+    });
   }
 }
 

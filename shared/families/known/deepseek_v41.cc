@@ -187,7 +187,7 @@ class Memories {
     const std::uint32_t filler = config_.count_from_zero(kFiller).value_or(2);
     if (filler >= folded_.size()) config_.refuse(kFiller, "must be in the vocabulary");
     config_.in_gguf(kFiller, filler);
-    NgramMemory memory{.folded_tokens = folded_, .filler = folded_[filler]};
+    NgramMemory memory{.folded_tokens = folded_, .filler = folded_[filler], .skips_spans = true};
     const std::uint32_t longest = config_.count(kLongestNgram, 4);
     if (longest < 2) config_.refuse(kLongestNgram, "must be at least 2");
     const HashShape shape{longest, (longest - 1) * config_.count(kHeadsPerNgram, 8),

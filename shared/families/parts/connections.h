@@ -86,6 +86,7 @@ struct NgramMemory {
   std::vector<std::uint32_t> folded_tokens;  // if not empty: what each token counts as
   std::uint32_t filler = 0;                  // stands for the tokens before the first
   bool ends_at_filler = false;               // and for those before another filler
+  bool skips_spans = false;  // their rows gain nothing, and n-grams start anew after them
   // A hash is the XOR of each token times its multiplier, the newest first.
   std::vector<std::uint64_t> multipliers;
   std::vector<kernels::ops::TableRange> heads;  // as many for each length, from two up

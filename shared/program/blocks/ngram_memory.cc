@@ -6,7 +6,7 @@ namespace larder::program {
 Value request_ngram_rows(Builder& b, const families::NgramMemory& memory) {
   const Value rows = b.buffer(memory.heads.size(), ops::Type::kU64);
   b.emit(ops::HashNgrams{memory.folded_tokens, memory.multipliers, memory.heads, memory.filler,
-                         memory.ends_at_filler, memory.tokens, rows});
+                         memory.ends_at_filler, memory.tokens, rows, memory.skips_spans});
   b.emit(ops::LookUp{memory.table, rows});
   return rows;
 }

@@ -281,6 +281,19 @@ const OpCase kOpCases[] = {
        t.b.emit(ops::TokenIds{t.b.buffer(1, ops::Type::kU64)});
      },
      {"hash_ngrams", "look_up", "token_ids"}},
+    {"SpansSkipTablesAndHaveTheirOwnBias",
+     [](Bench& t) {
+       t.schedule.has_spans = true;
+       t.schedule.steps.push_back({0, 260, 1, 0});
+       const ops::Router router{.scoring = ops::Scoring::kSigmoid,
+                                .selection_bias = t.numbers(1, 5),
+                                .span_bias = {0.5F, -1, 0, 0.25F, -0.5F}};
+       t.experts(t.network({.router = router, .width = 32}, 5, 2));
+       families::NgramMemory& memory = t.model.layers[0].memory.emplace(t.ngram_memory());
+       memory.skips_spans = true;
+       t.b.emit(ops::LookUp{0, request_ngram_rows(t.b, memory), t.b.buffer(4 * 32)});
+     },
+     {"hash_ngrams", "look_up"}},
     {"DenseNetwork",
      [](Bench& t) {
        t.experts(t.network({.width = 37, .dense_scale = 0.5F}, 1, 1, WeightType::kBF16));
