@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,11 +30,25 @@ struct Resize {
   Resampler resampler = Resampler::kTorchvision;
 };
 
+// Where an image lies on a view that is larger than it, and the level around it.
+struct Margins {
+  std::uint32_t left = 0, top = 0;
+  std::uint32_t level = 0;
+};
+
+// What shows through a transparent image once it is resized: squares of two levels in turn.
+struct Backdrop {
+  std::uint32_t side = 1;
+  std::uint32_t top_left = 0, other = 0;
+};
+
 // What a tower sees at once: the image after each of `resizes` in turn, cut to a rectangle.
 struct View {
   std::vector<Resize> resizes;
   std::uint32_t left = 0, top = 0;
-  Size size;  // of the rectangle, which lies within the last resize
+  Size size;                         // of the rectangle, which lies within the last resize
+  std::optional<Margins> margins;    // or else it holds all of that
+  std::optional<Backdrop> backdrop;  // without one, the image is first laid over white
   Size grid;  // in merged patches. The tower pads a view that does not fill it.
   std::uint32_t tokens = 0;
   std::string before;  // the prompt's text before its span, which may hold control tokens
@@ -49,6 +64,8 @@ struct Layout {
 struct Markers {
   std::string marker;  // the one control token that the spans replace
   std::string part;    // all that stands for one, for a template that does not write it
+  std::optional<std::string>
+      gap;  // between the parts of a message that has one, in such a template
 };
 
 struct Sight {

@@ -42,13 +42,19 @@ std::vector<std::size_t> find_markers(const text::MarkedText& prompt, std::strin
 
 Text MediaParts::read(Parts::Kind kind, std::size_t index, const nlohmann::ordered_json& content) {
   if (!content.is_array()) return parts_.add_text(kind, index, content);
+  const auto is_image = [](const auto& part) {
+    return text_member(part, "type") == kPartTypes[kImage];
+  };
+  const std::optional<std::string> own_gap =
+      std::ranges::any_of(content, is_image) ? variant_.markers[kImage].gap : std::nullopt;
   Text text;
-  bool follows_text = false;
+  bool is_first = true, follows_text = false;
   for (const nlohmann::ordered_json& part : content) {
     const std::string type = text_member(part, "type");
     const bool is_text = type == "text";
-    if (is_text && follows_text)
-      text.append("\n", gaps_.emplace_back(parts_.add(Parts::Kind::kStandIn, index, part)));
+    const std::string gap = own_gap.value_or(is_text && follows_text ? "\n" : "");
+    if (!std::exchange(is_first, false) && !gap.empty())
+      text.append(gap, gaps_.emplace_back(parts_.add(Parts::Kind::kStandIn, index, part)));
     follows_text = is_text;
     if (is_text) {
       text.append(parts_.add_text(kind, index, member(part, "text")));
@@ -96,16 +102,21 @@ Value MediaParts::content_of(Turn::Role role, Text text) const {
 RenderedPrompt MediaParts::finish(Text prompt) const {
   if (files_.empty()) return {std::move(prompt).release()};
   Text written;
+  std::vector<File> order;
   std::size_t copied = 0;
   for (const jinja::Span& span : prompt.spans()) {
     const auto file = files_.find(span.origin);
     if (file == files_.end()) continue;
     written.append(prompt, copied, span.begin).append(variant_.markers[file->second.medium].part);
     copied = span.end;
+    order.push_back(file->second);
   }
+  // A template may move messages, as tool results into their calls' order. That shows only where it
+  // has written no marker itself.
+  if (order.size() != order_.size()) order = order_;
   RenderedPrompt rendered{std::move(written.append(prompt, copied, prompt.size())).release()};
   for (const Medium medium : {kImage, kSound}) {
-    const std::size_t count = std::ranges::count(order_, medium, &File::medium);
+    const std::size_t count = std::ranges::count(order, medium, &File::medium);
     if (count == 0) continue;
     const std::string& marker = variant_.markers[medium].marker;
     const std::vector<std::size_t> offsets = find_markers(rendered, marker);
@@ -115,7 +126,7 @@ RenderedPrompt MediaParts::finish(Text prompt) const {
                         "messages");
     }
     auto offset = offsets.begin();
-    for (const File& file : order_) {
+    for (const File& file : order) {
       if (file.medium == medium) rendered.markers.push_back({*offset++, file.number});
     }
   }

@@ -40,7 +40,7 @@ class MediaParts {
   const Variant& variant_;
   Parts& parts_;
   std::map<jinja::Origin, File> files_;
-  std::vector<jinja::Origin> gaps_;  // of the newlines between two text parts, ascending
+  std::vector<jinja::Origin> gaps_;  // of what stands between two parts, ascending
   std::vector<File> order_;
 };
 

@@ -23,6 +23,10 @@ std::string span_digest(const MediaFile& file, std::string_view recipe) {
 std::string spell_recipe(const View& view) {
   std::string text = fmt::format("view {} {} {} {} {} {} {}", view.left, view.top, view.size.width,
                                  view.size.height, view.grid.width, view.grid.height, view.tokens);
+  if (const auto& own = view.margins)
+    text += fmt::format(", margins {} {} {}", own->left, own->top, own->level);
+  if (const auto& own = view.backdrop)
+    text += fmt::format(", backdrop {} {} {}", own->side, own->top_left, own->other);
   for (const larder::media::Resize& resize : view.resizes) {
     text += fmt::format(", {} {} {} {}", resize.size.width, resize.size.height,
                         static_cast<int>(resize.filter), static_cast<int>(resize.resampler));

@@ -51,18 +51,19 @@ int find_first_frame(GifFileType& gif) {
 }
 
 // A file with no colours is grey.
-Palette gif_palette(const GifFileType& gif, int transparent) {
+Palette gif_palette(const GifFileType& gif, int transparent, Canvas& canvas) {
   const ColorMapObject* map = gif.Image.ColorMap != nullptr ? gif.Image.ColorMap : gif.SColorMap;
   Palette palette{};
   for (int index = 0; std::cmp_less(index, palette.size()); ++index) {
-    if (index == transparent) {
-      palette[index].fill(255);
-    } else if (map == nullptr) {
-      palette[index].fill(index);
+    std::array<std::uint8_t, kRgba> rgba{};
+    if (map == nullptr) {
+      rgba.fill(index);
     } else if (index < map->ColorCount) {
       const GifColorType& colour = map->Colors[index];
-      palette[index] = {colour.Red, colour.Green, colour.Blue};
+      rgba = {colour.Red, colour.Green, colour.Blue};
     }
+    rgba[kRgb] = index == transparent ? 0 : 255;
+    std::ranges::copy(canvas.flatten(rgba), palette[index].begin());
   }
   return palette;
 }
@@ -96,7 +97,7 @@ void read_gif(std::string_view file, Canvas& canvas) {
     read_rows(0, 1);
   }
 
-  const Palette palette = gif_palette(*gif, transparent);
+  const Palette palette = gif_palette(*gif, transparent, canvas);
   std::vector<std::uint8_t> row(size.width * kRgb);
   for (std::size_t y = 0; y < size.height; ++y) {
     for (std::size_t x = 0; x < size.width; ++x)

@@ -47,7 +47,7 @@ Size read_size(std::string_view file) {
   return canvas.upright_size();
 }
 
-Row lay_over_white(std::span<std::uint8_t> rgba) {
+Row Canvas::flatten(std::span<std::uint8_t> rgba) {
   const std::size_t pixels = rgba.size() / kRgba;
   for (std::size_t x = 0; x < pixels; ++x) {
     const unsigned alpha = rgba[x * kRgba + kRgb];

@@ -1,4 +1,4 @@
-// Decodes an image to rows of RGB bytes, which are Pillow's, with transparency laid over white.
+// Decodes an image to rows of RGB bytes, which are Pillow's, with transparency flattened.
 // Only the decoder's child process may call this on a stranger's file.
 #pragma once
 
@@ -26,6 +26,9 @@ class Canvas {
   // Then each row, from the top.
   virtual void add_row(Row row) = 0;
 
+  // In place, and by default over white. The result is the front of `rgba`.
+  virtual Row flatten(std::span<std::uint8_t> rgba);
+
   Size upright_size() const { return upright_; }
 
  private:
@@ -47,8 +50,5 @@ void read_jpeg(std::string_view file, Canvas& canvas);
 void read_png(std::string_view file, Canvas& canvas);
 void read_webp(std::string_view file, Canvas& canvas);
 void read_gif(std::string_view file, Canvas& canvas);
-
-// In place. The result is the front of `rgba`.
-Row lay_over_white(std::span<std::uint8_t> rgba);
 
 }  // namespace larder::gateway::media

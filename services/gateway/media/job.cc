@@ -19,7 +19,7 @@ void visit_job(Job& job, const Field& field) {
          hearing.levels, hearing.least, hearing.most);
   length_of(job.views);
   for (larder::media::View& view : job.views) {
-    fields(view.left, view.top, view.size.width, view.size.height);
+    fields(view.left, view.top, view.size.width, view.size.height, view.margins, view.backdrop);
     length_of(view.resizes);
     for (larder::media::Resize& resize : view.resizes)
       fields(resize.size.width, resize.size.height, resize.filter, resize.resampler);

@@ -73,10 +73,11 @@ Orientation png_orientation(std::string_view file, const PngReader& reader) {
 }
 
 // The next row of the image, or of an interlaced one's pass.
-Row next_png_row(const PngReader& reader, std::span<std::uint8_t> room, std::size_t pixels) {
+Row next_png_row(const PngReader& reader, std::span<std::uint8_t> room, std::size_t pixels,
+                 Canvas& canvas) {
   png_read_row(reader.png, room.data(), nullptr);
   return png_get_channels(reader.png, reader.info) == kRgba
-             ? lay_over_white(room.first(pixels * kRgba))
+             ? canvas.flatten(room.first(pixels * kRgba))
              : Row(room.first(pixels * kRgb));
 }
 
@@ -89,7 +90,7 @@ void read_png_passes(const PngReader& reader, std::span<std::uint8_t> room, Size
     const std::size_t columns = PNG_PASS_COLS(size.width, pass);
     const std::size_t rows = columns == 0 ? 0 : PNG_PASS_ROWS(size.height, pass);
     for (std::size_t y = 0; y < rows; ++y) {
-      const Row row = next_png_row(reader, room, columns);
+      const Row row = next_png_row(reader, room, columns, canvas);
       std::uint8_t* into = &image[PNG_ROW_FROM_PASS_ROW(y, pass) * row_bytes];
       for (std::size_t x = 0; x < columns; ++x)
         std::copy_n(&row[x * kRgb], kRgb, into + PNG_COL_FROM_PASS_COL(x, pass) * kRgb);
@@ -119,7 +120,7 @@ void read_png(std::string_view file, Canvas& canvas) {
   if (png_get_interlace_type(reader.png, reader.info) != PNG_INTERLACE_NONE)
     return read_png_passes(reader, room, size, canvas);
   for (std::size_t y = 0; y < size.height; ++y)
-    canvas.add_row(next_png_row(reader, room, size.width));
+    canvas.add_row(next_png_row(reader, room, size.width, canvas));
 }
 
 }  // namespace larder::gateway::media

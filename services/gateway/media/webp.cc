@@ -37,25 +37,24 @@ void read_webp(std::string_view file, Canvas& canvas) {
                read_orientation(webp_chunk(webp.get(), "EXIF"), webp_chunk(webp.get(), "XMP ")));
 
   // An animation's frame may cover only a part of the canvas, whose rest is transparent black.
-  const bool shows_white = (WebPDemuxGetI(webp.get(), WEBP_FF_FORMAT_FLAGS) & ALPHA_FLAG) != 0;
+  const bool is_see_through = (WebPDemuxGetI(webp.get(), WEBP_FF_FORMAT_FLAGS) & ALPHA_FLAG) != 0;
   const std::size_t left = frame.x_offset, top = frame.y_offset;
   const std::size_t width = frame.width, height = frame.height;
   assert(left + width <= size.width && top + height <= size.height);
-  const std::size_t row_bytes = width * (frame.has_alpha != 0 ? kRgba : kRgb);
+  const bool has_alpha = frame.has_alpha != 0 || is_see_through;
+  const std::size_t channels = has_alpha ? kRgba : kRgb, row_bytes = width * channels;
   std::vector<std::uint8_t> pixels(height * row_bytes);
-  const auto decode = frame.has_alpha != 0 ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
+  const auto decode = has_alpha ? WebPDecodeRGBAInto : WebPDecodeRGBInto;
   if (decode(frame.fragment.bytes, frame.fragment.size, pixels.data(), pixels.size(),
              static_cast<int>(row_bytes)) == nullptr) {
     fail_to_decode("WebP image", "its pixels are damaged");
   }
-  std::vector<std::uint8_t> row(size.width * kRgb);
+  std::vector<std::uint8_t> row(size.width * channels);
   for (std::size_t y = 0; y < size.height; ++y) {
-    std::ranges::fill(row, shows_white ? 255 : 0);
-    if (y >= top && y < top + height) {
-      const std::span own(&pixels[(y - top) * row_bytes], row_bytes);
-      std::ranges::copy(frame.has_alpha != 0 ? lay_over_white(own) : Row(own), &row[left * kRgb]);
-    }
-    canvas.add_row(row);
+    std::ranges::fill(row, 0);
+    if (y >= top && y < top + height)
+      std::copy_n(&pixels[(y - top) * row_bytes], row_bytes, &row[left * channels]);
+    canvas.add_row(has_alpha ? canvas.flatten(row) : Row(row));
   }
 }
 

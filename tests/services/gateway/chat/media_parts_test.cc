@@ -23,8 +23,9 @@ nlohmann::ordered_json message_of(const char* role, std::string_view letters) {
 }
 
 // `content` writes m.content. Each file's number comes out before its marker.
-std::string with_files(const std::string& content, const nlohmann::ordered_json& messages) {
-  const MediaMarkers markers{{{"<i>", "(<i>)"}, {"<s>", "(<s>)"}}};
+std::string with_files(const std::string& content, const nlohmann::ordered_json& messages,
+                       std::optional<std::string> gap = {}) {
+  const MediaMarkers markers{{{"<i>", "(<i>)", std::move(gap)}, {"<s>", "(<s>)"}}};
   const ChatTemplate chat("{% for m in messages %}{{ m.role }}:" + content + ";{% endfor %}",
                           std::nullopt, markers);
   RenderedPrompt prompt = chat.render_adapted({.messages = &messages});
@@ -54,6 +55,19 @@ TEST(MediaParts, ATemplateOfTextGetsTheMarkersInIt) {
   EXPECT_EQ(with_files("{{ m.content | trim }}", messages), "system:(0<i>);user:a\nb(1<i>)(9<s>);");
   EXPECT_EQ(with_files("{{ m.content | tojson }}", messages),
             R"x(system:"(0<i>)";user:"a\nb(1<i>)(9<s>)";)x");
+}
+
+TEST(MediaParts, AModelsOwnGapStandsOnlyInMessagesWithImages) {
+  const nlohmann::ordered_json messages = {message_of("system", "ab"), message_of("user", "0ab1")};
+  EXPECT_EQ(with_files("{{ m.content }}", messages, "--"),
+            "system:a\nb;user:(0<i>)--a--b--(1<i>);");
+  EXPECT_EQ(with_files("{{ m.content }}", messages, ""), "system:a\nb;user:(0<i>)ab(1<i>);");
+}
+
+TEST(MediaParts, FilesMoveWithTheirMessages) {
+  const nlohmann::ordered_json messages = {message_of("system", "a0"), message_of("user", "b1")};
+  EXPECT_EQ(with_files("{{ messages[-loop.index].content }}", messages),
+            "system:b(1<i>);user:a(0<i>);");
 }
 
 TEST(MediaParts, AMarkerTooManyOrTooFewIsRefused) {
