@@ -69,6 +69,8 @@ std::optional<std::string> Encoder::admit(Request& request) try {
       shape.add(size);
     for (const auto& numbers : {patching.mean, patching.deviation})
       shape.add_bytes(std::as_bytes(std::span(numbers)));
+    for (const std::vector<float>& biases : tower.description.selection_biases)
+      shape.add_bytes(std::as_bytes(std::span(biases)));
     // Under another salt it is encoded again, or the time that it took would tell of a stranger's.
     const base::Digest key =
         base::digest(base::digest(request.sequence.salt, span.digest),

@@ -1,6 +1,7 @@
 #include "shared/families/model.h"
 
 #include <algorithm>
+#include <cassert>
 #include <utility>
 
 #include "shared/base/error.h"
@@ -71,6 +72,19 @@ void let_images_be_seen(Model& model, Bidirectional where) {
   }
 }
 
+// They stay out of the load plan, whose hash names the saved state of text too.
+void add_span_biases(Model& model, const Tower& tower) {
+  for (std::size_t i = 0; i < tower.selection_biases.size(); ++i) {
+    for (Branch& branch : model.layers.at(i).branches) {
+      auto* network = std::get_if<FeedForward>(&branch.block);
+      if (network == nullptr || !network->router) continue;
+      assert(tower.selection_biases[i].size() ==
+             model.plan.layers[network->expert_layer].experts.size());
+      network->router->span_bias = tower.selection_biases[i];
+    }
+  }
+}
+
 }  // namespace
 
 std::size_t Model::own_expert_layers() const {
@@ -133,7 +147,10 @@ Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions
   model.plan.rope_scaling = options.rope_scaling;
   if (options.share) return cut_to_share(model, *options.share);
   add_pick_slots(model);
-  if (senses.vision) let_images_be_seen(model, senses.vision->bidirectional);
+  if (senses.vision) {
+    let_images_be_seen(model, senses.vision->bidirectional);
+    add_span_biases(model, *senses.vision);
+  }
   model.senses = std::move(senses);
   if (!options.dense_type.empty()) quantize_dense(model.plan, options.dense_type);
   return model;

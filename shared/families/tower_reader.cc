@@ -121,6 +121,11 @@ TowerTensorNote* TowerReader::in_gguf(const TensorName& name, std::string_view s
   return &notes->tensors[fmt::format("{}{}{}", owner, stem, suffix)];
 }
 
+void TowerReader::require_text(std::string_view key, std::string_view only) const {
+  if (vision_.text(key).value_or(std::string(only)) != only)
+    vision_.refuse(key, fmt::format("only {} is supported", only));
+}
+
 kernels::Gating TowerReader::activation(std::string_view key,
                                         std::string_view class_default) const {
   // GGUF's flags do not tell the two GELUs apart.
@@ -170,13 +175,14 @@ Patching TowerReader::patching(std::uint32_t side, const std::array<float, 3>& d
   if (const auto factor = processor_.number("rescale_factor", 0, 1);
       factor && std::abs(*factor * 255 - 1) > 1e-6)
     processor_.refuse("rescale_factor", "only 1/255 is supported");
+  const checkpoint::Keys keys = processor_.object("media_proc_cfg").value_or(processor_);  // Kimi's
   Patching patching{.side = side};
   if (processor_.flag("do_normalize") != false) {
-    patching.mean = read_channels(processor_, "image_mean", default_mean);
-    patching.deviation = read_channels(processor_, "image_std", default_deviation);
+    patching.mean = read_channels(keys, "image_mean", default_mean);
+    patching.deviation = read_channels(keys, "image_std", default_deviation);
   }
   const auto &mean = patching.mean, &deviation = patching.deviation;
-  if (std::ranges::min(deviation) <= 0) processor_.refuse("image_std", "must be above zero");
+  if (std::ranges::min(deviation) <= 0) keys.refuse("image_std", "must be above zero");
   in_gguf("vision.image_mean", std::vector(mean.begin(), mean.end()));
   in_gguf("vision.image_std", std::vector(deviation.begin(), deviation.end()));
   return patching;
@@ -319,6 +325,20 @@ std::array<Projection, 3> TowerReader::split(const TensorName& name, const Block
   return {part(0, queries), part(queries, keys), part(queries + keys, keys)};
 }
 
+TowerNetwork TowerReader::network(const BlockNames& names, const BlockShape& shape) {
+  const std::uint32_t rows = shape.network_width;
+  TowerNetwork network{.down = projection(names.down, {shape.width, rows}), .gating = shape.gating};
+  if (names.up == names.gate) {
+    const StoredMatrix both = take(names.gate, {std::uint64_t{2} * rows, shape.width});
+    network.gate = {{add(both.slice_rows(0, rows), DenseUse::kProduct)}};
+    network.up = {{add(both.slice_rows(rows, rows), DenseUse::kProduct)}};
+    return network;
+  }
+  network.gate = projection(names.gate, {rows, shape.width});
+  if (names.up != TensorName()) network.up = projection(names.up, {rows, shape.width});
+  return network;
+}
+
 VisionBlock TowerReader::block(const BlockNames& names, const BlockShape& shape) {
   if (shape.head_width == 0 || shape.heads % shape.kv_heads != 0)
     base::fail("{}: the tower's heads do not fit its width", vision_.source());
@@ -330,22 +350,16 @@ VisionBlock TowerReader::block(const BlockNames& names, const BlockShape& shape)
                                        : std::array{projection(names.query, {queries, shape.width}),
                                                     projection(names.key, {keys, shape.width}),
                                                     projection(names.value, {keys, shape.width})};
-  VisionBlock block{
-      .attention_norm = norm(names.attention_norm, shape.width, shape.epsilon),
-      .query = query,
-      .key = key,
-      .value = value,
-      .output = projection(names.output, {shape.width, queries}),
-      .heads = shape.heads,
-      .kv_heads = shape.kv_heads,
-      .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_width))),
-      .network_norm = norm(names.network_norm, shape.width, shape.epsilon),
-      .network = {.gate = projection(names.gate, {shape.network_width, shape.width}),
-                  .down = projection(names.down, {shape.width, shape.network_width}),
-                  .gating = shape.gating}};
-  if (names.up != TensorName())
-    block.network.up = projection(names.up, {shape.network_width, shape.width});
-  return block;
+  return {.attention_norm = norm(names.attention_norm, shape.width, shape.epsilon),
+          .query = query,
+          .key = key,
+          .value = value,
+          .output = projection(names.output, {shape.width, queries}),
+          .heads = shape.heads,
+          .kv_heads = shape.kv_heads,
+          .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(shape.head_width))),
+          .network_norm = norm(names.network_norm, shape.width, shape.epsilon),
+          .network = network(names, shape)};
 }
 
 Tower TowerReader::finish() {

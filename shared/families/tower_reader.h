@@ -26,7 +26,8 @@ struct BlockNames {
   TensorName fused{".attn.qkv", ".attn_qkv"};  // all the queries, then the keys, then the values
   TensorName query{".attn.q_proj", ".attn_q"}, key{".attn.k_proj", ".attn_k"};
   TensorName value{".attn.v_proj", ".attn_v"}, output{".attn.proj", ".attn_out"};
-  TensorName gate{".mlp.fc1", ".ffn_up"}, up{}, down{".mlp.fc2", ".ffn_down"};  // `up` if gated
+  // `up` if it is gated. One that has the gate's name lies in that matrix, after the gate's rows.
+  TensorName gate{".mlp.fc1", ".ffn_up"}, up{}, down{".mlp.fc2", ".ffn_down"};
 };
 
 struct BlockShape {
@@ -77,6 +78,7 @@ class TowerReader {
   checkpoint::Keys processors() const;
   // In vision().
   std::uint32_t count(const Key& key, std::uint32_t class_default) const;
+  void require_text(std::string_view key, std::string_view only) const;  // if it is there
   kernels::Gating activation(std::string_view key, std::string_view class_default) const;
   float epsilon(std::string_view key, float class_default) const;
   double rope_theta(double class_default) const;
@@ -122,6 +124,7 @@ class TowerReader {
  private:
   std::string name_of(const TensorName& name, std::string_view suffix) const;
   WeightId add(const StoredMatrix& stored, DenseUse use);
+  TowerNetwork network(const BlockNames& names, const BlockShape& shape);
   std::array<Projection, 3> split(const TensorName& name, const BlockShape& shape);
 
   const checkpoint::Checkpoint& model_;

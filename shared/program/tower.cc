@@ -97,6 +97,10 @@ class TowerBuilder {
 
   void finish() {
     if (builder_ || result_.passes.empty()) end_pass(rows());
+    if (const auto& own = tower_.delimiters) {
+      std::vector<ops::WeightId>& weights = result_.passes.back().weights;
+      weights.insert(weights.end(), {own->first, own->line_end, own->last});
+    }
   }
 
  private:

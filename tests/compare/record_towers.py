@@ -62,6 +62,8 @@ def answer(tower: Tower, prompt: Prompt) -> Json:
             raise WeakSeed("the answer has a control token")
         if best[-1, 0] - best[-1, 1] < MIN_MARGIN or gap.smallest < MIN_ROUTER_GAP:
             raise WeakSeed("a token or an expert is a near-tie")
+    if not prompt.is_steady(ids[:-1]):
+        raise WeakSeed("a rounding is a near-tie")
     logprobs = [[round(value, 6) for value in row] for row in best.tolist()]
     return {"prompt_tokens": prompt.length, "greedy_ids": ids, "top_logprobs": logprobs}
 

@@ -14,7 +14,7 @@ from tests.e2e.scripted import scripted
 from tests.e2e.sdks import connect, connect_anthropic
 from tests.e2e.support import larder, serve
 from tests.fixtures.media import TALL, chat_part, picture, sound, user_message
-from tests.fixtures.tool_templates import TEMPLATES
+from tests.fixtures.tool_templates import BUILT_IN, TEMPLATES
 from tests.fixtures.towers import TOWERS, read_answers
 
 SPAN = -1
@@ -152,6 +152,27 @@ def test_images_follow_results_that_are_put_in_their_calls_order(script):
     ]
     chat(script, user_message("Go"), calls, *results)
     assert digests(script) == expected
+
+
+# As DeepSeek's and Moonshot's encoders write them.
+@pytest.mark.parametrize(
+    ("family", "question", "result"),
+    [
+        ("deepseek_v41", "<｜User｜>A\n\n[]\n\nB\n\nC<｜", "<tool_result>D\n\n[]</tool_result>"),
+        (
+            "kimi_k3",
+            "<|sep|>A<|media_begin|>image 331x213<|media_content|>[]<|media_end|>BC<|close|>",
+            "<|sep|>D<|media_begin|>image 75x117<|media_content|>[]<|media_end|><|close|>",
+        ),
+    ],
+    ids=["deepseek_v41", "kimi_k3"],
+)
+def test_a_built_in_template_has_its_vendors_text_around_images(family, question, result, tower):
+    with scripted(tower(family), BUILT_IN[family]) as script:
+        _, *loop = tool_loop(chat_part("D"), chat_part(OTHER))
+        chat(script, user_message("A", PICTURE, "B", "C"), *loop)
+        assert question in shown(script)
+        assert result in shown(script)
 
 
 def test_a_stored_response_keeps_its_images(script, sdk):

@@ -20,6 +20,7 @@ from tests.fixtures.towers import TOWERS
 CHAT = "/v1/chat/completions"
 # Three position axes and recurrent states; and attention in both directions.
 KINDS = ["qwen3_5_moe", "gemma4"]
+ROUTED_APART = "deepseek_v41"  # an image has its own router biases, and no n-grams
 QUESTION = ["The harbour: ", picture(WIDE), " and the bridge: ", picture(TALL, 1), "?"]
 
 
@@ -91,7 +92,7 @@ def test_the_next_turn_reuses_an_image_and_never_another(name, tower, tmp_path):
         assert encoded() == 0
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [*KINDS, ROUTED_APART])
 @pytest.mark.parametrize("flags", [("--threads", "1"), ("--expert-cache", "min", "--threads", "3")])
 def test_chunks_stretches_and_neighbours_change_no_bit(name, flags, tower, expected):
     chunk = "50" if name == "gemma4" else "11"
@@ -117,7 +118,7 @@ def test_an_image_that_must_go_at_once_needs_a_chunk_that_holds_it(tower):
         assert "--prefill-chunk" in json.load(reply)["error"]["message"]
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", [*KINDS, ROUTED_APART])
 @pytest.mark.parametrize("kind", ["shim", "lavapipe", "card"])
 def test_a_gpu_has_the_cpus_bits(kind, name, larder_on_shim, tower, expected):
     device = {"shim": lambda: shim(larder_on_shim), "lavapipe": lavapipe, "card": real_card}[kind]()

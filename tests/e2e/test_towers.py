@@ -74,6 +74,7 @@ def test_a_picture_is_scaled_down_to_the_most_tokens(name, tower):
     [
         ("qwen3_5", "config.json", {"deepstack_visual_indexes": [1]}, "DeepStack"),
         ("kimi_k25", "config.json", {"mm_projector_type": "mlp"}, "only patchmerger"),
+        ("kimi_k3", "config.json", {"pos_emb_interpolation_mode": "area"}, "only bilinear"),
         ("glm5_next", "processor_config.json", {"patch_expand_factor": 2}, "only 1 is"),
         ("gemma4_unified", "processor_config.json", {"max_soft_tokens": 140}, "sliding_window"),
         ("gemma4_e", "config.json", {"use_clipped_linears": False}, "has no place for it"),
@@ -87,6 +88,16 @@ def test_a_tower_that_is_not_understood_is_refused_alone(name, file, change, rea
         with server.open("/v1/chat/completions", {"messages": [user_message(picture())]}) as reply:
             assert reply.status == 400
             assert reason in reply.read().decode()
+
+
+def test_v41s_biases_for_images_do_not_rename_what_is_saved(tower, tmp_path):
+    names = []
+    for flags in ((), ("--mmproj", "none")):
+        state = tmp_path / str(len(names))
+        with serve(tower("deepseek_v41"), "--state-dir", state, *flags) as server:
+            server.score(list(range(5, 45)), 1)
+        names.append({path.name for path in state.glob("conversations/*.page")})
+    assert names[0] == names[1] != set()
 
 
 def test_idefics3_is_converted_as_llama(tower, tmp_path):

@@ -25,12 +25,18 @@ std::optional<std::string> RunnableTower::refusal(const wire::Span& span) const 
   }
   const program::TowerProgram& program = memory.program();
   const std::uint64_t cell = std::uint64_t{description.patching.side} * merged_side(program);
-  const bool fits =
-      program.levels
-          ? span.height == span.tokens && std::uint64_t{span.width} * program.levels->levels ==
-                                              description.weights[program.levels->table].rows()
-          : std::uint64_t{span.columns} * span.rows == span.tokens &&
-                span.width <= span.columns * cell && span.height <= span.rows * cell;
+  const std::uint64_t tokens = description.delimiters
+                                   ? families::Delimiters::tokens(span.columns, span.rows)
+                                   : std::uint64_t{span.columns} * span.rows;
+  const auto fills = [&](std::uint64_t pixels, std::uint64_t cells) {
+    const std::uint64_t needed = base::divide_up(pixels, cell);
+    return description.patching.pads_at_merge ? needed == cells && cells > 0 : needed <= cells;
+  };
+  const bool fits = program.levels ? span.height == span.tokens &&
+                                         std::uint64_t{span.width} * program.levels->levels ==
+                                             description.weights[program.levels->table].rows()
+                                   : tokens == span.tokens && fills(span.width, span.columns) &&
+                                         fills(span.height, span.rows);
   if (!fits) return "a span has another shape than the model's tower takes";
   return std::nullopt;
 }
@@ -53,6 +59,7 @@ Encoding::Encoding(RunnableTower& tower, Cpu& cpu, const wire::Span& span, std::
   patcher_.emplace(tower.description.patching, media::Size{span.width, span.height}, input_);
   grid_ = {span.columns * merged_side(program_), span.rows * merged_side(program_)};
   axes_.listed = order_patches({span.columns, span.rows}, program_.merge_sides);
+  std::erase_if(axes_.listed, [this](ops::Axes place) { return patcher_->is_left_out(place); });
   if (pass().class_rows > 0) {
     for (auto& [time, y, x] : axes_.listed) ++y, ++x;
     axes_.listed.push_back({});
@@ -69,7 +76,44 @@ kernels::ops::Axes Encoding::place_of(std::size_t row) const {
   return {time, y - pass().class_rows, x - pass().class_rows};
 }
 
+std::size_t Encoding::pass_rows() const {
+  if (!patcher_) return pass().rows(span_.tokens);
+  return std::min(pass().rows(std::size_t{span_.columns} * span_.rows), axes_.listed.size());
+}
+
+// Moves the rows apart, for the patches that were left out.
+void Encoding::pad_rows() {
+  const std::size_t width = pass().program.input.width / pass().joined_rows;
+  std::size_t kept = axes_.listed.size();
+  axes_.listed = order_patches({span_.columns, span_.rows}, program_.merge_sides);
+  for (std::size_t row = axes_.listed.size(); row > kept; --row) {
+    float* target = rows_.data() + (row - 1) * width;
+    if (patcher_->is_left_out(axes_.listed[row - 1])) {
+      std::fill_n(target, width, 0.0F);
+    } else {
+      std::copy_n(rows_.data() + --kept * width, width, target);
+    }
+  }
+}
+
+// The grid's rows are at the front, so it goes from the last token to the first.
+void Encoding::delimit(const families::Delimiters& delimiters) {
+  const std::size_t width = program_.width(), line = span_.columns * width;
+  float* end = embeddings_.data() + embeddings_.size();
+  const auto put = [&](families::WeightId id) {
+    std::copy_n(reinterpret_cast<const float*>(weights_[id].data), width, end -= width);
+  };
+  put(delimiters.last);
+  for (std::size_t row = span_.rows; row > 0; --row) {
+    put(delimiters.line_end);
+    end = std::copy_backward(&embeddings_[(row - 1) * line], &embeddings_[row * line], end);
+  }
+  put(delimiters.first);
+  assert(end == embeddings_.data());
+}
+
 void Encoding::begin_pass() {
+  if (pass().joined_rows > 1 && tower_.description.patching.pads_at_merge) pad_rows();
   weights_ = tower_.weights.load(pass().weights);
   places_ = program::Scratch(pass().program, limits_).places;
   spares_.resize(cpu_.threads.size() * std::max(pass().program.input.width, pass().output.width));
@@ -157,6 +201,9 @@ bool Encoding::advance() {
     run_tile(widens ? pass_rows() - done_rows_ - count : done_rows_, count);
     done_rows_ = (done_rows_ + count) % pass_rows();
     if (done_rows_ == 0) ++pass_;
+    if (const auto& delimiters = tower_.description.delimiters;
+        delimiters && pass_ == program_.passes.size())
+      delimit(*delimiters);
   }
   return pass_ == program_.passes.size();
 }

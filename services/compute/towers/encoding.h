@@ -40,10 +40,12 @@ class Encoding {
 
  private:
   const program::TowerPass& pass() const { return program_.passes[pass_]; }
-  std::size_t pass_rows() const { return pass().rows(span_.tokens); }
+  std::size_t pass_rows() const;
   bool is_class_row(std::size_t row) const { return row + pass().class_rows >= pass_rows(); }
   kernels::ops::Axes place_of(std::size_t row) const;  // in the grid
   void begin_pass();
+  void pad_rows();
+  void delimit(const families::Delimiters& delimiters);
   void run_tile(std::size_t first, std::size_t count);
   void feed(std::size_t row, std::span<float> input, std::span<float> spare) const;
   void add_position_to(std::size_t row, std::span<float> output, std::span<float> spare) const;

@@ -77,6 +77,11 @@ Patcher::Patcher(const families::Patching& patching, media::Size size, std::stri
   }
 }
 
+bool Patcher::is_left_out(kernels::ops::Axes place) const {
+  return patching_.pads_at_merge &&
+         (place[1] * patching_.side >= size_.height || place[2] * patching_.side >= size_.width);
+}
+
 void Patcher::cut(kernels::ops::Axes place, std::span<float> row) const {
   const std::size_t side = patching_.side, area = side * side, frames = patching_.frames;
   assert(row.size() == 3 * frames * area && (frames == 1 || !patching_.channels_last));

@@ -17,6 +17,7 @@ class Patcher {
  public:
   Patcher(const families::Patching& patching, media::Size size, std::string_view pixels);
 
+  bool is_left_out(kernels::ops::Axes place) const;
   void cut(kernels::ops::Axes place, std::span<float> row) const;
 
  private:

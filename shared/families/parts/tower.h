@@ -97,7 +97,17 @@ struct Patching {
   bool channels_last = false;  // [y][x][channel], and not [channel][frame][y][x]
   // A level from 0 to 255 becomes (level / 255 - mean) / deviation.
   std::array<float, 3> mean{}, deviation{1, 1, 1};
-  float padding = 0;  // the level beyond a view's pixels
+  float padding = 0;           // the level beyond a view's pixels
+  bool pads_at_merge = false;  // patches beyond those are left out, and merged as rows of zeros
+};
+
+// Learned rows in an image's span: before it, after each line of its grid, and after it.
+struct Delimiters {
+  static std::uint64_t tokens(std::uint64_t columns, std::uint64_t rows) {
+    return (columns + 1) * rows + 2;
+  }
+
+  WeightId first, line_end, last;
 };
 
 // RoPE on each head of queries and keys, from one of its channels. A patch's axes are 0 for
@@ -116,6 +126,9 @@ struct Tower {
   Patching patching;  // for an image
   std::vector<TowerRope> ropes;
   std::vector<TowerStep> steps;
+  std::optional<Delimiters> delimiters;
+  // For its rows, in place of the model's own: none, or one for each of the model's layers.
+  std::vector<std::vector<float>> selection_biases;
   std::uint32_t most_tokens = 0;  // of one span
   std::uint32_t token = 0;        // stands for its rows wherever the model goes by token id
   Bidirectional bidirectional = Bidirectional::kNowhere;

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "shared/families/tower_layout.h"
-#include "shared/families/tower_reader.h"
+#include "shared/families/towers/moon_vit.h"
 
 namespace larder::families::towers::kimi_k25 {
 namespace {
@@ -13,6 +13,7 @@ constexpr Key kWidth{"hidden_size", "embedding_length", 16384, "vt_hidden_size"}
 constexpr Key kHeads{"num_attention_heads", "attention.head_count", 256, "vt_num_attention_heads"};
 constexpr Key kNetworkWidth{"intermediate_size", "feed_forward_length", 65536,
                             "vt_intermediate_size"};
+constexpr Key kAttentionWidth{"qkv_hidden_size", "", 16384};
 constexpr Key kTableRows{"pos_emb_height", "", 256, "init_pos_emb_height"};
 constexpr Key kTableColumns{"pos_emb_width", "", 256, "init_pos_emb_width"};
 constexpr float kEpsilon = 1e-5F;
@@ -36,7 +37,8 @@ media::Layout lay_out(const Sizing& sizing, media::Size image) {
   return sizing.grid.lay_out({scaled(width), scaled(height)});
 }
 
-Sizing read_sizing(const TowerReader& reader, std::uint32_t patch, std::uint32_t merge) {
+Sizing read_sizing(const TowerReader& reader, std::uint32_t patch, std::uint32_t merge,
+                   std::uint32_t usual_patches) {
   const checkpoint::Keys& keys = reader.processor();
   std::optional<std::uint32_t> patches = keys.count("max_patches", 1), along_side;
   if (const auto size = keys.object("size")) along_side = size->count("max_height", 1);
@@ -47,7 +49,7 @@ Sizing read_sizing(const TowerReader& reader, std::uint32_t patch, std::uint32_t
     along_side = own->count("patch_limit_on_one_side", 1);
   }
   return {1.0 * patch,
-          1.0 * patches.value_or(16384),
+          1.0 * patches.value_or(usual_patches),
           1.0 * along_side.value_or(512),
           {patch * merge, reader.most_tokens(), reader.filter(media::Filter::kBicubic)}};
 }
@@ -75,17 +77,36 @@ Rope read_rope(const TowerReader& reader, std::uint32_t head_width) {
 }
 
 Senses describe(TowerReader& reader) {
+  const MoonVit vit = add_moon_vit(reader, {.projector = "patchmerger",
+                                            .width = 1152,
+                                            .heads = 16,
+                                            .network_width = 4304,
+                                            .most_patches = 16384,
+                                            .epsilon = kEpsilon,
+                                            .positions = AddPositions::Kind::kBicubic});
+  reader.add(reader.norm({"mm_projector.pre_norm|model.mm_projector.pre_norm", "mm.input_norm"},
+                         vit.width, vit.projector_epsilon));
+  add_merger(reader, vit);
+  return {
+      .sight = media::Sight{{"<|media_pad|>",
+                             "<|media_begin|>image<|media_content|><|media_pad|><|media_end|>\n"},
+                            vit.lay_out},
+      .vision = reader.finish()};
+}
+
+}  // namespace
+
+MoonVit add_moon_vit(TowerReader& reader, const Generation& generation) {
   const checkpoint::Keys& keys = reader.vision();
-  for (const auto& [key, only] : {std::pair("mm_projector_type", "patchmerger"),
-                                  {"merge_type", "sd2_tpool"},
-                                  {"pos_emb_type", "divided_fixed"},
-                                  {"projector_hidden_act", "gelu"}}) {
-    if (keys.text(key).value_or(only) != only)
-      keys.refuse(key, fmt::format("only {} is supported", only));
-  }
-  const BlockShape shape{reader.count(kWidth, 1152), reader.count(kHeads, 16),
-                         reader.count(kNetworkWidth, 4304), kEpsilon,
-                         reader.activation("hidden_act", "gelu_pytorch_tanh")};
+  reader.require_text("mm_projector_type", generation.projector);
+  reader.require_text("merge_type", "sd2_tpool");
+  reader.require_text("pos_emb_type", "divided_fixed");
+  reader.require_text("projector_hidden_act", "gelu");
+  BlockShape shape{reader.count(kWidth, generation.width), reader.count(kHeads, generation.heads),
+                   reader.count(kNetworkWidth, generation.network_width), generation.epsilon,
+                   reader.activation("hidden_act", "gelu_pytorch_tanh")};
+  if (generation.attention_width)
+    shape.head_width = reader.count(kAttentionWidth, *generation.attention_width) / shape.heads;
   const std::uint32_t side = reader.count(tower_key::kPatchSide, 14), merge = read_merge(reader);
   const std::uint32_t table_side = reader.count(kTableRows, 64);
   if (reader.count(kTableColumns, 64) != table_side)
@@ -94,9 +115,9 @@ Senses describe(TowerReader& reader) {
   reader.tower.ropes = {{read_rope(reader, shape.head_width)}};
   reader.add(reader.projection({"patch_embed.proj|encoder.patch_embed.proj", "v.patch_embd"},
                                {shape.width, 3, side, side}));
-  reader.add(AddPositions{AddPositions::Kind::kBicubic,
-                          reader.table({"patch_embed.pos_emb", "v.position_embd"},
-                                       {table_side, table_side, shape.width})});
+  reader.add(
+      AddPositions{generation.positions, reader.table({"patch_embed.pos_emb", "v.position_embd"},
+                                                      {table_side, table_side, shape.width})});
   const BlockNames names{.attention_norm = {".norm0", ".ln1"},
                          .network_norm = {".norm1", ".ln2"},
                          .fused = {".wqkv", ".attn_qkv"},
@@ -105,29 +126,24 @@ Senses describe(TowerReader& reader) {
                          .down = {".mlp.fc1", ".ffn_down"}};
   for (; reader.layer < reader.count(kLayers, 27); ++reader.layer)
     reader.add(reader.block(names, shape));
-  reader.add(reader.norm({"encoder.final_layernorm", "v.post_ln"}, shape.width, kEpsilon));
+  reader.add(reader.norm({"encoder.final_layernorm", "v.post_ln"}, shape.width, shape.epsilon));
   const double epsilon = reader.config()
                              .number("projection_layer_norm_eps", 0, 1)
                              .value_or(keys.number("projector_ln_eps", 0, 1).value_or(kEpsilon));
-  reader.add(reader.norm({"mm_projector.pre_norm|model.mm_projector.pre_norm", "mm.input_norm"},
-                         shape.width, static_cast<float>(epsilon)));
-  reader.add(Merge{merge});
-  const std::uint32_t merged = merge * merge * shape.width;
+  const Sizing sizing = read_sizing(reader, side, merge, generation.most_patches);
+  reader.tower.most_tokens = reader.most_tokens();
+  return {shape.width, merge, static_cast<float>(epsilon),
+          [sizing](media::Size image) { return lay_out(sizing, image); }};
+}
+
+void add_merger(TowerReader& reader, const MoonVit& vit) {
+  reader.add(Merge{vit.merge});
+  const std::uint32_t merged = vit.merge * vit.merge * vit.width;
   reader.add(TowerNetwork{
       .gate = reader.projection({"mm_projector.proj.0", "mm.1"}, {merged, merged}),
       .down = reader.projection({"mm_projector.proj.2", "mm.2"}, {reader.hidden(), merged}),
       .gating = kernels::Gating::kGeluErf});
-
-  const Sizing sizing = read_sizing(reader, side, merge);
-  reader.tower.most_tokens = reader.most_tokens();
-  return {
-      .sight = media::Sight{{"<|media_pad|>",
-                             "<|media_begin|>image<|media_content|><|media_pad|><|media_end|>\n"},
-                            [sizing](media::Size image) { return lay_out(sizing, image); }},
-      .vision = reader.finish()};
 }
-
-}  // namespace
 
 TowerKind kind() {
   return {.families = "kimi_k25",

@@ -26,6 +26,7 @@ class Prompt:
     length: int  # in tokens, with those of its images and sounds
     # For the tokens that follow: a row for the prompt's last token, and one for each of those.
     logits: Callable[[list[int]], Any]
+    is_steady: Callable[[list[int]], bool] = lambda _: True  # as a Reference's
 
 
 @dataclass(frozen=True)

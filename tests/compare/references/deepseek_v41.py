@@ -1,23 +1,34 @@
 """DeepSeek's inference/model.py, from revision 5254448 of the V4.1-Flash repository or a later one.
 
-Earlier ones read another layer's index keys in every second step of decoding.
+Earlier ones read another layer's index keys in every second step of decoding. Images go through its
+image_processor.py and vision.py, in float32 like the rest.
 """
 
 import dataclasses
 import functools
 import importlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file
 
-from tests.compare.references import PROMPT_TOKENS, Reference, deepseek_kernels
+from tests.compare.references import (
+    PROMPT_TOKENS,
+    Prompt,
+    Reference,
+    TowerReference,
+    deepseek_kernels,
+)
 from tests.fixtures.folder import released_name
 from tests.fixtures.shapes import Json
 from tests.fixtures.tokenizer import tokenizer_json
+from tests.fixtures.tower import Tower
 from tests.fixtures.weights import Tensors
 
 # A value near the middle of two rounded ones may go either way, and much follows from that.
@@ -42,10 +53,21 @@ SPELLINGS = {
     "original_seq_len": "original_max_position_embeddings",
     "rope_factor": "factor",
 }
+# And for those of vision_config, after "vision_".
+VISION_SPELLINGS = {
+    "num_hidden_layers": "n_layers",
+    "hidden_size": "dim",
+    "num_attention_heads": "n_heads",
+    "intermediate_size": "inter_dim",
+    "max_image_tokens": "max_n_token",
+}
+TEXT_TYPE = -1  # of a token outside any image
+NEEDS_VENDOR = "deepseek_v41 needs --vendor, the folder that holds model.py"
 
 
-def build(config: Json, folder: Path) -> Any:
-    sys.path.insert(0, str(folder))
+def build(config: Json, folder: Path, tokenizer: Any, **more: Any) -> tuple[Any, Any]:
+    """The model, without its weights, and its settings."""
+    sys.path[:0] = [str(folder), str(folder.parent / "encoding")]
     sys.modules["kernel"] = deepseek_kernels
     vendor: Any = importlib.import_module("model")
     vendor.ParallelEngramEmbedding = torch.nn.Embedding  # in place of FP8 rows with scales
@@ -53,37 +75,63 @@ def build(config: Json, folder: Path) -> Any:
     keys = {f.name: SPELLINGS.get(f.name, f.name) for f in dataclasses.fields(vendor.ModelArgs)}
     settings = {name: given[key] for name, key in keys.items() if key in given}
     settings |= {"dtype": "bf16", "expert_dtype": None, "max_batch_size": 1, "temperature": 0}
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer_json())
-    )
-    model = vendor.Transformer(vendor.ModelArgs(**settings), tokenizer)
+    args = vendor.ModelArgs(**settings, **more)
+    model = vendor.Transformer(args, tokenizer)
     model.head.forward = functools.partial(model.head.forward, full_logits=True)
-    return model
+    return model, args
+
+
+def withstands_jitter(logits: Callable[[], Any]) -> bool:
+    torch.manual_seed(0)
+    exact = logits()
+    with mock.patch.object(deepseek_kernels, "jitter", JITTER):
+        return all((logits() - exact).abs().max() < MOST_CHANGE for _ in range(TRIALS))
 
 
 def load(config: Json, tensors: Tensors, folder: Path | None) -> Reference:
     if not folder:
-        raise SystemExit("deepseek_v41 needs --vendor, the folder that holds model.py")
-    model = build(config, folder)
+        raise SystemExit(NEEDS_VENDOR)
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer_json())
+    )
+    model, _ = build(config, folder, tokenizer)
     weights = {released_name(name, config): torch.tensor(t) for name, t in tensors.items()}
     model.load_state_dict(weights, assign=True)  # and so in float32
 
     def logits(ids: list[int], start: int = 0) -> Any:
         return model(torch.tensor([ids]), start)[1][0]
 
-    def decoded(ids: list[int]) -> Any:
-        rows = [logits(ids[:PROMPT_TOKENS])]
-        return torch.cat(rows + [logits([ids[i]], i) for i in range(PROMPT_TOKENS, len(ids))])
-
-    def jittered(ids: list[int]) -> Any:
-        deepseek_kernels.jitter = JITTER
-        result = logits(ids)
-        deepseek_kernels.jitter = 0
-        return result
-
     def is_steady(ids: list[int]) -> bool:
-        torch.manual_seed(0)
-        exact, others = logits(ids), [*TRIALS * [jittered], decoded]
-        return all((other(ids) - exact).abs().max() < MOST_CHANGE for other in others)
+        rows = [logits(ids[:PROMPT_TOKENS])]
+        decoded = torch.cat(rows + [logits([ids[i]], i) for i in range(PROMPT_TOKENS, len(ids))])
+        change = float((decoded - logits(ids)).abs().max())
+        return change < MOST_CHANGE and withstands_jitter(lambda: logits(ids))
 
     return Reference({"vendor": "inference/model.py"}, logits, is_steady)
+
+
+def load_tower(tower: Tower, folder: Path, vendor: Path | None) -> TowerReference:
+    if not vendor:
+        raise SystemExit(NEEDS_VENDOR)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    given = tower.settings["vision_config"]
+    vision = {f"vision_{VISION_SPELLINGS.get(key, key)}": given[key] for key in given}
+    token = tower.settings["image_token_id"]
+    model, args = build(tower.config, vendor, tokenizer, image_token_id=token, **vision)
+    model.load_state_dict(load_file(folder / "model.safetensors"), assign=True)
+    prepare = importlib.import_module("image_processor").prepare_vl_inputs
+
+    def read(text: str, files: list[Path]) -> Prompt:
+        with mock.patch.object(torch, "bfloat16", torch.float32):  # the pixels' type
+            records = [{"data": file.read_bytes()} for file in files]
+            ids, types, images = prepare(text, records, tokenizer, args)
+
+        def logits(more: list[int]) -> Any:
+            all_types = torch.tensor([types + [TEXT_TYPE] * len(more)])
+            return model(torch.tensor([ids + more]), 0, [images], all_types)[1][0, len(ids) - 1 :]
+
+        return Prompt(len(ids), logits, lambda more: withstands_jitter(lambda: logits(more)))
+
+    state = model.state_dict()
+    weights = {name: state[name] for name, _ in tower.shapes()}
+    return TowerReference({"vendor": "inference/model.py"}, read, weights)

@@ -1,4 +1,4 @@
-"""Moonshot's modeling_kimi_linear.py, from the Kimi K3 repository.
+"""Moonshot's modeling_kimi_linear.py from the Kimi K3 repository, and for images, the rest of it.
 
 It needs transformers 4.56 and fla-core. fla's kernels need a GPU, so its own plain versions of
 the recurrence and the decay stand in for them.
@@ -11,11 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from fla.ops.kda.gate import naive_kda_lowerbound_gate
 from fla.ops.kda.naive import naive_recurrent_kda
+from PIL import Image
+from safetensors.numpy import load_file
 
-from tests.compare.references import Reference
+from tests.compare.references import Prompt, Reference, TowerReference
 from tests.fixtures.shapes import Json
+from tests.fixtures.tower import Tower
 from tests.fixtures.weights import Tensors
 
 
@@ -45,31 +49,66 @@ class GatedNorm(torch.nn.RMSNorm):  # type: ignore[misc, unused-ignore]
         return super().forward(x) * self.activation(gate)
 
 
-def import_model(folder: Path) -> Any:
-    """As part of a package, since it imports its config relatively."""
+def import_file(folder: Path | None, name: str) -> Any:
+    """As part of a package, since the files import each other relatively."""
+    if not folder:
+        raise SystemExit("kimi_k3 needs --vendor, the folder that holds modeling_kimi_linear.py")
     package = sys.modules.setdefault("moonshot", types.ModuleType("moonshot"))
     package.__path__ = [str(folder)]
-    module = importlib.import_module("moonshot.modeling_kimi_linear")
-    vars(module).update(
+    vars(importlib.import_module("moonshot.modeling_kimi_linear")).update(
         chunk_kda=delta_rule, ShortConvolution=Convolution, FusedRMSNormGated=GatedNorm
     )
-    return module
+    return importlib.import_module(f"moonshot.{name}")
+
+
+def without_padding(config: Json, tensors: Tensors) -> dict[str, Any]:
+    heads = config["linear_attn_config"]["num_heads"]
+    return {
+        name: torch.tensor(values[:heads] if name.endswith("A_log") else values)
+        for name, values in tensors.items()
+    }
 
 
 def load(config: Json, tensors: Tensors, folder: Path | None) -> Reference:
-    if not folder:
-        raise SystemExit("kimi_k3 needs --vendor, the folder that holds modeling_kimi_linear.py")
-    vendor = import_model(folder)
+    vendor = import_file(folder, "modeling_kimi_linear")
     model = vendor.KimiLinearForCausalLM(vendor.KimiLinearConfig(**config)).eval()
     model.config._attn_implementation = "eager"  # the constructor insists on FlashAttention
-    heads = config["linear_attn_config"]["num_heads"]
-    model.load_state_dict(
-        {
-            name: torch.tensor(values[:heads] if name.endswith("A_log") else values)
-            for name, values in tensors.items()
-        }
-    )
+    model.load_state_dict(without_padding(config, tensors))
     return Reference(
         {"vendor": "modeling_kimi_linear.py"},
         lambda ids: model(input_ids=torch.tensor([ids]), use_cache=False).logits[0],
     )
+
+
+def load_tower(tower: Tower, folder: Path, vendor: Path | None) -> TowerReference:
+    torch.compiler.set_stance("force_eager")
+    whole = import_file(vendor, "modeling_kimi_k3")
+    config = whole.KimiK3Config(text_config=tower.config, **tower.settings)
+    model = whole.KimiK3ForConditionalGeneration(config).eval()
+    model.language_model.config._attn_implementation = "eager"
+    for block in model.vision_tower.encoder.blocks:
+        block.attn_implementation = "eager"
+    model.load_state_dict(without_padding(tower.config, load_file(folder / "model.safetensors")))
+    pixels = import_file(vendor, "kimi_k3_vision_processing").KimiK3VisionProcessor
+    processor = import_file(vendor, "kimi_k3_processor").KimiK3Processor(
+        pixels(**tower.documents["preprocessor_config.json"]),
+        transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json")),
+    )
+
+    def read(text: str, files: list[Path]) -> Prompt:
+        inputs = processor(
+            text=text.replace(tower.image, processor.image_placeholder),
+            medias=[{"type": "image", "image": Image.open(file)} for file in files],
+        )
+
+        def all_logits(more: list[int]) -> Any:
+            ids = torch.tensor([inputs["input_ids"][0].tolist() + more])
+            images = inputs["pixel_values"], inputs["grid_thws"]
+            return model(ids, *images, torch.ones_like(ids), use_cache=False).logits[0]
+
+        length = len(all_logits([]))
+        return Prompt(length, lambda more: all_logits(more)[length - 1 :])
+
+    state = model.state_dict()
+    weights = {name: state[name] for name, _ in tower.shapes()}
+    return TowerReference({"vendor": "modeling_kimi_k3.py"}, read, weights)
