@@ -149,8 +149,11 @@ void convert(base::Command command, base::Arguments arguments) {
   const std::optional<ProjectorForm> towers = try_projector_form(checkpoint);
   const std::filesystem::path beside = projector_path(options.output);
   if (towers) PartialOutput::check_name(beside);
-  const GgufForm form = make_form(checkpoint, family, options.types,
-                                  towers ? towers->of_model : families::GgufSettings());
+  family.uses_vision = towers.has_value();
+  family.uses_audio = towers && towers->hears;
+  GgufForm form = make_form(checkpoint, family, options.types,
+                            towers ? towers->of_model : families::GgufSettings());
+  if (towers) std::ranges::copy(towers->tensors_of_model, std::back_inserter(form.tensors));
   if (!form.skipped.empty()) print_note("skipping " + form.skipped);
   GgufHeader header;
   add_metadata(checkpoint, form, header);

@@ -14,9 +14,10 @@ struct TowerTensorNote {
 };
 
 struct ProjectorNotes {
-  GgufSettings settings;                           // by their keys after "clip."
-  GgufSettings of_model;                           // for the model's own GGUF
-  std::map<std::string, TowerTensorNote> tensors;  // by GGUF's name
+  GgufSettings settings;                                       // by their keys after "clip."
+  GgufSettings of_model;                                       // for the model's own GGUF
+  std::map<std::string, std::vector<float>> vectors_of_model;  // likewise
+  std::map<std::string, TowerTensorNote> tensors;              // by GGUF's name
 };
 
 }  // namespace larder::families

@@ -100,6 +100,17 @@ std::uint32_t TowerReader::count(const Key& key, std::uint32_t class_default) co
   return value;
 }
 
+std::uint32_t TowerReader::extent(const Key& key, std::uint32_t class_default,
+                                  const TensorName& name, std::size_t place,
+                                  std::string_view suffix) const {
+  if (!is_gguf()) return count(key, class_default);
+  const TensorEntry& entry = storage_.require(name_of(name, suffix));
+  const Shape& shape = entry.second.shape;
+  if (place >= shape.size() || shape[place] == 0 || shape[place] > key.most)
+    refuse(source_, entry, fmt::format("must have a {} from 1 to {}", key.json, key.most));
+  return shape[place];
+}
+
 std::uint32_t TowerReader::token(const Key& key, std::uint32_t usual) const {
   const Config text(model_);
   const checkpoint::Keys whole(*model_.metadata, text.keys().source());
@@ -124,6 +135,14 @@ TowerTensorNote* TowerReader::in_gguf(const TensorName& name, std::string_view s
 void TowerReader::require_text(std::string_view key, std::string_view only) const {
   if (vision_.text(key).value_or(std::string(only)) != only)
     vision_.refuse(key, fmt::format("only {} is supported", only));
+}
+
+void TowerReader::put_channels_first_in_gguf(const TensorName& name,
+                                             std::string_view suffix) const {
+  TowerTensorNote* note = in_gguf(name, suffix);
+  if (note == nullptr) return;
+  const std::uint32_t area = note->stored.columns / 3;
+  for (std::uint32_t i = 0; i < 3 * area; ++i) note->columns.push_back(i % area * 3 + i / area);
 }
 
 kernels::Gating TowerReader::activation(std::string_view key,
@@ -239,6 +258,14 @@ std::vector<float> TowerReader::read_floats(const TensorName& name, std::uint32_
   return values;
 }
 
+std::vector<float> TowerReader::read_model_floats(const TensorName& name,
+                                                  std::uint32_t count) const {
+  std::vector<float> values =
+      TowerReader(model_, model_, options_, {}).read_floats(name, count, "");
+  if (notes != nullptr) notes->vectors_of_model[std::string(name.gguf)] = values;
+  return values;
+}
+
 WeightId TowerReader::add(const StoredMatrix& stored, DenseUse use) {
   tower.weights.push_back(
       {.stored = stored,
@@ -295,6 +322,16 @@ Projection TowerReader::frame_patches(const TensorName& name, std::uint32_t widt
   return first;
 }
 
+Projection TowerReader::flat_patches(const TensorName& name, std::uint32_t width) {
+  const std::uint64_t side = tower.patching.side;
+  const Shape convolution{width, 3, side, side};
+  const Projection patches =
+      projection(name, is_gguf() ? convolution : Shape{width, 3 * side * side});
+  if (TowerTensorNote* note = in_gguf(name)) note->shape = convolution;
+  if (tower.patching.channels_last) put_channels_first_in_gguf(name);
+  return patches;
+}
+
 Norm TowerReader::norm(const TensorName& name, std::uint32_t width, float epsilon) {
   Norm norm{.weight = numbers(name, width), .epsilon = epsilon};
   if (has(name, ".bias")) norm.bias = numbers(name, width, ".bias");
@@ -328,10 +365,17 @@ std::array<Projection, 3> TowerReader::split(const TensorName& name, const Block
 TowerNetwork TowerReader::network(const BlockNames& names, const BlockShape& shape) {
   const std::uint32_t rows = shape.network_width;
   TowerNetwork network{.down = projection(names.down, {shape.width, rows}), .gating = shape.gating};
-  if (names.up == names.gate) {
+  if (!is_gguf() && names.up.safetensors == names.gate.safetensors) {
     const StoredMatrix both = take(names.gate, {std::uint64_t{2} * rows, shape.width});
     network.gate = {{add(both.slice_rows(0, rows), DenseUse::kProduct)}};
     network.up = {{add(both.slice_rows(rows, rows), DenseUse::kProduct)}};
+    for (std::uint32_t first = 0; const TensorName& half : {names.gate, names.up}) {
+      if (TowerTensorNote* note = in_gguf(half))
+        *note = {.stored = both.slice_rows(first, rows),
+                 .shape = {rows, shape.width},
+                 .is_matrix = true};
+      first += rows;
+    }
     return network;
   }
   network.gate = projection(names.gate, {rows, shape.width});

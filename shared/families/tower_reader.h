@@ -79,6 +79,9 @@ class TowerReader {
   // In vision().
   std::uint32_t count(const Key& key, std::uint32_t class_default) const;
   void require_text(std::string_view key, std::string_view only) const;  // if it is there
+  // For a count that a GGUF has only as one of a tensor's extents.
+  std::uint32_t extent(const Key& key, std::uint32_t class_default, const TensorName& name,
+                       std::size_t place, std::string_view suffix = ".weight") const;
   kernels::Gating activation(std::string_view key, std::string_view class_default) const;
   float epsilon(std::string_view key, float class_default) const;
   double rope_theta(double class_default) const;
@@ -93,6 +96,8 @@ class TowerReader {
                     std::string_view suffix = ".weight");
   std::vector<float> read_floats(const TensorName& name, std::uint32_t count,
                                  std::string_view suffix);
+  // The same for a tensor that GGUF keeps in the model's own file. The name is whole.
+  std::vector<float> read_model_floats(const TensorName& name, std::uint32_t count) const;
   WeightId numbers(const TensorName& name, std::uint32_t count,
                    std::string_view suffix = ".weight");
   // Whose rows are looked up. `shape` ends in their width.
@@ -103,6 +108,8 @@ class TowerReader {
   Projection projection(const TensorName& name, const Shape& shape);
   // A convolution over a patch in several frames, whose count it sets in the tower's patching.
   Projection frame_patches(const TensorName& name, std::uint32_t width);
+  // A matrix on a flattened patch, which a GGUF has as a convolution.
+  Projection flat_patches(const TensorName& name, std::uint32_t width);
   // A LayerNorm if it has a bias, and otherwise an RMSNorm.
   Norm norm(const TensorName& name, std::uint32_t width, float epsilon);
   // Of `layer`, with attention's usual scale.
@@ -116,6 +123,9 @@ class TowerReader {
   void in_gguf(std::string_view key, GgufValue value) const;
   // The note of a tensor that has been taken, to be changed. Null as `notes` is.
   TowerTensorNote* in_gguf(const TensorName& name, std::string_view suffix = ".weight") const;
+  // For a tensor that has been taken, whose columns are a patch's levels with channels last.
+  void put_channels_first_in_gguf(const TensorName& name,
+                                  std::string_view suffix = ".weight") const;
 
   std::uint32_t layer = 0;
   Tower tower;

@@ -4,14 +4,16 @@
 
 LLAMA_CPP is the source folder that holds convert_hf_to_gguf.py, which needs torch and transformers.
 Each tiny model is converted to F32 by it and by `larder convert`. Both pairs must give the recorded
-log-probabilities to 1e-3, and the two mmproj files must hold the same tensors.
+log-probabilities to 1e-3, and the two mmproj files must hold the same tensors. The tiny models
+differ from the releases in settings that llama.cpp's converter drops, so those in DROPPED are
+copied from Larder's files to its.
 
 --folder names a real model instead, whose pairs must answer as the folder does. --mtmd names
 llama-mtmd-cli, which must then give the same words from Larder's pair.
 """
 
 import argparse
-import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,9 +25,10 @@ import numpy as np
 
 from tests.compare.llama_cpp import CONVERTER
 from tests.e2e.support import GREEDY, LARDER, serve
-from tests.e2e.test_towers import check
+from tests.e2e.towers import check
 from tests.fixtures.media import picture, user_message
 from tests.fixtures.shapes import Json
+from tests.fixtures.tower import amend
 from tests.fixtures.towers import write_tower
 
 CLASSES = {
@@ -33,9 +36,29 @@ CLASSES = {
     "qwen3_5": "Qwen3_5ForConditionalGeneration",
     "qwen3_5_moe": "Qwen3_5MoeForConditionalGeneration",
     "qwen4_exp": "Qwen4ExpForConditionalGeneration",
+    "gemma4": "Gemma4ForConditionalGeneration",
+    "gemma4_e": "Gemma4ForConditionalGeneration",
+    "gemma4_unified": "Gemma4UnifiedForConditionalGeneration",
+    "glm5_next": "Glm5NextForConditionalGeneration",
+    "kimi_k25": "KimiK25ForConditionalGeneration",
+    "kimi_k3": "KimiK31ForConditionalGeneration",  # llama.cpp has this tower only for K3.1
+    "inkling2": "Inkling2ForConditionalGeneration",
+    "deepseek_v41": "DeepseekV41ForCausalLM",
 }
+# Its converter of these language models takes only a release, so Larder's file stands in.
+ONLY_TOWERS = ("glm5_next", "kimi_k3", "deepseek_v41")
+DROPPED = (
+    *("image_min_pixels", "image_max_pixels", "max_soft_tokens", "max_image_tokens"),
+    *("patch_limit_on_one_side", "projector_ln_eps", "rope_theta", "pad_token_id"),
+)
+# A projector's layers are named as a tower's are, so the table of names needs more than two.
+PATCHES = """
+import gguf
+gguf.get_tensor_name_map = lambda arch, count: gguf.TensorNameMap(arch, max(count, 4))
+"""
 QUESTION = "What colours do you see?"
 WORDS = 12
+MMPROJ = "mmproj-m.gguf"
 
 
 def run(command: list[str | Path], folder: Path | None = None) -> str:
@@ -45,36 +68,92 @@ def run(command: list[str | Path], folder: Path | None = None) -> str:
     return result.stdout
 
 
-def convert(folder: Path, work: Path, source: Path, script: list[str]) -> dict[str, Path]:
+def convert_ours(folder: Path, work: Path) -> dict[str, Path]:
     ours, theirs = work / "ours/m.gguf", work / "theirs/m.gguf"
     ours.parent.mkdir()
     theirs.parent.mkdir()
     run([LARDER, "convert", folder, ours, "--expert-type", "f32", "--dense-type", "f32"])
-    command: list[str | Path] = [sys.executable, *script, folder, "--outtype", "f32", "--outfile"]
-    run([*command, theirs], source)
-    run([*command, theirs.with_name("mmproj-m.gguf"), "--mmproj"], source)
     return {"larder convert": ours, "llama.cpp's converter": theirs}
+
+
+def convert_theirs(source: Path, folder: Path, output: Path, *flags: str, tiny: bool) -> None:
+    script = ["convert_hf_to_gguf.py"]
+    if tiny:
+        script = ["-c", CONVERTER.replace("import transformers", "import transformers" + PATCHES)]
+    run([sys.executable, *script, folder, "--outtype", "f32", "--outfile", output, *flags], source)
+
+
+def spelled_out(name: str) -> dict[str, Json]:
+    """The defaults of transformers' classes that the converter wants written."""
+    vision: Json = {}
+    other: Json = {}
+    levels = {"image_mean": 3 * [0.5], "image_std": 3 * [0.5]}
+    if name == "idefics3":
+        vision = {"model_type": "idefics3_vision"}
+        other = {"text_config": {"model_type": "llama", "architectures": ["LlamaForCausalLM"]}}
+    elif name.startswith("gemma4"):
+        levels = {"image_mean": 3 * [0.0], "image_std": 3 * [1.0]}
+        if name == "gemma4_unified":
+            vision, other = {"pooling_kernel_size": 3}, {"audio_config": {"audio_embed_dim": 8}}
+    elif name == "glm5_next":
+        vision = {"patch_size": 14, "hidden_act": "silu"}
+        levels = {
+            "image_mean": [0.48145466, 0.4578275, 0.40821073],
+            "image_std": [0.26862954, 0.26130258, 0.27577711],
+        }
+    elif name == "kimi_k3":
+        vision = {"norm_type": "rmsnorm", "mm_projector_type": "patchmergerv2"}
+    elif name == "inkling2":
+        vision = {"layer_norm_eps": 1e-5}
+    elif name == "deepseek_v41":  # it insists on the release's, and writes neither
+        vision = {"max_image_tokens": 1024, "rope_theta": 10000}
+    config = {"architectures": [CLASSES[name]], "vision_config": vision} | other
+    return {"config.json": config, "preprocessor_config.json": levels}
+
+
+def copy_dropped(ours: Path, theirs: Path) -> None:
+    old = gguf.GGUFReader(theirs)
+    dropped = {k: v for k, v in gguf.GGUFReader(ours).fields.items() if k.endswith(DROPPED)}
+    fields = dropped | dict(old.fields)
+    writer = gguf.GGUFWriter(theirs.with_suffix(".new"), fields["general.architecture"].contents())
+    for key, field in fields.items():
+        if not key.startswith(("GGUF.", "general.architecture")):
+            writer.add_key_value(key, field.contents(), *field.types)
+    for tensor in old.tensors:
+        writer.add_tensor(tensor.name, tensor.data, raw_dtype=tensor.tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    theirs.with_suffix(".new").rename(theirs)
 
 
 def differing_tensors(models: dict[str, Path]) -> list[str]:
     ours, theirs = (
-        {t.name: t for t in gguf.GGUFReader(model.with_name("mmproj-m.gguf")).tensors}
+        {
+            tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type)
+            for tensor in gguf.GGUFReader(model.with_name(MMPROJ)).tensors
+        }
         for model in models.values()
     )
     return sorted(ours.keys() ^ theirs.keys()) + [
-        name
-        for name in ours.keys() & theirs.keys()
-        if not np.array_equal(
-            *(gguf.dequantize(t[name].data, t[name].tensor_type) for t in (ours, theirs))
-        )
+        name for name in ours.keys() & theirs.keys() if not np.array_equal(ours[name], theirs[name])
     ]
 
 
 def compare_tiny(name: str, work: Path, source: Path) -> Iterator[tuple[str, bool]]:
     folder = write_tower(name, work / "folder")
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"architectures": [CLASSES[name]]}))
-    models = convert(folder, work, source, ["-c", CONVERTER])
+    models = convert_ours(folder, work)
+    ours, theirs = models.values()
+    amend(folder, spelled_out(name))
+    if name in ONLY_TOWERS:
+        shutil.copy(ours, theirs)
+    else:
+        flags = ["--no-mtp"] if name.startswith("qwen") else []
+        convert_theirs(source, folder, theirs, *flags, tiny=True)
+    convert_theirs(source, folder, theirs.with_name(MMPROJ), "--mmproj", tiny=True)
+    for file in (ours.name, MMPROJ):
+        copy_dropped(ours.with_name(file), theirs.with_name(file))
     differing = differing_tensors(models)
     yield f"the mmproj files differ in {differing or 'no tensor'}", not differing
     for maker, model in models.items():
@@ -94,7 +173,11 @@ def answer(model: Path) -> Json:
 
 
 def compare_real(args: argparse.Namespace, work: Path) -> Iterator[tuple[str, bool]]:
-    models = convert(args.folder.resolve(), work, args.source, ["convert_hf_to_gguf.py"])
+    folder = args.folder.resolve()
+    models = convert_ours(folder, work)
+    theirs = list(models.values())[1]
+    convert_theirs(args.source, folder, theirs, tiny=False)
+    convert_theirs(args.source, folder, theirs.with_name(MMPROJ), "--mmproj", tiny=False)
     differing = differing_tensors(models)
     yield f"the mmproj files differ in {differing or 'no tensor'}", not differing
     wanted = answer(args.folder)
@@ -105,9 +188,9 @@ def compare_real(args: argparse.Namespace, work: Path) -> Iterator[tuple[str, bo
         yield line, got["token_ids"] == wanted["token_ids"] and worst <= 1e-3
     if args.mtmd:
         (work / "picture.png").write_bytes(picture((512, 128)))
-        flags = ["--image", work / "picture.png", "-p", QUESTION, "--temp", "0", "-n", str(WORDS)]
+        flags = ["--image", f"{work}/picture.png", "-p", QUESTION, "--temp", "0", "-n", str(WORDS)]
         said = [
-            run([args.mtmd, "-m", model, "--mmproj", model.with_name("mmproj-m.gguf"), *flags])
+            run([args.mtmd, "-m", model, "--mmproj", model.with_name(MMPROJ), *flags])
             for model in models.values()
         ]
         yield f"llama.cpp says {said[0].strip()!r} from Larder's pair", said[0] == said[1]

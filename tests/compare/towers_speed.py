@@ -10,7 +10,8 @@ Both engines get the same files, threads and pictures, and must make the same nu
 them. The times are those that each engine logs for its tower, without decoding, resizing and the
 language model. In each round an engine starts afresh and encodes two pictures, and the second
 counts. The peer runs with each set of options, and its best counts. A set may begin with NAME=VALUE
-for its environment. The default sets are ik_llama.cpp's.
+for its environment. The default sets are ik_llama.cpp's; mainline llama.cpp logs its times only
+with -v.
 """
 
 import argparse
@@ -150,7 +151,7 @@ def main() -> None:
         kind = folder.name.rpartition("-")[2].upper()
         if kind not in ("F32", "F16", "BF16", "Q8_0"):
             parser.error(f"{folder} is missing, and does not end in -f32, -f16, -bf16 or -q8_0")
-        write_random_qwen(folder, Type[kind])
+        write_random_qwen(folder, getattr(Type, kind))
     print("| tower | tokens | Larder, s | peer, s | ratio | peer's options |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,38 +3,17 @@
 from dataclasses import replace
 
 import gguf
-import numpy as np
 import pytest
 
 from tests.e2e.in_process import load
-from tests.e2e.support import GREEDY, larder, serve
+from tests.e2e.support import larder, serve
 from tests.e2e.test_convert import EXACT
+from tests.e2e.towers import check
 from tests.fixtures.media import TALL, WIDE, picture, user_message
 from tests.fixtures.tower import amend
 from tests.fixtures.towers import TOWERS, read_answers, write_tower
 
 MOST_AROUND = 13  # tokens that mark a picture and its tiles
-
-
-def check(name, model, *flags):
-    with serve(model, "--kv-type", "f32", *flags) as server:
-        for question, items in TOWERS[name].questions().items():
-            expected = read_answers(name)[question]
-            new_tokens, alternatives = np.shape(expected["top_logprobs"])
-            request = {"max_tokens": new_tokens, "logprobs": True, "top_logprobs": alternatives}
-            reply = server.call(
-                "/v1/chat/completions", GREEDY | request | {"messages": [user_message(*items)]}
-            )
-            [choice] = reply["choices"]
-            assert reply["usage"]["prompt_tokens"] == expected["prompt_tokens"], question
-            logprobs = [
-                [alternative["logprob"] for alternative in token["top_logprobs"]]
-                for token in choice["logprobs"]["content"]
-            ]
-            np.testing.assert_allclose(
-                logprobs, expected["top_logprobs"], rtol=0, atol=1e-3, err_msg=question
-            )
-            assert choice["token_ids"] == expected["greedy_ids"], question
 
 
 @pytest.mark.parametrize("name", TOWERS)

@@ -1,5 +1,8 @@
 #include "services/cli/conversion/projector.h"
 
+#include <fmt/ranges.h>
+
+#include "shared/base/error.h"
 #include "shared/families/projector_notes.h"
 #include "shared/families/senses.h"
 
@@ -20,15 +23,49 @@ OutputTensor tower_tensor(const std::string& name, const families::TowerTensorNo
           .column_order = note.columns};
 }
 
+// What the processor's settings decide, for a few images and for sound.
+std::string sample_recipes(const families::Senses& senses) {
+  std::string text = senses.sight.value().markers.part;
+  for (const media::Size image : {media::Size{30, 20}, {640, 480}, {200, 9000}, {8000, 6000}}) {
+    for (const media::View& view : senses.sight->lay_out(image).views) {
+      const media::Resize& last = view.resizes.back();
+      const media::Backdrop behind = view.backdrop.value_or(media::Backdrop());
+      text += fmt::format("{}\n", std::tuple(view.tokens, last.size.width, last.size.height,
+                                             fmt::underlying(last.filter), behind.side,
+                                             behind.top_left, behind.other));
+    }
+  }
+  if (const auto& h = senses.hearing) {
+    text += fmt::format("{}", std::tie(h->markers.part, h->sample_rate, h->hop, h->window, h->fft,
+                                       h->bands, h->levels, h->least, h->most));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::optional<ProjectorForm> make_projector_form(const checkpoint::Checkpoint& folder) {
   families::ProjectorNotes notes;
-  if (!families::read_folder_towers(folder, {}, &notes).sight) return std::nullopt;
+  const families::Senses senses = families::read_folder_towers(folder, {}, &notes);
+  if (!senses.sight) return std::nullopt;
+  // llama.cpp requires these even of a tower that has no use for them.
+  notes.settings.emplace("vision.image_size", 224U);
+  for (const char* key :
+       {"embedding_length", "feed_forward_length", "block_count", "attention.head_count"})
+    notes.settings.emplace(fmt::format("vision.{}", key), 0U);
   ProjectorForm form{{.architecture = "clip", .settings = notes.settings}, notes.of_model};
   for (const auto& [name, note] : notes.tensors)
     form.file.tensors.push_back(tower_tensor(name, note));
-  families::read_projector(folder, preview(folder, form.file), {});
+  for (const auto& [name, values] : notes.vectors_of_model) {
+    form.tensors_of_model.push_back(
+        {.name = name,
+         .shape = {values.size()},
+         .held = {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)}});
+  }
+  form.hears = senses.hearing.has_value();
+  if (sample_recipes(families::read_projector(folder, preview(folder, form.file), {})) !=
+      sample_recipes(senses))
+    base::fail("GGUF has no form for its processor's settings");
   return form;
 }
 

@@ -10,7 +10,10 @@ namespace larder::cli {
 
 struct ProjectorForm {
   GgufForm file;
-  families::GgufSettings of_model;  // what the towers look up in the model's own GGUF
+  // What the towers look up in the model's own GGUF.
+  families::GgufSettings of_model;
+  std::vector<OutputTensor> tensors_of_model;
+  bool hears = false;
 };
 
 // Empty if the folder has no tower that Larder supports. Throws if it has one that cannot be

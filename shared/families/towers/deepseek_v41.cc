@@ -9,9 +9,9 @@
 namespace larder::families::towers::deepseek_v41 {
 namespace {
 
-constexpr Key kMergeSide{"downsample_ratio", "", 16};
-constexpr Key kMostTokens{"max_image_tokens", "", 1 << 16};
-constexpr Key kLeastPixels{"min_pixels", "", 1 << 26};
+constexpr Key kMergeSide{"downsample_ratio", "projector.scale_factor", 16};
+constexpr Key kMostTokens{"max_image_tokens", "max_image_tokens", 1 << 16};
+constexpr Key kLeastPixels{"min_pixels", "image_min_pixels", 1 << 26};
 constexpr std::uint32_t kLeastTokens = 4;  // of one cell
 constexpr std::uint8_t kGrey = 127;
 constexpr float kEpsilon = 1e-6F;
@@ -84,9 +84,11 @@ std::vector<std::vector<float>> read_selection_biases(TowerReader& reader) {
   const Config text = reader.text();
   const std::uint32_t experts = text.count(key::kRoutedExperts, GroupedDefaults().experts);
   std::vector<std::vector<float>> biases;
-  while (biases.size() < text.count(key::kLayers, 40)) {
+  const std::uint32_t drafts = text.is_gguf() ? text.count(key::kDraftLayers).value_or(0) : 0;
+  while (biases.size() + drafts < text.count(key::kLayers, 40)) {
     const std::string name = fmt::format("layers.{}.ffn.gate.bias_vl", biases.size());
-    biases.push_back(reader.read_floats({name}, experts, ""));
+    const std::string in_gguf = fmt::format("blk.{}.exp_probs_b_vl.bias", biases.size());
+    biases.push_back(reader.read_model_floats({name, in_gguf}, experts));
   }
   return biases;
 }
@@ -106,25 +108,29 @@ Senses describe(TowerReader& reader) {
                     .mean = {0.5, 0.5, 0.5},
                     .deviation = {0.5, 0.5, 0.5},
                     .pads_at_merge = true};
+  reader.in_gguf("use_silu", true);
+  reader.in_gguf("vision.image_mean", std::vector(3, 0.5F));
+  reader.in_gguf("vision.image_std", std::vector(3, 0.5F));
+  if (sizing.most_aspect)
+    reader.in_gguf("vision.max_wh_ratio", static_cast<float>(*sizing.most_aspect));
   tower.ropes = {{axial_rope(shape.head_width, reader.rope_theta(10000))}};
-  reader.add(reader.projection({"patch_embed.proj"},
-                               {shape.width, std::uint64_t{3} * sizing.patch * sizing.patch}));
-  const BlockNames names{.fused = {".attn.wqkv"},
-                         .output = {".attn.wo"},
-                         .gate = {".mlp.w1"},
-                         .up = {".mlp.w1"},
-                         .down = {".mlp.w2"}};
+  reader.add(reader.flat_patches({"patch_embed.proj", "v.patch_embd"}, shape.width));
+  const BlockNames names{.fused = {".attn.wqkv", ".attn_qkv"},
+                         .output = {".attn.wo", ".attn_out"},
+                         .gate = {".mlp.w1", ".ffn_gate"},
+                         .up = {".mlp.w1", ".ffn_up"},
+                         .down = {".mlp.w2", ".ffn_down"}};
   for (; reader.layer < reader.count(tower_key::kLayers, 32); ++reader.layer)
     reader.add(reader.block(names, shape));
-  reader.add(reader.norm({"vision.norm"}, shape.width, kEpsilon));
+  reader.add(reader.norm({"vision.norm", "v.post_ln"}, shape.width, kEpsilon));
   reader.add(Merge{sizing.merge, Merge::Kind::kInterleave});
   const std::uint32_t merged = sizing.merge * sizing.merge * shape.width;
-  reader.add(TowerNetwork{.gate = reader.projection({"aligner.w1"}, {hidden, merged}),
-                          .down = reader.projection({"aligner.w2"}, {hidden, hidden}),
+  reader.add(TowerNetwork{.gate = reader.projection({"aligner.w1", "mm.1"}, {hidden, merged}),
+                          .down = reader.projection({"aligner.w2", "mm.2"}, {hidden, hidden}),
                           .gating = kernels::Gating::kGeluErf});
-  tower.delimiters = {reader.numbers({"image_start"}, hidden, ""),
-                      reader.numbers({"image_newline"}, hidden, ""),
-                      reader.numbers({"image_end"}, hidden, "")};
+  tower.delimiters = {reader.numbers({"image_start", "v.token_embd.img_start"}, hidden, ""),
+                      reader.numbers({"image_newline", "v.image_newline"}, hidden, ""),
+                      reader.numbers({"image_end", "v.token_embd.img_end"}, hidden, "")};
   tower.selection_biases = read_selection_biases(reader);
   tower.most_tokens = sizing.most_tokens;
   return {.sight = media::Sight{{kMarker, kMarker, "\n\n"},
@@ -135,7 +141,10 @@ Senses describe(TowerReader& reader) {
 }  // namespace
 
 TowerKind kind() {
-  return {.families = "deepseek_v41", .names = {"vision.", "blocks."}, .describe = describe};
+  return {.families = "deepseek_v41",
+          .gguf_projector = "deepseek41v",
+          .names = {"vision.", "blocks."},
+          .describe = describe};
 }
 
 }  // namespace larder::families::towers::deepseek_v41

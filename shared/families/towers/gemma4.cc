@@ -10,12 +10,15 @@ namespace larder::families::towers::gemma4 {
 namespace {
 
 constexpr Key kPoolSide{"pooling_kernel_size", "projector.scale_factor", 16};
-constexpr Key kHeadWidth{"head_dim", "", 1024};
+constexpr Key kHeadWidth{"head_dim", "attention.head_dim", 1024};
 constexpr Key kKvHeads{"num_key_value_heads", "attention.head_count_kv", 256};
 constexpr Key kPositions{"position_embedding_size", "", 1 << 16};
 constexpr Key kUnifiedWidth{"mm_embed_dim", "embedding_length", 16384};
 constexpr Key kUnifiedPositions{"mm_posemb_size", "", 1 << 16};
 constexpr Key kPartWidth{"hidden_size_per_layer_input", "embedding_length_per_layer_input", 4096};
+constexpr Key kKeyRows{"count of rows", "", 1 << 16};
+constexpr Key kPadding{"pad_token_id", "pad_token_id"};
+constexpr TensorName kQueryNorm{".self_attn.q_norm", ".attn_q_norm"};
 constexpr TensorName kUnifiedInput{"patch_ln1", "v.patch_norm.1"};
 constexpr TensorName kOutput{"model.embed_vision.embedding_projection", "mm.input_projection"};
 constexpr BlockNames kBlock{.attention_norm = {".input_layernorm", ".ln1"},
@@ -57,7 +60,9 @@ media::Layout lay_out(const Sizing& sizing, media::Size image) {
 
 Patching read_patching(const TowerReader& reader, std::uint32_t side) {
   Patching patching = reader.patching(side, {0, 0, 0}, {1, 1, 1});
-  if (reader.processor().flag("do_normalize") != true) patching = {.side = side};
+  const bool normalises = reader.processor().flag("do_normalize") == true;
+  if (normalises) reader.in_gguf("vision.do_normalize", true);
+  if (!normalises) patching = {.side = side};
   patching.channels_last = !reader.is_gguf();
   return patching;
 }
@@ -72,8 +77,7 @@ Clip read_clip(TowerReader& reader, const TensorName& name, const char* least, c
 VisionBlock read_block(TowerReader& reader, const BlockShape& shape, bool clips) {
   VisionBlock block = reader.block(kBlock, shape);
   block.scale = 1;
-  block.query_norm =
-      reader.norm({".self_attn.q_norm", ".attn_q_norm"}, shape.head_width, shape.epsilon);
+  block.query_norm = reader.norm(kQueryNorm, shape.head_width, shape.epsilon);
   block.key_norm =
       reader.norm({".self_attn.k_norm", ".attn_k_norm"}, shape.head_width, shape.epsilon);
   block.value_norm = Norm{.epsilon = shape.epsilon, .run = shape.head_width};
@@ -102,9 +106,13 @@ std::uint32_t add_encoder(TowerReader& reader, std::uint32_t side, std::uint32_t
   BlockShape shape{reader.count(tower_key::kWidth, 768), reader.count(tower_key::kHeads, 12),
                    reader.count(tower_key::kNetworkWidth, 3072), epsilon,
                    reader.activation("hidden_activation", "gelu_pytorch_tanh")};
-  shape.head_width = reader.count(kHeadWidth, reader.is_gguf() ? shape.head_width : 64);
-  shape.kv_heads = reader.count(kKvHeads, reader.is_gguf() ? shape.heads : 12);
-  const std::uint32_t width = shape.width, positions = reader.count(kPositions, 10240);
+  shape.head_width = reader.extent(kHeadWidth, 64, kQueryNorm, 0);
+  shape.kv_heads = reader.is_gguf()
+                       ? std::max(reader.extent(kKeyRows, 0, kBlock.key, 0) / shape.head_width, 1U)
+                       : reader.count(kKvHeads, 12);
+  constexpr TensorName kTable{"patch_embedder.position_embedding_table", "v.position_embd.weight"};
+  const std::uint32_t width = shape.width;
+  const std::uint32_t positions = reader.extent(kPositions, 10240, kTable, 1, "");
   if (positions < reader.tower.most_tokens * pool)
     reader.vision().refuse(kPositions.json, "an image may have more patches along a side");
 
@@ -121,13 +129,9 @@ std::uint32_t add_encoder(TowerReader& reader, std::uint32_t side, std::uint32_t
     half.axes.assign(half.frequencies.size(), axis);
     reader.tower.ropes.push_back({half, axis == 2 ? 0 : shape.head_width / 2});
   }
-  reader.add(reader.projection({"patch_embedder.input_proj", "v.patch_embd"},
-                               reader.is_gguf() ? Shape{width, 3, side, side}
-                                                : Shape{width, std::uint64_t{3} * side * side}));
-  reader.add(AddPositions{
-      AddPositions::Kind::kByAxis,
-      reader.table({"patch_embedder.position_embedding_table", "v.position_embd.weight"},
-                   {2, positions, width}, "")});
+  reader.add(reader.flat_patches({"patch_embedder.input_proj", "v.patch_embd"}, width));
+  reader.add(
+      AddPositions{AddPositions::Kind::kByAxis, reader.table(kTable, {2, positions, width}, "")});
   const bool clips =
       reader.vision().flag("use_clipped_linears").value_or(reader.has(kBlock.query, ".input_min"));
   for (; reader.layer < reader.count(tower_key::kLayers, 16); ++reader.layer)
@@ -145,30 +149,47 @@ std::uint32_t add_encoder(TowerReader& reader, std::uint32_t side, std::uint32_t
 
 std::uint32_t add_embedder(TowerReader& reader, std::uint32_t cell) {
   constexpr float kEpsilon = 1e-5F;
+  constexpr TensorName kPatches{"patch_dense", "v.patch_embd"};
+  constexpr TensorName kTable{"pos_embedding", "v.position_embd.weight"};
+  reader.in_gguf("projector_type", std::string("gemma4uv"));
   const std::uint32_t width = reader.count(kUnifiedWidth, 3840), pixels = 3 * cell * cell;
-  const std::uint32_t positions = reader.count(kUnifiedPositions, 1120);
+  const std::uint32_t positions = reader.extent(kUnifiedPositions, 1120, kTable, 1, "");
   if (positions < reader.tower.most_tokens)
     reader.vision().refuse(kUnifiedPositions.json, "an image may have more tokens along a side");
   reader.tower.patching = read_patching(reader, cell);
   reader.add(reader.norm(kUnifiedInput, pixels, kEpsilon));
-  reader.add(reader.projection({"patch_dense", "v.patch_embd"}, {width, pixels}));
+  reader.add(reader.projection(kPatches, {width, pixels}));
   reader.add(reader.norm({"patch_ln2", "v.patch_norm.2"}, width, kEpsilon));
-  constexpr TensorName kTable{"pos_embedding", "v.position_embd.weight"};
+  reader.put_channels_first_in_gguf(kUnifiedInput);
+  reader.put_channels_first_in_gguf(kUnifiedInput, ".bias");
+  reader.put_channels_first_in_gguf(kPatches);
   reader.add(reader.is_gguf() ? AddPositions{AddPositions::Kind::kByAxis,
                                              reader.table(kTable, {2, positions, width}, "")}
                               : AddPositions{AddPositions::Kind::kByAxisInTurn,
                                              reader.table(kTable, {positions, 2, width}, "")});
+  if (TowerTensorNote* note = reader.in_gguf(kTable, "")) {
+    note->shape = {2, positions, width};
+    note->stored.rows = 2 * positions;
+    note->stored.columns = width;
+    for (std::uint32_t i = 0; i < 2 * positions; ++i)
+      note->rows.push_back(i % positions * 2 + i / positions);
+  }
   reader.add(reader.norm({"pos_norm", "v.patch_norm.3"}, width, kEpsilon));
   return width;
 }
 
-Bidirectional read_bidirectional(const Config& text, bool is_unified, std::uint32_t most_tokens) {
+Bidirectional read_bidirectional(const TowerReader& reader, bool is_unified,
+                                 std::uint32_t most_tokens) {
+  const Config text = reader.text();
   constexpr std::string_view kKey = "use_bidirectional_attention";
-  // A GGUF does not say. Only the small releases, which have per-layer embeddings, are causal.
+  // Few GGUF files say. Only the small releases, which have per-layer embeddings, are causal.
   const bool usual = text.is_gguf() ? text.count_from_zero(kPartWidth).value_or(0) == 0
                                     : is_unified && !text.keys().is_null(kKey);
-  if (text.keys().text(kKey).value_or(usual ? "vision" : "") != "vision")
-    return Bidirectional::kNowhere;
+  const std::string where = (text.is_gguf() ? reader.vision() : text.keys())
+                                .text(kKey)
+                                .value_or(usual ? "vision" : "none");
+  reader.in_gguf(fmt::format("vision.{}", kKey), where);
+  if (where != "vision") return Bidirectional::kNowhere;
   if (!is_unified) return Bidirectional::kInWindows;
   // Its image tokens would see each other from beyond the window, too.
   if (text.count(key::kWindow, 1024) < most_tokens)
@@ -181,6 +202,7 @@ Senses describe(TowerReader& reader) {
   const std::uint32_t side = reader.count(tower_key::kPatchSide, 16);
   const std::uint32_t pool = reader.count(kPoolSide, 3);
   const std::uint32_t budget = reader.processor().count("max_soft_tokens", 1, 4096).value_or(280);
+  reader.in_gguf("vision.max_soft_tokens", budget);
   const Sizing sizing{side * pool, budget, std::min(budget, reader.most_tokens()),
                       reader.filter(media::Filter::kBicubic)};
   reader.tower.most_tokens = sizing.most_tokens;
@@ -189,9 +211,8 @@ Senses describe(TowerReader& reader) {
       is_unified ? add_embedder(reader, sizing.cell) : add_encoder(reader, side, pool, epsilon);
   reader.add(Norm{.epsilon = epsilon});
   reader.add(reader.projection(kOutput, {reader.hidden(), width}));
-  const Config text = reader.text();
-  reader.tower.token = text.keys().count("pad_token_id").value_or(0);
-  reader.tower.bidirectional = read_bidirectional(text, is_unified, sizing.most_tokens);
+  reader.tower.token = reader.token(kPadding, 0);
+  reader.tower.bidirectional = read_bidirectional(reader, is_unified, sizing.most_tokens);
   return {.sight = media::Sight{{"<|image|>", "<|image|>"},
                                 [sizing](media::Size image) { return lay_out(sizing, image); }},
           .vision = reader.finish()};

@@ -66,13 +66,23 @@ Sizing read_sizing(const TowerReader& reader, std::uint32_t cell) {
   const checkpoint::Keys& keys = reader.processor();
   if (keys.count("patch_expand_factor").value_or(1) != 1)
     keys.refuse("patch_expand_factor", "only 1 is supported");
-  return {1.0 * cell, 1.0 * keys.count("min_image_tokens").value_or(16),
-          1.0 * keys.count("max_image_tokens", 1).value_or(8000), 1.0 * reader.most_tokens(),
+  // A GGUF has these in pixels.
+  const auto tokens = [&](std::string_view end, std::uint32_t least, std::uint32_t usual) {
+    const std::string in_pixels = fmt::format("image_{}_pixels", end);
+    std::uint32_t count = keys.count(fmt::format("{}_image_tokens", end), least).value_or(usual);
+    if (const auto pixels = keys.count(in_pixels, least * cell * cell))
+      count = *pixels / cell / cell;
+    reader.in_gguf("vision." + in_pixels, count * cell * cell);
+    return 1.0 * count;
+  };
+  return {1.0 * cell, tokens("min", 0, 16), tokens("max", 1, 8000), 1.0 * reader.most_tokens(),
           reader.filter(media::Filter::kBicubic)};
 }
 
 void add_merger(TowerReader& reader, const BlockShape& shape, std::uint32_t merge) {
-  const std::uint32_t hidden = reader.hidden(), width = reader.count(kMergerWidth, 10240);
+  constexpr TensorName kGate{"merger.gate_proj", "mm.gate"};
+  const std::uint32_t hidden = reader.hidden(),
+                      width = reader.extent(kMergerWidth, 10240, kGate, 0);
   reader.add(Merge{merge, Merge::Kind::kInterleave});
   reader.add(
       reader.projection({"downsample", "mm.patch_merger"}, {hidden, shape.width, merge, merge}));
@@ -80,7 +90,7 @@ void add_merger(TowerReader& reader, const BlockShape& shape, std::uint32_t merg
   reader.add(reader.norm({"merger.post_projection_norm", "mm.post_norm"}, hidden, 1e-5F));
   reader.add(kernels::Gating(kernels::Gating::kGeluErf));
   reader.add(
-      TowerNetwork{.gate = reader.projection({"merger.gate_proj", "mm.gate"}, {width, hidden}),
+      TowerNetwork{.gate = reader.projection(kGate, {width, hidden}),
                    .up = reader.projection({"merger.up_proj", "mm.up"}, {width, hidden}),
                    .down = reader.projection({"merger.down_proj", "mm.down"}, {hidden, width}),
                    .gating = shape.gating});
@@ -89,8 +99,9 @@ void add_merger(TowerReader& reader, const BlockShape& shape, std::uint32_t merg
 Senses describe(TowerReader& reader) {
   if (reader.activation("hidden_act", "silu") != kernels::Gating::kSilu)
     reader.vision().refuse("hidden_act", "only silu is supported");
-  const auto limit =
-      static_cast<float>(reader.vision().number("swiglu_limit", 1e-3, 1e30).value_or(10));
+  const char* limit_key = reader.is_gguf() ? "swiglu_clamp" : "swiglu_limit";
+  const auto limit = static_cast<float>(reader.vision().number(limit_key, 1e-3, 1e30).value_or(10));
+  reader.in_gguf("vision.swiglu_clamp", limit);
   const BlockShape shape{reader.count(tower_key::kWidth, 1024),
                          reader.count(tower_key::kHeads, 16),
                          reader.count(tower_key::kNetworkWidth, 4096),

@@ -66,6 +66,9 @@ media::Sight read_sight(const TowerReader& reader, std::uint32_t patch) {
   const double factor = keys.number("rescale_image_frac", 0.01, 16).value_or(1);
   constexpr std::string_view kLongest = "rescale_image_max_upscaled_long_edge";
   const double longest = keys.is_null(kLongest) ? HUGE_VAL : keys.count(kLongest).value_or(2048);
+  reader.in_gguf("vision.rescale_image_frac", static_cast<float>(factor));
+  reader.in_gguf(fmt::format("vision.{}", kLongest), static_cast<std::uint32_t>(std::min<double>(
+                                                         longest, checkpoint::Keys::kMaxCount)));
   const PaddedGrid grid{patch, reader.most_tokens(), reader.filter(media::Filter::kLanczos), true};
   const std::string marker = reader.processors().text("image_token").value_or("<|unused_200054|>");
   return {{marker, "<|content_image|>" + marker}, [=](media::Size image) {
@@ -105,6 +108,9 @@ Tower read_audio(TowerReader& reader, const media::Hearing& hearing) {
   const std::uint32_t levels =
       keys ? keys->count("mel_vocab_size", hearing.levels, 256).value_or(256) : hearing.levels;
   const std::uint32_t hidden = reader.hidden();
+  reader.in_gguf("has_audio_encoder", true);
+  reader.in_gguf("audio.projection_dim", hidden);
+  reader.in_gguf("audio.num_mel_bins", hearing.bands);
   reader.add(
       SumLevels{reader.table(kLevels, {std::uint64_t{hearing.bands} * levels, hidden}), levels});
   reader.add(reader.norm({"model.audio.final_norm", "a.dmel.final_norm"}, hidden, kEpsilon));

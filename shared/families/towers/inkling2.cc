@@ -8,6 +8,7 @@ namespace {
 constexpr Key kPatchSide{"patch_size", "patch_size", 256, "native_patch_size"};
 constexpr Key kMergeSide{"spatial_merge_size", "spatial_merge_size", 16, "adapter_merge_size"};
 constexpr Key kTableSide{"posemb_grid_size", "", 256};
+constexpr Key kImageSide{"", "image_size", 1 << 16};  // the table's, in pixels
 constexpr Key kMergerWidth{"projection_hidden_dim", "", 1 << 16};
 constexpr BlockNames kBlock{.attention_norm = {".ln_1", ".ln1"},
                             .network_norm = {".ln_2", ".ln2"},
@@ -20,10 +21,10 @@ constexpr BlockNames kBlock{.attention_norm = {".ln_1", ".ln1"},
 
 void add_embeddings(TowerReader& reader, std::uint32_t width) {
   const std::uint32_t side = reader.tower.patching.side;
-  const std::uint64_t table_side = reader.count(kTableSide, 32);
-  reader.add(reader.projection({"embeddings.patch_embedding", "v.patch_embd"},
-                               reader.is_gguf() ? Shape{width, 3, side, side}
-                                                : Shape{width, std::uint64_t{3} * side * side}));
+  const std::uint64_t table_side =
+      reader.is_gguf() ? reader.count(kImageSide, 0) / side : reader.count(kTableSide, 32);
+  reader.in_gguf("vision.image_size", static_cast<std::uint32_t>(table_side * side));
+  reader.add(reader.flat_patches({"embeddings.patch_embedding", "v.patch_embd"}, width));
   reader.add(AddPositions{
       AddPositions::Kind::kBilinearToEdges,
       reader.table({"embeddings.position_embedding", "v.position_embd.weight"},
@@ -58,9 +59,11 @@ Senses describe(TowerReader& reader) {
     reader.add(block);
   }
   reader.add(Merge{merge});
-  const std::uint32_t inner = reader.count(kMergerWidth, 4096), merged = merge * merge * width;
+  constexpr TensorName kInner{"model.visual.proj_in", "mm.1"};
+  const std::uint32_t inner = reader.extent(kMergerWidth, 4096, kInner, 0),
+                      merged = merge * merge * width;
   reader.add(TowerNetwork{
-      .gate = reader.projection({"model.visual.proj_in", "mm.1"}, {inner, merged}),
+      .gate = reader.projection(kInner, {inner, merged}),
       .down = reader.projection({"model.visual.proj_out", "mm.2"}, {reader.hidden(), inner}),
       .gating = shape.gating});
 

@@ -14,6 +14,7 @@ constexpr Key kHeads{"num_attention_heads", "attention.head_count", 256, "vt_num
 constexpr Key kNetworkWidth{"intermediate_size", "feed_forward_length", 65536,
                             "vt_intermediate_size"};
 constexpr Key kAttentionWidth{"qkv_hidden_size", "", 16384};
+constexpr Key kHeadWidth{"", "attention.head_dim", 1024};
 constexpr Key kTableRows{"pos_emb_height", "", 256, "init_pos_emb_height"};
 constexpr Key kTableColumns{"pos_emb_width", "", 256, "init_pos_emb_width"};
 constexpr float kEpsilon = 1e-5F;
@@ -48,6 +49,14 @@ Sizing read_sizing(const TowerReader& reader, std::uint32_t patch, std::uint32_t
     patches = own->count("in_patch_limit", 1);
     along_side = own->count("patch_limit_on_one_side", 1);
   }
+  const std::uint32_t area = patch * patch;
+  if (reader.is_gguf()) {
+    patches = keys.count("image_max_pixels", area).value_or(usual_patches * area) / area;
+    along_side = keys.count("patch_limit_on_one_side", 1);
+  }
+  reader.in_gguf("vision.image_min_pixels", area);
+  reader.in_gguf("vision.image_max_pixels", patches.value_or(usual_patches) * area);
+  if (along_side) reader.in_gguf("vision.patch_limit_on_one_side", *along_side);
   return {1.0 * patch,
           1.0 * patches.value_or(usual_patches),
           1.0 * along_side.value_or(512),
@@ -74,6 +83,18 @@ Rope read_rope(const TowerReader& reader, std::uint32_t head_width) {
     if (!reader.is_gguf()) rope.frequencies[i] = by_axis.frequencies[i / 2];
   }
   return rope;
+}
+
+// Reorders the pairs of the queries' and keys' heads to match.
+void note_pairs(const TowerReader& reader, const TensorName& fused, const BlockShape& shape) {
+  const std::uint32_t head = shape.head_width, each = shape.heads * head;
+  Order order(std::size_t{3} * each);
+  for (std::uint32_t i = 0; i < order.size(); ++i) {
+    const std::uint32_t pair = i % head / 2, from = pair % (head / 4) * 2 + pair / (head / 4);
+    order[i] = i < 2 * each ? i / head * head + 2 * from + i % 2 : i;
+  }
+  reader.in_gguf(fused)->rows = order;
+  if (reader.has(fused, ".bias")) reader.in_gguf(fused, ".bias")->columns = order;
 }
 
 Senses describe(TowerReader& reader) {
@@ -107,29 +128,35 @@ MoonVit add_moon_vit(TowerReader& reader, const Generation& generation) {
                    reader.activation("hidden_act", "gelu_pytorch_tanh")};
   if (generation.attention_width)
     shape.head_width = reader.count(kAttentionWidth, *generation.attention_width) / shape.heads;
+  shape.head_width = reader.count(kHeadWidth, shape.head_width);
   const std::uint32_t side = reader.count(tower_key::kPatchSide, 14), merge = read_merge(reader);
-  const std::uint32_t table_side = reader.count(kTableRows, 64);
-  if (reader.count(kTableColumns, 64) != table_side)
+  reader.in_gguf("vision.projector.scale_factor", merge);
+  constexpr TensorName kTable{"patch_embed.pos_emb", "v.position_embd"};
+  const std::uint32_t table_side = reader.extent(kTableRows, 64, kTable, 0);
+  if (reader.extent(kTableColumns, 64, kTable, 1) != table_side)
     keys.refuse(kTableColumns.json_alias, "the table of positions must be square");
   reader.tower.patching = reader.patching(side, {0.5, 0.5, 0.5}, {0.5, 0.5, 0.5});
   reader.tower.ropes = {{read_rope(reader, shape.head_width)}};
   reader.add(reader.projection({"patch_embed.proj|encoder.patch_embed.proj", "v.patch_embd"},
                                {shape.width, 3, side, side}));
-  reader.add(
-      AddPositions{generation.positions, reader.table({"patch_embed.pos_emb", "v.position_embd"},
-                                                      {table_side, table_side, shape.width})});
+  reader.add(AddPositions{generation.positions,
+                          reader.table(kTable, {table_side, table_side, shape.width})});
   const BlockNames names{.attention_norm = {".norm0", ".ln1"},
                          .network_norm = {".norm1", ".ln2"},
                          .fused = {".wqkv", ".attn_qkv"},
                          .output = {".wo", ".attn_out"},
                          .gate = {".mlp.fc0", ".ffn_up"},
                          .down = {".mlp.fc1", ".ffn_down"}};
-  for (; reader.layer < reader.count(kLayers, 27); ++reader.layer)
+  for (; reader.layer < reader.count(kLayers, 27); ++reader.layer) {
     reader.add(reader.block(names, shape));
+    if (reader.notes != nullptr) note_pairs(reader, names.fused, shape);
+  }
   reader.add(reader.norm({"encoder.final_layernorm", "v.post_ln"}, shape.width, shape.epsilon));
   const double epsilon = reader.config()
                              .number("projection_layer_norm_eps", 0, 1)
                              .value_or(keys.number("projector_ln_eps", 0, 1).value_or(kEpsilon));
+  if (static_cast<float>(epsilon) != kEpsilon)
+    reader.in_gguf("vision.projector_ln_eps", static_cast<float>(epsilon));
   const Sizing sizing = read_sizing(reader, side, merge, generation.most_patches);
   reader.tower.most_tokens = reader.most_tokens();
   return {shape.width, merge, static_cast<float>(epsilon),

@@ -39,7 +39,8 @@ Senses describe(TowerReader& reader) {
   reader.require_text("pos_emb_interpolation_mode", "bilinear");
   const kimi_k25::MoonVit vit = add_moon_vit(reader, kGeneration);
   add_merger(reader, vit);
-  reader.add(reader.norm({"mm_projector.post_norm"}, reader.hidden(), vit.projector_epsilon));
+  reader.add(reader.norm({"mm_projector.post_norm", "mm.post_norm"}, reader.hidden(),
+                         vit.projector_epsilon));
 
   const auto lay_out = [vit, backdrop = read_backdrop(reader)](media::Size image) {
     media::Layout layout = vit.lay_out(image);
@@ -57,8 +58,10 @@ Senses describe(TowerReader& reader) {
 }  // namespace
 
 TowerKind kind() {
-  return {
-      .families = "kimi_k3", .names = {"vision_tower.", "encoder.blocks."}, .describe = describe};
+  return {.families = "kimi_k3",
+          .gguf_projector = "kimik31",
+          .names = {"vision_tower.", "encoder.blocks."},
+          .describe = describe};
 }
 
 }  // namespace larder::families::towers::kimi_k3
