@@ -14,6 +14,7 @@ namespace {
 
 // The last request with a span. A conversation brings its images again with every turn.
 constexpr std::chrono::minutes kLoanOutlasts{5};
+constexpr double kLeastMeasuredShare = 0.1;
 
 }  // namespace
 
@@ -208,11 +209,24 @@ void Encoder::fail_job(const std::string& error) {
   job_.reset();
 }
 
+std::optional<float> Encoder::seconds_left(const Request& request) const {
+  if (!token_seconds_) return std::nullopt;
+  double tokens = 0;
+  for (const PromptSpan& span : request.spans.all) {
+    if (span.embeddings || span.end() <= request.sequence.committed) continue;
+    const bool is_begun = job_ && job_->encoding && job_->key == span.key;
+    tokens += span.place.tokens * (is_begun ? 1 - job_->encoding->share_done() : 1);
+  }
+  return tokens * *token_seconds_;
+}
+
 void Encoder::work() try {
   Job& job = job_.value();
   const Clock::time_point start = Clock::now();
   const bool is_done = job.encoding->advance();
   job.busy += Clock::now() - start;
+  if (const double share = job.encoding->share_done(); share > kLeastMeasuredShare)
+    token_seconds_ = job.busy.count() / (share * job.span.tokens);
   if (!is_done) return;
   base::log_debug("encoded {} tokens in {:.3f} s", job.span.tokens, job.busy.count());
   kept_.push_back({job.key, std::make_shared<std::vector<float>>(job.encoding->take_embeddings())});

@@ -34,6 +34,8 @@ class Encoder {
 
   bool has_work() const { return job_ && job_->encoding; }
   bool awaits_loader() const { return awaits_loader_; }
+  // For the spans that the request still lacks, once the speed has been measured.
+  std::optional<float> seconds_left(const Request& request) const;
   // One turn of it.
   void work();
 
@@ -77,6 +79,7 @@ class Encoder {
   std::list<Kept> kept_;    // the next to go first
   std::optional<Job> job_;
   std::uint64_t turns_ = 0;
+  std::optional<double> token_seconds_;  // of the latest span
   Clock::time_point keep_memory_until_;
   bool awaits_loader_ = false;
 };

@@ -312,6 +312,9 @@ void Engine::report_encoding() {
   for (Request* request : scheduler_.running()) {
     if (!request->spans.are_coming || scheduler_.is_under_way(*request)) continue;
     report_progress(*request, 0);
+    const auto committed = static_cast<std::uint32_t>(request->sequence.committed);
+    send(*request, wire::Outlook{request->generate.id, request->stage, committed,
+                                 encoder_.seconds_left(*request)});
     next_encoding_report_ = Clock::now() + kProgressEvery;
   }
 }
@@ -528,6 +531,7 @@ void Engine::report_stages() {
 void Engine::report_time_left() {
   const double stretch = scheduler_.decoders().empty() ? 1 : 2;
   for (const auto& [request, seconds] : pace_.estimate(scheduler_.running(), chunk_)) {
+    if (request->spans.are_coming && !scheduler_.is_under_way(*request)) continue;
     const auto committed = static_cast<std::uint32_t>(request->sequence.committed);
     send(*request, wire::Outlook{request->generate.id, request->stage, committed,
                                  static_cast<float>(stretch * seconds)});

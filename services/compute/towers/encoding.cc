@@ -191,6 +191,12 @@ void Encoding::run_tile(std::size_t first, std::size_t count) {
   });
 }
 
+// The layers take nearly all the time, and are alike.
+double Encoding::share_done() const {
+  const double in_pass = done_rows_ == 0 ? 0 : static_cast<double>(done_rows_) / pass_rows();
+  return (pass_ + in_pass) / program_.passes.size();
+}
+
 // Rows are replaced where they lie. So a pass that widens them goes from the last to the first.
 bool Encoding::advance() {
   const auto turn_end = std::chrono::steady_clock::now() + kEncodingTurn;

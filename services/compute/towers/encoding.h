@@ -36,6 +36,7 @@ class Encoding {
   // Works for about a tenth of a second, and returns whether all is done. Throws an Error if the
   // weights cannot be read, or give a number that is not finite.
   bool advance();
+  double share_done() const;
   std::vector<float> take_embeddings() { return std::move(embeddings_); }
 
  private:
