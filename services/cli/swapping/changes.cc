@@ -26,7 +26,7 @@ constexpr std::pair<std::string_view, std::string_view> kUsers[] = {
     {"loader", "mirror read-timeout io log-level"},
     {"gateway",
      "api-key isolate-keys allow-hosts allow-origins public-metrics queue parallel alias "
-     "chat-template reasoning-effort chat-template-kwargs image-max-tokens log-level"},
+     "chat-template reasoning-effort chat-template-kwargs image-max-tokens memory log-level"},
 };
 
 // A service would look for these paths from another folder than the command's.
