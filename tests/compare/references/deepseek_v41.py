@@ -65,7 +65,7 @@ TEXT_TYPE = -1  # of a token outside any image
 NEEDS_VENDOR = "deepseek_v41 needs --vendor, the folder that holds model.py"
 
 
-def build(config: Json, folder: Path, tokenizer: Any, **more: Any) -> tuple[Any, Any]:
+def build_with(config: Json, folder: Path, tokenizer: Any, **more: Any) -> tuple[Any, Any]:
     """The model, without its weights, and its settings."""
     sys.path[:0] = [str(folder), str(folder.parent / "encoding")]
     sys.modules["kernel"] = deepseek_kernels
@@ -81,6 +81,14 @@ def build(config: Json, folder: Path, tokenizer: Any, **more: Any) -> tuple[Any,
     return model, args
 
 
+def build(config: Json, folder: Path) -> Any:
+    """For text alone, with the tiny models' usual tokenizer."""
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer_json())
+    )
+    return build_with(config, folder, tokenizer)[0]
+
+
 def withstands_jitter(logits: Callable[[], Any]) -> bool:
     torch.manual_seed(0)
     exact = logits()
@@ -91,10 +99,7 @@ def withstands_jitter(logits: Callable[[], Any]) -> bool:
 def load(config: Json, tensors: Tensors, folder: Path | None) -> Reference:
     if not folder:
         raise SystemExit(NEEDS_VENDOR)
-    tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(tokenizer_json())
-    )
-    model, _ = build(config, folder, tokenizer)
+    model = build(config, folder)
     weights = {released_name(name, config): torch.tensor(t) for name, t in tensors.items()}
     model.load_state_dict(weights, assign=True)  # and so in float32
 
@@ -117,7 +122,7 @@ def load_tower(tower: Tower, folder: Path, vendor: Path | None) -> TowerReferenc
     given = tower.settings["vision_config"]
     vision = {f"vision_{VISION_SPELLINGS.get(key, key)}": given[key] for key in given}
     token = tower.settings["image_token_id"]
-    model, args = build(tower.config, vendor, tokenizer, image_token_id=token, **vision)
+    model, args = build_with(tower.config, vendor, tokenizer, image_token_id=token, **vision)
     model.load_state_dict(load_file(folder / "model.safetensors"), assign=True)
     prepare = importlib.import_module("image_processor").prepare_vl_inputs
 
