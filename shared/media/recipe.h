@@ -40,6 +40,7 @@ struct Margins {
 struct Backdrop {
   std::uint32_t side = 1;
   std::uint32_t top_left = 0, other = 0;
+  bool rounds = false;  // a blend goes to the nearest level, and not down
 };
 
 // What a tower sees at once: the image after each of `resizes` in turn, cut to a rectangle.

@@ -26,7 +26,8 @@ std::string spell_recipe(const View& view) {
   if (const auto& own = view.margins)
     text += fmt::format(", margins {} {} {}", own->left, own->top, own->level);
   if (const auto& own = view.backdrop)
-    text += fmt::format(", backdrop {} {} {}", own->side, own->top_left, own->other);
+    text +=
+        fmt::format(", backdrop {} {} {} {}", own->side, own->top_left, own->other, own->rounds);
   for (const larder::media::Resize& resize : view.resizes) {
     text += fmt::format(", {} {} {} {}", resize.size.width, resize.size.height,
                         static_cast<int>(resize.filter), static_cast<int>(resize.resampler));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cmath>
 #include <list>
 #include <vector>
 
@@ -105,8 +106,8 @@ Image lay_over(Image image, bool is_premultiplied, const Image& alphas, const Ba
     const auto behind = static_cast<float>(
         (x / backdrop.side + y / backdrop.side) % 2 == 0 ? backdrop.top_left : backdrop.other);
     const float share = static_cast<float>(alpha) / 255;
-    image.pixels[i] =
-        static_cast<std::uint8_t>(share * static_cast<float>(level) + (1 - share) * behind);
+    const float blend = share * static_cast<float>(level) + (1 - share) * behind;
+    image.pixels[i] = static_cast<std::uint8_t>(backdrop.rounds ? std::round(blend) : blend);
   }
   return image;
 }

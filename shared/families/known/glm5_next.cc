@@ -60,8 +60,8 @@ Model describe(const Config& config, Weights& weights) {
   if (config.flag(kSeesOpenGroup) == false)
     config.refuse(kSeesOpenGroup, "a token must see its own group");
   config.in_gguf(kSeesOpenGroup, true);
-  const auto listed =
-      channel_delta_layers(decoder, {"deepseek_sparse_attention", "full_attention"});
+  const auto listed = channel_delta_layers(
+      decoder, {"deepseek_sparse_attention", "indexed_attention", "full_attention"});
   const std::vector<bool> indexed = indexed_layers(decoder);
   const std::vector<bool> dense = dense_layers(decoder, 3);
   for (bool has_indexer = false; !decoder.is_done();) {

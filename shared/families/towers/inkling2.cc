@@ -19,6 +19,13 @@ constexpr BlockNames kBlock{.attention_norm = {".ln_1", ".ln1"},
                             .gate = {".mlp.c_fc", ".ffn_up"},
                             .down = {".mlp.c_proj", ".ffn_down"}};
 
+media::Layout lay_out(const PaddedGrid& grid, media::Size image) {
+  media::Layout layout = grid.lay_out(image);
+  layout.views.front().backdrop =
+      media::Backdrop{.side = 8, .top_left = 204, .other = 153, .rounds = true};
+  return layout;
+}
+
 void add_embeddings(TowerReader& reader, std::uint32_t width) {
   const std::uint32_t side = reader.tower.patching.side;
   const std::uint64_t table_side =
@@ -71,7 +78,7 @@ Senses describe(TowerReader& reader) {
   reader.tower.most_tokens = grid.most_tokens;
   const std::string marker = reader.processors().text("image_token").value_or("<|unused_200054|>");
   return {.sight = media::Sight{{marker, "<|content_image|>" + marker},
-                                [grid](media::Size image) { return grid.lay_out(image); }},
+                                [grid](media::Size image) { return lay_out(grid, image); }},
           .vision = reader.finish()};
 }
 

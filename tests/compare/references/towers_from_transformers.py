@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 
 from tests.compare.references import Prompt, TowerReference
 from tests.compare.references.from_transformers import open_folder, translated
@@ -29,7 +30,7 @@ def load_tower(tower: Tower, folder: Path, _: Path | None) -> TowerReference:
 
     def read(text: str, files: list[Path]) -> Prompt:
         media = {
-            "images": [str(file) for file in files if file.suffix == ".png"],
+            "images": [Image.open(file) for file in files if file.suffix == ".png"],
             "audio": [read_samples(file) for file in files if file.suffix == ".wav"],
         }
         given = {key: values for key, values in media.items() if values}
