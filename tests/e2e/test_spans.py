@@ -95,7 +95,7 @@ def test_the_next_turn_reuses_an_image_and_never_another(name, tower, tmp_path):
 @pytest.mark.parametrize("name", [*KINDS, ROUTED_APART])
 @pytest.mark.parametrize("flags", [("--threads", "1"), ("--expert-cache", "min", "--threads", "3")])
 def test_chunks_stretches_and_neighbours_change_no_bit(name, flags, tower, expected):
-    chunk = "50" if name == "gemma4" else "11"
+    chunk = "64" if name == "gemma4" else "11"
     with (
         serve(tower(name), "--prefill-chunk", chunk, *flags) as server,
         ThreadPoolExecutor() as pool,
@@ -122,7 +122,7 @@ def test_an_image_that_must_go_at_once_needs_a_chunk_that_holds_it(tower):
 @pytest.mark.parametrize("kind", ["shim", "lavapipe", "card"])
 def test_a_gpu_has_the_cpus_bits(kind, name, larder_on_shim, tower, expected):
     device = {"shim": lambda: shim(larder_on_shim), "lavapipe": lavapipe, "card": real_card}[kind]()
-    flags = ("--gpu-offload", "on", "--gpu-memory", "32M", "--prefill-chunk", "50")
+    flags = ("--gpu-offload", "on", "--gpu-memory", "32M", "--prefill-chunk", "64")
     with serve_when_open(device, tower(name), *flags) as server:
         assert ask(server, user_message(*QUESTION))[1] == expected(name)
         wait_until(lambda: total(server, "dense_rows"), "the counts")
