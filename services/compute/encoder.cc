@@ -45,7 +45,14 @@ std::optional<std::string> Encoder::refusal(const wire::Span& span) {
     return span.is_sound ? "the model cannot hear: " + model_.senses.why_deaf
                          : "the model cannot see: " + model_.senses.why_blind;
   }
-  if (auto reason = tower_of(span).refusal(span)) return reason;
+  return tower_of(span).refusal(span);
+}
+
+std::optional<std::string> Encoder::obstacle_to(const wire::Span& span) {
+  if (const std::uint32_t most = tower_of(span).description.most_tokens; span.tokens > most) {
+    return fmt::format("a span of {} tokens is more than the {} that image-max-tokens allows",
+                       span.tokens, most);
+  }
   if (const std::size_t bytes = bytes_to_encode(span); bytes > room_bytes_) {
     return fmt::format(
         "encoding {} tokens takes {}, and only {} can be spared; raise --memory, or lower "
@@ -78,7 +85,7 @@ std::optional<std::string> Encoder::admit(Request& request) try {
                      fmt::format("{} {}", tower.weights.identity(), shape.value()));
     if (span.is_sound) span.columns = span.rows = 0;
     const bool is_whole = !span.is_sound && model_.sees_whole_images();
-    request.spans.add({std::move(span), key, tower.description.token, is_whole},
+    request.spans.add({span, key, tower.description.token, is_whole, {}, obstacle_to(span)},
                       request.generate.tokens);
   }
   return std::nullopt;
@@ -95,6 +102,11 @@ PromptSpan* Encoder::hand_out(Request& request) {
   }
   if (!request.sequence.is_open() || request.over || hooks_.may_be_restored(request))
     return nullptr;
+  for (const PromptSpan& span : request.spans.all) {
+    if (!span.obstacle || span.end() <= committed) continue;
+    hooks_.finish(request, wire::Finish::kRefused, *span.obstacle);
+    return nullptr;
+  }
   while (true) {
     PromptSpan* span = request.spans.first_lacking(committed);
     if (span == nullptr || span->place.first >= reach) return nullptr;
@@ -185,7 +197,7 @@ void Encoder::update() {
   }
   // The room is full, so the rows that are ready go on, and free it.
   for (Request* request : scheduler_.running()) request->spans.are_coming = false;
-  if (next != nullptr) scheduler_.end_idle_stretch();
+  if (next != nullptr) scheduler_.end_stalled_stretch();
 }
 
 void Encoder::take(const wire::Peer& peer, wire::SpanInput input) {
@@ -204,7 +216,7 @@ void Encoder::fail_job(const std::string& error) {
   for (Request* request : scheduler_.running()) {
     const PromptSpan* span = request->spans.first_lacking(request->sequence.committed);
     if (!request->over && span != nullptr && span->key == job_.value().key)
-      hooks_.fail(*request, error);
+      hooks_.finish(*request, wire::Finish::kFailed, error);
   }
   job_.reset();
 }

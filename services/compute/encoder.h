@@ -15,7 +15,7 @@ class Encoder {
  public:
   struct Hooks {
     std::function<void(Request&, const wire::Message&)> send;
-    std::function<void(Request&, const std::string& error)> fail;
+    std::function<void(Request&, wire::Finish, const std::string& error)> finish;
     // Whether more of its prefix may yet come from disk.
     std::function<bool(const Request&)> may_be_restored;
     // Returns the slots that a stretch has borrowed.
@@ -62,6 +62,7 @@ class Encoder {
   }
   std::size_t bytes_to_encode(const wire::Span& span);
   std::optional<std::string> refusal(const wire::Span& span);
+  std::optional<std::string> obstacle_to(const wire::Span& span);
   PromptSpan* hand_out(Request& request);
   bool make_room(std::size_t bytes);
   void tend_loan();

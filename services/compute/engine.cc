@@ -61,9 +61,8 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
       encoder_(
           model, cpu, store, scheduler_,
           {.send = [this](Request& request, const auto& message) { this->send(request, message); },
-           .fail = [this](
-                       Request& request,
-                       const std::string& error) { finish(request, wire::Finish::kFailed, error); },
+           .finish = [this](Request& request, wire::Finish reason,
+                            const std::string& error) { finish(request, reason, error); },
            .may_be_restored = [this](const Request& request) { return may_be_restored(request); },
            .release_stretch = [this] { stretch_.release(); }}),
       pace_(model, store.grant(), cpu.threads.size()),
@@ -326,11 +325,16 @@ void Engine::encode_or_prefill() {
   if (!contended) encoder_credit_ = {};
   const Clock::time_point start = Clock::now();
   const bool encodes = encoder_.has_work() && encoder_credit_.count() >= 0;
-  encodes ? encoder_.work() : prefill();
+  if (encodes) {
+    encoder_.work();
+  } else if (!prefill()) {
+    encoder_credit_ = {};
+  }
   if (contended) encoder_credit_ += encodes ? start - Clock::now() : Clock::now() - start;
 }
 
-void Engine::prefill() {
+// False if no batch could go on.
+bool Engine::prefill() {
   if (chunk_.empty() && !scheduler_.stretch_waits()) {
     begin_chunk();
   } else if (express_.empty()) {
@@ -346,7 +350,10 @@ void Engine::prefill() {
   } else if (!chunk_.empty()) {
     advance_chunk();
     express_credit_ += kExpressWeight * (Clock::now() - start);
+  } else {
+    return false;
   }
+  return true;
 }
 
 // Workers spare the disk most of its reads.

@@ -86,7 +86,7 @@ class Engine {
   void decode();
   void report_encoding();
   void encode_or_prefill();
-  void prefill();
+  bool prefill();
   std::size_t unlogged_rows() const;
   void begin_chunk();
   void begin_prompts(Batch& batch);

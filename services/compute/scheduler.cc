@@ -294,6 +294,16 @@ void Scheduler::end_idle_stretch() {
   if ((log_.is_suspended() && !log_.is_awaited()) || stretch_lacks_spans()) end_stretch();
 }
 
+void Scheduler::end_stalled_stretch() {
+  if (!stretch_lacks_spans() || !express_.empty()) return;
+  const std::size_t rows = program::express_rows(grant_.prefill_chunk);
+  const auto can_pass = [&](const Request* each) {
+    return each->is_prompt() && !is_long(each) && !is_stretching(*each) &&
+           each->ready_rows(rows) > 0;
+  };
+  if (std::ranges::none_of(running_, can_pass)) end_stretch();
+}
+
 // Of the chunk, as it has been planned.
 void Scheduler::begin_stretch() {
   end_stretch();

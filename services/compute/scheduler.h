@@ -68,6 +68,8 @@ class Scheduler {
   bool stretch_waits() const;
   // Ends a stretch that is suspended, or that lacks such embeddings.
   void end_idle_stretch();
+  // Ends one that lacks them, unless a short prompt can pass it and free the room for them.
+  void end_stalled_stretch();
   // Whether a batch or the log depends on its pages.
   bool is_under_way(const Request& request) const;
 

@@ -20,6 +20,8 @@ struct PromptSpan {
   std::uint32_t token = 0;  // the tower's stand-in
   bool is_whole = false;    // its rows see each other, so no step may end among them
   Embeddings embeddings;
+  // Why these settings cannot compute it. That is no fault while its pages are cached.
+  std::optional<std::string> obstacle;
 };
 
 struct Spans {

@@ -144,7 +144,7 @@ Limits limits_of(const base::Settings& settings, const generation::Model& model)
   if (!model.senses.takes_any()) return limits;
   const larder::media::Intake intake(settings.memory, base::inspect_host());
   limits.http.body_bytes += intake.body_bytes;
-  limits.http.pool_bytes += intake.pool_bytes;
+  limits.http.media_pool_bytes = intake.pool_bytes;
   limits.decoder_bytes = intake.decoder_bytes;
   return limits;
 }

@@ -44,7 +44,9 @@ constexpr double kScratchShare = 0.10;
 constexpr double kStreamingSlackShare = 0.04;
 constexpr double kMostStretchShare = 0.5;
 
-constexpr double kMostTowerShare = 0.5;  // of the expert cache, that the towers may borrow
+// Of the expert cache: what the towers may borrow, and what they may together with the gateway.
+constexpr double kMostTowerShare = 0.5;
+constexpr double kMostMediaShare = 0.85;
 // Scratch may take so much where a smaller chunk would not hold an image.
 constexpr double kScratchShareForImages = 0.25;
 
@@ -236,7 +238,8 @@ class Planner {
     budget.parts.tower_bytes = spare;
     if (spare < needed) {
       const std::uint64_t arena = experts_.arena_bytes(budget.slots);
-      const std::uint64_t most = kMostTowerShare * arena;
+      const std::uint64_t most =
+          std::min(kMostTowerShare * arena + intake_bytes_, kMostMediaShare * arena);
       const std::vector fewer = slots(arena - std::min(needed - spare + kHugePageBytes, most));
       const std::uint64_t kept = experts_.arena_bytes(fewer) + kHugePageBytes;
       if (kept < arena && spare + arena - kept > intake_bytes_) {

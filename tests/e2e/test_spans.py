@@ -164,13 +164,18 @@ def test_a_stream_goes_on_beside_an_image_which_outlives_compute(tmp_path):
         assert tokens == again.result()[1]["logprobs"]["content"]
 
 
-def test_the_expert_cache_lends_images_their_memory_and_gets_it_back(tmp_path):
-    model = write_variant(tmp_path, widening=72)
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Its experts are worth borrowing from."""
+    return write_variant(tmp_path_factory.mktemp("wide"), widening=72)
+
+
+def test_the_expert_cache_lends_images_their_memory_and_gets_it_back(wide):
     common = ("--gpu", "off", "--context", "1024", "--threads", "2", "--prefill-chunk", "16")
     question = user_message(*QUESTION)
-    with serve(model, *common) as server:
+    with serve(wide, *common) as server:
         _, answer = ask(server, question)
-    with serve(model, *common, "--memory", "520M") as server:
+    with serve(wide, *common, "--memory", "520M") as server:
         slots = server.store()["expert_slots"]
         assert slots < server.store()["experts_total"]
         assert ask(server, question)[1] == answer
@@ -183,6 +188,28 @@ def test_the_expert_cache_lends_images_their_memory_and_gets_it_back(tmp_path):
         with server.open(CHAT, body(user_message(picture(TALL, 2), "?"))) as reply:
             assert reply.status == 400
             assert "raise --memory" in json.load(reply)["error"]["message"]
+
+
+def test_an_integrated_gpu_holds_none_of_what_the_cache_lends(wide):
+    flags = ("--context", "1024", "--memory", "960M", "--gpu-memory", "64M")
+    with serve_when_open(lavapipe("integrated"), wide, *flags) as server:
+        slots = server.store()["expert_slots"]
+        server.score(prompt(1, 20), 2)
+        wait_until(lambda: total(server, "experts"), "experts that are read in place")
+        ask(server, user_message(picture(TALL), "?"), max_tokens=1)
+        assert server.store()["expert_slots"] < slots
+
+
+def test_an_answer_outlives_settings_that_could_not_encode_its_image(tmp_path):
+    model = write_variant(tmp_path, max_pixels=1 << 20)
+    request = body(
+        user_message(picture(WIDE), "?"), max_tokens=1500, logprobs=False, top_logprobs=None
+    )
+    with serve(model, "--threads", "1", "--speculation", "off") as server:
+        chunks = server.stream(CHAT, request)
+        next(chunk for chunk in chunks if chunk["choices"][0]["delta"].get("content"))
+        assert swap(server, None, "--image-max-tokens", "16").returncode == 0
+        assert list(chunks)[-1]["choices"][0]["finish_reason"] == "length"
 
 
 def test_a_tower_takes_nothing_from_text(tmp_path):

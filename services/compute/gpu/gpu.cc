@@ -8,9 +8,11 @@ namespace {
 // A copy that has not been used for so long makes way before any expert does.
 constexpr std::chrono::seconds kStaleAfter{5};
 
+// A driver keeps the pages that it has imported, so none may be among those that towers can borrow.
 std::span<const std::byte> weight_memory(const Resources& resources) {
   const store::WeightStore& weights = resources.store.weights();
-  return {weights.at(weights.layout().weights), weights.at(weights.end_of(weights.header().slots))};
+  return {weights.at(weights.layout().weights),
+          weights.at(weights.end_of(weights.header().slots_beside_towers))};
 }
 
 // From the first item that differs to the last.

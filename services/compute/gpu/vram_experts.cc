@@ -24,7 +24,7 @@ VramExperts::VramExperts(Parts parts, const program::GpuPlacement& placement, st
                   {.layer = layer, .is_own = placement.expert_homes[layer].device == device});
   }
   for (std::size_t i = 0; const store::SizeClass& size : segment_.experts().size_classes()) {
-    const std::size_t slots = segment_.header().slots[i++];
+    const std::size_t slots = segment_.header().slots_beside_towers[i++];
     pins_left_.push_back(slots >= size.experts       ? size.experts
                          : slots >= kLeastSlotsToPin ? slots / 2
                                                      : 0);

@@ -37,8 +37,8 @@ void Stretch::begin(const Step& step, std::size_t chunk_rows) {
   const auto work = log_.work_for(step.rows, cuts_.all.size());
   has_work_ = work && work->cuts == cuts_.hash && work->loan == parking_.loan_id() &&
               work->chunk_rows <= executor_.most_rows();
-  chunk_rows = std::max<std::size_t>(
-      chunk_rows, std::ranges::max(step.rows, {}, &StepRow::later_in_span).later_in_span + 1);
+  if (chunk_rows <= std::ranges::max(step.rows, {}, &StepRow::later_in_span).later_in_span)
+    chunk_rows = executor_.most_rows();
   parking_.set_size(step.rows.size(),
                     has_work_ ? work->chunk_rows : std::min(chunk_rows, step.rows.size()));
   cut_into_chunks();

@@ -19,10 +19,6 @@ std::uint32_t merged_side(const program::TowerProgram& program) {
 }  // namespace
 
 std::optional<std::string> RunnableTower::refusal(const wire::Span& span) const {
-  if (span.tokens > description.most_tokens) {
-    return fmt::format("a span of {} tokens is more than the {} that image-max-tokens allows",
-                       span.tokens, description.most_tokens);
-  }
   const program::TowerProgram& program = memory.program();
   const std::uint64_t cell = std::uint64_t{description.patching.side} * merged_side(program);
   const std::uint64_t tokens = description.delimiters

@@ -17,7 +17,7 @@ struct RunnableTower {
   RunnableTower(const RunnableTower&) = delete;
   RunnableTower& operator=(const RunnableTower&) = delete;
 
-  // Why it cannot encode the span, if it cannot.
+  // Why the span is not one of its own, if it is not.
   std::optional<std::string> refusal(const wire::Span& span) const;
 
   const families::Tower& description;

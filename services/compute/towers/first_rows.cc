@@ -52,6 +52,7 @@ void add_row(const kernels::Matrix& table, std::size_t index, float weight, std:
 std::vector<kernels::ops::Axes> order_patches(media::Size merged,
                                               std::span<const std::uint32_t> merge_sides) {
   std::vector<kernels::ops::Axes> places;
+  places.reserve(std::size_t{merged.width} * merged.height);
   for (std::uint32_t i = 0; i < merged.width * merged.height; ++i)
     places.push_back({0, i / merged.width, i % merged.width});
   for (const std::uint32_t side : std::views::reverse(merge_sides)) {

@@ -155,7 +155,7 @@ Generation::Generation(Request request, const Model& model, Context context)
   }
   if (request.echo) begin_echo(request.prompt.front(), std::move(*request.echo));
   reserved_bytes_ += token_bytes_;
-  if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kStarting)) {
+  if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kStarting, !media_)) {
     throw RequestError(shortage->status, shortage->message);
   }
   std::vector<std::uint32_t> boundaries = outer_boundaries(model.tokenizer, request.prompt);
@@ -275,6 +275,8 @@ void Generation::give_inputs() try {
     context_.compute.give({id_, input->first, input->second.take()});
     input = inputs_.erase(input);
   }
+} catch (const media::BadFile& error) {
+  fail({400, error.what()});
 } catch (const std::exception& error) {
   fail({500, error.what()});
 }
@@ -358,7 +360,7 @@ void Generation::on_token(const wire::Token& token) {
     context_.metrics.drafts.add(token);
   }
   keep(std::move(event));
-  if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kRunning))
+  if (const auto shortage = context_.charge.set(held_bytes(), http::Stage::kRunning, !media_))
     return fail({shortage->status, shortage->message});
   context_.wake();
   if (!stop_filter_.stopped() && end_.stop_string.empty() && !has_enough_calls_) return;

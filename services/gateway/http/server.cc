@@ -43,7 +43,7 @@ struct Site {
   Loop& loop;
   Handler& handler;
   Limits limits;
-  Pool pool{limits.pool_bytes};
+  Pool pool{limits.pool_bytes + limits.media_pool_bytes, limits.media_pool_bytes};
   std::array<char, 64 * base::kKiB> scratch{};
   std::unordered_map<const Connection*, std::shared_ptr<Connection>> connections;
   std::function<void(int)> pass_on;

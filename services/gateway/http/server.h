@@ -20,6 +20,7 @@ struct Limits {
   std::size_t header_bytes = 16 * base::kKiB;
   std::size_t body_bytes = 8 * base::kMiB;
   std::size_t pool_bytes = 32 * base::kMiB;
+  std::size_t media_pool_bytes = 0;  // beside that
   std::size_t connections = 2048;
   // For a whole request to arrive, and for a reader to take any byte of a reply.
   std::chrono::milliseconds idle = std::chrono::seconds(120);

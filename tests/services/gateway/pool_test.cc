@@ -196,5 +196,15 @@ TEST_F(SmallPool, AStreamThatIsReadMayBeLargerThanThePool) {
   EXPECT_THAT(client.read_chunk(), EndsWith("data: [DONE]\n\n"));
 }
 
+TEST(Charge, TextHasNoPartInWhatImagesAdd) {
+  http::Pool pool{.limit_bytes = 1000, .media_bytes = 800};
+  http::Charge text(pool), other(pool), images(pool);
+  EXPECT_FALSE(images.set(700, http::Stage::kRunning));
+  EXPECT_FALSE(text.set(150, http::Stage::kRunning, true));
+  EXPECT_TRUE(other.set(100, http::Stage::kRunning, true));
+  text.lower_to(100);
+  EXPECT_FALSE(other.set(100, http::Stage::kRunning, true));
+}
+
 }  // namespace
 }  // namespace larder::gateway
