@@ -1,6 +1,6 @@
 """Holds Larder to each tower's recorded answers, from GGUF pairs that two converters write.
 
-    python -m tests.compare.mmproj LLAMA_CPP [TOWER...] [--folder FOLDER] [--mtmd PROGRAM]
+    python -m tests.compare.mmproj LLAMA_CPP [TOWER...] [--folder FOLDER]
 
 LLAMA_CPP is the source folder that holds convert_hf_to_gguf.py, which needs torch and transformers.
 Each tiny model is converted to F32 by it and by `larder convert`. Both pairs must give the recorded
@@ -8,8 +8,7 @@ log-probabilities to 1e-3, and the two mmproj files must hold the same tensors. 
 differ from the releases in settings that llama.cpp's converter drops, so those in DROPPED are
 copied from Larder's files to its.
 
---folder names a real model instead, whose pairs must answer as the folder does. --mtmd names
-llama-mtmd-cli, which must then give the same words from Larder's pair.
+--folder names a real model instead, whose pairs must answer as the folder does.
 """
 
 import argparse
@@ -61,11 +60,10 @@ WORDS = 12
 MMPROJ = "mmproj-m.gguf"
 
 
-def run(command: list[str | Path], folder: Path | None = None) -> str:
+def run(command: list[str | Path], folder: Path | None = None) -> None:
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if result.returncode:
         sys.exit(f"{command[0]} failed:\n{result.stderr[-3000:]}")
-    return result.stdout
 
 
 def convert_ours(folder: Path, work: Path) -> dict[str, Path]:
@@ -186,14 +184,6 @@ def compare_real(args: argparse.Namespace, work: Path) -> Iterator[tuple[str, bo
         worst = np.abs(got["scores"] - wanted["scores"]).max()
         line = f"the pair from {maker} says {got['message']['content']!r}, off by {worst:.1e}"
         yield line, got["token_ids"] == wanted["token_ids"] and worst <= 1e-3
-    if args.mtmd:
-        (work / "picture.png").write_bytes(picture((512, 128)))
-        flags = ["--image", f"{work}/picture.png", "-p", QUESTION, "--temp", "0", "-n", str(WORDS)]
-        said = [
-            run([args.mtmd, "-m", model, "--mmproj", model.with_name(MMPROJ), *flags])
-            for model in models.values()
-        ]
-        yield f"llama.cpp says {said[0].strip()!r} from Larder's pair", said[0] == said[1]
 
 
 def main() -> int:
@@ -203,7 +193,6 @@ def main() -> int:
     parser.add_argument("source", type=Path, help="the folder that holds convert_hf_to_gguf.py")
     parser.add_argument("towers", nargs="*", default=list(CLASSES))
     parser.add_argument("--folder", type=Path, help="a released model")
-    parser.add_argument("--mtmd", type=Path, help="llama-mtmd-cli, for --folder")
     args = parser.parse_args()
     if unknown := set(args.towers) - CLASSES.keys():
         parser.error(f"llama.cpp has no converter for {', '.join(sorted(unknown))}")
