@@ -1,5 +1,6 @@
 #include "services/compute/runtime/tiling.h"
 
+#include <algorithm>
 #include <cassert>
 #include <tuple>
 
@@ -14,6 +15,9 @@ using kernels::Product;
 
 // A tile's weights stay in the L2 cache while its tokens pass.
 constexpr std::size_t kTileBytes = 96 * base::kKiB;
+// Float inputs are four times as large, so a chunk's pass through the cache once for more rows.
+constexpr std::size_t kFloatTileBytes = 384 * base::kKiB;
+constexpr std::size_t kManyFloatTokens = 128;
 constexpr std::size_t kLeastTasksPerThread = 4;
 // Where rows are too few for the threads, tokens are split as well.
 constexpr std::size_t kSplitTokens = 32;
@@ -72,7 +76,11 @@ Shares Tiling::cut(std::span<const Product> products, std::span<const Product> t
     const auto next = std::ranges::upper_bound(pieces_, node, {}, &Piece::node);
     node_ends_[node] = next == pieces_.begin() ? 0 : next[-1].end_task;
   }
-  const std::size_t tile_rows = std::min(kTileBytes / row_bytes, shared_out);
+  const bool has_many_floats = std::ranges::all_of(products, [](const Product& product) {
+    return product.tokens >= kManyFloatTokens && !kernels::is_integer(product.weights.type);
+  });
+  const std::size_t tile_rows =
+      std::min((has_many_floats ? kFloatTileBytes : kTileBytes) / row_bytes, shared_out);
   return {tasks, std::max<std::size_t>(tile_rows / task_rows_, 1), node_ends_};
 }
 
