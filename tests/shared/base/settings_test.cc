@@ -132,6 +132,8 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--allow-hosts=A, b",
                                 "--allow-origins=HTTP://a:1/,*",
                                 "--rope-scaling=YaRN:4:32768",
+                                "--image-max-tokens=256",
+                                "--mmproj=a b.gguf",
                                 "--mirror=/a, b",
                                 "--mirror=c",
                                 "--public-metrics=On",

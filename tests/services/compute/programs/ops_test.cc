@@ -86,7 +86,7 @@ const OpCase kOpCases[] = {
        t.b.emit(ops::Map{
            .kind = ops::Map::Kind::kClip, .values = t.random(37), .number = 0.7F, .least = -0.2F});
      },
-     {"clip"}},
+     {"clip", "embed"}},
     {"Spans",
      [](Bench& t) {
        t.schedule = {.starts = {0, 13, 250, 480},
