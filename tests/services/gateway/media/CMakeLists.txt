@@ -1,5 +1,6 @@
 larder_test(gateway_media larder_gateway_media)
-target_compile_definitions(gateway_media_test PRIVATE LARDER_SANITIZED=$<BOOL:${LARDER_SANITIZE}>)
+string(COMPARE NOTEQUAL "${LARDER_SANITIZE}" "" is_sanitized)
+target_compile_definitions(gateway_media_test PRIVATE LARDER_SANITIZED=${is_sanitized})
 
 add_executable(media_driver driver/main.cc)
 set_target_properties(media_driver PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
