@@ -18,8 +18,9 @@ from tests.e2e.sdks import connect, connect_anthropic
 from tests.e2e.support import serve
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-QUESTION = "What colour is the background, and what word is written?"
-PICTURES = [("red", "PANTRY", (641, 293), "PNG"), ("blue", "HONEY", (733, 187), "JPEG")]
+COLOUR, WORD = "What colour is the background?", "What word is written?"
+# So small a model may answer only the first half of a double question.
+CASES = [("red", "PANTRY", (641, 293), "PNG", WORD), ("blue", "HONEY", (733, 187), "JPEG", COLOUR)]
 MOST_TOKENS = 32
 
 
@@ -32,14 +33,14 @@ def draw(colour: str, word: str, size: tuple[int, int], file_format: str) -> byt
     return file.getvalue()
 
 
-def transformers_answer(model: str, file: bytes) -> tuple[int, list[int]]:
+def transformers_answer(model: str, file: bytes, question: str) -> tuple[int, list[int]]:
     """The prompt's length, and the greedy tokens in float32."""
     import transformers
 
     processor = transformers.AutoProcessor.from_pretrained(model)
     network = transformers.AutoModelForImageTextToText.from_pretrained(model, dtype="float32")
     image = {"type": "image", "image": Image.open(io.BytesIO(file))}
-    messages = [{"role": "user", "content": [image, {"type": "text", "text": QUESTION}]}]
+    messages = [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
     inputs = processor.apply_chat_template(
         messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
     )
@@ -48,9 +49,11 @@ def transformers_answer(model: str, file: bytes) -> tuple[int, list[int]]:
     return length, tokens[0, length:].tolist()
 
 
-def check(model: str, colour: str, word: str, size: tuple[int, int], file_format: str) -> bool:
+def check(
+    model: str, colour: str, word: str, size: tuple[int, int], file_format: str, question: str
+) -> bool:
     file = draw(colour, word, size, file_format)
-    length, tokens = transformers_answer(model, file)
+    length, tokens = transformers_answer(model, file, question)
     data, media_type = base64.b64encode(file).decode(), f"image/{file_format.lower()}"
     with serve(model) as server:
         url = f"data:{media_type};base64,{data}"
@@ -61,7 +64,7 @@ def check(model: str, colour: str, word: str, size: tuple[int, int], file_format
                     "role": "user",
                     "content": [
                         {"type": "image_url", "image_url": {"url": url}},
-                        {"type": "text", "text": QUESTION},
+                        {"type": "text", "text": question},
                     ],
                 }
             ],
@@ -83,7 +86,7 @@ def check(model: str, colour: str, word: str, size: tuple[int, int], file_format
                                 "data": data,
                             },
                         },
-                        {"type": "text", "text": QUESTION},
+                        {"type": "text", "text": question},
                     ],
                 }
             ],
@@ -93,8 +96,7 @@ def check(model: str, colour: str, word: str, size: tuple[int, int], file_format
     reply, blocks = chat.to_dict(), message.content
     text = chat.choices[0].message.content or ""
     findings = {
-        "the colour": colour in text.lower(),
-        "the word": word.lower() in text.lower(),
+        "the right answer": (word.lower() if question == WORD else colour) in text.lower(),
         "the prompt's length": chat.usage is not None and chat.usage.prompt_tokens == length,
         "transformers' tokens": (chat.choices[0].model_extra or {})["token_ids"] == tokens,
         "the same in Messages": [each.text for each in blocks if each.type == "text"] == [text]
@@ -112,7 +114,7 @@ def main() -> int:
     )
     parser.add_argument("model", nargs="?", default=SMOLVLM)
     model = parser.parse_args().model
-    results = [check(model, *picture) for picture in PICTURES]
+    results = [check(model, *case) for case in CASES]
     return 0 if all(results) else 1
 
 
