@@ -25,8 +25,8 @@ Json answer(const Json& job, std::map<std::string, chat::ChatTemplate>& loaded) 
   try {
     const auto& source = job.at("template").get_ref<const std::string&>();
     const chat::ChatTemplate& chat = loaded.try_emplace(source, source).first->second;
-    const auto rendered =
-        job.value("adapt", false) ? chat.render_adapted(input) : chat.render(input);
+    const auto rendered = job.value("adapt", false) ? chat.render_adapted(input)
+                                                    : chat::RenderedPrompt{chat.render(input)};
     Json spans = Json::array();
     for (const auto& span : rendered.from_request) spans.push_back({span.begin, span.end});
     return {{"text", rendered.text}, {"from_request", spans}};
