@@ -6,6 +6,10 @@
 # A relative path starts from the working directory.
 model:
 
+# Several models in place of `model`, each loaded when a request names it: [org/repo, a.gguf]
+# With neither, `larder serve` serves all that are downloaded.
+models: []
+
 # Whole or partial copies of the model on other drives, to spread the reads.
 mirror: []
 
@@ -19,6 +23,10 @@ port: 8080
 # Required on any address but loopback. LARDER_API_KEY overrides it, and keeps keys out of files.
 # A list gives several keys: [KEY_OF_ANN, KEY_OF_BOB]
 api-key:
+
+# A certificate with its chain, and its private key, as PEM files. With them the server speaks HTTPS.
+tls-cert:
+tls-key:
 
 # Each key has its own cached prompts and stored responses. off lets all keys share them.
 isolate-keys: on

@@ -6,20 +6,15 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "services/gateway/api/anthropic/routes.h"
-#include "services/gateway/api/anthropic/wording.h"
+#include "services/gateway/api/answer.h"
 #include "services/gateway/api/attachments.h"
-#include "services/gateway/api/openai/errors.h"
-#include "services/gateway/api/openai/routes.h"
-#include "services/gateway/api/responses/routes.h"
 #include "services/gateway/dashboard/files.h"
 #include "services/gateway/health.h"
 #include "services/gateway/model_routes.h"
 #include "services/gateway/preparation.h"
-#include "services/gateway/prometheus.h"
+#include "services/gateway/routes.h"
 #include "services/gateway/status.h"
 #include "services/gateway/stored_responses.h"
-#include "services/gateway/text_routes.h"
 #include "shared/base/instance.h"
 #include "shared/base/log.h"
 #include "shared/base/log_text.h"
@@ -29,69 +24,13 @@ namespace {
 
 using generation::RequestError;
 
-constexpr std::string_view kModelPath = "/v1/models/";
-constexpr std::string_view kResponsePath = "/v1/responses/";
 constexpr std::size_t kMostLoggedErrorBytes = 256;
-
-struct Route {
-  std::string_view path;
-  api::Prepare prepare = nullptr;  // none for a GET, which the loop answers itself
-  Report report = nullptr;
-  bool takes_media = false;
-};
-
-constexpr Route chat_route(std::string_view path, api::Prepare prepare) {
-  return {path, prepare, nullptr, true};
-}
-
-constexpr std::array kRoutes = {
-    Route{"/health"},
-    Route{"/status", nullptr, status_report},
-    Route{"/experts", nullptr, experts_report},
-    Route{"/metrics", nullptr, metrics_report},
-    Route{"/props"},
-    Route{"/tokenizer_info"},
-    Route{"/v1/models"},
-    Route{kModelPath},
-    Route{"/v1/completions", openai::complete_text},
-    chat_route("/v1/chat/completions", openai::complete_chat),
-    chat_route("/v1/responses", responses::create_response),
-    Route{kResponsePath},
-    chat_route("/v1/messages", anthropic::create_message),
-    chat_route("/v1/messages/count_tokens", anthropic::count_tokens),
-    Route{"/completion", openai::complete_as_llama_cpp},
-    Route{"/completions", openai::complete_as_llama_cpp},
-    Route{"/infill", openai::infill},
-    Route{"/tokenize", tokenize},
-    Route{"/detokenize", detokenize},
-    chat_route("/apply-template", apply_template),
-};
-
-// A route's path that ends in a slash stands for all that start with it.
-std::optional<Route> find_exactly(std::string_view path) {
-  const auto* route = std::ranges::find_if(kRoutes, [&](const Route& one) {
-    return one.path.ends_with('/') ? path.starts_with(one.path) : path == one.path;
-  });
-  return route == kRoutes.end() ? std::nullopt : std::optional(*route);
-}
-
-// Clients differ on whether a base URL ends in /v1, so every route is served with and without.
-std::optional<Route> find_route(const std::string& path) {
-  if (dashboard::has_file(path)) return Route{path};
-  if (const std::optional<Route> route = find_exactly(path)) return route;
-  return find_exactly(path.starts_with("/v1/") ? path.substr(3) : "/v1" + path);
-}
-
-bool is_anthropics(std::string_view path) {
-  return path.starts_with("/v1/messages") || path.starts_with("/messages");
-}
 
 std::unique_ptr<http::Reply> error_reply(const http::Request& request, const RequestError& error,
                                          http::Headers headers = {}) {
   http::Head head = api::error_head(error);
   head.headers.merge(headers);
-  return http::whole_reply(
-      (is_anthropics(request.path) ? anthropic::error_json : openai::error_json)(error), head);
+  return http::whole_reply(error_json(request.path, error), head);
 }
 
 Guard make_guard(const base::Listener& listener, const base::ServerOptions& options) {

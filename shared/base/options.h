@@ -22,6 +22,7 @@ enum class IoMethod { kAuto, kIoUring, kThreads, kBuffered };
 
 inline constexpr std::size_t kMaxMirrors = 15;
 inline constexpr std::size_t kMaxWorkers = 128;
+inline constexpr std::size_t kMaxModels = 1024;
 
 // Each layer's experts are cut into equal parts, of which a worker holds a run.
 struct Share {
@@ -69,6 +70,8 @@ struct ServerOptions {
   std::vector<std::string> allowed_hosts;    // in lower case
   std::vector<std::string> allowed_origins;  // likewise
   bool public_metrics = false;
+  std::string tls_cert;  // files; with both, the server speaks HTTPS
+  std::string tls_key;
 };
 
 // For the fields that a request leaves out. What is empty here is left to the model.

@@ -42,6 +42,7 @@ struct Settings {
   RequestDefaults defaults;
   Workers workers;
 
+  std::vector<std::string> models;  // in place of source.model; with neither, all that are local
   std::string instance = "default";
   std::string alias;  // empty: the checkpoint's name
   std::uint32_t drain_s = 0;

@@ -28,9 +28,10 @@ constexpr Group kGroups[] = {
      "max-tokens temperature top-k top-p min-p repetition-penalty presence-penalty "
      "frequency-penalty seed reasoning-effort chat-template-kwargs"},
     {"Faster and less exact", "expert-top-k expert-top-p expert-stickiness"},
-    {"The model", "model alias chat-template rope-scaling mmproj image-max-tokens"},
+    {"The model", "model models alias chat-template rope-scaling mmproj image-max-tokens"},
     {"The server",
-     "instance host port api-key isolate-keys allow-hosts allow-origins public-metrics queue drain "
+     "instance host port api-key tls-cert tls-key isolate-keys allow-hosts allow-origins "
+     "public-metrics queue drain "
      "watchdog state-dir state-size"},
     {"GPUs", "gpu gpu-memory gpu-offload"},
     {"More drives and machines", "mirror read-timeout workers worker-key share"},

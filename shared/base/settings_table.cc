@@ -52,6 +52,8 @@ std::string parse_path(Text text) {
   return std::string(text);
 }
 
+std::string parse_listed_path(Text text) { return parse_path(trim(text)); }
+
 // The flag of this name in llama.cpp takes the name of a template, or its text.
 std::string parse_template_path(Text text) {
   const bool is_name = !text.empty() && text.find_first_of("./") == Text::npos &&
@@ -349,6 +351,8 @@ constexpr std::array kTable = {
         "model", "MODEL",
         "A GGUF file or a Hugging Face folder; org/repo, org/repo:Q4_K_M or the URL of a model's "
         "page, which is downloaded on first use; or the name of a model that Ollama has"),
+    list_setting<&Settings::models, parse_listed_path, kMaxModels>(
+        "models", "Several models, each loaded when a request names it"),
     list_setting<&ModelSource::mirrors, parse_path, kMaxMirrors, true>(
         "mirror", "A copy of the model, or of part of it, on another drive; may be repeated",
         "PATH"),
@@ -360,6 +364,10 @@ constexpr std::array kTable = {
     list_setting<&ServerOptions::api_keys, parse_api_key, kMaxApiKeys, true>(
         "api-key", "Required off loopback; may be repeated; LARDER_API_KEY keeps it out of ps",
         "KEY"),
+    text_setting<&ServerOptions::tls_cert, parse_path>(
+        "tls-cert", "FILE", "A PEM certificate, with its chain, to serve HTTPS"),
+    text_setting<&ServerOptions::tls_key, parse_path>("tls-key", "FILE",
+                                                      "That certificate's private key, in PEM"),
     choice_setting<&ServerOptions::isolate_keys, kOffOn>(
         "isolate-keys", "Whether each key has its own cached prompts and responses: on or off"),
     list_setting<&ServerOptions::allowed_hosts, parse_host>(

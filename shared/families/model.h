@@ -15,6 +15,7 @@
 #include "shared/families/parts/mixers.h"
 #include "shared/families/parts/networks.h"
 #include "shared/families/parts/tower.h"
+#include "shared/families/task.h"
 
 namespace larder::families {
 
@@ -56,6 +57,7 @@ struct Model {
   bool sees_whole_images() const;
 
   std::string family;
+  Task task = Task::kGeneration;
   std::uint64_t fingerprint = 0;  // the checkpoint's
   std::uint32_t hidden = 0;
   std::uint32_t vocabulary = 0;

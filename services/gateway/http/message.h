@@ -15,6 +15,7 @@ struct Request {
   std::string id;  // drawn by the server
   std::string method;
   std::string path;                                         // without the query or a last slash
+  std::string query;                                        // as it came, without the "?"
   std::map<std::string, std::string, std::less<>> headers;  // names in lower case
   std::string body;
 

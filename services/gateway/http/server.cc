@@ -54,6 +54,7 @@ Request read_head(const Parser::value_type& message) {
   Request request{.id = "req_" + base::random_word(kIdLetters),
                   .method = message.method_string(),
                   .path = std::string(target.substr(0, target.find('?')))};
+  if (target.size() > request.path.size()) request.query = target.substr(request.path.size() + 1);
   if (request.path.size() > 1 && request.path.ends_with('/')) request.path.pop_back();
   for (const auto& field : message) {
     std::string& value = request.headers[lower_case(field.name_string())];

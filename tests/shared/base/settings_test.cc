@@ -91,6 +91,9 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
                                 "--port=0",
                                 "--api-key=secret",
                                 "--isolate-keys=off",
+                                "--tls-cert=c.pem",
+                                "--tls-key=k.pem",
+                                "--models=a b, org/c:Q4",
                                 "--temperature=0.7",
                                 "--top-k=-1",
                                 "--top-p=0.95",
@@ -148,6 +151,9 @@ TEST_F(SettingsTest, EveryFlagReachesItsFieldAndThenAService) {
   const Settings got = parse(passed);
   EXPECT_THAT(got.source.mirrors, testing::ElementsAre("/a, b", "c"));
   EXPECT_DOUBLE_EQ(got.sizing().kv_cache.value().share, 0.2);
+  EXPECT_THAT(got.models, testing::ElementsAre("a b", "org/c:Q4"));
+  EXPECT_EQ(got.server.tls_cert, "c.pem");
+  EXPECT_EQ(got.server.tls_key, "k.pem");
   EXPECT_TRUE(got.server.public_metrics);
   EXPECT_FALSE(got.server.isolate_keys);
   EXPECT_EQ(got.defaults.temperature, 0.7);

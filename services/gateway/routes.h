@@ -1,0 +1,30 @@
+// The table of routes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "services/gateway/api/route.h"
+#include "services/gateway/generation/request_error.h"
+#include "services/gateway/status.h"
+
+namespace larder::gateway {
+
+inline constexpr std::string_view kModelPath = "/v1/models/";
+inline constexpr std::string_view kResponsePath = "/v1/responses/";
+
+struct Route {
+  std::string_view path;
+  api::Prepare prepare = nullptr;  // none for a GET, which the loop answers itself
+  Report report = nullptr;
+  bool takes_media = false;
+};
+
+// Clients differ on whether a base URL ends in /v1, so every route is served with and without.
+std::optional<Route> find_route(const std::string& path);
+
+// As the protocol that the path belongs to words it.
+std::string error_json(std::string_view path, const generation::RequestError& error);
+
+}  // namespace larder::gateway

@@ -1,0 +1,1 @@
+larder_library(roster OPTIMISE -Og USES larder_families)
