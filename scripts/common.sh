@@ -36,23 +36,29 @@ install_packages() {
     -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
 }
 
+# What is compiled or linked into the programs, and into the tests. Debian 12's default Boost is
+# too old.
+boost=libboost-dev
+if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-dev; fi
+libraries=(
+  cppzmq-dev "$boost" libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libhwloc-dev
+  libonig-dev libprotobuf-dev libspdlog-dev libssl-dev libsystemd-dev liburing-dev
+  libutf8proc-dev libvulkan-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev
+  nlohmann-json3-dev libexif-dev libgif-dev libjpeg-dev libkissfft-dev libpng-dev
+  libseccomp-dev libsndfile1-dev libsoxr-dev libwebp-dev
+)
+test_libraries=(libbenchmark-dev libgmock-dev libgtest-dev libsimde-dev)
+
 # Those that the programs need, and any that are given.
 install_build_packages() {
-  local boost=libboost-dev
-  # Debian 12's default Boost is too old.
-  if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then boost=libboost1.81-dev; fi
   install_packages ca-certificates ccache cmake g++ glslc make ninja-build pkgconf protobuf-compiler \
-    cppzmq-dev "$boost" libcli11-dev libcurl4-openssl-dev libedit-dev libfmt-dev libhwloc-dev \
-    libonig-dev libprotobuf-dev libspdlog-dev libssl-dev libsystemd-dev liburing-dev \
-    libutf8proc-dev libvulkan-dev libxxhash-dev libyaml-cpp-dev libzmq3-dev \
-    nlohmann-json3-dev libexif-dev libgif-dev libjpeg-dev libkissfft-dev libpng-dev \
-    libseccomp-dev libsndfile1-dev libsoxr-dev libwebp-dev "$@"
+    "${libraries[@]}" "$@"
 }
 
 # shellcheck disable=SC2120
 install_test_packages() {
-  install_build_packages libbenchmark-dev libgmock-dev libgtest-dev libsimde-dev \
-    mesa-vulkan-drivers python3-venv qemu-user vulkan-validationlayers "$@"
+  install_build_packages "${test_libraries[@]}" mesa-vulkan-drivers python3-venv qemu-user \
+    vulkan-validationlayers "$@"
 }
 
 # Without these, the tests in tests/system, and the dashboard's, are skipped.
