@@ -18,6 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kRepoPrefix = "models--";
+
 // A link whose blob is gone is left out.
 checkpoint::FileSizes files_in(const fs::path& snapshot) {
   checkpoint::FileSizes files;
@@ -59,14 +61,11 @@ bool opens(const fs::path& path) try {
   return false;
 }
 
-std::optional<fs::path> find_among_cached(const HubName& name, const fs::path& snapshot) {
-  const std::optional<std::string> entry = find_entry(name, files_in(snapshot), snapshot);
-  if (!entry) return std::nullopt;
-  if (entry->empty()) return snapshot;
+std::optional<std::string> find_among_cached(const HubName& name, const fs::path& snapshot) {
+  std::optional<std::string> entry = find_entry(name, files_in(snapshot), snapshot);
   // A draft head may be here without the model whose size would give it away.
-  if (checkpoint::may_be_sidecar(*entry) && !opens(snapshot / *entry)) return std::nullopt;
-  print_note(fmt::format("Using the cached {} of {}, without asking the hub", *entry, name.repo));
-  return snapshot / *entry;
+  if (entry && checkpoint::may_be_sidecar(*entry) && !opens(snapshot / *entry)) return std::nullopt;
+  return entry;
 }
 
 // A name from which to rename, so that readers see the old file or the new one.
@@ -76,10 +75,25 @@ fs::path scratch_name(const fs::path& folder) {
 
 }  // namespace
 
+std::vector<std::string> list_cached_repos(const fs::path& cache) {
+  std::vector<std::string> repos;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cache, error)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with(kRepoPrefix) || !entry.is_directory(error)) continue;
+    name.erase(0, kRepoPrefix.size());
+    if (const std::size_t at = name.find("--"); at != std::string::npos) name.replace(at, 2, "/");
+    repos.push_back(std::move(name));
+  }
+  std::ranges::sort(repos);
+  return repos;
+}
+
 RepoCache::RepoCache(fs::path cache, HubName name)
     : name_(std::move(name)), folder_(std::move(cache)) {
   std::string flat = name_.repo;
-  folder_ /= "models--" + flat.replace(flat.find('/'), 1, "--");
+  if (const std::size_t at = flat.find('/'); at != std::string::npos) flat.replace(at, 1, "--");
+  folder_ /= fmt::format("{}{}", kRepoPrefix, flat);
   std::error_code error;
   if (fs::exists(folder_, error)) return;
   const std::string wanted = base::lower_case(folder_.filename().string());
@@ -96,32 +110,80 @@ fs::path RepoCache::listing_path(const std::string& commit) const {
   return folder_ / "larder" / (commit + ".json");
 }
 
-std::optional<fs::path> RepoCache::find_model(bool can_ask_hub) const {
-  if (!fs::is_directory(folder_ / "snapshots")) return std::nullopt;
+std::vector<fs::path> RepoCache::snapshots() const {
+  if (!fs::is_directory(folder_ / "snapshots")) return {};
   const fs::path reference = folder_ / "refs/main";
   const std::string main(base::trim(fs::exists(reference) ? base::read_file(reference) : ""));
-  std::vector<std::pair<fs::file_time_type, fs::path>> snapshots;
+  std::vector<std::pair<fs::file_time_type, fs::path>> dated;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / "snapshots")) {
     if (!entry.is_directory()) continue;
     const bool is_main = entry.path().filename() == main;
-    snapshots.emplace_back(is_main ? fs::file_time_type::max() : entry.last_write_time(), entry);
+    dated.emplace_back(is_main ? fs::file_time_type::max() : entry.last_write_time(), entry);
   }
-  std::ranges::sort(snapshots, std::greater());
+  std::ranges::sort(dated, std::greater());
+  std::vector<fs::path> folders;
+  folders.reserve(dated.size());
+  for (auto& [time, folder] : dated) folders.push_back(std::move(folder));
+  return folders;
+}
+
+std::optional<RepoCache::Match> RepoCache::match(const HubName& name, bool can_ask_hub) const {
   std::vector<fs::path> listed;
-  for (const auto& [time, folder] : snapshots) {
+  for (const fs::path& folder : snapshots()) {
     if (const auto listing = read_listing(listing_path(folder.filename()))) {
-      if (const auto entry = find_entry(name_, *listing, folder))
-        return entry->empty() ? folder : folder / *entry;
+      if (const auto entry = find_entry(name, *listing, folder)) return Match{folder, *entry, true};
       listed.push_back(folder);
-    } else if (auto model = find_among_cached(name_, folder)) {
-      return model;
+    } else if (const auto entry = find_among_cached(name, folder)) {
+      return Match{folder, *entry};
     }
   }
   if (can_ask_hub) return std::nullopt;
   for (const fs::path& folder : listed) {
-    if (auto model = find_among_cached(name_, folder)) return model;
+    if (const auto entry = find_among_cached(name, folder)) return Match{folder, *entry};
   }
   return std::nullopt;
+}
+
+std::optional<fs::path> RepoCache::find_model(bool can_ask_hub) const {
+  const std::optional<Match> found = match(name_, can_ask_hub);
+  if (!found) return std::nullopt;
+  if (!found->is_by_listing && !found->entry.empty()) {
+    print_note(
+        fmt::format("Using the cached {} of {}, without asking the hub", found->entry, name_.repo));
+  }
+  return found->path();
+}
+
+std::optional<fs::path> RepoCache::peek_model() const {
+  const std::optional<Match> found = match(name_, /*can_ask_hub=*/true);
+  return found ? std::optional(found->path()) : std::nullopt;
+}
+
+std::vector<CachedModel> RepoCache::models() const {
+  const auto resolve = [&](const std::string& text) {
+    const std::optional<HubName> name = parse_hub_name(text);
+    return name ? match(*name, /*can_ask_hub=*/true) : std::nullopt;
+  };
+  std::vector<CachedModel> models;
+  if (const auto found = resolve(name_.repo); found && found->entry.empty())
+    models.push_back({name_.repo, found->path(), ""});
+  for (const fs::path& folder : snapshots()) {
+    const checkpoint::FileSizes cached = files_in(folder);
+    const checkpoint::FileSizes all =
+        read_listing(listing_path(folder.filename())).value_or(cached);
+    for (const checkpoint::GgufEntry& entry : checkpoint::find_ggufs(all)) {
+      if (entry.role != checkpoint::GgufRole::kModel || !cached.contains(entry.path)) continue;
+      // An older revision of a file that is listed already resolves to the newer one.
+      for (const std::string& tag : tags_of(entry, all)) {
+        const std::string name = fmt::format("{}:{}", name_.repo, tag);
+        const std::optional<Match> found = resolve(name);
+        if (!found || found->snapshot != folder || stem_of(found->entry) != entry.stem) continue;
+        models.push_back({name, found->path(), found->entry});
+        break;
+      }
+    }
+  }
+  return models;
 }
 
 std::string RepoCache::list_models() const {

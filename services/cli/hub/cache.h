@@ -10,12 +10,22 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "services/cli/hub/documents.h"
 #include "services/cli/hub/hub_name.h"
 #include "shared/base/file_lock.h"
 
 namespace larder::cli {
+
+struct CachedModel {
+  std::string name;
+  std::filesystem::path path;
+  std::string entry;  // as in a FileChoice
+};
+
+// "org/repo" for each folder of models in the cache, sorted. An old repository has no "org/".
+std::vector<std::string> list_cached_repos(const std::filesystem::path& cache);
 
 class RepoCache {
  public:
@@ -27,6 +37,13 @@ class RepoCache {
   // else is found and the hub cannot be asked, it is matched with the cached files, and a note says
   // which was taken.
   std::optional<std::filesystem::path> find_model(bool can_ask_hub) const;
+
+  // The same, with no note and as if the hub could be asked.
+  std::optional<std::filesystem::path> peek_model() const;
+
+  // The repository's whole models, whatever tag it was named with. find_model() takes each name to
+  // its path. A GGUF model's name always has a tag, so that it stays as others are downloaded.
+  std::vector<CachedModel> models() const;
 
   // To end a message with: the GGUF models that it does have, if any, and their tags.
   std::string list_models() const;
@@ -46,6 +63,16 @@ class RepoCache {
   void set_main(const std::string& commit) const;
 
  private:
+  struct Match {
+    std::filesystem::path snapshot;
+    std::string entry;
+    bool is_by_listing = false;
+
+    std::filesystem::path path() const { return entry.empty() ? snapshot : snapshot / entry; }
+  };
+
+  std::optional<Match> match(const HubName& name, bool can_ask_hub) const;
+  std::vector<std::filesystem::path> snapshots() const;  // main's, and then the newest first
   std::filesystem::path listing_path(const std::string& commit) const;
 
   HubName name_;

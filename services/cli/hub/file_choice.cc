@@ -57,12 +57,6 @@ std::string dashed(std::string_view text) {
 
 std::string framed(std::string_view text) { return "-" + base::lower_case(dashed(text)) + "-"; }
 
-// The path without a shard's number and the extension, if it is a GGUF file's.
-std::string stem_of(const fs::path& path) {
-  const bool is_gguf = base::lower_case(path.extension().string()) == ".gguf";
-  return is_gguf ? path.parent_path() / checkpoint::unsharded_stem(path) : path;
-}
-
 // The file that has just this name, of whatever role; or else the models whose names end in the
 // words of `tag`; or else those that hold them anywhere; or else those of that weight type,
 // as m_Q8_0 is.
@@ -193,6 +187,15 @@ std::vector<std::string> FileChoice::all_files() const {
   std::vector<std::string> all = for_towers;
   all.insert(all.end(), files.begin(), files.end());
   return all;
+}
+
+std::string stem_of(const fs::path& path) {
+  const bool is_gguf = base::lower_case(path.extension().string()) == ".gguf";
+  return is_gguf ? path.parent_path() / checkpoint::unsharded_stem(path) : path;
+}
+
+std::vector<std::string> tags_of(const GgufEntry& entry, const FileSizes& files) {
+  return {tag_of(entry, checkpoint::find_ggufs(files)), dashed(entry.stem)};
 }
 
 bool holds_weights(const std::string& file) {

@@ -42,6 +42,13 @@ FileChoice choose_shards(const std::string& repo, const checkpoint::GgufEntry& e
 std::string list_tags(std::span<const checkpoint::GgufEntry> entries,
                       const checkpoint::FileSizes& files);
 
+// Tags that choose `entry` among `files`: the shortest, and then its whole name.
+std::vector<std::string> tags_of(const checkpoint::GgufEntry& entry,
+                                 const checkpoint::FileSizes& files);
+
+// The path without a shard's number and the extension, if it is a GGUF file's.
+std::string stem_of(const std::filesystem::path& path);
+
 bool holds_weights(const std::string& file);
 
 inline constexpr std::string_view kDefaultQuantization = "Q4_K_M";

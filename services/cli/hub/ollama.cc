@@ -194,6 +194,17 @@ std::optional<fs::path> find_ollama_model(const OllamaName& name) {
   return std::nullopt;
 }
 
+std::vector<OllamaName> list_ollama_names() {
+  std::vector<OllamaName> names;
+  std::set<std::string> seen;
+  for (const Manifest& manifest : list_manifests()) {
+    const std::string text = manifest.name.text();
+    if (parse_ollama_name(text) && seen.insert(base::lower_case(text)).second)
+      names.push_back(manifest.name);
+  }
+  return names;
+}
+
 std::optional<fs::path> find_ollama_projector(const fs::path& model) {
   if (!model.filename().string().starts_with("sha256-")) return std::nullopt;
   for (const Manifest& manifest : list_manifests()) {

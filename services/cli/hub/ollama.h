@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace larder::cli {
 
@@ -28,6 +29,9 @@ std::optional<OllamaName> parse_ollama_name(std::string_view text);
 // The GGUF blob, whatever the name's letter case. Empty if Ollama has no such name. Throws if it
 // has, but not as one whole GGUF file.
 std::optional<std::filesystem::path> find_ollama_model(const OllamaName& name);
+
+// Each name once, whether or not find_ollama_model() takes it.
+std::vector<OllamaName> list_ollama_names();
 
 // The projector's blob, from the first manifest that has both it and this model's.
 std::optional<std::filesystem::path> find_ollama_projector(const std::filesystem::path& model);
