@@ -17,8 +17,9 @@ namespace fs = std::filesystem;
 constexpr std::string_view kMore = "more", kLast = "last";
 
 // Of a folder, those that only the gateway reads, beside the templates.
-constexpr const char* kDocuments[] = {"tokenizer.json", "tiktoken.model", "tokenizer_config.json",
-                                      "special_tokens_map.json", "generation_config.json"};
+constexpr const char* kDocuments[] = {
+    "tokenizer.json",         "tiktoken.model", "tokenizer_config.json", "special_tokens_map.json",
+    "generation_config.json", "vocab.txt",      "added_tokens.json"};
 
 // A reader of a GGUF header reads ahead, by an amount that depends on what it keeps.
 constexpr std::uint64_t kPastHeaderBytes = 64 * base::kKiB;

@@ -1,9 +1,10 @@
 // What a tokenizer's files say, whatever their format. A text passes through the parts in the order
 // of Hugging Face's pipeline: added tokens, normalization, added tokens again, pre-tokenization and
-// byte-pair encoding.
+// byte-pair encoding or WordPiece.
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +38,14 @@ struct Replace {
   std::string from;  // not empty
   std::string to;
 };
-using NormalizerStep = std::variant<Nfc, Prepend, Replace>;
+// Its parts apply in this order.
+struct BertNormalizer {
+  bool clean = true;  // drops control characters, and makes a space of any white space
+  bool space_ideographs = true;
+  bool strip_accents = true;
+  bool lowercase = true;
+};
+using NormalizerStep = std::variant<Nfc, Prepend, Replace, BertNormalizer>;
 
 // Makes a piece of each match, and of each gap between matches.
 struct Split {
@@ -55,12 +63,17 @@ using PreTokenizerStep = std::variant<Split, EnsurePrefix, Replace>;
 enum class Alphabet {
   kBytes,       // GPT-2: one printable character for each byte
   kCharacters,  // SentencePiece: text, with kSpaceMark for a space and <0x0A> for a stray byte
+  kWordPieces,  // BERT: a word's start, or kContinuationMark and more of it
 };
 
 inline constexpr std::string_view kSpaceMark = "\u2581";
+inline constexpr std::string_view kContinuationMark = "##";
 
 inline constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// One punctuation mark, which in ASCII includes the symbols, or a run of anything else but space.
+inline constexpr std::string_view kBertPattern = R"([\p{P}!-/:-@\[-`{-~]|[^\s\p{P}!-/:-@\[-`{-~]+)";
 
 struct Vocabulary {
   Alphabet alphabet = Alphabet::kBytes;
@@ -73,6 +86,9 @@ struct Vocabulary {
   bool byte_fallback = false;
   std::optional<TokenId> unknown;
   bool fuse_unknown = false;
+  // Of word pieces: a longer word is `unknown`, and "." and the like decode with no space before.
+  std::size_t max_word_characters = 100;
+  bool attach_punctuation = true;
 
   // Takes "left right".
   void add_merge(std::string_view merge) {
@@ -83,6 +99,13 @@ struct Vocabulary {
   }
 };
 
+// A special token, or else the place of a text.
+struct PairPart {
+  std::optional<TokenId> token;
+  std::size_t text = 0;  // 0 or 1
+  std::uint32_t type = 0;
+};
+
 struct Definition {
   std::vector<AddedToken> added;
   std::vector<NormalizerStep> normalizer;
@@ -90,6 +113,7 @@ struct Definition {
   Vocabulary vocabulary;
   std::vector<TokenId> before_text;  // for AddSpecial::kYes
   std::vector<TokenId> after_text;
+  std::vector<PairPart> pair;  // empty if the files do not say how two texts are joined
   bool strip_leading_space = false;
   NamedTokens named;
   std::vector<TokenId> declared_ends;  // besides named.eos

@@ -1,6 +1,7 @@
 #include "shared/text/normalizer.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "shared/text/unicode.h"
@@ -80,6 +81,52 @@ void rewrite(const Nfc& /*step*/, std::string_view text, Rewriter& rewriter) {
     const std::size_t same =
         static_cast<unsigned char>(stretch[0]) < 0x80 && stretch[0] == composed[0] ? 1 : 0;
     rewriter.replace({begin + same, end}, std::string_view(composed).substr(same));
+  }
+}
+
+// The blocks that `tokenizers` takes for Chinese. It leaves out the start of Extension E.
+bool is_ideograph(char32_t code) {
+  constexpr auto kBlocks = std::to_array<std::pair<char32_t, char32_t>>({{0x3400, 0x4DBF},
+                                                                         {0x4E00, 0x9FFF},
+                                                                         {0xF900, 0xFAFF},
+                                                                         {0x20000, 0x2A6DF},
+                                                                         {0x2A700, 0x2B81F},
+                                                                         {0x2B920, 0x2CEAF},
+                                                                         {0x2F800, 0x2FA1F}});
+  return std::ranges::any_of(
+      kBlocks, [code](const auto& block) { return code >= block.first && code <= block.second; });
+}
+
+std::string bert_normal(const BertNormalizer& step, std::string_view text) {
+  std::string normal;
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    const char32_t code = character.code;
+    text.remove_prefix(character.bytes);
+    const bool is_layout = code == '\t' || code == '\n' || code == '\r';
+    if (step.clean && !is_layout && (code == 0xFFFD || is_control_character(code))) continue;
+    const bool spaced = step.space_ideographs && is_ideograph(code);
+    if (spaced) normal += ' ';
+    append_utf8(normal, step.clean && is_white_space(code) ? U' ' : code);
+    if (spaced) normal += ' ';
+  }
+  if (step.strip_accents) normal = without_accents(normal);
+  return step.lowercase ? to_lowercase(normal) : normal;
+}
+
+// Marks are never reordered across printable ASCII, so each run of anything else goes by itself.
+void rewrite(const BertNormalizer& step, std::string_view text, Rewriter& rewriter) {
+  const auto is_plain = [](char byte) { return byte >= ' ' && byte <= '~'; };
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+    end = begin + 1;
+    if (!is_plain(text[begin])) {
+      while (end < text.size() && !is_plain(text[end])) ++end;
+    } else if (text[begin] < 'A' || text[begin] > 'Z') {
+      continue;
+    }
+    const std::string_view run = text.substr(begin, end - begin);
+    const std::string normal = bert_normal(step, run);
+    if (normal != run) rewriter.replace({begin, end}, normal);
   }
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -50,6 +51,11 @@ std::string literal_pattern(const Json& step) { return text_of(step.at("pattern"
 NormalizerStep read_normalizer(const Json& step) {
   const std::string type = text_of(step, "type");
   if (type == "NFC") return Nfc{};
+  if (type == "BertNormalizer") {
+    const bool lowercase = flag(step, "lowercase", true);
+    return BertNormalizer{flag(step, "clean_text", true), flag(step, "handle_chinese_chars", true),
+                          flag(step, "strip_accents", lowercase), lowercase};
+  }
   if (type == "Prepend") return Prepend{text_of(step, "prepend")};
   if (type == "Replace" && !literal_pattern(step).empty()) {
     return Replace{literal_pattern(step), text_of(step, "content")};
@@ -81,7 +87,7 @@ std::string prepend_scheme(const Json& metaspace) {
 void read_pre_tokenizer(const Json& root, Definition& definition) {
   std::vector<PreTokenizerStep>& steps = definition.pre_tokenizer;
   const std::string mark(kSpaceMark);
-  definition.vocabulary.alphabet = Alphabet::kCharacters;
+  const bool of_words = definition.vocabulary.alphabet == Alphabet::kWordPieces;
   for (const Json* step : steps_of(member(root, "pre_tokenizer"), "pretokenizers")) {
     const std::string type = text_of(*step, "type");
     if (definition.vocabulary.alphabet == Alphabet::kBytes) {
@@ -92,7 +98,9 @@ void read_pre_tokenizer(const Json& root, Definition& definition) {
         steps.emplace_back(read_split(*step));
     } else if (type == "Digits") {
       steps.emplace_back(Split{flag(*step, "individual_digits") ? R"(\p{N})" : R"(\p{N}+)"});
-    } else if (type == "ByteLevel") {
+    } else if (type == "BertPreTokenizer") {
+      steps.emplace_back(Split{std::string(kBertPattern), false});
+    } else if (type == "ByteLevel" && !of_words) {
       if (flag(*step, "add_prefix_space")) steps.emplace_back(EnsurePrefix{" "});
       if (flag(*step, "use_regex", true)) steps.emplace_back(Split{std::string(kGpt2Pattern)});
       definition.vocabulary.alphabet = Alphabet::kBytes;
@@ -125,22 +133,57 @@ void read_decoder(const Json& root, Definition& definition) {
     } else if (type == "Metaspace") {
       known = text_of(*step, "replacement") == kSpaceMark;
       definition.strip_leading_space = prepend_scheme(*step) != "never";
+    } else if (type == "WordPiece") {
+      known = text_of(*step, "prefix", kContinuationMark) == kContinuationMark;
+      definition.vocabulary.attach_punctuation = flag(*step, "cleanup", true);
+      definition.strip_leading_space = true;
     }
     if (!known) refuse("decoder", *step);
     types.append(types.empty() ? "" : ", ").append(type);
   }
-  const bool fits = definition.vocabulary.alphabet == Alphabet::kBytes
-                        ? types == "ByteLevel"
+  const Alphabet alphabet = definition.vocabulary.alphabet;
+  const bool fits = alphabet == Alphabet::kBytes ? types == "ByteLevel"
+                    : alphabet == Alphabet::kWordPieces
+                        ? types == "WordPiece"
                         : types == "Metaspace" || types == "Replace, ByteFallback, Fuse" ||
                               types == "Replace, ByteFallback, Fuse, Strip";
   if (!fits) fail("the decoder [{:.200}] is not supported with this pre-tokenizer", types);
 }
 
+// Empty if the template has no such form, or names a token that it does not list.
+std::vector<PairPart> read_pair(const Json& processor) {
+  const Json* items = member(processor, "pair");
+  if (items == nullptr) return {};
+  std::vector<PairPart> parts;
+  for (const Json& item : *items) {
+    const Json* token = member(item, "SpecialToken");
+    const Json& named = token != nullptr ? *token : item.at("Sequence");
+    const std::uint32_t type = checkpoint::Keys(named, "bad value").count("type_id").value_or(0);
+    const std::string name = text_of(named, "id");
+    if (token == nullptr) {
+      parts.push_back({.text = name == "B" ? 1U : 0U, .type = type});
+      continue;
+    }
+    const Json* listed = member(processor.at("special_tokens"), name.c_str());
+    if (listed == nullptr) return {};
+    for (const Json& id : listed->at("ids"))
+      parts.push_back({.token = to_token_id(id), .type = type});
+  }
+  return parts;
+}
+
 void read_post_processor(const Json& root, Definition& definition) {
+  definition.pair = {{.text = 0}, {.text = 1, .type = 1}};
   for (const Json* step : steps_of(member(root, "post_processor"), "processors")) {
     const std::string type = text_of(*step, "type");
     if (type == "ByteLevel") continue;  // it only moves offsets
+    if (type == "BertProcessing") {
+      apply_bert_frames(to_token_id(step->at("cls").at(1)), to_token_id(step->at("sep").at(1)),
+                        definition);
+      continue;
+    }
     if (type != "TemplateProcessing") refuse("post-processor", *step);
+    definition.pair = read_pair(*step);
     std::vector<TokenId> before;
     int texts = 0;
     for (const Json& item : step->at("single")) {
@@ -168,20 +211,37 @@ std::optional<TokenId> find_token(const Definition& definition, std::string_view
   return static_cast<TokenId>(found - tokens.begin());
 }
 
-void read_model(const Json& model, Definition& definition) {
-  const std::string type =
-      text_of(model, "type", model.contains("merges") ? "BPE" : "without a type");
-  if (type != "BPE") fail("the tokenizer model {:.80} is not supported, only BPE", type);
+void read_word_piece(const Json& model, Vocabulary& vocabulary) {
+  if (text_of(model, "continuing_subword_prefix", kContinuationMark) != kContinuationMark)
+    fail("model.continuing_subword_prefix must be {}", kContinuationMark);
+  vocabulary.alphabet = Alphabet::kWordPieces;
+  if (const auto most = checkpoint::Keys(model, "bad value").count("max_input_chars_per_word"))
+    vocabulary.max_word_characters = *most;
+}
+
+void read_bpe(const Json& model, Vocabulary& vocabulary) {
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json* value = member(model, key);
     if (value != nullptr && *value != "" && *value != 0) fail("model.{} is not supported", key);
   }
-  Vocabulary& vocabulary = definition.vocabulary;
-  if (vocabulary.tokens.empty()) fail("model.vocab has no tokens");
+  vocabulary.alphabet = Alphabet::kCharacters;  // until a ByteLevel step says otherwise
   if (!model.at("merges").is_array()) fail("model.merges is not a list");
   vocabulary.ignore_merges = flag(model, "ignore_merges");
   vocabulary.byte_fallback = flag(model, "byte_fallback");
   vocabulary.fuse_unknown = flag(model, "fuse_unk");
+}
+
+void read_model(const Json& model, Definition& definition) {
+  // The oldest files do not name the type.
+  const char* implied = model.contains("merges")                     ? "BPE"
+                        : model.contains("max_input_chars_per_word") ? "WordPiece"
+                                                                     : "without a type";
+  const std::string type = text_of(model, "type", implied);
+  if (type != "BPE" && type != "WordPiece")
+    fail("the tokenizer model {:.80} is not supported, only BPE and WordPiece", type);
+  Vocabulary& vocabulary = definition.vocabulary;
+  if (vocabulary.tokens.empty()) fail("model.vocab has no tokens");
+  (type == "BPE" ? read_bpe : read_word_piece)(model, vocabulary);
   const std::string unknown = text_of(model, "unk_token");
   if (!unknown.empty()) vocabulary.unknown = find_token(definition, unknown);
 }
@@ -214,6 +274,54 @@ void read_tokenizer_json(std::string_view text, Definition& definition) {
   read_decoder(root, definition);
 }
 
+// Such as "eos_token". Empty if it is not given.
+std::string token_text(const Json& settings, const char* key) {
+  const Json* value = member(settings, key);
+  if (value == nullptr) return {};
+  return value->is_object() ? text_of(*value, "content") : text_of(settings, key);
+}
+
+// transformers' BertTokenizer makes its normalizer from these settings, whatever tokenizer.json
+// has.
+void read_bert_case(const Json& settings, Definition& definition) {
+  const std::string name = text_of(settings, "tokenizer_class");
+  if (name == "PreTrainedTokenizerFast" || name == "TokenizersBackend") return;
+  for (NormalizerStep& step : definition.normalizer) {
+    auto* bert = std::get_if<BertNormalizer>(&step);
+    if (bert == nullptr) continue;
+    bert->lowercase = flag(settings, "do_lower_case", true);
+    bert->strip_accents = flag(settings, "strip_accents", bert->lowercase);
+    bert->space_ideographs = flag(settings, "tokenize_chinese_chars", true);
+  }
+}
+
+// vocab.txt marks no token as special, so the settings name them, or they have their usual names.
+void find_bert_specials(const Json& settings, Definition& definition) {
+  const auto mark = [&](const char* key, const char* usual, bool needed) {
+    std::string text = token_text(settings, key);
+    if (text.empty()) text = usual;
+    const std::optional<TokenId> id = find_token(definition, text);
+    if (!id && needed) fail("{} \"{:.80}\" is not in the vocabulary", key, text);
+    if (id && std::ranges::count(definition.added, *id, &AddedToken::id) == 0)
+      definition.added.push_back({*id, text, true});
+    return id;
+  };
+  mark("pad_token", "[PAD]", false);
+  mark("mask_token", "[MASK]", false);
+  definition.vocabulary.unknown = mark("unk_token", "[UNK]", true);
+  const TokenId classifier = *mark("cls_token", "[CLS]", true);
+  apply_bert_frames(classifier, *mark("sep_token", "[SEP]", true), definition);
+}
+
+// Where older releases of transformers list the tokens that follow those of vocab.txt.
+void read_added_tokens(const Json& listed, Definition& definition) {
+  std::set<TokenId> known;
+  for (const AddedToken& token : definition.added) known.insert(token.id);
+  for (const auto& [content, id] : listed.items()) {
+    if (!known.contains(to_token_id(id))) add_token(id, {{"content", content}}, definition);
+  }
+}
+
 // Both of the smaller files. What is named already stays.
 void read_settings(const Json& settings, Definition& definition) {
   if (const Json* added = member(settings, "added_tokens_decoder")) {
@@ -225,10 +333,8 @@ void read_settings(const Json& settings, Definition& definition) {
     }
   }
   const auto name = [&](const char* key, std::optional<NamedToken>& named, bool needed) {
-    const Json* value = member(settings, key);
-    if (named || value == nullptr) return;
-    const std::string text =
-        value->is_object() ? text_of(*value, "content") : text_of(settings, key);
+    if (named) return;
+    const std::string text = token_text(settings, key);
     if (text.empty()) return;
     const std::optional<TokenId> id = find_token(definition, text);
     if (!id && needed) fail("{} \"{:.80}\" is not in the vocabulary", key, text);
@@ -256,21 +362,46 @@ void within(std::string_view file, const auto& read) {
 Definition read_folder(const checkpoint::Checkpoint& model) {
   const std::filesystem::path& folder = model.path;
   const checkpoint::Held& held = model.sources.held;
-  const bool has_json = checkpoint::is_present(folder / "tokenizer.json", held);
-  if (!has_json && !checkpoint::is_present(folder / "tiktoken.model", held)) {
-    fail("there is no tokenizer.json or tiktoken.model (tokenizer.model is not supported)");
+  struct Source {
+    std::string_view name;
+    void (*read)(std::string_view, Definition&);
+  };
+  constexpr auto kSources = std::to_array<Source>({{"tokenizer.json", read_tokenizer_json},
+                                                   {"tiktoken.model", read_tiktoken},
+                                                   {"vocab.txt", read_vocab_txt}});
+  const auto is_there = [&](std::string_view name) {
+    return checkpoint::is_present(folder / name, held);
+  };
+  const auto source = std::ranges::find_if(kSources, is_there, &Source::name);
+  if (source == kSources.end()) {
+    fail(
+        "there is no tokenizer.json, tiktoken.model or vocab.txt (tokenizer.model is not "
+        "supported)");
   }
-  const char* name = has_json ? "tokenizer.json" : "tiktoken.model";
-  const checkpoint::InputFile input(folder / name, held);
+  const checkpoint::InputFile input(folder / source->name, held);
   if (input.bytes() > kMaxFileBytes) input.fail("larger than {} bytes", kMaxFileBytes);
   Definition definition;
-  within(name, [&] {
-    (has_json ? read_tokenizer_json : read_tiktoken)(input.read(0, input.bytes()), definition);
+  within(source->name, [&] { source->read(input.read(0, input.bytes()), definition); });
+
+  const auto with_file = [&](std::string_view name, const auto& read) {
+    if (!is_there(name)) return;
+    const Json object = checkpoint::read_json_object(folder / name, held);
+    within(name, [&] { read(object); });
+  };
+  Json names = Json::object();
+  with_file("tokenizer_config.json", [&](const Json& settings) {
+    read_settings(settings, definition);
+    read_bert_case(settings, definition);
+    names = settings;
   });
-  for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    if (!checkpoint::is_present(folder / file, held)) continue;
-    const Json settings = checkpoint::read_json_object(folder / file, held);
-    within(file, [&] { read_settings(settings, definition); });
+  with_file("special_tokens_map.json", [&](const Json& settings) {
+    read_settings(settings, definition);
+    names.update(settings);
+  });
+  if (source->read == read_vocab_txt) {
+    within(source->name, [&] { find_bert_specials(names, definition); });
+    with_file("added_tokens.json",
+              [&](const Json& listed) { read_added_tokens(listed, definition); });
   }
   return definition;
 }

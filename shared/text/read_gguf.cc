@@ -165,16 +165,49 @@ void read_sentencepiece(const Keys& keys, Definition& definition) {
   if (definition.named.unk) vocabulary.unknown = definition.named.unk->id;
 }
 
+// llama.cpp's converter marks the start of a word, where BERT marks its continuation. Its early
+// releases left tokens in brackets as they were.
+void read_bert(const Keys& keys, Definition& definition) {
+  for (std::string& token : definition.vocabulary.tokens) {
+    if (token.starts_with(kSpaceMark) && token != kSpaceMark) {
+      token.erase(0, kSpaceMark.size());
+    } else if (!token.empty() && !(token.starts_with('[') && token.ends_with(']'))) {
+      token.insert(0, kContinuationMark);
+    }
+  }
+  for (AddedToken& token : definition.added) {
+    token.normalized = !token.special;
+    if (token.content.starts_with(kSpaceMark)) token.content.erase(0, kSpaceMark.size());
+  }
+  const bool lowercase = keys.flag("normalizer.lowercase").value_or(true);
+  apply_bert_pipeline({.strip_accents = keys.flag("normalizer.strip_accents").value_or(lowercase),
+                       .lowercase = lowercase},
+                      definition);
+  // The ids are those of BERT's own vocabularies, and the misspelling is GGUF's.
+  const auto id_of = [&](std::string_view role, std::int64_t usual) {
+    return keys.required(fmt::format("{}_token_id", role), keys.token(role, usual)).id;
+  };
+  definition.vocabulary.unknown = id_of("unknown", 100);
+  definition.named = {.unk = keys.token("unknown", 100), .pad = keys.token("padding")};
+  apply_bert_frames(id_of(keys.has("cls_token_id") ? "cls" : "bos", 101), id_of("seperator", 102),
+                    definition);
+}
+
 }  // namespace
 
 Definition read_gguf(const Json& metadata) {
   const Keys keys(metadata);
   const std::string model = keys.required("model", keys.text("model"));
-  if (model != "gpt2" && model != "llama" && model != "gemma4") {
-    fail("the tokenizer model \"{:.80}\" is not supported, only gpt2, llama and gemma4", model);
+  if (model != "gpt2" && model != "llama" && model != "gemma4" && model != "bert") {
+    fail("the tokenizer model \"{:.80}\" is not supported, only gpt2, llama, gemma4 and bert",
+         model);
   }
   Definition definition;
   read_tokens(keys, definition);
+  if (model == "bert") {
+    read_bert(keys, definition);
+    return definition;
+  }
   bool wants_bos = true;
   if (model == "gemma4" || (keys.text("pre") == "gemma4" && keys.has("merges"))) {
     read_gemma4(keys, definition);

@@ -23,7 +23,17 @@ std::string_view find_gguf_preset(const Definition& definition);
 // Kimi's tiktoken.model, which has no special tokens.
 void read_tiktoken(std::string_view text, Definition& definition);
 
-// From tokenizer.json or tiktoken.model, tokenizer_config.json and special_tokens_map.json.
+// BERT's vocab.txt, with a token on each line, and none marked as special.
+void read_vocab_txt(std::string_view text, Definition& definition);
+
+// Makes the vocabulary one of word pieces, with BERT's way of cutting a text into words.
+void apply_bert_pipeline(const BertNormalizer& normalizer, Definition& definition);
+
+// [CLS] A [SEP], and [CLS] A [SEP] B [SEP].
+void apply_bert_frames(TokenId classifier, TokenId separator, Definition& definition);
+
+// From tokenizer.json, tiktoken.model or vocab.txt, with tokenizer_config.json and
+// special_tokens_map.json.
 Definition read_folder(const checkpoint::Checkpoint& model);
 
 // Parses tokenizer.json. The tokens and merges go straight into `vocabulary`, since as a tree they

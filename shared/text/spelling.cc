@@ -1,5 +1,6 @@
 #include "shared/text/spelling.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <optional>
@@ -65,6 +66,17 @@ std::string spell_stray_byte(unsigned char byte) { return fmt::format("<0x{:02X}
 
 std::string spelt_bytes(std::string_view spelling, Alphabet alphabet) {
   return alphabet == Alphabet::kBytes ? from_byte_alphabet(spelling) : from_characters(spelling);
+}
+
+std::string word_piece_bytes(std::string_view spelling, const Vocabulary& vocabulary) {
+  constexpr auto kAttached =
+      std::to_array<std::string_view>({".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"});
+  if (spelling.starts_with(kContinuationMark))
+    return std::string(spelling.substr(kContinuationMark.size()));
+  const bool attached =
+      vocabulary.attach_punctuation &&
+      std::ranges::any_of(kAttached, [&](auto start) { return spelling.starts_with(start); });
+  return attached || spelling.empty() ? std::string(spelling) : fmt::format(" {}", spelling);
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {

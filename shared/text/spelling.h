@@ -17,6 +17,9 @@ std::string spell_stray_byte(unsigned char byte);
 // A spelling from outside the byte alphabet stands for itself.
 std::string spelt_bytes(std::string_view spelling, Alphabet alphabet);
 
+// In Alphabet::kWordPieces, where a word's start stands for a space too.
+std::string word_piece_bytes(std::string_view spelling, const Vocabulary& vocabulary);
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 }  // namespace larder::text

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "shared/base/units.h"
 #include "shared/checkpoint/checkpoint.h"
@@ -13,6 +14,7 @@
 #include "shared/text/readers.h"
 #include "shared/text/spelling.h"
 #include "shared/text/unicode.h"
+#include "shared/text/word_piece.h"
 
 namespace larder::text {
 namespace {
@@ -42,6 +44,8 @@ std::vector<bool> special_flags(const Definition& definition) {
 // A token that is matched with the space that normalization puts before it gives that space back.
 std::string added_bytes(const AddedToken& token, const Definition& definition) {
   if (definition.vocabulary.alphabet == Alphabet::kBytes) return token.content;
+  if (definition.vocabulary.alphabet == Alphabet::kWordPieces)
+    return word_piece_bytes(text_to_match(token, definition), definition.vocabulary);
   return replace_all(text_to_match(token, definition), kSpaceMark, " ");
 }
 
@@ -55,13 +59,24 @@ StringList decode_all(const Definition& definition, std::size_t size) {
   for (std::size_t id = 0; id < size; ++id) {
     if (verbatim[id] != nullptr) {
       bytes.push_back(added_bytes(*verbatim[id], definition));
+    } else if (id >= vocabulary.tokens.size()) {
+      bytes.push_back("");
+    } else if (vocabulary.alphabet == Alphabet::kWordPieces) {
+      bytes.push_back(word_piece_bytes(vocabulary.tokens[id], vocabulary));
     } else {
-      bytes.push_back(id < vocabulary.tokens.size()
-                          ? spelt_bytes(vocabulary.tokens[id], vocabulary.alphabet)
-                          : "");
+      bytes.push_back(spelt_bytes(vocabulary.tokens[id], vocabulary.alphabet));
     }
   }
   return bytes;
+}
+
+using Cutter = std::variant<Bpe, WordPiece>;
+
+Cutter make_cutter(Vocabulary vocabulary, const std::vector<bool>& special) {
+  if (vocabulary.alphabet != Alphabet::kWordPieces)
+    return Cutter(std::in_place_type<Bpe>, std::move(vocabulary), special);
+  if (!vocabulary.unknown) base::fail("WordPiece's unknown token is not in the vocabulary");
+  return Cutter(std::in_place_type<WordPiece>, std::move(vocabulary), special);
 }
 
 Tokenizer load(const checkpoint::Checkpoint& checkpoint) {
@@ -85,18 +100,18 @@ struct Tokenizer::Impl {
         before_normalizing(definition, false),
         after_normalizing(definition, true),
         pre_tokenizer(definition.pre_tokenizer),
-        bpe(std::exchange(definition.vocabulary, {}), special) {}
+        cutter(make_cutter(std::exchange(definition.vocabulary, {}), special)) {}
 
   bool has(TokenId id) const { return id >= 0 && static_cast<std::size_t>(id) < special.size(); }
 
-  Definition definition;  // its vocabulary has gone to `bpe`
+  Definition definition;  // its vocabulary has gone to `cutter`
   std::vector<bool> special;
   StringList bytes;
   std::vector<TokenId> ends;
   AddedTokens before_normalizing;
   AddedTokens after_normalizing;
   PreTokenizer pre_tokenizer;
-  Bpe bpe;
+  Cutter cutter;
 };
 
 Tokenizer::Tokenizer(const checkpoint::Checkpoint& checkpoint) : Tokenizer(load(checkpoint)) {}
@@ -118,12 +133,11 @@ std::vector<TokenId> Tokenizer::encode(const MarkedText& text, AddSpecial add_sp
   check_utf8(text.text, "the text");
   const Definition& definition = impl_->definition;
   std::vector<TokenId> ids;
-  if (add_special == AddSpecial::kYes) ids = definition.before_text;
-
   Searcher searcher;
   Bpe::Scratch scratch;
   const PreTokenizer::OnPiece on_piece = [&](std::string_view piece) {
-    impl_->bpe.encode(piece, scratch, ids);
+    if (const auto* bpe = std::get_if<Bpe>(&impl_->cutter)) return bpe->encode(piece, scratch, ids);
+    std::get<WordPiece>(impl_->cutter).encode(piece, ids);
   };
   impl_->before_normalizing.split(text, ids, [&](ByteSpan outer) {
     const MarkedText normal = normalize(slice(text, outer), definition.normalizer);
@@ -134,9 +148,31 @@ std::vector<TokenId> Tokenizer::encode(const MarkedText& text, AddSpecial add_sp
   });
 
   if (add_special == AddSpecial::kYes) {
+    ids.insert(ids.begin(), definition.before_text.begin(), definition.before_text.end());
     ids.insert(ids.end(), definition.after_text.begin(), definition.after_text.end());
   }
   return ids;
+}
+
+Framed Tokenizer::frame(std::span<const TokenId> text) const {
+  const Definition& definition = impl_->definition;
+  Framed framed{definition.before_text, {}};
+  framed.ids.insert(framed.ids.end(), text.begin(), text.end());
+  framed.ids.insert(framed.ids.end(), definition.after_text.begin(), definition.after_text.end());
+  framed.types.resize(framed.ids.size());
+  return framed;
+}
+
+Framed Tokenizer::frame(std::span<const TokenId> first, std::span<const TokenId> second) const {
+  if (impl_->definition.pair.empty()) base::fail("the tokenizer has no form for a pair of texts");
+  Framed framed;
+  for (const PairPart& part : impl_->definition.pair) {
+    const std::span<const TokenId> text = part.text == 0 ? first : second;
+    const std::span<const TokenId> ids = part.token ? std::span(&*part.token, 1) : text;
+    framed.ids.insert(framed.ids.end(), ids.begin(), ids.end());
+    framed.types.resize(framed.ids.size(), part.type);
+  }
+  return framed;
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, Specials specials) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -27,6 +28,12 @@ enum class AddSpecial { kNo, kYes };
 // Whether special tokens decode to their text or to nothing.
 enum class Specials { kSkip, kShow };
 
+// An encoder's input. A token's type tells BERT which text of a pair the token belongs to.
+struct Framed {
+  std::vector<TokenId> ids;
+  std::vector<std::uint32_t> types;  // one for each id
+};
+
 // Immutable, so any number of threads may use one. Copies share their tables.
 class Tokenizer {
  public:
@@ -38,6 +45,12 @@ class Tokenizer {
   // A special token is recognised only where it overlaps no span from a request; other added
   // tokens, such as </think>, are recognised anywhere. Throws an Error if the text is not UTF-8.
   std::vector<TokenId> encode(const MarkedText& text, AddSpecial add_special) const;
+
+  // Puts the special tokens around one text, or around a pair, encoded with AddSpecial::kNo. So a
+  // caller can truncate the texts first: framing empty ones gives the count that is added. Throws
+  // an Error if the model's files have no form for a pair.
+  Framed frame(std::span<const TokenId> text) const;
+  Framed frame(std::span<const TokenId> first, std::span<const TokenId> second) const;
 
   // A whole text, from its start. TextDecoder does the same piece by piece.
   std::string decode(std::span<const TokenId> ids, Specials specials) const;

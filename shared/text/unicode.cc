@@ -106,6 +106,32 @@ bool is_word_character(char32_t code) {
   return letter_mark_or_digit || joiner || enclosed_letter;
 }
 
+bool is_control_character(char32_t code) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<Code>(code));
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_CO;
+}
+
+std::string to_lowercase(std::string_view text) {
+  constexpr char32_t kDottedI = 0x130;  // the one capital whose lower case is two characters
+  std::string lower;
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    append_utf8(lower, utf8proc_tolower(static_cast<Code>(character.code)));
+    if (character.code == kDottedI) lower += "\u0307";
+    text.remove_prefix(character.bytes);
+  }
+  return lower;
+}
+
+std::string without_accents(std::string_view text) {
+  std::string bare;
+  for (const Code code : decompose(text)) {
+    if (utf8proc_category(code) != UTF8PROC_CATEGORY_MN) append_utf8(bare, code);
+  }
+  return bare;
+}
+
 std::string to_nfc(std::string_view text) {
   std::vector<Code> codes = decompose(text);
   std::string composed;

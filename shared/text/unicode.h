@@ -27,6 +27,14 @@ void append_utf8(std::string& text, char32_t code);
 
 bool is_white_space(char32_t code);
 bool is_word_character(char32_t code);
+// Of the categories Cc, Cf and Co.
+bool is_control_character(char32_t code);
+
+// Each character by itself, so a final sigma is like any other. `text` is UTF-8.
+std::string to_lowercase(std::string_view text);
+
+// Normalization Form D, less the nonspacing marks. `text` is UTF-8.
+std::string without_accents(std::string_view text);
 
 // Normalization Form C, in n log n time. `text` is UTF-8.
 std::string to_nfc(std::string_view text);

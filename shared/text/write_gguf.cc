@@ -70,10 +70,17 @@ void write_tokens(const Definition& definition, std::size_t size, GgufHeader& he
                   : token.special                           ? TokenType::kControl
                                                             : TokenType::kUserDefined);
   }
+  const bool of_words = definition.vocabulary.alphabet == Alphabet::kWordPieces;
   const bool has_bytes = definition.vocabulary.alphabet == Alphabet::kCharacters;
   for (std::size_t id = 0; id < size; ++id) {
     if (has_bytes && tokens[id].size() == 6 && tokens[id].starts_with("<0x"))
       set(id, TokenType::kByte);
+    if (of_words && !tokens[id].empty() &&
+        types[id] == static_cast<std::int32_t>(TokenType::kNormal)) {
+      tokens[id] = tokens[id].starts_with(kContinuationMark)
+                       ? tokens[id].substr(kContinuationMark.size())
+                       : fmt::format("{}{}", kSpaceMark, tokens[id]);
+    }
     if (!tokens[id].empty()) continue;
     tokens[id] = fmt::format("[PAD{}]", id);
     set(id, TokenType::kUnused);
@@ -82,9 +89,31 @@ void write_tokens(const Definition& definition, std::size_t size, GgufHeader& he
   header.add("tokenizer.ggml.token_type", types);
 }
 
+void write_bert(const Definition& definition, std::size_t size, GgufHeader& header) {
+  const auto* normalizer = definition.normalizer.size() == 1
+                               ? std::get_if<BertNormalizer>(&definition.normalizer.front())
+                               : nullptr;
+  if (normalizer == nullptr || !normalizer->clean || !normalizer->space_ideographs ||
+      definition.before_text.size() != 1 || definition.after_text.size() != 1 ||
+      !definition.vocabulary.unknown) {
+    base::fail("GGUF has no form for a WordPiece tokenizer other than BERT's");
+  }
+  header.add("tokenizer.ggml.model", "bert");
+  header.add_flag("tokenizer.ggml.normalizer.lowercase", normalizer->lowercase);
+  header.add_flag("tokenizer.ggml.normalizer.strip_accents", normalizer->strip_accents);
+  write_tokens(definition, size, header);
+  for (const auto& [role, id] : {std::pair{"bos", definition.before_text.front()},
+                                 {"seperator", definition.after_text.front()},
+                                 {"unknown", *definition.vocabulary.unknown}}) {
+    header.add(fmt::format("tokenizer.ggml.{}_token_id", role), static_cast<std::uint32_t>(id));
+  }
+}
+
 }  // namespace
 
 void write_gguf(const Definition& definition, std::size_t size, GgufHeader& header) {
+  if (definition.vocabulary.alphabet == Alphabet::kWordPieces)
+    return write_bert(definition, size, header);
   if (definition.vocabulary.alphabet == Alphabet::kBytes) {
     const std::string_view preset = find_gguf_preset(definition);
     if (preset.empty()) base::fail("GGUF has no name for the way this tokenizer splits a text");

@@ -10,6 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import gguf
 import tokenizers
 
 from tests.shared.text.harness import ask, differences, mixed_strings
@@ -19,6 +20,8 @@ SEPARATOR = "\n__ggml_vocab_test__\n"
 
 def compare_folder(driver: Path, folder: Path, count: int) -> tuple[int, list[str]]:
     reference = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    reference.no_padding()
+    reference.no_truncation()
     added = [token.content for token in reference.get_added_tokens_decoder().values()]
     return count, differences(driver, folder, reference, mixed_strings(count, 1, added))
 
@@ -29,10 +32,11 @@ def compare_gguf(driver: Path, path: Path) -> tuple[int, list[str]]:
     expected = [[int(word) for word in line.split()] for line in lines]
     encoded = ask(driver, path, [{"text": text} for text in texts])
     decoded = ask(driver, path, [{"ids": ids} for ids in expected])
+    is_lossy = gguf.GGUFReader(path).fields["tokenizer.ggml.model"].contents() == "bert"
     return len(texts), [
         f"{text!a} gave {ours}, not {theirs}, which decode to {back!a}"
         for text, ours, theirs, back in zip(texts, encoded, expected, decoded, strict=True)
-        if ours != theirs or back != text
+        if ours != theirs or (back != text and not is_lossy)
     ]
 
 

@@ -244,8 +244,10 @@ FileChoice choose_files(const HubName& name, const FileSizes& files,
     if (files.contains(file)) choice.for_towers.emplace_back(file);
   }
   const bool tiktoken = files.contains("tiktoken.model") && !files.contains("tokenizer.json");
-  choice.files.insert(choice.files.end(),
-                      {"config.json", tiktoken ? "tiktoken.model" : "tokenizer.json"});
+  const bool plain = files.contains("vocab.txt") && !files.contains("tokenizer.json");
+  const char* tokenizer = tiktoken ? "tiktoken.model" : plain ? "vocab.txt" : "tokenizer.json";
+  choice.files.insert(choice.files.end(), {"config.json", tokenizer});
+  if (plain && files.contains("added_tokens.json")) choice.files.emplace_back("added_tokens.json");
   const std::string entry = safetensors_entry(files);
   choice.files.push_back(entry);
   if (entry != checkpoint::kSingleFile) {

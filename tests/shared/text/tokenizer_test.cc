@@ -323,7 +323,7 @@ TEST(Load, RefusesATokenizerJsonByName) {
            {R"({"normalizer": {"type": "NFKC"}})", "NFKC"},
            {R"({"pre_tokenizer": {"type": "Whitespace"}})", "Whitespace"},
            {R"({"pre_tokenizer": {"type": "Split", "behavior": "Contiguous"}})", "Contiguous"},
-           {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
+           {R"({"post_processor": {"type": "Novel"}})", "Novel"},
            {R"({"decoder": {"type": "WordPiece"}})", "WordPiece"}}) {
     EXPECT_THAT([&] { from_json(row.input); },
                 AllOf(refused_with("tokenizer.json"), refused_with(row.words)));
@@ -339,7 +339,7 @@ TEST(Load, RefusesATokenizerJsonByName) {
 
 TEST(Load, RefusesAGgufByName) {
   for (const Refusal& row :
-       std::initializer_list<Refusal>{{R"({"model": "bert"})", "bert"},
+       std::initializer_list<Refusal>{{R"({"model": "t5"})", "t5"},
                                       {R"({"pre": "novel"})", "novel"},
                                       {R"({"pre": null})", "tokenizer.ggml.pre is not set"},
                                       {R"({"tokens": [1]})", "must hold text"},

@@ -2,6 +2,7 @@
 // PATH is a GGUF, or a folder that needs only the tokenizer's files. A JSON list of requests is
 // answered by a list:
 //   {"text": "...", "add_special": false}  ->  the ids
+//   {"texts": [one or two]}                ->  {"ids": [...], "types": [...]}, framed
 //   {"ids": [...], "skip_special": false}  ->  the text
 #include <exception>
 #include <iostream>
@@ -22,6 +23,14 @@ Tokenizer load(const std::filesystem::path& path) {
 }
 
 base::Json answer(const Tokenizer& tokenizer, const base::Json& request) {
+  if (request.contains("texts")) {
+    std::vector<std::vector<TokenId>> texts;
+    for (const base::Json& text : request.at("texts"))
+      texts.push_back(tokenizer.encode({text.get<std::string>(), {}}, AddSpecial::kNo));
+    const Framed framed =
+        texts.size() == 1 ? tokenizer.frame(texts[0]) : tokenizer.frame(texts.at(0), texts.at(1));
+    return {{"ids", framed.ids}, {"types", framed.types}};
+  }
   if (request.contains("text")) {
     return tokenizer.encode(
         {request.at("text").get<std::string>(), {}},
