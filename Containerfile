@@ -7,7 +7,7 @@ FROM ${BASE} AS build
 WORKDIR /src
 # The packages first, so that their layer outlasts a change to the sources.
 COPY scripts scripts
-RUN bash -c 'source scripts/common.sh && install_build_packages dpkg-dev file'
+RUN bash -c 'source scripts/common.sh && install_build_packages dpkg-dev file patchelf'
 COPY . .
 ARG LARDER_CMAKE_OPTIONS
 ARG LARDER_COMMIT

@@ -19,6 +19,7 @@ Larder serves Mixture-of-Experts models over HTTP. The dense weights stay in
 RAM, and the experts stream from disk through a cache in shared memory, which
 stays warm when a service is upgraded or crashes.")
 set(CPACK_STRIP_FILES ON)
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_SOURCE_DIR}/carry.cmake)
 # So that install.cmake sees the final prefix, and can write to /etc.
 set(CPACK_SET_DESTDIR ON)
 set(CPACK_INSTALL_PREFIX /usr)
@@ -27,6 +28,7 @@ set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS /usr/lib/larder)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "ca-certificates, systemd | systemd-standalone-sysusers | systemd-sysusers")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libvulkan1)  # which is opened at run time

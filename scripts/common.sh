@@ -64,7 +64,8 @@ install_test_packages() {
 # Without these, the tests in tests/system, and the dashboard's, are skipped.
 # shellcheck disable=SC2120
 install_system_test_packages() {
-  install_packages chromium dpkg-dev file fish haproxy iproute2 systemd systemd-container zsh "$@"
+  install_packages chromium dpkg-dev file fish haproxy iproute2 patchelf systemd \
+    systemd-container zsh "$@"
 }
 
 # Makes the virtual environment hold the pins of a requirements file.

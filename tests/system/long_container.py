@@ -6,9 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from tests.e2e.support import ROOT, larder
+from tests.system.debian import debian_base
 from tests.system.machine import require
 
 ASK = ("-p", "Hello", "-n", "16", "--seed", "1", "--memory", "1G")
@@ -16,30 +15,15 @@ ASK = ("-p", "Hello", "-n", "16", "--seed", "1", "--memory", "1G")
 ISOLATION = "--isolation=chroot"
 
 
-def debian_base() -> Path:
-    """Made once, and kept in the user's cache folder."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "larder/bookworm"
-    if not base.exists():
-        partial = base.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        debootstrap = ["debootstrap", "--variant=minbase", "bookworm", str(partial)]
-        subprocess.run(["unshare", "--mount", *debootstrap], check=True)
-        partial.rename(base)
-    return base
-
-
 def test_the_image_answers(model: Path, tmp_path: Path) -> None:
-    if os.geteuid() != 0:
-        pytest.skip("debootstrap needs root")
-    require("buildah", "debootstrap", "ccache")
+    require("buildah", "ccache")
     store = tmp_path / "store"
 
     def buildah(*arguments: str | Path) -> str:
         options = [f"--root={store}/images", f"--runroot={store}/run", "--storage-driver=vfs"]
         return subprocess.check_output(["buildah", *options, *arguments], text=True).strip()
 
-    base = debian_base()
+    base = debian_base("bookworm")
     try:
         container = buildah("from", "scratch")
         buildah("add", container, base, "/")

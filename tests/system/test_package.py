@@ -27,7 +27,7 @@ dpkg-deb --build -Znone newer newer.deb
 
 @pytest.fixture(scope="module")
 def package(build, tmp_path_factory):
-    require("dpkg", "dpkg-shlibdeps", "file")
+    require("dpkg", "dpkg-shlibdeps", "file", "patchelf")
     folder = tmp_path_factory.mktemp("package")
     subprocess.run(["cpack", "--config", build / "CPackConfig.cmake"], cwd=folder, check=True)
     [file] = folder.glob("larder_*.deb")
@@ -40,6 +40,15 @@ def test_the_package_names_its_libraries(package):
     for library in ("libcurl4", "libhwloc15", "libonig5", "libsystemd0", "liburing2", "libzmq5"):
         assert library in depends
     assert "ca-certificates" in depends and "-dev" not in depends
+
+
+def test_the_package_carries_the_libraries_that_releases_rename(package):
+    depends = subprocess.check_output(["dpkg-deb", "--field", package, "Depends"], text=True)
+    listing = subprocess.check_output(["dpkg-deb", "--contents", package], text=True)
+    for library in ("libfmt", "libspdlog", "libutf8proc", "libyaml-cpp"):
+        assert library not in depends
+        assert f"/usr/lib/larder/{library}.so." in listing
+        assert f"/usr/share/doc/larder/licences/{library}" in listing
 
 
 def test_the_package_has_the_man_page(package):
