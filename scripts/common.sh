@@ -52,7 +52,7 @@ test_libraries=(libbenchmark-dev libgmock-dev libgtest-dev libsimde-dev)
 # Those that the programs need, and any that are given.
 install_build_packages() {
   install_packages ca-certificates ccache cmake g++ glslc make ninja-build pkgconf protobuf-compiler \
-    "${libraries[@]}" "$@"
+    libjs-highlight.js libjs-katex libjs-marked "${libraries[@]}" "$@"
 }
 
 # shellcheck disable=SC2120

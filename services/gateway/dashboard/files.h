@@ -1,4 +1,5 @@
-// The files in page/, which are built into the program. They hold no data, so they need no key.
+// The files in page/ and the libraries that they use, which are built into the program. They hold
+// no data, so they need no key.
 #pragma once
 
 #include "services/gateway/http/message.h"

@@ -1,12 +1,12 @@
 // The images and sounds that wait for the next message: picked, pasted or dropped.
 
-import { element } from "./element.js";
+import { byId, element, iconButton } from "./element.js";
 
 const MOST_FILE_MIB = 64;
 const IMAGE_TYPES = ["image/jpeg", "image/png", "image/webp", "image/gif"];
 const SOUND_FORMATS = { wav: "wav", wave: "wav", flac: "flac", mp3: "mp3", ogg: "ogg", oga: "ogg", opus: "ogg" };
 
-const [chat, tray, note, picker, attach, prompt] = ["chat", "tray", "refusals", "picker", "attach", "prompt"].map((id) => document.getElementById(id));
+const [chat, tray, note, picker, attach, prompt] = ["chat", "tray", "refusals", "picker", "attach", "prompt"].map(byId);
 let modalities = null; // until the gateway has said
 let waiting = []; // of { name, part }, where `part` is what a request holds
 let reading = Promise.resolve();
@@ -19,20 +19,21 @@ export function setModalities(known) {
 
 export function preview({ name, part }) {
   if (!part.image_url) return element("span", "sound", name);
-  return Object.assign(element("img", "thumbnail"), { src: part.image_url.url, alt: name, title: name });
+  return Object.assign(element("img", "thumbnail"), { loading: "lazy", src: part.image_url.url, alt: name, title: name });
+}
+
+// An item of a tray. `remove` is given that item.
+export function removable(attachment, remove) {
+  const item = element("li", "", preview(attachment), iconButton("close", `Remove ${attachment.name}`, () => remove(item)));
+  return item;
 }
 
 function show(attachments) {
   waiting = attachments;
-  tray.replaceChildren(...waiting.map((attachment) => {
-    const remove = Object.assign(element("button", "", "×"), { type: "button", ariaLabel: `Remove ${attachment.name}` });
-    remove.addEventListener("click", () => {
-      show(waiting.filter((other) => other !== attachment));
-      prompt.focus();
-    });
-    return element("li", "", preview(attachment), remove);
-  }));
-  tray.hidden = waiting.length === 0;
+  tray.replaceChildren(...waiting.map((attachment) => removable(attachment, () => {
+    show(waiting.filter((other) => other !== attachment));
+    prompt.focus();
+  })));
 }
 
 // Waits for the files that are being read, and says whether none of those was refused.
@@ -50,8 +51,6 @@ export function takeAttachments() {
   note.textContent = "";
   return taken;
 }
-
-export const restoreAttachments = (attachments) => show([...attachments, ...waiting]);
 
 function dataUrl(file) {
   return new Promise((resolve, reject) => {

@@ -20,6 +20,11 @@ export class Gauge {
     this.#draw();
   }
 
+  clear() {
+    this.#values = [];
+    this.add(NaN);
+  }
+
   #draw() {
     const pen = prepare(this.canvas);
     const { width, height } = this.canvas;

@@ -50,7 +50,7 @@ function draw() {
 function outline() {
   const pen = prepare(canvas);
   pen.drawImage(picture.image, 0, 0);
-  if (!chosen || !layers[chosen.layer]) return;
+  if (!chosen || !layers[chosen.layer]?.tiers[chosen.expert]) return;
   const { layer, expert } = chosen;
   pen.strokeStyle = colour("text");
   pen.lineWidth = 1.5 * devicePixelRatio;
@@ -84,6 +84,7 @@ whenStale(canvas, draw);
 
 export function showExperts(latest) {
   if (JSON.stringify(latest) === JSON.stringify(layers)) return;
+  if (latest.length !== layers.length) [chosen, caption.textContent] = [null, ""];
   layers = latest;
   draw();
 }

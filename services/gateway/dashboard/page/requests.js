@@ -1,8 +1,8 @@
 // The requests that are running or waiting, and the room in the KV cache.
 
+import { byId } from "./element.js";
 import { duration, number, rate } from "./words.js";
 
-const byId = (id) => document.getElementById(id);
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
 function describeTokens({ state, prompt_tokens, cached_tokens, processed_tokens, generated_tokens }) {

@@ -8,15 +8,13 @@ dialog.addEventListener("close", () => {
 // While the key is being asked for, any call would only be refused.
 export const isLocked = () => dialog.open;
 
-// `isRefusal` says that the same request would fail again.
-const failure = ({ message, type }) => Object.assign(new Error(message), { isRefusal: type === "invalid_request_error" });
-
 export async function call(path, options = {}) {
   const key = sessionStorage.getItem("key");
   const reply = await fetch(path, { ...options, headers: key ? { "x-api-key": key } : {} });
   if (reply.ok) return reply;
   if (reply.status === 401 && !dialog.open && key === sessionStorage.getItem("key")) dialog.showModal();
-  throw failure((await reply.json()).error);
+  const body = await reply.json().catch(() => null); // a proxy's error is no JSON
+  throw new Error(body?.error?.message ?? `The server answered with status ${reply.status}.`);
 }
 
 export async function* events(reply) {
@@ -29,7 +27,7 @@ export async function* events(reply) {
       if (line === "data: [DONE]") return;
       if (!line.startsWith("data: ")) continue;
       const event = JSON.parse(line.slice("data: ".length));
-      if (event.error) throw failure(event.error);
+      if (event.error) throw new Error(event.error.message);
       yield event;
     }
   }

@@ -1,4 +1,4 @@
-// Numbers, as people read them.
+// Numbers and names, as people read them.
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -10,3 +10,8 @@ export function duration(exactSeconds) {
   if (minutes === 0) return `${seconds} s`;
   return minutes < 60 ? `${minutes} min ${seconds % 60} s` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
+
+// Without its publisher.
+export const modelName = (id) => shortened(id.replace(/^[\w.-]+\/(?=.)/, ""), 100);
+
+export const shortened = (text, length) => (text.length > length ? `${text.slice(0, length - 1).replace(/\p{Surrogate}$/u, "")}…` : text);
