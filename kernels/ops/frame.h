@@ -44,6 +44,7 @@ struct StepRow {
   std::uint32_t later_in_span = 0;
   const float* embedding = nullptr;
   const AxesList* axes = nullptr;  // its sequence's; without any, each is `position`
+  std::uint32_t segment = 0;       // 1 in the second text of a pair
 };
 
 // Where a buffer lies in the scratch memory.

@@ -55,12 +55,15 @@ using Forms = std::bitset<kActivationTypeCount>;
 
 // The token's row of the table, scaled and then normalised.
 struct Embed {
+  // What picks the row. A table with one row serves both segments.
+  enum class By : std::uint8_t { kToken, kPosition, kSegment };
   Signature signature() const { return {"embed", Scope::kRow, {}, {output}, 4}; }
   WeightId table;
   Value output;
   float scale = 1;
   std::optional<Norm> norm;
   bool takes_spans = false;  // a row that comes with an embedding gets that, as it is
+  By by = By::kToken;
 };
 
 struct TokenIds {

@@ -197,6 +197,7 @@ void plan(base::Command command, base::Arguments arguments) {
       local ? families::describe(settings->source, settings->load) : describe_from_hub(*settings);
 
   Machine machine = find_machine(options, *settings);
+  if (model.pooler) machine.gpus = {.threads = machine.gpus.threads};
   if (options.program) return print_program(model, *settings, machine, options.json);
   find_speeds(options, *settings, machine);
   std::optional<double>& disk = machine.limits.disk_bytes = options.disk_speed;

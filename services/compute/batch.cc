@@ -39,19 +39,20 @@ void Batch::add_planned_rows(const PagePool& pages, Request& request, std::size_
   const Slice& slice = slices.emplace_back(Slice{&request, step.rows.size(), rows});
   const Sequence& sequence = request.sequence;
   const std::vector<wire::TokenId>& tokens = request.generate.tokens;
-  const std::uint32_t first = sequence.committed;
-  assert(rows > 0 && first + rows <= tokens.size());
-  assert(first + rows <= sequence.pages.size() * kernels::kPageKeys);
-  for (std::uint32_t position = first; position < first + rows; ++position) {
-    const std::uint32_t next = position + 1;
+  const std::uint32_t first = sequence.committed, end = first + rows;
+  const std::uint32_t second = request.generate.second_segment;
+  assert(rows > 0 && end <= tokens.size() && (!request.is_whole || rows == tokens.size()));
+  assert(end <= sequence.pages.size() * kernels::kPageKeys);
+  for (std::uint32_t position = first; position < end; ++position) {
     step.rows.push_back({.token = static_cast<std::uint32_t>(tokens[position]),
                          .position = position,
                          .pages = sequence.pages.data(),
-                         .wants_logits = next == tokens.size() ? request.wants_token()
-                                                               : request.wants_score_at(next),
+                         .wants_logits = request.wants_row(position),
                          .earlier_rows = position - first,
                          .state_before = pages.state_of(sequence),
-                         .dials = request.generate.dials});
+                         .dials = request.generate.dials,
+                         .later_in_span = request.is_whole ? end - 1 - position : 0,
+                         .segment = second > 0 && position >= second ? 1U : 0U});
     request.spans.fill_in(step.rows.back());
   }
   for (const Sequence::PlannedState& state : sequence.planned)

@@ -42,6 +42,7 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
                Cpu& cpu, store::Client& store, policy::TraceWriter* trace, const GpuOptions& gpus,
                Send send, Listen listen)
     : store_(store),
+      model_(model),
       vocabulary_(model.vocabulary),
       layers_(model.own_layers()),
       trace_(trace),
@@ -85,7 +86,7 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
                                         cpu.kernels, [this] { check_in(); }));
   }
   subjects_.reserve(store.grant().parallel);
-  if (!options.state_dir.empty()) {
+  if (!options.state_dir.empty() && !model.pooler) {
     archive_.emplace(
         pages_, options.state_dir, options.state_bytes,
         store::inherited_state_identity(options.state_dir, model, store.grant().kv_type,
@@ -109,11 +110,24 @@ void Engine::admit(const wire::Peer& peer, wire::Generate generate) {
   }
   auto reason = refusal(generate, vocabulary_, store_.grant().context);
   Request& request = scheduler_.add({peer, std::move(generate), store_.grant().context});
+  if (!reason) reason = begin_pooling(request);
   if (!reason) reason = encoder_.admit(request);
   if (reason) return finish(request, wire::Finish::kRefused, *reason);
+  if (request.pooled) return;
   if (!request.generate.grammar.empty()) bind(request);
   if (!request.wants_token() && !request.wants_score_at(request.next_scored()))
     finish(request, wire::Finish::kLength);
+}
+
+// Returns why not, if the request is not of the model's kind.
+std::optional<std::string> Engine::begin_pooling(Request& request) const {
+  const wire::Generate& generate = request.generate;
+  if (generate.pools != model_.pooler.has_value())
+    return generate.pools ? "this model only generates text" : "this model generates no text";
+  if (!model_.pooler) return std::nullopt;
+  request.pooled.emplace(model_.pooler->pooling, generate.first_pooled, generate.tokens.size());
+  request.is_whole = model_.is_encoder();
+  return std::nullopt;
 }
 
 // Its last page is full, and only a position after that leaves a state there.
@@ -466,9 +480,12 @@ void Engine::complete(const Batch& batch) {
     Request& request = *slice.request;
     const std::size_t end = batch.step.rows[slice.first_row].position + slice.rows;
     // What counts of drafts has been committed token by token.
-    if (slice.drafts == 0) scheduler_.commit(request, Tokens(request.generate.tokens).first(end));
+    if (slice.drafts == 0 && !request.is_whole)
+      scheduler_.commit(request, Tokens(request.generate.tokens).first(end));
     request.runs_alone = false;
-    if (request.uncomputed() == 0) finish(request, wire::Finish::kLength);  // it only scored
+    if (request.uncomputed() > 0 && !request.is_whole) continue;
+    if (request.pooled) request.outcome.pooled = request.pooled->finish();
+    finish(request, wire::Finish::kLength);  // it only scored, or pooled
   }
 }
 
@@ -526,6 +543,7 @@ void Engine::check_in(const Batch& batch) {
 void Engine::report_stages() {
   using enum wire::Stage;
   for (Request& request : scheduler_.requests()) {
+    if (request.pooled) continue;  // one of many inputs, which their gateway counts itself
     const bool runs = request.sequence.is_open();
     const wire::Stage stage = !runs ? kWaiting : request.is_prompt() ? kPrefill : kDecode;
     if (std::exchange(request.stage, stage) == stage) continue;
@@ -536,6 +554,7 @@ void Engine::report_stages() {
 
 // Answers that are being decoded take half the time. Nobody knows when they will end.
 void Engine::report_time_left() {
+  if (model_.pooler) return;
   const double stretch = scheduler_.decoders().empty() ? 1 : 2;
   for (const auto& [request, seconds] : pace_.estimate(scheduler_.running(), chunk_)) {
     if (request->spans.are_coming && !scheduler_.is_under_way(*request)) continue;
@@ -554,6 +573,7 @@ void Engine::report_progress(const Batch& batch) {
 }
 
 void Engine::report_progress(Request& request, double rows_under_way, bool are_kept) {
+  if (request.is_whole && request.announced) return;
   const std::uint32_t total = request.generate.prompt_length;
   const std::uint32_t committed = request.sequence.committed, reached = committed + rows_under_way;
   send(request, wire::Progress{request.generate.id, std::min(reached, total), total,
@@ -564,6 +584,7 @@ void Engine::report_progress(Request& request, double rows_under_way, bool are_k
 void Engine::take_logits(Batch& batch, std::size_t row, std::span<const float> logits) {
   const Slice& slice = batch.slice_of(row);
   Request& request = *slice.request;
+  if (request.pooled) return request.pooled->take(batch.step.rows[row].position, logits);
   wire::Generate& generate = request.generate;
   const bool is_first = row == slice.first_row;
   if (batch.is_ending && request.over) return;

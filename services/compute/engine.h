@@ -79,6 +79,7 @@ class Engine {
   using Clock = std::chrono::steady_clock;
   enum class Course { kUnderWay, kComplete, kGivenUp };
 
+  std::optional<std::string> begin_pooling(Request& request) const;
   void save(const Request& request);
   void reopen_lost();
   bool prefetches(bool pays) const;
@@ -114,6 +115,7 @@ class Engine {
   void finish(Request& request, wire::Finish reason, const std::string& error = {});
 
   store::Client& store_;
+  const families::Model& model_;
   std::size_t vocabulary_, layers_;
   policy::TraceWriter* trace_;
   Send send_;

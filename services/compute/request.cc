@@ -17,6 +17,11 @@ Request::Request(wire::Peer from, wire::Generate message, std::size_t context)
       store::salt_with({generate.cache_salt.high, generate.cache_salt.low}, generate.dials);
 }
 
+bool Request::wants_row(std::size_t position) const {
+  if (pooled) return pooled->wants(position);
+  return position + 1 == generate.tokens.size() ? wants_token() : wants_score_at(position + 1);
+}
+
 // The same prompt again needs the state before its last token. The others lie between pages, so
 // that they can be saved: after the first message and before the last, which is the answer's
 // opening; where this prompt has left one that was held; and within a long prompt, which would else

@@ -251,7 +251,8 @@ std::vector<Request*> Scheduler::find_prompts(std::size_t most_rows) {
         is_under_way(*request))
       continue;
     // Another may since have computed more of its prefix.
-    if (reopen(*request) && request->is_prompt() && request->ready_rows() > 0)
+    if ((request->is_whole || reopen(*request)) && request->is_prompt() &&
+        request->ready_rows() > 0)
       prompts.push_back(request);
   }
   const auto alone = std::ranges::find_if(prompts, &Request::runs_alone);
@@ -321,12 +322,13 @@ void Scheduler::end_stretch() {
   log_.end();
 }
 
-// Prompts that fit in half a chunk go first, so that none waits out a long one.
+// Prompts that fit in half a chunk go first, so that none waits out a long one. An encoder's
+// inputs go in order, or a long one might never find room.
 void Scheduler::share_chunk(std::span<Request* const> prompts, std::size_t most_rows) {
   std::size_t left = most_rows;
   std::vector<Request*> longer;
   for (Request* request : prompts) {
-    if (request->ready_rows() + most_rows / 2 <= left) {
+    if (!request->is_whole && request->ready_rows() + most_rows / 2 <= left) {
       left -= request->ready_rows();
       chunk_.add_rows(pages_, *request, request->ready_rows());
     } else {
@@ -334,8 +336,7 @@ void Scheduler::share_chunk(std::span<Request* const> prompts, std::size_t most_
     }
   }
   for (Request* request : longer) {
-    if (chunk_.empty())
-      left = std::max(left, request->spans.least_rows(request->sequence.committed));
+    if (chunk_.empty()) left = std::max(left, request->least_rows());
     const std::size_t rows = request->ready_rows(left);
     if (rows > 0) chunk_.add_rows(pages_, *request, rows);
     left -= rows;

@@ -58,7 +58,8 @@ class Service {
                 .context = tenure.store.grant().context,
                 .vocabulary = model.vocabulary,
                 .parallel = tenure.store.grant().parallel,
-                .load = engine_.load()} {
+                .load = engine_.load(),
+                .hidden = model.hidden} {
     engine_.report_tiers(status_.gpus, status_.workers);
     base::log_info("architecture {}; {}", model.family, describe_weight_types(model.plan));
     base::log_info("{} kernels on {} threads; a context of {} tokens", status_.isa, status_.threads,
@@ -260,7 +261,7 @@ void serve(const swap::Process& process) {
   Cpu cpu = start_cpu(settings.isa, settings.threads, process.lifeline);
   const bool is_restart = process.is_restart();
   check_workers(settings.workers, is_restart);
-  const GpuOptions gpus = choose_gpus(settings, is_restart);
+  const GpuOptions gpus = model.pooler ? GpuOptions() : choose_gpus(settings, is_restart);
   std::optional<policy::TraceWriter> trace = open_trace(settings.trace, model);
   if (!predecessor) record_folder_owner(settings.state_dir, settings.server);
   const auto forget_since = [&](std::int64_t time_s) {

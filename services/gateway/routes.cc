@@ -5,6 +5,7 @@
 
 #include "services/gateway/api/anthropic/routes.h"
 #include "services/gateway/api/anthropic/wording.h"
+#include "services/gateway/api/embeddings/routes.h"
 #include "services/gateway/api/openai/errors.h"
 #include "services/gateway/api/openai/routes.h"
 #include "services/gateway/api/responses/routes.h"
@@ -34,6 +35,12 @@ constexpr std::array kRoutes = {
     Route{kResponsePath},
     chat_route("/v1/messages", anthropic::create_message),
     chat_route("/v1/messages/count_tokens", anthropic::count_tokens),
+    Route{"/v1/embeddings", embeddings::create_embeddings},
+    Route{"/v1/rerank", embeddings::rerank},
+    Route{"/v2/rerank", embeddings::rerank},
+    Route{"/v1/reranking", embeddings::rerank},
+    Route{"/api/embed", embeddings::embed_as_ollama},
+    Route{"/api/embeddings", embeddings::embed_one_as_ollama},
     Route{"/completion", openai::complete_as_llama_cpp},
     Route{"/completions", openai::complete_as_llama_cpp},
     Route{"/infill", openai::infill},

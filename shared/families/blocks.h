@@ -90,6 +90,10 @@ class QkvTensors {
   Decoder& decoder_;
   std::array<std::uint32_t, 3> rows_;
 };
+// Of a matrix that is as wide as the residual stream. GGUF drops an extent of one.
+std::uint32_t rows_of(const Decoder& decoder, const TensorName& name);
+// A classifier, which must have one label to be a reranker's.
+Linear score_row(Decoder& decoder, const TensorName& name);
 // All ones, in place of a factor that GGUF's converter has already multiplied into `product`.
 WeightId add_ones(Decoder& decoder, const TensorName& product, const Shape& shape);
 

@@ -27,7 +27,7 @@ void refuse_unsupported(const Config& config, const ClassDefaults& defaults) {
     config.keys().refuse(defaults.activation_key,
                          fmt::format("only {} is supported", supported.front()));
   }
-  if (config.flag(kCausal) == false)
+  if (!defaults.is_encoder && config.flag(kCausal) == false)
     config.refuse(kCausal, "a model that attends to later tokens cannot generate text");
   if (config.keys().flag("mlp_bias") == true) {
     config.keys().refuse("mlp_bias", "feed-forward biases are not supported");
@@ -45,14 +45,16 @@ Connection plain_connection(Decoder& decoder, Place place) {
   return {decoder.norm(kNorms[place], decoder.hidden())};
 }
 
-Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults)
+Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults,
+                 const Purpose& purpose)
     : config(settings),
       weights(tensors),
       defaults(class_defaults),
       draft_layers_(config.count_from_zero(key::kDraftLayers)
                         .value_or(config.is_gguf() ? 0 : defaults.draft_layers)),
       layer_count_(config.count(key::kLayers, defaults.layers)),
-      epsilon_(config.number(defaults.epsilon_key, defaults.epsilon)) {
+      epsilon_(config.number(defaults.epsilon_key, defaults.epsilon)),
+      most_tokens_(purpose.most_tokens) {
   refuse_unsupported(config, defaults);
   if (config.is_gguf()) {  // which counts the draft layers among the others
     if (draft_layers_ >= layer_count_)
@@ -64,12 +66,17 @@ Decoder::Decoder(const Config& settings, Weights& tensors, const ClassDefaults& 
   has_draft_head_ = weights.find_draft_head(layer_count_);
   model_.hidden = config.count(key::kHidden, defaults.hidden);
   model_.max_context = context();
-  take_ends();
+  model_.task = purpose.task;
+  if (purpose.task != Task::kGeneration) {
+    config.refuse_gguf("model_type", "a model that embeds or reranks cannot be converted");
+    model_.pooler = {.pooling = purpose.pooling, .squashes = purpose.squashes};
+  }
+  take_ends(purpose);
 }
 
 // Takes the embedding, the output head and the final norm. Rows that only pad the vocabulary are
 // left out.
-void Decoder::take_ends() {
+void Decoder::take_ends(const Purpose& purpose) {
   const std::uint32_t padded = read_vocabulary();
   model_.vocabulary = std::min(
       padded,
@@ -83,8 +90,18 @@ void Decoder::take_ends() {
   const bool tied =
       head_only ||
       (config.flag(kTiedHead).value_or(config.is_gguf() || defaults.tied_head) && !has(kHead));
-  model_.head = tied ? Linear{model_.embedding} : linear(kHead, rows_of(kHead));
-  if (has(kHeadBias)) model_.head.bias = numbers(kHeadBias, {padded});
+  model_.head = tied || model_.pooler ? Linear{model_.embedding} : linear(kHead, rows_of(kHead));
+  if (has(kHeadBias) && !model_.pooler) model_.head.bias = numbers(kHeadBias, {padded});
+  if (purpose.verdict) {
+    const TensorName& name = tied && !head_only ? kEmbedding : kHead;
+    const auto row_of = [&](std::uint32_t token) {
+      if (token >= vocabulary())
+        weights.refuse_tensor(id(name), fmt::format("has no row for the verdict {}", token));
+      return linear(name, rows_of(name).slice_rows(token, 1), DenseUse::kChoice);
+    };
+    pooler().score = row_of(purpose.verdict->yes);
+    pooler().counter_score = row_of(purpose.verdict->no);
+  }
   if (defaults.norms_embedding) model_.embedding_norm = norm(kEmbeddingNorm, hidden());
   model_.final_connection = defaults.connection(*this, Place::kEnd);
 }
@@ -198,8 +215,9 @@ bool Decoder::share_keys(Attention& attention) {
 Branch Decoder::branch(Mixer mixer) {
   // Only now is its window settled.
   if (auto* a = std::get_if<Attention>(&mixer); a != nullptr && a->key) {
-    a->slot = model_.slots.size();
-    for (std::uint32_t i = 0; i < a->slots(); ++i) {
+    // An encoder's keys serve only their own step, so its layers use one slot in turn.
+    a->slot = a->bidirectional ? 0 : model_.slots.size();
+    while (model_.slots.size() < a->slot + a->slots()) {
       add({.kind = a->ring ? Slot::Kind::kRing : Slot::Kind::kPages,
            .heads = a->kv_heads / a->slots(),
            .key_width = a->key_width,
@@ -246,6 +264,8 @@ Model Decoder::finish() {
                             [](const Slot& each) { return each.kind != Slot::Kind::kPages; });
   }
   model_.draft_layers = layer() - layer_count_;
+  if (model_.pooler)
+    model_.max_context = std::min(model_.max_context, most_tokens_.value_or(UINT32_MAX));
   model_.skipped = weights.check_all_taken(layer_count_, draft_layers_);
   return std::move(model_);
 }

@@ -67,6 +67,7 @@ struct ClassDefaults {
   std::string_view activation_key = "hidden_act";
   // For an MTP head that keeps all the residual streams: its own final connection.
   Connection (*draft_streams)(Decoder&) = nullptr;
+  bool is_encoder = false;
 };
 
 // A layer's feed-forward block, with its experts.
@@ -77,7 +78,8 @@ struct Network {
 
 class Decoder {
  public:
-  Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults);
+  Decoder(const Config& settings, Weights& tensors, const ClassDefaults& class_defaults,
+          const Purpose& purpose = {});
 
   std::uint32_t layer_count() const { return layer_count_; }
   std::uint32_t draft_layers() const { return draft_layers_; }
@@ -85,6 +87,8 @@ class Decoder {
   std::uint32_t vocabulary() const { return model_.vocabulary; }
   std::uint32_t streams() const { return model_.stream_weights.size(); }
   std::uint32_t context() const { return config.count(key::kContext, defaults.context); }
+  Task task() const { return model_.task; }
+  Pooler& pooler() { return model_.pooler.value(); }  // of a model that does not generate
   float epsilon() const { return epsilon_; }
   const RopeSettings& rope_settings() const { return model_.rope_settings; }
 
@@ -151,13 +155,14 @@ class Decoder {
  private:
   bool adds_draft_head() const { return has_draft_head_ && defaults.block_head == nullptr; }
   std::uint32_t read_vocabulary() const;
-  void take_ends();
+  void take_ends(const Purpose& purpose);
 
   std::uint32_t draft_layers_;
   std::uint32_t layer_count_;
   float epsilon_;
   bool has_draft_head_ = false;
   std::size_t own_slots_ = 0;
+  std::optional<std::uint32_t> most_tokens_;
   Model model_;
 };
 

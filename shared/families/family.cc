@@ -37,17 +37,23 @@ bool reads_gguf(const Family& family, const Config& config) {
 
 }  // namespace
 
-Family recognise(const Config& config) {
+std::optional<Family> find_family(const Config& config) {
   const std::string& architecture = config.architecture();
-  std::string supported;
   for (const Family& family : known_families()) {
     const bool matches =
         config.is_gguf() ? reads_gguf(family, config) : is_named(family, architecture);
     if (matches && !architecture.empty()) return family;
-    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.name);
   }
+  return std::nullopt;
+}
+
+Family recognise(const Config& config) {
+  if (const std::optional<Family> family = find_family(config)) return *family;
+  std::string supported;
+  for (const Family& family : known_families())
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.name);
   base::fail("{}: the model family {} is not supported; the supported ones are {}",
-             config.keys().source(), checkpoint::printable(architecture), supported);
+             config.keys().source(), checkpoint::printable(config.architecture()), supported);
 }
 
 }  // namespace larder::families

@@ -27,11 +27,13 @@ struct Family {
   bool converts_draft_head = true;  // `larder convert` can write an MTP head
   bool uses_vision = false, uses_audio = false;  // describe() sets these where it has a tower
   Model (*describe)(const Config&, Weights&) = nullptr;
+  Purpose (*purpose)(const checkpoint::Checkpoint&) = nullptr;  // none where it only generates
 };
 
 std::vector<Family> known_families();
 
-// Throws an Error that lists the supported ones.
+std::optional<Family> find_family(const Config& config);
+// The same, but throws an Error that lists the supported ones.
 Family recognise(const Config& config);
 
 }  // namespace larder::families

@@ -133,6 +133,11 @@ bool Model::sees_whole_images() const {
          });
 }
 
+bool Model::is_encoder() const {
+  const auto* attention = layers.empty() ? nullptr : layers.front().find<Attention>();
+  return attention != nullptr && attention->bidirectional;
+}
+
 Model describe(const checkpoint::Checkpoint& checkpoint, const base::LoadOptions& options) {
   const Config config(checkpoint, options.rope_scaling);
   Family family = recognise(config);

@@ -14,6 +14,7 @@
 #include "shared/families/parts/heads.h"
 #include "shared/families/parts/mixers.h"
 #include "shared/families/parts/networks.h"
+#include "shared/families/parts/pooler.h"
 #include "shared/families/parts/tower.h"
 #include "shared/families/task.h"
 
@@ -55,6 +56,8 @@ struct Model {
   bool last_branch_is_for_logits() const;
   // Whether an image's tokens see each other in both directions, in some layer.
   bool sees_whole_images() const;
+  // Whether all tokens do. An input then takes one step, and leaves nothing that could be reused.
+  bool is_encoder() const;
 
   std::string family;
   Task task = Task::kGeneration;
@@ -65,12 +68,14 @@ struct Model {
 
   WeightId embedding = 0;
   float embedding_scale = 1;
+  std::optional<WeightId> position_embedding, segment_embedding;  // both or neither; are added
   std::optional<Norm> embedding_norm;
   std::optional<LayerEmbeddings> layer_embeddings;
   std::vector<float> stream_weights{1};  // for reading each residual stream, at first
   float residual_scale = 1;              // on each branch's output
   std::vector<Layer> layers;
   Connection final_connection;
+  std::optional<Pooler> pooler;  // unless it generates; `head` is then unused
   Linear head;
   float logit_divisor = 1;
   std::optional<float> logit_cap;  // after that, a logit becomes cap * tanh(logit / cap)

@@ -1,4 +1,7 @@
 // Where the formats differ in which tensors there are.
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <numeric>
 
 #include "shared/families/blocks.h"
@@ -52,6 +55,19 @@ WeightId QkvTensors::bias(std::size_t which) const {
   part.range.offset += kernels::row_bytes(part.type, rows_before(which));
   part.range.bytes = kernels::row_bytes(part.type, part.columns);
   return decoder_.add({.id = decoder_.id(name), .stored = part});
+}
+
+std::uint32_t rows_of(const Decoder& decoder, const TensorName& name) {
+  const Shape& shape = decoder.weights.tensor(decoder.id(name)).shape;
+  return shape.size() < 2 ? 1 : std::clamp<std::uint64_t>(shape.front(), 1, key::kMaxWidth);
+}
+
+Linear score_row(Decoder& decoder, const TensorName& name) {
+  if (const std::uint32_t labels = rows_of(decoder, name); labels != 1) {
+    decoder.weights.refuse_tensor(
+        decoder.id(name), fmt::format("has {} labels, but a reranker gives one score", labels));
+  }
+  return decoder.linear(name, 1, decoder.hidden(), DenseUse::kChoice);
 }
 
 WeightId add_ones(Decoder& decoder, const TensorName& product, const Shape& shape) {

@@ -32,10 +32,11 @@ constexpr std::array kOtherRoots{"model.language_model.",
                                  "model.llm.",
                                  "model.text_model.",
                                  "backbone.",
+                                 "bert.",
                                  ""};
 
 // transformers saves Kimi K2.5's layers under its vision tower's word for them.
-constexpr std::array kLayerLists{"layers.", "blocks."};
+constexpr std::array kLayerLists{"layers.", "blocks.", "encoder.layer."};
 
 constexpr std::string_view kTower = "a vision tower";
 constexpr std::string_view kAudio = "an audio tower";

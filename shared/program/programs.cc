@@ -9,14 +9,20 @@ namespace {
 
 using families::Model;
 
-Value embed(Builder& b, ops::WeightId table) {
+Value embed(Builder& b, ops::WeightId table, ops::Embed::By by = ops::Embed::By::kToken) {
   const Value x = b.buffer(b.model.plan.dense[table].columns());
-  b.emit(ops::Embed{table, x});
+  b.emit(ops::Embed{.table = table, .output = x, .by = by});
   return x;
 }
 
 Value embed_tokens(Builder& b) {
   const Model& model = b.model;
+  if (model.position_embedding) {
+    const Value x = embed(b, model.embedding);
+    b.add(x, embed(b, model.segment_embedding.value(), ops::Embed::By::kSegment));
+    b.add(x, embed(b, *model.position_embedding, ops::Embed::By::kPosition));
+    return b.normalise(x, model.embedding_norm);
+  }
   const Value x = b.buffer(model.hidden);
   b.emit(ops::Embed{model.embedding, x, model.embedding_scale, model.embedding_norm, true});
   return x;
@@ -81,8 +87,23 @@ void tap(Builder& b, Residual& residual, std::uint32_t layer, Value& taps) {
   }
 }
 
+// In place of logits, each row that is to be pooled gives its hidden state, or its score.
+void add_pooler(Builder& b, const families::Pooler& pooler, Residual& residual) {
+  b.section().drops_rows = !b.model.last_branch_is_for_logits();
+  Value y = residual.read(b.model.final_connection);
+  if (pooler.dense) y = b.activate(b.linear(y, *pooler.dense), {kernels::Gating::kSoftCap, 1});
+  if (pooler.score) {
+    const auto [score, counter] = b.linears(y, pooler.score, pooler.counter_score);
+    y = counter.empty() ? score : b.add(score, counter, -1);
+  }
+  b.emit(ops::CheckFinite{y});
+  if (pooler.squashes) b.activate(y, kernels::Gating::kSigmoid);
+  hand_over(b, Section::Result::kLogits, y);
+}
+
 void add_outputs(Builder& b, Residual& residual) {
   const Model& model = b.model;
+  if (model.pooler) return add_pooler(b, *model.pooler, residual);
   if (model.draft_head) {
     b.section().tile_rows = kLogitRows;
     const Value streams = residual.streams();

@@ -14,8 +14,8 @@ inline constexpr std::uint32_t kLogitRows = 16;
 struct Programs {
   explicit Programs(const families::Model& model);
 
-  // From tokens to logits. For a worker's share, one stage for each layer that it has: the
-  // experts, on the input.
+  // From tokens to logits, or to the rows that are pooled. For a worker's share, one stage for each
+  // layer that it has: the experts, on the input.
   Program main;
   // A draft head's. An MTP head's input is the hidden state before each row, which it replaces
   // with its own, and its first branch alone fills the KV cache. A block head with learned fillers

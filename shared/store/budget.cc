@@ -59,11 +59,12 @@ constexpr std::uint32_t kLeastContextOfDense = 8192;
 constexpr std::uint32_t kLeastChunk = 16;
 constexpr std::uint32_t kLeastEfficientChunk = 256;
 constexpr std::uint32_t kLargestChunk = 1024;
+constexpr std::uint32_t kEncoderChunk = 512;
 constexpr std::uint32_t kLongestStretch = 32768;
 
 std::uint64_t gpus_in_use(const families::Model& model, const base::BudgetOptions& options,
                           const base::Host& host) {
-  if (!LARDER_HAS_GPU || model.is_share) return 0;
+  if (!LARDER_HAS_GPU || model.is_share || model.pooler) return 0;
   return options.gpus.value_or(host.gpus);
 }
 
@@ -80,9 +81,9 @@ class Planner {
         intake_bytes_(towers_.working_bytes > 0 ? media::Intake(sizing_.memory, host).bytes() : 0),
         ram_bytes_(host.ram_bytes),
         gpus_(gpus_in_use(model, options, host)),
-        process_bytes_(kProcessBytes + kMatcherBytes + kStoredResponseBytes +
+        process_bytes_(kProcessBytes + (model.pooler ? 0 : kMatcherBytes + kStoredResponseBytes) +
                        kBytesPerToken * model.vocabulary + kBytesPerExpert * experts_.size() +
-                       (options.saves_state
+                       (options.saves_state && !model.pooler
                             ? kStateBytes + 2 * sequences_.page_bytes + sequences_.state_bytes
                             : 0) +
                        kBytesPerThread * threads_ + kBytesPerGpu * gpus_) {
@@ -197,8 +198,12 @@ class Planner {
       return {.prefill_chunk = sizing_.prefill_chunk.value_or(kLargestChunk), .workers = 1};
     ComputeGrant grant = sizing_.kv_cache ? conversations_.within(sizing_.kv_cache->of(memory))
                                           : conversations_.by_default(left_bytes);
-    grant.kv_type = sizing_.kv_type;
+    grant.kv_type = kv_type_of(model_, sizing_.kv_type);
     grant.workers = sizing_.workers;
+    if (model_.is_encoder()) {  // which takes each input whole
+      grant.prefill_chunk = std::max(sizing_.prefill_chunk.value_or(kEncoderChunk), grant.context);
+      return grant;
+    }
     grant.prefill_chunk = std::min(sizing_.prefill_chunk.value_or(kLargestChunk), grant.context);
     while (!sizing_.prefill_chunk && grant.prefill_chunk > kLeastChunk &&
            buffers_.bytes(grant, 0) >
@@ -253,7 +258,7 @@ class Planner {
 
   // The sequence segment takes its memory as it is used, so the room costs nothing until then.
   void give_spare_to_conversations(Budget& budget, std::uint64_t memory) const {
-    if (model_.is_share || sizing_.kv_cache) return;
+    if (model_.is_share || model_.pooler || sizing_.kv_cache) return;
     if (!sizing_.expert_cache && budget.slots != slots(all_expert_bytes())) return;
     if (memory > ram_bytes_) memory = kMemoryShare * ram_bytes_;
     const ComputeGrant usual = budget.compute;
@@ -285,7 +290,7 @@ class Planner {
     const auto holds_all = [](std::uint32_t slots, const SizeClass& size) {
       return slots >= size.experts;
     };
-    return budget.compute.workers == 0 &&
+    return budget.compute.workers == 0 && !model_.pooler &&
            (gpus_ > 0 || !std::ranges::equal(budget.slots, experts_.size_classes(), holds_all));
   }
 

@@ -16,14 +16,22 @@ constexpr std::uint64_t kMostSnapshotsEach = 16;  // for each request that may r
 constexpr std::uint32_t kLeastDraftRows = 2;
 constexpr std::uint32_t kMostDraftRows = 12;
 
+// For a model that pools. Longer inputs are cut, so its context must not depend on the memory.
+constexpr std::uint32_t kPooledContext = 4096;
+constexpr std::uint32_t kLeastPooledInputs = 64;  // at a time: they are often a few tokens each
+constexpr std::uint64_t kPooledPages = 256;       // unless they take more than this
+constexpr std::uint64_t kPooledBytes = 256 * base::kMiB;
+
 std::uint32_t context_for(const ConversationRoom& room, std::uint64_t pages) {
+  if (room.model.pooler)
+    return room.sizing.context.value_or(std::min(room.model.max_context, kPooledContext));
   return room.sizing.context.value_or(std::min<std::uint64_t>(
       room.model.max_context, std::max<std::uint64_t>(pages * kernels::kPageKeys, kLeastContext)));
 }
 
 // Each draft's row writes a state, in room that snapshots have at other times.
 std::uint32_t draft_rows_for(const ConversationRoom& room, std::uint64_t spare_states) {
-  if (!room.sizing.speculates) return 0;
+  if (!room.sizing.speculates || room.model.pooler) return 0;
   if (room.layout.state_bytes == 0) return kMostDraftRows;
   return std::clamp<std::uint64_t>(spare_states / 2, kLeastDraftRows, kMostDraftRows);
 }
@@ -32,6 +40,7 @@ std::uint32_t draft_rows_for(const ConversationRoom& room, std::uint64_t spare_s
 
 ComputeGrant ConversationRoom::least() const {
   ComputeGrant grant{.context = context_for(*this, 0), .parallel = sizing.parallel};
+  if (model.pooler) grant.parallel = std::max(grant.parallel, kLeastPooledInputs);
   grant.sequence_pages = pages_for(grant.context);
   if (layout.state_bytes > 0) {
     grant.states =
@@ -41,6 +50,11 @@ ComputeGrant ConversationRoom::least() const {
 }
 
 ComputeGrant ConversationRoom::by_default(std::uint64_t left_bytes) const {
+  if (model.pooler) {
+    ComputeGrant grant = least();
+    add(grant, kPooledBytes, kPooledPages);
+    return grant;
+  }
   const auto pool_pages =
       static_cast<std::uint64_t>(kSequenceShare * left_bytes) / layout.page_bytes;
   const std::uint64_t spare_states =

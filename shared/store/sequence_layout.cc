@@ -53,6 +53,7 @@ base::Digest salt_with(const base::Digest& salt, const kernels::Dials& dials) {
 
 SequenceLayout::SequenceLayout(const families::Model& model, base::KvType kv_type) {
   using enum families::Slot::Kind;
+  kv_type = kv_type_of(model, kv_type);
   for (const families::Slot& slot : model.slots) {
     SlotPlace& place = slots.emplace_back(slot, cache_type(kv_type));
     if (slot.kind == kPicks) continue;

@@ -81,6 +81,11 @@ struct StretchSpace {
   std::span<std::byte> states, parking;
 };
 
+// Rounded keys would move an embedding or a score by more than it may differ from its reference.
+inline base::KvType kv_type_of(const families::Model& model, base::KvType asked) {
+  return model.pooler ? base::KvType::kF32 : asked;
+}
+
 struct SequenceLayout {
   SequenceLayout(const families::Model& model, base::KvType kv_type);
 

@@ -121,7 +121,8 @@ LARDER_FIELDS(Vocabulary, tokens);
 LARDER_FIELDS(Span, first, tokens, is_sound, width, height, columns, rows, digest);
 LARDER_FIELDS(Generate, id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
               score_prompt, boundaries, first_scored, distributions, grammar, label,
-              reasoning_budget, min_tokens, cache_salt, dials, spans);
+              reasoning_budget, min_tokens, cache_salt, dials, spans, pools, first_pooled,
+              second_segment);
 LARDER_FIELDS(AskInput, id, span);
 LARDER_FIELDS(SpanInput, id, span, bytes);
 LARDER_FIELDS(Cancel, id);
@@ -129,7 +130,7 @@ LARDER_FIELDS(Progress, id, processed, total, committed);
 LARDER_FIELDS(Outlook, id, stage, committed, seconds_left);
 LARDER_FIELDS(Token, id, position, token, logprob, top, distribution, drafts, was_drafted, rank,
               hits, misses);
-LARDER_FIELDS(Finished, id, reason, error);
+LARDER_FIELDS(Finished, id, reason, error, pooled);
 LARDER_FIELDS(StatusQuery, with_layers);
 LARDER_FIELDS(ComputeLoad, running, waiting, pages_total, pages_in_use, pages_cached);
 LARDER_FIELDS(GpuCounts, busy_ns, waits, submissions, replays, missed_layers, bus_bytes, kv_bytes,
@@ -141,7 +142,7 @@ LARDER_FIELDS(GpuStatus, backend, number, name, state, reason, bytes_total, byte
 LARDER_FIELDS(WorkerStatus, address, is_on, reason, share, experts, experts_resident, assignments,
               fallbacks);
 LARDER_FIELDS(ComputeStatus, pid, isa, threads, context, vocabulary, parallel, load, times, gpus,
-              workers);
+              workers, hidden);
 LARDER_FIELDS(DriveStatus, path, bytes_read, is_on, reason, bytes_per_second);
 LARDER_FIELDS(LayerStatus, tiers, heat);
 LARDER_FIELDS(IntegrityStatus, ranges, ranges_known, damaged_reads, repairs, scrubs);

@@ -145,6 +145,11 @@ struct Generate {
   CacheSalt cache_salt;
   kernels::Dials dials;
   std::vector<Span> spans;  // ascending, and within the prompt
+  // For a model that embeds or reranks, and for no other. No Token comes, and Finished has a
+  // result.
+  bool pools = false;
+  std::uint32_t first_pooled = 0;    // position
+  std::uint32_t second_segment = 0;  // where a pair's second text begins; zero for one text
 };
 
 // Gateway to compute. It has no answer, and an unknown id is ignored.
@@ -195,7 +200,8 @@ enum class Finish : std::uint8_t { kStop, kLength, kRefused, kFailed };
 struct Finished {
   RequestId id = 0;
   Finish reason = Finish::kStop;
-  std::string error;  // when refused or failed
+  std::string error;          // when refused or failed
+  std::vector<float> pooled;  // an embedding, not yet normalised; or one score
 };
 
 // To either service. Compute answers once it can serve, and again whenever its load changes; the
@@ -290,6 +296,7 @@ struct ComputeStatus {
   WorkTimes times;
   std::vector<GpuStatus> gpus;
   std::vector<WorkerStatus> workers;
+  std::uint32_t hidden = 0;  // the width of an embedding
 };
 
 // Compute's last message before a swap: its going is no request's fault.

@@ -53,8 +53,11 @@ void define(const ops::Embed& op, const ops::Frame& frame, std::size_t row) {
     std::copy_n(own.embedding, output.size(), output.begin());
     return;
   }
-  assert(own.token < frame.weights[op.table].rows);
-  decode_row(frame.weights[op.table], own.token, output);
+  const Matrix& table = frame.weights[op.table];
+  std::size_t index = op.by == ops::Embed::By::kPosition ? own.position : own.token;
+  if (op.by == ops::Embed::By::kSegment) index = table.rows > 1 ? own.segment : 0;
+  assert(index < table.rows);
+  decode_row(table, index, output);
   if (op.scale != 1) define(ops::Map{ops::Map::Kind::kScale, op.output, op.scale}, frame, row);
   if (op.norm) define(ops::Normalise{*op.norm, op.output, op.output}, frame, row);
 }

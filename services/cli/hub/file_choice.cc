@@ -12,6 +12,7 @@
 #include "shared/base/spelling.h"
 #include "shared/checkpoint/file_names.h"
 #include "shared/checkpoint/input_file.h"
+#include "shared/checkpoint/modules.h"
 #include "shared/checkpoint/projectors.h"
 #include "shared/checkpoint/safetensors.h"
 
@@ -30,7 +31,10 @@ constexpr std::array kOptionalFiles = {"generation_config.json",
                                        "chat_template.jinja",
                                        "chat_template.json",
                                        "additional_chat_templates/tool_use.jinja",
-                                       "adapter_config.json"};
+                                       "adapter_config.json",
+                                       checkpoint::kModulesFile,
+                                       checkpoint::kPromptsFile,
+                                       checkpoint::kTransformerFile};
 constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json"};
 constexpr std::size_t kMostTags = 100;
 
@@ -239,6 +243,12 @@ FileChoice choose_files(const HubName& name, const FileSizes& files,
   FileChoice choice;
   for (const char* file : kOptionalFiles) {
     if (files.contains(file)) choice.files.emplace_back(file);
+  }
+  if (files.contains(checkpoint::kModulesFile)) {
+    for (const auto& [kind, settings] :
+         checkpoint::read_modules(locate(checkpoint::kModulesFile))) {
+      if (settings.has_parent_path() && files.contains(settings)) choice.files.push_back(settings);
+    }
   }
   for (const char* file : kProcessorFiles) {
     if (files.contains(file)) choice.for_towers.emplace_back(file);

@@ -93,9 +93,10 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   }
   row("RAM", "{} of dense weights · {} for {} {}", format_bytes(parts.dense_bytes),
       format_bytes(parts.expert_cache_bytes), forecast.experts_in_ram, experts);
-  row("", "{} for conversations, of {} tokens in all · {} of buffers · {} for the processes",
-      format_bytes(parts.sequence_bytes), forecast.conversation_tokens(),
-      format_bytes(parts.buffer_bytes + parts.stretch_bytes), format_bytes(parts.process_bytes));
+  row("", "{} for {}, of {} tokens in all · {} of buffers · {} for the processes",
+      format_bytes(parts.sequence_bytes), subject.model.pooler ? "inputs" : "conversations",
+      forecast.conversation_tokens(), format_bytes(parts.buffer_bytes + parts.stretch_bytes),
+      format_bytes(parts.process_bytes));
   if (const std::uint64_t lent = forecast.budget.lent_tower_bytes; parts.tower_bytes + lent > 0) {
     row("", "{} for images or sound, once there are some{}", format_bytes(parts.tower_bytes + lent),
         lent > 0 ? fmt::format(" · the expert cache lends {} of it", format_bytes(lent)) : "");
@@ -112,6 +113,11 @@ std::string forecast_table(const Subject& subject, const Forecast& forecast) {
   }
   row("context", "{} tokens · up to {} with --context", forecast.budget.compute.context,
       forecast.longest_context);
+  if (subject.model.pooler) {
+    row(subject.model.task == families::Task::kEmbedding ? "embed" : "rerank", "{}",
+        describe(forecast.speeds.prefill));
+    return text;
+  }
   if (experts_on_disk(forecast) > 0 && !is_dense) {
     row("decode", "{}, with routing like real models'", describe(forecast.speeds.real_decode));
     row("", "{}, if all experts are equally likely", describe(forecast.speeds.decode));

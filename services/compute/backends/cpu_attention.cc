@@ -57,15 +57,22 @@ class Attending {
     return tasks < (group_ / 2 >= kLeastEfficientHeads ? 4 * threads : threads);
   }
 
-  // As in a tower, where every patch sees all the others.
+  // Whether each sequence's rows see the same keys, as in a tower or an encoder.
   bool are_rows_alike() const {
-    if (op_.span_rows == 0 || queries_.count == 1 || op_.compressed || op_.bias.extent > 0 ||
-        is_shared() || !op_.selected.empty())
+    if (op_.span_rows == 0 || op_.compressed || op_.bias.extent > 0 || is_shared() ||
+        !op_.selected.empty())
       return false;
     const KvCache& cache = caches_[0];
-    const std::size_t last = queries_.count - 1;
-    return cache.rows[last].earlier_rows >= last && cache.rows[0].later_in_span >= last &&
-           cache.seen(0).first == cache.seen(last).first;
+    std::size_t sequences = 1;
+    for (std::size_t row = 1; row < queries_.count; ++row) {
+      const KvCache::Seen own = cache.seen(row), before = cache.seen(row - 1);
+      if (cache.rows[row].earlier_rows == 0) {
+        ++sequences;
+      } else if (own.first != before.first || own.end != before.end) {
+        return false;
+      }
+    }
+    return sequences < queries_.count;
   }
 
   bool can_finish_alone(std::size_t heads) const {
@@ -194,16 +201,22 @@ class Attending {
     run_job(Phase({groups() * tiles}, attend_tile));
   }
 
-  // Several rows' heads go as one group, and so share each load of the cache.
+  // Several rows' heads go as one group, and so share each load of the cache. The spans' starts
+  // give way to the tiles' first rows.
   void split_by_alike_rows() const {
     constexpr std::size_t kRows = program::AttendSpace::kAlikeRows;
     const KvCache& cache = caches_[0];
-    const KvCache::Seen seen = cache.seen(0);
-    const std::size_t tiles = base::divide_up(queries_.count, kRows),
-                      width = group_ * layout_.key_width;
+    const std::size_t width = group_ * layout_.key_width;
+    std::size_t tiles = 0;
+    for (std::size_t row = 1; row <= queries_.count; ++row) {
+      if (row == queries_.count || cache.rows[row].earlier_rows == 0 ||
+          row == starts_[tiles] + kRows)
+        starts_[++tiles] = row;
+    }
     const auto attend_tile = [&](std::size_t task, std::size_t, std::size_t thread) {
-      const std::size_t group = task / tiles, first = task % tiles * kRows;
-      const std::size_t count = std::min(kRows, queries_.count - first);
+      const std::size_t group = task / tiles, first = starts_[task % tiles];
+      const std::size_t count = starts_[task % tiles + 1] - first;
+      const KvCache::Seen seen = cache.seen(first);
       float *merged = space_.alike[thread], *next = merged + kRows * result_floats();
       float* queries = next + kRows * result_floats();
       await_inputs(group);
@@ -211,7 +224,7 @@ class Attending {
         std::copy_n(queries_[first + i] + group * width, width, queries + i * width);
       for (std::size_t start = seen.first, end = 0; start < seen.end; start = end) {
         end = std::min(seen.end, (start / kSpanKeys + 1) * kSpanKeys);
-        cpu_.kernels.attend({layout_, cache.rows[0].pages, cache.head_offset(group), start, end,
+        cpu_.kernels.attend({layout_, cache.rows[first].pages, cache.head_offset(group), start, end,
                              queries, count * group_, op_.scale, seen.end},
                             start == seen.first ? merged : next);
         if (start > seen.first) merge(merged, next, count * group_);

@@ -141,6 +141,7 @@ Prompt render_continued(const generation::Model& model, Chat& chat) {
 }  // namespace
 
 Prompt render(const generation::Model& model, Chat& chat) {
+  require_task(model, families::Task::kGeneration);
   chat.add_defaults(model);
   if (!model.chat_template) {
     throw RequestError(

@@ -93,14 +93,14 @@ std::vector<wire::TokenId> read_stop_tokens(const Field& field, std::span<const 
   return tokens;
 }
 
+}  // namespace
+
 // An empty salt is refused, as by vLLM: its sender expects to be kept apart, and would not be.
 wire::CacheSalt read_cache_salt(const Field& field, const base::Tenant& tenant) {
   if (field.text() == "") field.refuse("must not be empty");
   const base::Digest salt = base::cache_salt(tenant, field.text().value_or(""));
   return {salt[0], salt[1]};
 }
-
-}  // namespace
 
 Field either(const Field& body, std::string_view key, std::string_view other_key) {
   return body[body[key] ? key : other_key];

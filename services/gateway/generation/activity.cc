@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "shared/base/durations.h"
+#include "shared/base/log_text.h"
 
 namespace larder::gateway::generation {
 namespace {
@@ -16,6 +17,7 @@ using enum wire::Stage;
 constexpr std::chrono::seconds kFirstLineAfter{3};
 constexpr std::chrono::seconds kLineEvery{10};
 constexpr double kLeastWaitWorthTellingS = 0.1;
+constexpr std::size_t kMostLoggedErrorBytes = 1024;
 constexpr std::array kStageNames{"waiting", "prefill", "decode"};
 
 // Never zero, so that it can divide.
@@ -96,7 +98,8 @@ std::string Activity::last_line(std::string_view outcome, Instant now) const {
   line += fmt::format(", {} generated", answer_tokens_);
   if (answer_tokens_ > 1) add_rate(answer_tokens_ - 1, *first_token_, last_token_);
   if (hits_ + misses_ > 0) line += fmt::format(", {}% cache hits", 100 * hits_ / (hits_ + misses_));
-  return fmt::format("{}, {:.2f} s: {}", line, seconds_between(arrived_, now), outcome);
+  return fmt::format("{}, {:.2f} s: {}", line, seconds_between(arrived_, now),
+                     base::loggable(outcome, kMostLoggedErrorBytes));
 }
 
 std::string Activity::json(Instant now) const {

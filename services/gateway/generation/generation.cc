@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "shared/base/log.h"
-#include "shared/base/log_text.h"
 
 namespace larder::gateway::generation {
 namespace {
@@ -20,7 +19,6 @@ constexpr std::size_t kJoinedTextBytes = 2048;
 constexpr std::size_t kAnswerReserveBytes = 16384;
 // An earlier control token belongs to a header, or ends too little to be worth keeping.
 constexpr std::uint32_t kLeastMessageTokens = 16;
-constexpr std::size_t kMostLoggedErrorBytes = 1024;
 
 // With the allocator's header and rounding.
 std::size_t heap_bytes(std::size_t bytes) { return bytes == 0 ? 0 : bytes + 24; }
@@ -139,6 +137,7 @@ Generation::Generation(Request request, const Model& model, Context context)
       prompt_decoder_(model.tokenizer, text::Specials::kShow, text::Position::kStartOfText),
       answer_decoder_(model.tokenizer, text::Specials::kShow, request.answer_position),
       stop_filter_(request.stop) {
+  require_task(model, families::Task::kGeneration);
   link::ComputeClient& compute = context_.compute;
   if (!compute.status()) throw RequestError(503, "the model is not ready; see /status");
   if (!request.max_tokens) request.max_tokens = model.default_max_tokens;
@@ -402,8 +401,7 @@ void Generation::report(const char* outcome) {
   metrics.prompt_tokens += end_.prompt_tokens;
   metrics.cached_tokens += end_.cached_tokens;
   // These errors come from compute or the pool, and quote nothing of the request.
-  const std::string ending =
-      end_.error ? base::loggable(end_.error->what(), kMostLoggedErrorBytes) : outcome;
+  const char* ending = end_.error ? end_.error->what() : outcome;
   base::log_info("{}", activity_->last_line(ending, Clock::now()));
 }
 

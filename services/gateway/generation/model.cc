@@ -1,6 +1,7 @@
 #include "services/gateway/generation/model.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -53,6 +54,16 @@ void note_template_source(Model& model, const checkpoint::Checkpoint& checkpoint
       std::string(chat::built_in_template(sources.architecture).value_or("")));
 }
 
+// The judge's prompt asks for these words, so a model that answers in others needs another.
+void check_verdict(const Model& model) {
+  const std::optional<families::Purpose::Verdict>& verdict = model.purpose.verdict;
+  if (verdict && (model.tokenizer.bytes(static_cast<wire::TokenId>(verdict->yes)) != "yes" ||
+                  model.tokenizer.bytes(static_cast<wire::TokenId>(verdict->no)) != "no")) {
+    base::fail("{}: its tokens {} and {} are not \"yes\" and \"no\", as Qwen3-Reranker's are",
+               model.path, verdict->yes, verdict->no);
+  }
+}
+
 }  // namespace
 
 const chat::OutputFormat& Model::format() const {
@@ -62,6 +73,23 @@ const chat::OutputFormat& Model::format() const {
 
 bool Model::is_silent(wire::TokenId token) const {
   return tokenizer.is_special(token) && !format().has_marker(tokenizer.bytes(token));
+}
+
+void require_task(const Model& model, families::Task task) {
+  struct Words {
+    const char *does, *route;
+  };
+  // In the order of Task.
+  constexpr std::array<Words, 3> kWords{{{"generate text", "/v1/chat/completions"},
+                                         {"embed text", "/v1/embeddings"},
+                                         {"rerank documents", "/v1/rerank"}}};
+  if (model.purpose.task == task) return;
+  const Words& own = kWords.at(static_cast<std::size_t>(model.purpose.task));
+  throw RequestError(
+      400,
+      fmt::format("{} does not {}; it is a model to {}, at {}", model.name,
+                  kWords.at(static_cast<std::size_t>(task)).does, own.does, own.route),
+      "model");
 }
 
 wire::Vocabulary grammar_vocabulary(const Model& model) {
@@ -88,13 +116,19 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
               .default_max_tokens = defaults.max_tokens,
               .default_effort = defaults.reasoning_effort,
               .default_variables = defaults.chat_template_kwargs,
-              .path = source.model};
+              .path = source.model,
+              .purpose = families::purpose_of(checkpoint)};
 
   std::set<wire::TokenId> stops(settings.eos_ids.begin(), settings.eos_ids.end());
   for (const wire::TokenId id : model.tokenizer.end_of_generation()) stops.insert(id);
   model.stop_tokens.assign(stops.begin(), stops.end());
   model.infill = find_infill_tokens(model.tokenizer);
   model.senses = load_senses(checkpoint, load, model.tokenizer);
+  if (model.purpose.task != families::Task::kGeneration) {
+    check_verdict(model);
+    model.why_no_chat = "this model does not generate text";
+    return model;
+  }
 
   if (!source.chat_template.empty()) {
     model.template_source = template_text

@@ -11,6 +11,7 @@
 #include "services/gateway/generation/senses.h"
 #include "shared/base/instance.h"
 #include "shared/base/options.h"
+#include "shared/families/purpose.h"
 #include "shared/text/tokenizer.h"
 #include "shared/wire/messages.h"
 
@@ -43,6 +44,7 @@ struct Model {
   std::string template_source;  // as the checkpoint or the settings give it
   std::string template_origin;  // in words, or its file
   Senses senses;
+  families::Purpose purpose;
 
   const chat::OutputFormat& format() const;
   // A control token has no text in an answer, unless the output format needs it.
@@ -56,6 +58,9 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
                  const base::LoadOptions& load, const std::string& alias,
                  const base::RequestDefaults& defaults,
                  const std::optional<std::string>& template_text);
+
+// Throws a RequestError that names the model's own route, if it has another task.
+void require_task(const Model& model, families::Task task);
 
 wire::Vocabulary grammar_vocabulary(const Model& model);
 

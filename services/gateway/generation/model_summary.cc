@@ -8,6 +8,8 @@ namespace larder::gateway::generation {
 
 std::string describe_template(const Model& model) {
   constexpr std::size_t kMostPathBytes = 256;
+  if (model.purpose.task == families::Task::kEmbedding) return "it embeds, at /v1/embeddings";
+  if (model.purpose.task == families::Task::kReranking) return "it reranks, at /v1/rerank";
   if (!model.chat_template)
     return "chat template: none, so it only completes text; tool format: none";
   return fmt::format("chat template: {}; tool format: {}",

@@ -70,6 +70,7 @@ struct Connection {
   std::optional<Norm> post_norm;                   // of the result, after that
   // Factors for each channel, or one for all: on the stream and on the result, and on their sum.
   std::optional<WeightId> kept, added, sum_scale;
+  std::optional<Norm> sum_norm;  // of the stream itself, last of all
 };
 
 // Gemma's per-layer embeddings: each layer gets its part of the token's row in a table on disk,

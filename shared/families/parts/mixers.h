@@ -107,6 +107,7 @@ struct Attention {
   std::optional<Linear> gate;       // in place of `gated`, where it is a matrix of its own
   std::uint32_t block_rows = 1;  // in a block head: a sequence's rows, each of which sees them all
   bool sees_images = false;      // an image's tokens see each other, in both directions; no ring
+  bool bidirectional = false;    // and so do all of an input's, which comes in one step
 };
 
 // Multi-head latent attention (MLA), absorbed: every head's key is the cached latent and one

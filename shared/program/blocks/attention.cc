@@ -60,7 +60,8 @@ Value attend(Builder& b, const families::Attention& a, const Projections& p, Val
   op.sinks = a.sinks;
   op.row_sinks = p.sinks;
   if (a.sees_images && b.model.senses.vision) op.span_rows = b.model.senses.vision->most_tokens;
-  assert(!a.sees_images || !a.ring);
+  if (a.bidirectional) op.span_rows = b.model.max_context;
+  assert(op.span_rows == 0 || !a.ring);
   if (a.relative_bias) op.bias = {a.relative_bias->table, a.relative_bias->extent, p.mixtures};
   if (a.ring) {
     op.keys = p.k;

@@ -111,6 +111,7 @@ void Residual::add_branch(const families::Branch& branch) {
   b_.emit(write_weights_.empty() ? ops::Add{first_stream(), y, {}, b_.model.residual_scale}
                                  : ops::Add{streams_, y, write_weights_});
   b_.multiply(first_stream(), connection.sum_scale);
+  b_.normalise(first_stream(), connection.sum_norm);
 }
 
 }  // namespace larder::program
