@@ -609,6 +609,7 @@ void Engine::take_logits(Batch& batch, std::size_t row, std::span<const float> l
   if (generate.top_logprobs || !fresh) {
     sampler_.score(logits, generate.top_logprobs.value_or(0), token);
   }
+  if (fresh) sampler_.score_each(logits, generate.candidates, token.top);
   // Before the token leaves, so that a successor finds all that the gateway will send it.
   if (fresh) scheduler_.commit(request, generate.tokens);
   send(request, token_);

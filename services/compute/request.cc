@@ -25,12 +25,13 @@ bool Request::wants_row(std::size_t position) const {
 // The same prompt again needs the state before its last token. The others lie between pages, so
 // that they can be saved: after the first message and before the last, which is the answer's
 // opening; where this prompt has left one that was held; and within a long prompt, which would else
-// be lost whole with its last pages.
+// be lost whole with its last pages. Where scoring starts, other continuations will be scored too.
 bool Request::wants_snapshot_at(std::size_t position) const {
   const std::size_t last = generate.prompt_length - 1;
   const auto is_below = [position](std::size_t mark) {
     return position == mark - mark % kernels::kPageKeys;
   };
+  if (generate.score_prompt && position + 1 == generate.first_scored) return true;
   constexpr std::size_t kLongPrompt = 2048;
   if (last >= kLongPrompt && (is_below(last / 2) || is_below(last - last / 8))) return true;
   const std::vector<std::uint32_t>& boundaries = generate.boundaries;
@@ -57,6 +58,7 @@ std::optional<std::string> refusal(const wire::Generate& request, std::size_t vo
     return unknown(token) && (token != wire::kSpanToken || request.spans.empty());
   };
   if (std::ranges::any_of(request.tokens, is_stray) ||
+      std::ranges::any_of(request.candidates, unknown) ||
       std::ranges::any_of(sampling.logit_bias, unknown, &wire::TokenScore::token)) {
     return fmt::format("a token id is outside the vocabulary of {}", vocabulary);
   }

@@ -322,6 +322,14 @@ void Sampler::distribute(std::span<const float> logits, std::vector<float>& logp
   for (const float logit : logits) logprobs.push_back(static_cast<float>(logit - all));
 }
 
+void Sampler::score_each(std::span<const float> logits, std::span<const wire::TokenId> tokens,
+                         std::vector<wire::TokenScore>& scores) {
+  if (tokens.empty()) return;
+  const double all = log_sum(logits);
+  for (const wire::TokenId id : tokens)
+    scores.push_back({id, static_cast<float>(logits[id] - all)});
+}
+
 void Sampler::score(std::span<const float> logits, std::size_t alternatives, wire::Token& token) {
   const auto logprob = [all = log_sum(logits)](float logit) {
     return static_cast<float>(logit - all);

@@ -29,6 +29,10 @@ class Sampler {
   // rank.
   void score(std::span<const float> logits, std::size_t alternatives, wire::Token& token);
 
+  // Appends the log-probabilities of these tokens.
+  void score_each(std::span<const float> logits, std::span<const wire::TokenId> tokens,
+                  std::vector<wire::TokenScore>& scores);
+
   // Appends every token's log-probability.
   void distribute(std::span<const float> logits, std::vector<float>& logprobs);
 

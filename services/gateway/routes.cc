@@ -6,9 +6,12 @@
 #include "services/gateway/api/anthropic/routes.h"
 #include "services/gateway/api/anthropic/wording.h"
 #include "services/gateway/api/embeddings/routes.h"
+#include "services/gateway/api/ollama/routes.h"
+#include "services/gateway/api/ollama/wording.h"
 #include "services/gateway/api/openai/errors.h"
 #include "services/gateway/api/openai/routes.h"
 #include "services/gateway/api/responses/routes.h"
+#include "services/gateway/api/score/routes.h"
 #include "services/gateway/dashboard/files.h"
 #include "services/gateway/prometheus.h"
 #include "services/gateway/text_routes.h"
@@ -47,6 +50,9 @@ constexpr std::array kRoutes = {
     Route{"/tokenize", tokenize},
     Route{"/detokenize", detokenize},
     chat_route("/apply-template", apply_template),
+    chat_route("/v1/score", score::score_choices),
+    chat_route("/api/chat", ollama::complete_chat),
+    chat_route("/api/generate", ollama::complete_text),
 };
 
 // A route's path that ends in a slash stands for all that start with it.
@@ -70,6 +76,7 @@ std::optional<Route> find_route(const std::string& path) {
 }
 
 std::string error_json(std::string_view path, const generation::RequestError& error) {
+  if (path.starts_with("/api/")) return ollama::error_json(error);
   return (is_anthropics(path) ? anthropic::error_json : openai::error_json)(error);
 }
 

@@ -70,6 +70,18 @@ StringList decode_all(const Definition& definition, std::size_t size) {
   return bytes;
 }
 
+template <typename Kind, typename Step>
+std::vector<Step> without(std::vector<Step> steps) {
+  std::erase_if(steps, [](const Step& step) { return std::holds_alternative<Kind>(step); });
+  return steps;
+}
+
+// What cuts the text between added tokens into pieces.
+struct Pipeline {
+  std::vector<NormalizerStep> normalizer;
+  PreTokenizer pre_tokenizer;
+};
+
 using Cutter = std::variant<Bpe, WordPiece>;
 
 Cutter make_cutter(Vocabulary vocabulary, const std::vector<bool>& special) {
@@ -99,7 +111,9 @@ struct Tokenizer::Impl {
         ends(ending_tokens(definition)),
         before_normalizing(definition, false),
         after_normalizing(definition, true),
-        pre_tokenizer(definition.pre_tokenizer),
+        from_start{definition.normalizer, PreTokenizer(definition.pre_tokenizer)},
+        continuing{without<Prepend>(definition.normalizer),
+                   PreTokenizer(without<EnsurePrefix>(definition.pre_tokenizer))},
         cutter(make_cutter(std::exchange(definition.vocabulary, {}), special)) {}
 
   bool has(TokenId id) const { return id >= 0 && static_cast<std::size_t>(id) < special.size(); }
@@ -110,7 +124,8 @@ struct Tokenizer::Impl {
   std::vector<TokenId> ends;
   AddedTokens before_normalizing;
   AddedTokens after_normalizing;
-  PreTokenizer pre_tokenizer;
+  Pipeline from_start;
+  Pipeline continuing;
   Cutter cutter;
 };
 
@@ -126,7 +141,8 @@ Tokenizer::Tokenizer(Definition definition) {
   }
 }
 
-std::vector<TokenId> Tokenizer::encode(const MarkedText& text, AddSpecial add_special) const {
+std::vector<TokenId> Tokenizer::encode(const MarkedText& text, AddSpecial add_special,
+                                       Position position) const {
   if (text.text.size() > kMaxTextBytes) {
     base::fail("the text has {} bytes, and the most is {}", text.text.size(), kMaxTextBytes);
   }
@@ -140,10 +156,12 @@ std::vector<TokenId> Tokenizer::encode(const MarkedText& text, AddSpecial add_sp
     std::get<WordPiece>(impl_->cutter).encode(piece, ids);
   };
   impl_->before_normalizing.split(text, ids, [&](ByteSpan outer) {
-    const MarkedText normal = normalize(slice(text, outer), definition.normalizer);
+    const bool continues = position == Position::kContinuation && outer.begin == 0;
+    const Pipeline& pipeline = continues ? impl_->continuing : impl_->from_start;
+    const MarkedText normal = normalize(slice(text, outer), pipeline.normalizer);
     impl_->after_normalizing.split(normal, ids, [&](ByteSpan inner) {
       const auto gap = std::string_view(normal.text).substr(inner.begin, inner.end - inner.begin);
-      impl_->pre_tokenizer.split(gap, outer.begin == 0 && inner.begin == 0, searcher, on_piece);
+      pipeline.pre_tokenizer.split(gap, outer.begin == 0 && inner.begin == 0, searcher, on_piece);
     });
   });
 

@@ -28,6 +28,10 @@ enum class AddSpecial { kNo, kYes };
 // Whether special tokens decode to their text or to nothing.
 enum class Specials { kSkip, kShow };
 
+// A continuation, such as a model's output after a prompt, starts with just the space that it has:
+// encoding adds none, and decoding takes none off.
+enum class Position { kStartOfText, kContinuation };
+
 // An encoder's input. A token's type tells BERT which text of a pair the token belongs to.
 struct Framed {
   std::vector<TokenId> ids;
@@ -44,7 +48,8 @@ class Tokenizer {
 
   // A special token is recognised only where it overlaps no span from a request; other added
   // tokens, such as </think>, are recognised anywhere. Throws an Error if the text is not UTF-8.
-  std::vector<TokenId> encode(const MarkedText& text, AddSpecial add_special) const;
+  std::vector<TokenId> encode(const MarkedText& text, AddSpecial add_special,
+                              Position position = Position::kStartOfText) const;
 
   // Puts the special tokens around one text, or around a pair, encoded with AddSpecial::kNo. So a
   // caller can truncate the texts first: framing empty ones gives the count that is added. Throws
@@ -74,9 +79,6 @@ class Tokenizer {
   struct Impl;
   std::shared_ptr<const Impl> impl_;
 };
-
-// A continuation, such as a model's output after a prompt, keeps the space that it starts with.
-enum class Position { kStartOfText, kContinuation };
 
 // Turns a stream of tokens into a stream of valid UTF-8. The tokenizer must outlive it.
 class TextDecoder {

@@ -122,7 +122,7 @@ LARDER_FIELDS(Span, first, tokens, is_sound, width, height, columns, rows, diges
 LARDER_FIELDS(Generate, id, tokens, prompt_length, max_tokens, stop_tokens, sampling, top_logprobs,
               score_prompt, boundaries, first_scored, distributions, grammar, label,
               reasoning_budget, min_tokens, cache_salt, dials, spans, pools, first_pooled,
-              second_segment);
+              second_segment, candidates);
 LARDER_FIELDS(AskInput, id, span);
 LARDER_FIELDS(SpanInput, id, span, bytes);
 LARDER_FIELDS(Cancel, id);

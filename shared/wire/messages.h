@@ -150,6 +150,8 @@ struct Generate {
   bool pools = false;
   std::uint32_t first_pooled = 0;    // position
   std::uint32_t second_segment = 0;  // where a pair's second text begins; zero for one text
+  // Their log-probabilities, in this order, follow the `top` of each token of the answer.
+  std::vector<TokenId> candidates;
 };
 
 // Gateway to compute. It has no answer, and an unknown id is ignored.

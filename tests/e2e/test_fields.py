@@ -210,6 +210,8 @@ def test_a_middle_is_asked_for_in_the_models_tokens(coder):
     assert prompt_of(coder, TEXT, {"prompt": before, "suffix": after}) == rest
     assert prompt_of(coder, "/infill", infill) == rest
     expected = choice(coder, prompt=[start, *rest], ignore_eos=True)["text"]
+    ollamas = {"prompt": before, "suffix": after, "options": GREEDY | {"num_predict": 12}}
+    assert coder.call("/api/generate", ollamas | {"stream": False})["response"] == expected
     assert coder.call("/infill", GREEDY | infill | {"n_predict": 12})["content"] == expected
 
     extra = {"input_extra": [{"filename": "g.py", "text": "g = 1\n"}]}

@@ -23,10 +23,7 @@ class AnswerReply : public http::Reply {
     for (generation::Request& request : requests) {
       http::Charge& charge =
           choices_.empty() ? context.charge : charges_.emplace_back(context.charge.pool());
-      choices_.emplace_back(
-          std::move(request), model,
-          generation::Context{context.compute, context.media, context.metrics, context.activities,
-                              context.wake, charge, context.origin});
+      choices_.emplace_back(std::move(request), model, context.with(charge));
     }
   }
 
@@ -70,7 +67,7 @@ class AnswerReply : public http::Reply {
   std::optional<http::Part> poll_events() {
     http::Part part{.last = false};
     if (!std::exchange(begun_, true)) {
-      part.head = {.headers = {{"Content-Type", "text/event-stream; charset=utf-8"},
+      part.head = {.headers = {{"Content-Type", wording_->stream_type()},
                                {"Cache-Control", "no-cache"},
                                {"X-Accel-Buffering", "no"}},
                    .heartbeat = wording_->heartbeat(),

@@ -18,7 +18,8 @@ class Wording {
   // The unstreamed reply, once all have ended. It borrows this object and the choices.
   virtual Document whole(const Choices& choices) = 0;
 
-  // Server-sent events; empty where there is nothing to say.
+  // A stream's events; empty where there is nothing to say.
+  virtual std::string stream_type() const { return "text/event-stream; charset=utf-8"; }
   virtual std::string opening(const Choices& choices) = 0;
   virtual std::string event(const Choices& choices, std::size_t index,
                             const generation::Event& event) = 0;

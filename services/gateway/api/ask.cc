@@ -111,8 +111,24 @@ void ask(const generation::Model& model, Chat chat, generation::Request& request
       chat.continues ? text::Position::kContinuation : text::Position::kStartOfText;
 }
 
-wire::Grammar text_grammar(const Call& call) {
-  grammar::Demand demand{.value = read_format(call.body)};
+void ask_for_middle(const Call& call, const generation::Infill& infill, const Field& suffix,
+                    int status, generation::Request& request) {
+  const std::optional<generation::InfillTokens>& tokens = call.model.infill;
+  if (!tokens) {
+    throw generation::RequestError(
+        status,
+        fmt::format("'{}' cannot be served: this model has no fill-in-the-middle tokens",
+                    suffix.name()),
+        suffix.name());
+  }
+  if (call.body["echo"].flag().value_or(false))
+    call.body["echo"].refuse(fmt::format("cannot be combined with '{}'", suffix.name()));
+  request.prompt = generation::infill_prompt(call.model, *tokens, infill);
+  if (!request.ignore_eos) std::ranges::copy(tokens->ends, std::back_inserter(request.stop_tokens));
+}
+
+wire::Grammar text_grammar(std::optional<Shape> format) {
+  grammar::Demand demand{.value = std::move(format)};
   return demand.value ? compile({}, chat::Opening::kAnswer, demand) : wire::Grammar();
 }
 

@@ -47,6 +47,7 @@ std::string_view read_url(const Field& field) {
 }
 
 std::string_view find_base64(const Field& part) {
+  if (part.is_text()) return read_data(part);
   const std::string_view type = *part["type"].text();
   if (type == "input_audio") return read_data(part["input_audio"].required()["data"]);
   if (type == "image") {

@@ -38,8 +38,9 @@ class Attachments {
 
   bool takes(chat::Medium medium) const { return senses_.takes(medium); }
 
-  // The part as Chat::messages has it. In a tool's result, a file that cannot be used becomes a
-  // note: the model may have asked for it, and a refusal would fail every later turn too.
+  // A part, or bare base64, as Chat::messages has it. In a tool's result, a file that cannot be
+  // used becomes a note: the model may have asked for it, and a refusal would fail every later turn
+  // too.
   Json read(const Field& part, chat::Medium medium, bool in_result);
 
   // Once all are read. Throws NotInspected, or a RequestError if the rest of the body is too large.

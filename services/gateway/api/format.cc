@@ -11,11 +11,6 @@ namespace {
 
 using grammar::Shape;
 
-Shape any_object(const Field& field) {
-  static const Json kSchema = {{"type", "object"}};
-  return {field.name(), &kSchema};
-}
-
 // vLLM takes a schema as JSON text too.
 Shape read_schema(const Field& field) {
   if (!field.is_text()) return {field.name(), field.object().json()};
@@ -40,6 +35,11 @@ std::optional<Shape> read_shape(const Field& field, Shape::Kind kind) {
 }
 
 }  // namespace
+
+Shape any_object(const Field& field) {
+  static const Json kSchema = {{"type", "object"}};
+  return {field.name(), &kSchema};
+}
 
 std::optional<Shape> read_json_format(const Field& format, const Field& holder) {
   const std::string_view type = format["type"].text().value_or("text");

@@ -7,6 +7,8 @@
 
 namespace larder::gateway::api {
 
+grammar::Shape any_object(const Field& field);
+
 // From {"type": "text" | "json_object" | "json_schema"}. `holder` is where the schema is.
 std::optional<grammar::Shape> read_json_format(const Field& format, const Field& holder);
 

@@ -48,7 +48,7 @@ std::optional<std::uint32_t> alternatives(const Request& request) {
 // What is sure to pile up. An answer's length is not: few come near their max_tokens.
 std::size_t scored_prompt_bytes(const Request& request) {
   if (!scores_prompt(request) || request.reading.streamed) return 0;
-  return request.prompt.size() *
+  return (request.prompt.size() + 1 - request.first_scored) *
          (kBytesPerToken + heap_bytes(*alternatives(request) * sizeof(wire::TokenScore)));
 }
 
@@ -111,9 +111,11 @@ void check(const Request& request, const wire::ComputeStatus& compute) {
 }  // namespace
 
 std::size_t fixed_bytes(const Request& request) {
-  std::size_t bytes = request.reply_bytes +
-                      (request.prompt.size() + request.stop_tokens.size()) * kBytesPerId +
-                      request.sampling.logit_bias.capacity() * sizeof(wire::TokenScore);
+  std::size_t bytes =
+      request.reply_bytes +
+      (request.prompt.size() + request.stop_tokens.size() + request.candidates.size()) *
+          kBytesPerId +
+      request.sampling.logit_bias.capacity() * sizeof(wire::TokenScore);
   for (const std::string& stop : request.stop) bytes += sizeof(std::string) + stop.capacity();
   for (const wire::Rule& rule : request.grammar)
     bytes += heap_bytes(sizeof rule + rule.text.size() + rule.parts.size() * sizeof(std::uint32_t));
@@ -145,7 +147,7 @@ Generation::Generation(Request request, const Model& model, Context context)
   end_.prompt_tokens = request.prompt.size();
   const std::uint32_t room = compute.status()->context - end_.prompt_tokens;
   const bool score_prompt = scores_prompt(request);
-  if (score_prompt && media_) next_scored_ = 1;
+  if (score_prompt && media_) next_scored_ = request.first_scored;
   fixed_bytes_ = fixed_bytes(request);
   reserved_bytes_ = scored_prompt_bytes(request) + kAnswerReserveBytes;
   if (request.parsing) {
@@ -166,13 +168,15 @@ Generation::Generation(Request request, const Model& model, Context context)
                         .top_logprobs = alternatives(request),
                         .score_prompt = score_prompt,
                         .boundaries = std::move(boundaries),
+                        .first_scored = request.first_scored,
                         .grammar = std::move(request.grammar),
                         .label = context_.origin.id,
                         .reasoning_budget = std::move(request.reasoning_budget),
                         .min_tokens = min_tokens_,
                         .cache_salt = request.cache_salt,
                         .dials = request.dials,
-                        .spans = media_ ? media_->spans : std::vector<wire::Span>()},
+                        .spans = media_ ? media_->spans : std::vector<wire::Span>(),
+                        .candidates = std::move(request.candidates)},
                        *this);
   activity_ = context_.activities.emplace(context_.activities.end(), context_.origin,
                                           end_.prompt_tokens, started_);

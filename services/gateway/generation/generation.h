@@ -47,6 +47,8 @@ struct Request {
   kernels::Dials dials;
   std::optional<std::uint32_t> top_logprobs;
   std::optional<std::uint32_t> prompt_logprobs;  // scores the prompt, with this many alternatives
+  std::uint32_t first_scored = 1;                // position
+  std::vector<wire::TokenId> candidates;  // whose scores follow each answer token's alternatives
   text::Position answer_position = text::Position::kContinuation;
   std::optional<chat::Expectation> parsing;  // none: all is text
   wire::Grammar grammar;
@@ -105,6 +107,11 @@ using Event = std::variant<Progress, Token, End>;
 
 // What the loop lends to a request.
 struct Context {
+  // For another request of the same call.
+  Context with(http::Charge& other) const {
+    return {compute, media, metrics, activities, wake, other, origin};
+  }
+
   link::ComputeClient& compute;
   MediaReader& media;
   Metrics& metrics;

@@ -153,7 +153,7 @@ Model load_model(const base::Instance& instance, const base::ModelSource& source
 }
 
 std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& text,
-                                    text::AddSpecial add_special) {
+                                    text::AddSpecial add_special, text::Position position) {
   if (text.text.size() > kMaxTextBytes) {
     throw RequestError(413, "the prompt is larger than " + base::format_bytes(kMaxTextBytes));
   }
@@ -162,7 +162,7 @@ std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& 
                        fmt::format("the text has a word of more than {} bytes", kMaxWordBytes));
   }
   try {
-    auto ids = model.tokenizer.encode(text, add_special);
+    auto ids = model.tokenizer.encode(text, add_special, position);
     ids.shrink_to_fit();  // they are kept, and charged by their number
     return ids;
   } catch (const text::Unsplittable& error) {

@@ -66,7 +66,8 @@ wire::Vocabulary grammar_vocabulary(const Model& model);
 
 // Throws a RequestError for a text that would take more memory than a request may.
 std::vector<wire::TokenId> tokenize(const Model& model, const text::MarkedText& text,
-                                    text::AddSpecial add_special);
+                                    text::AddSpecial add_special,
+                                    text::Position position = text::Position::kStartOfText);
 
 // The text of a client's token ids, with special tokens shown. Throws a RequestError if it would be
 // longer than any body.

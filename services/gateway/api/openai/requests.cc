@@ -5,7 +5,6 @@
 #include "services/gateway/api/ask.h"
 #include "services/gateway/api/openai/conversation.h"
 #include "services/gateway/api/sampling.h"
-#include "services/gateway/generation/infill.h"
 
 namespace larder::gateway::openai {
 namespace {
@@ -59,32 +58,15 @@ Request read_text_request(const api::Call& call, Dialect dialect) {
   if (!request.max_tokens && dialect == Dialect::kOpenAi)
     request.max_tokens = call.model.default_max_tokens.value_or(kOpenAiMaxTokens);
   request.prompt_field = "prompt";
-  request.grammar = api::text_grammar(call);
+  request.grammar = api::text_grammar(api::read_format(call.body));
   return request;
-}
-
-// A model that cannot do it refuses `suffix` with this status.
-void ask_for_middle(const api::Call& call, const generation::Infill& infill, const Field& suffix,
-                    int status, Request& request) {
-  const std::optional<generation::InfillTokens>& tokens = call.model.infill;
-  if (!tokens) {
-    throw generation::RequestError(
-        status,
-        fmt::format("'{}' cannot be served: this model has no fill-in-the-middle tokens",
-                    suffix.name()),
-        suffix.name());
-  }
-  if (call.body["echo"].flag().value_or(false))
-    call.body["echo"].refuse(fmt::format("cannot be combined with '{}'", suffix.name()));
-  request.prompt = generation::infill_prompt(call.model, *tokens, infill);
-  if (!request.ignore_eos) std::ranges::copy(tokens->ends, std::back_inserter(request.stop_tokens));
 }
 
 void read_prompt(const api::Call& call, const Field& prompt, Request& request) {
   const Field suffix = call.body["suffix"];
   if (const std::string_view after = suffix.text().value_or(""); !after.empty()) {
     if (!prompt.is_text()) suffix.refuse("needs a prompt that is text");
-    ask_for_middle(call, {std::string(*prompt.text()), after}, suffix, 400, request);
+    api::ask_for_middle(call, {std::string(*prompt.text()), after}, suffix, 400, request);
   } else if (prompt.is_text()) {
     request.prompt =
         generation::tokenize(call.model, {std::string(*prompt.text())}, text::AddSpecial::kYes);
@@ -157,7 +139,7 @@ Completion read_infill(const api::Call& call) {
   for (const Field& file : body["input_extra"].items())
     infill.other_files.push_back(
         {file["filename"].text().value_or("tmp"), *file["text"].required().text()});
-  ask_for_middle(call, infill, body["input_suffix"], 501, request);
+  api::ask_for_middle(call, infill, body["input_suffix"], 501, request);
   return multiply(call, {std::move(request)}, form);
 }
 

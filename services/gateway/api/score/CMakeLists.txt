@@ -1,0 +1,1 @@
+larder_library(gateway_score OPTIMISE -O1 USES larder_gateway_openai)
