@@ -15,20 +15,33 @@ namespace {
 
 using Segments = std::vector<store::IdleSegment>;
 
-bool has_segments(const base::Instance& instance) {
+bool has_own_segments(const base::Instance& instance) {
   return std::ranges::any_of(store::kSegmentKinds, [&](store::SegmentKind kind) {
     return store::Segment::attach(instance, kind).has_value();
   });
+}
+
+std::string owner_of(const store::IdleSegment& segment) {
+  return base::Instance(segment.instance).whole().name();
+}
+
+bool has_segments(const base::Instance& instance) {
+  return has_own_segments(instance) ||
+         std::ranges::any_of(store::find_idle_segments(), [&](const store::IdleSegment& idle) {
+           return owner_of(idle) == instance.name() &&
+                  has_own_segments(base::Instance(idle.instance));
+         });
 }
 
 // A segment's size would overstate it, since pages are taken as they are filled.
 std::uint64_t remove_and_count_bytes(const base::Instance& instance) {
   const Segments before = store::find_idle_segments();
   store::remove_segments(instance);
+  store::remove_segments_of_parts(instance);
   const Segments after = store::find_idle_segments();
   std::uint64_t bytes = 0;
   for (const store::IdleSegment& segment : before) {
-    if (segment.instance == instance.name() &&
+    if (owner_of(segment) == instance.name() &&
         std::ranges::count(after, segment.id, &store::IdleSegment::id) == 0) {
       bytes += segment.bytes;
     }
@@ -39,7 +52,7 @@ std::uint64_t remove_and_count_bytes(const base::Instance& instance) {
 void point_to_others(const base::Instance& instance) {
   std::set<std::string> names;
   for (const store::IdleSegment& segment : store::find_idle_segments()) {
-    names.insert(segment.instance);
+    names.insert(owner_of(segment));
   }
   if (names.erase(instance.name()) > 0) {
     print_note("One of that name was started with another XDG_RUNTIME_DIR; see `larder doctor`.");

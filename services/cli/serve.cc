@@ -1,25 +1,21 @@
-#include <malloc.h>
-
 #include <algorithm>
 
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/hub/hub.h"
+#include "services/cli/steward/shelf.h"
+#include "services/cli/steward/steward.h"
 #include "services/cli/supervisor/claim.h"
+#include "services/cli/supervisor/held_model.h"
 #include "services/cli/supervisor/supervisor.h"
 #include "services/cli/swapping/changes.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
 #include "services/cli/terminal/stop_signals.h"
 #include "services/cli/verbs.h"
-#include "shared/base/host.h"
+#include "shared/base/lifeline.h"
 #include "shared/base/listener.h"
 #include "shared/base/settings_flags.h"
-#include "shared/families/identity.h"
-#include "shared/families/model.h"
-#include "shared/mirror/copies.h"
-#include "shared/policy/trace_writer.h"
-#include "shared/store/state_file.h"
-#include "shared/store/weight_segment.h"
+#include "shared/store/segment.h"
 #include "shared/wire/key.h"
 
 namespace larder::cli {
@@ -28,40 +24,6 @@ namespace {
 constexpr std::chrono::milliseconds kLoadingPollInterval(50);
 constexpr std::chrono::milliseconds kReadyPollInterval(2);
 constexpr std::chrono::seconds kLoadingPollPatience(1);
-
-std::optional<std::string> object_to(const store::WeightSegment& kept,
-                                     const base::BudgetOptions& options) try {
-  if (store::plan_budget(kept.model(), options, kept.host()).streamed != kept.layout().streamed)
-    return "it was made with another memory, and other dense weights stream";
-  kept.plan_budget(options);
-  if (auto reason = kept.objection()) return reason;
-  return kept.find_other_file();
-} catch (const base::Error& error) {
-  return error.what();
-}
-
-// Throws before anything is changed. Returns why a kept cache must go, if it must: left to the
-// loader, compute might attach to it first.
-std::optional<std::string> check_model(const base::Instance& instance,
-                                       const base::Settings& settings,
-                                       const families::Model& model) {
-  for (const std::string& folder : settings.source.mirrors) mirror::check(folder, model);
-  if (!settings.state_dir.empty()) store::create_state_folder(settings.state_dir);
-  if (!settings.trace.empty()) {
-    const policy::TraceWriter check(settings.trace, model.own_expert_layers(),
-                                    most_experts(model.plan));
-  }
-  base::Host host = base::inspect_host();
-  std::optional<std::string> reason;
-  if (auto kept = store::Segment::attach(instance, store::SegmentKind::kWeights)) {
-    host.available_bytes = std::min(host.ram_bytes, host.available_bytes + kept->taken_bytes());
-    reason = store::WeightSegment::mismatch(*kept, model);
-    if (!reason) reason = object_to({std::move(*kept), model}, settings.budget());
-    if (!reason) return std::nullopt;
-  }
-  store::plan_budget(model, settings.budget(), host);
-  return reason;
-}
 
 std::optional<InstanceStatus> try_status(const GatewayClient& gateway) {
   try {
@@ -81,17 +43,6 @@ InstanceStatus wait_until_ready(Supervisor& supervisor, const GatewayClient& gat
     if (status->ready && supervisor.all_ready()) return *status;
     progress.show(status->loader->dense_bytes_loaded, status->loader->dense_bytes);
   }
-}
-
-// The drive is idle while the gateway reads the tokenizer. This takes turns with the supervisor and
-// has no thread, since one that was allocating at a fork could leave the child stuck.
-void prefetch_samples(Supervisor& supervisor, const families::Model& model) {
-  constexpr std::size_t kSamplesAStep = 64;
-  std::size_t asked = 0;
-  families::prefetch_samples(model, [&] {
-    if (asked++ % kSamplesAStep == 0) supervisor.step(std::chrono::milliseconds(0));
-    return !supervisor.all_ready();
-  });
 }
 
 void print_address(Supervisor& supervisor, const std::string& address) {
@@ -116,6 +67,15 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   print_address(supervisor, listener.url());
 }
 
+[[noreturn]] void go_on(Supervisor& supervisor, const base::Settings& settings) {
+  try {
+    while (true) supervisor.step(kForever);
+  } catch (const Stopped&) {
+    if (settings.drain_s > 0 && !settings.load.share) supervisor.drain();  // until a second signal
+    throw;
+  }
+}
+
 // Whatever ends it, the objects here stop the services and then clean up.
 [[noreturn]] void supervise(base::Settings settings, bool keep_cache) {
   const base::Instance instance(settings.instance);
@@ -130,11 +90,8 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   }
   settings.source.model = path;
   take_ollamas_projector(settings.source, settings.load);
-  families::Model model;
-  checkpoint::Holder holder(settings.source, [&](const checkpoint::Checkpoint& checkpoint) {
-    model = families::describe(checkpoint, settings.load);
-  });
-  const std::optional<std::string> objection = check_model(instance, settings, model);
+  HeldModel held(settings);
+  const std::optional<std::string> objection = held.check(instance, settings);
   const base::Listener listener = base::listen_on(settings.server.host, settings.server.port);
   settings.server.port = listener.port;
   check_stop_signals();
@@ -144,18 +101,41 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   }
   if (!keep_cache) claim.free_segments_at_the_end();
 
-  Supervisor supervisor(claim, holder, settings, std::move(record), listener.socket.get());
+  using Names = std::vector<std::string>;
+  Supervisor supervisor(
+      claim, held,
+      settings.load.share ? Names{"loader", "worker"} : Names{"loader", "compute", "gateway"},
+      settings, std::move(record), listener.socket.get());
   if (!store::Segment::attach(instance, store::SegmentKind::kWeights))
-    prefetch_samples(supervisor, model);
-  model = {};
-  ::malloc_trim(0);  // a large model's catalog would take up the supervisor's whole allowance
+    held.prefetch_samples(supervisor);
+  held.forget_description();
   announce(supervisor, claim, settings, listener);
-  try {
-    while (true) supervisor.step(kForever);
-  } catch (const Stopped&) {
-    if (settings.drain_s > 0 && !settings.load.share) supervisor.drain();  // until a second signal
-    throw;
-  }
+  go_on(supervisor, settings);
+}
+
+[[noreturn]] void supervise_several(base::Settings settings) {
+  const base::Instance instance(settings.instance);
+  Claim claim(instance);
+  swap::Record record = first_record(settings);
+  Shelf shelf(settings);
+  const base::Listener listener =
+      base::inherit_or_listen_on(settings.server.host, settings.server.port);
+  settings.server.port = listener.port;
+  check_stop_signals();
+  claim.free_segments_at_the_end();
+  // `memory` would not count what earlier starts have left.
+  store::remove_segments(instance);
+  store::remove_segments_of_parts(instance);
+
+  Steward steward(shelf, settings);
+  Supervisor supervisor(claim, steward, {"gateway"}, settings, std::move(record),
+                        listener.socket.get());
+  while (!supervisor.all_ready()) supervisor.step(kForever);
+  base::log_info("serving {} on {} port {}", shelf.describe(), settings.server.host,
+                 settings.server.port);
+  base::notify("READY=1");
+  print_address(supervisor, listener.url());
+  go_on(supervisor, settings);
 }
 
 // `prepare` checks the settings, and may change them.
@@ -166,14 +146,15 @@ void run_instance(base::Command command, base::Arguments arguments,
                       [&](const std::string&) { keep_cache = true; }}};
   std::optional<base::Settings> settings = base::parse_settings(command, arguments, offered);
   if (!settings) return;
-  if (settings->source.model.empty()) {
-    base::fail<base::UsageError>("{} needs a model, as an argument or in the --config file",
-                                 command.name);
-  }
   prepare(*settings);
+  const bool is_several = settings->source.model.empty();
+  if (is_several) check_for_several(*settings);
+  if (is_several && keep_cache)
+    base::fail<base::UsageError>("--keep-cache is for one model, given as an argument");
   base::start_logging("larder", settings->log_level);
   defer_stop_signals();
   try {
+    if (is_several) supervise_several(*settings);
     supervise(*settings, keep_cache);
   } catch (const Stopped&) {
     base::log_info("stopped");
@@ -196,6 +177,10 @@ void serve(base::Command command, base::Arguments arguments) {
       [](base::Settings& settings) {
         if (settings.load.share)
           base::fail<base::UsageError>("with `share`, the verb is `larder worker`");
+        if (!settings.source.model.empty() && !settings.models.empty())
+          base::fail<base::UsageError>("give one model or `models`, and not both");
+        if (base::Instance(settings.instance).is_part())
+          base::fail<base::UsageError>("an instance's name has no '{}'", base::Instance::kPartMark);
         base::require_api_key_off_loopback(settings.server);
         wire::check_worker_key(settings.workers);
       });
@@ -203,6 +188,10 @@ void serve(base::Command command, base::Arguments arguments) {
 
 void worker(base::Command command, base::Arguments arguments) {
   run_instance(std::move(command), arguments, suits_worker, [](base::Settings& settings) {
+    if (settings.source.model.empty()) {
+      base::fail<base::UsageError>(
+          "larder worker needs a model, as an argument or in the --config file");
+    }
     settings.load.share = settings.load.share.value_or(base::Share());
     settings.trace.clear();
     wire::key_for(settings.server.host, settings.workers.key_file);

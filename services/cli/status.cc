@@ -1,3 +1,4 @@
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "services/cli/activity_words.h"
@@ -5,6 +6,7 @@
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/verbs.h"
+#include "shared/base/json.h"
 #include "shared/base/settings_flags.h"
 
 namespace larder::cli {
@@ -86,16 +88,41 @@ std::string activity_rows(const ActivityWords& words) {
   return rows;
 }
 
+// Nothing for a server of one model, which is loaded.
+std::string roster_rows(const InstanceStatus& status) {
+  const base::Json models = base::parse_json(status.json, "/status").value("models", base::Json());
+  if (models.is_null() || (models.size() == 1 && !status.model.empty())) return "";
+  std::string rows;
+  std::size_t unloaded = 0;
+  for (const base::Json& model : models) {
+    if (model.at("state") == "unloaded") {
+      ++unloaded;
+      continue;
+    }
+    rows += row(rows.empty() ? "models" : "",
+                fmt::format("{} · {} · {} · {} requests", printable(model.value("id", "")),
+                            model.value("state", ""), format_bytes(model.at("memory_bytes")),
+                            model.value("requests", 0)));
+  }
+  if (unloaded > 0 || rows.empty())
+    rows += row(rows.empty() ? "models" : "", fmt::format("{} to load on demand", unloaded));
+  return rows;
+}
+
 std::string describe(const InstanceStatus& status, const std::string& url) {
   const auto& loader = status.loader;
   ActivityWords words(status.json);
   const auto service_row = [&](const char* name, const std::string& state) {
     return row(name, state + words.history[name]);
   };
-  return row("model", fmt::format("{} · {}{}", status.model, status.ready ? "ready" : "not ready",
+  const std::string gateway =
+      service_row("gateway", fmt::format("pid {} · {}", status.gateway_pid, url));
+  const std::string version = words.version.empty() ? "" : row("version", words.version);
+  if (status.model.empty()) return roster_rows(status) + version + gateway;
+  return roster_rows(status) +
+         row("model", fmt::format("{} · {}{}", status.model, status.ready ? "ready" : "not ready",
                                   words.trouble.empty() ? "" : " · " + words.trouble)) +
-         (words.version.empty() ? "" : row("version", words.version)) +
-         service_row("gateway", fmt::format("pid {} · {}", status.gateway_pid, url)) +
+         version + gateway +
          service_row("compute", status.compute ? describe(*status.compute) : "down") +
          service_row("loader", loader ? describe(*loader) : "down") +
          (loader ? store_rows(*loader) + dropped_drive_rows(*loader) + damage_row(loader->integrity)

@@ -1,3 +1,4 @@
+#include "services/cli/steward/shelf.h"
 #include "services/cli/supervisor/child.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/swapping/changes.h"
@@ -37,13 +38,10 @@ std::string program_for(const std::string& service, const Wish& wish, const swap
                                : std::filesystem::path(record.folder) / name;
 }
 
-void carry_out(const std::string& name, const Wish& wish) {
-  const auto instance = base::Instance::as_owner(name);
-  require_running(instance);
-  const auto lock = base::FileLock::wait_for(instance.lock_path("swap"));
+// The record as the wish would leave it. `replaced` may have services that the instance lacks.
+swap::Record make_offer(const base::Instance& instance, const Wish& wish) {
   swap::Record offer = swap::read_record(instance);
   offer.id = base::random_word(kOfferIdLetters);
-  offer.replaced.clear();
   offer.variables.clear();
   offer.folder = wish.folder.value_or(offer.folder);
   if (wish.takes_keys_from_environment) {
@@ -52,16 +50,66 @@ void carry_out(const std::string& name, const Wish& wish) {
           "--keys-from-env is for a system service; use --api-key, or the --config file");
     take_keys_from_environment(offer);
   }
-  std::set<std::string> changed = change_settings(instance, offer, wish.settings);
-  if (changed.contains("compute")) changed.emplace("worker");
-  for (const std::string& service : services_of(instance)) {
-    if (!wish.services.contains(service) && !changed.contains(service)) continue;
+  offer.replaced = change_settings(instance, offer, wish.settings);
+  if (offer.replaced.contains("compute")) offer.replaced.emplace("worker");
+  offer.replaced.insert(wish.services.begin(), wish.services.end());
+  return offer;
+}
+
+// Returns whether the instance has any of the offer's services.
+bool replace(const base::Instance& instance, swap::Record offer, const Wish& wish,
+             const std::string& whose = "") {
+  std::erase_if(offer.replaced, [present = services_of(instance)](const std::string& service) {
+    return !present.contains(service);
+  });
+  if (offer.replaced.empty()) return false;
+  for (const std::string& service : offer.replaced)
     offer.programs[service] = program_for(service, wish, offer);
-    offer.replaced.insert(service);
+  for (const auto& [service, pid] : replace_services(instance, offer)) {
+    print_result(
+        fmt::format("{}{} is now {}, pid {}\n", service, whose, offer.programs[service], pid));
   }
-  if (offer.replaced.empty()) base::fail("instance '{}' has no such service", instance.name());
-  for (const auto& [service, pid] : replace_services(instance, offer))
-    print_result(fmt::format("{} is now {}, pid {}\n", service, offer.programs[service], pid));
+  return true;
+}
+
+// Each loaded model in turn. The steward changes nothing meanwhile, and then follows the record:
+// with the shares of `memory`, and in the models that it loads later.
+void replace_in_several(const base::Instance& instance, swap::Record offer, const Wish& wish) {
+  check_for_several(base::with_values({}, offer.settings));
+  Wish for_each{wish.services, wish.folder, wish.program};
+  const swap::Record::Texts before = swap::read_record(instance).settings;
+  for (const auto& [name, value] : offer.settings) {
+    const auto old = before.find(name);
+    if (name != "memory" && (old == before.end() || old->second != value))
+      for_each.settings[name] = value;
+  }
+  const std::optional<std::uint32_t> context = base::with_values({}, for_each.settings).context;
+  const roster::Roster roster = roster::read_roster(instance).value();
+  for (const auto& [card, residence] : roster) {
+    if (!residence) continue;
+    if (for_each.settings.contains("context")) {
+      for_each.settings["context"] =
+          std::to_string(std::min(context.value_or(residence->context), card.max_context));
+    }
+    const base::Instance part(residence->instance);
+    replace(part, make_offer(part, for_each), for_each, " of " + printable(card.name));
+  }
+  for (const std::string service : {"loader", "compute"}) {
+    if (!wish.services.contains(service)) continue;
+    const std::string& program = offer.programs[service] = program_for(service, wish, offer);
+    if (::access(program.c_str(), X_OK) != 0) base::fail_errno("cannot run {}", program);
+  }
+  if (!replace(instance, offer, wish)) swap::write_record(instance, offer);
+}
+
+void carry_out(const std::string& name, const Wish& wish) {
+  const auto instance = base::Instance::as_owner(name);
+  require_running(instance);
+  const auto lock = base::FileLock::wait_for(instance.lock_path("swap"));
+  swap::Record offer = make_offer(instance, wish);
+  if (has_steward(instance)) return replace_in_several(instance, std::move(offer), wish);
+  if (!replace(instance, std::move(offer), wish))
+    base::fail("instance '{}' has no such service", instance.name());
 }
 
 base::Option change_of(const base::Setting& setting, Wish& wish) {

@@ -67,8 +67,10 @@ larder run HuggingFaceTB/SmolVLM-256M-Instruct --image cat.jpg "What is this?")"
      "With a model, it starts an instance of its own, which `larder status` and the dashboard do "
      "not watch. Without one, it talks to a running instance.",
      kTalkingFlags},
-    {"serve", serve, kEveryday, "Serve a model over HTTP, with a dashboard",
+    {"serve", serve, kEveryday, "Serve one model or several over HTTP, with a chat page",
      R"(larder serve ibm-granite/granite-3.1-1b-a400m-instruct
+# Every downloaded model, each loaded when a request names it
+larder serve
 larder serve Qwen3-30B-A3B-Q4_K_M.gguf --memory 8G --context 32k
 # Then, from another terminal
 larder status
@@ -76,7 +78,8 @@ larder run -p "Hello")",
      "It runs in the foreground, and prints its address when it is ready: by default "
      "http://127.0.0.1:8080. A browser finds the dashboard there, and clients of OpenAI's or "
      "Anthropic's API find /v1. Ctrl-C stops it.",
-     "--memory --context --parallel --threads --host --port --api-key --instance --config"},
+     "--models --memory --context --parallel --threads --host --port --api-key --instance "
+     "--config"},
     {"status", status, kEveryday, "Show what a running `larder serve` is doing",
      R"(larder status
 # Again each second
@@ -115,6 +118,11 @@ larder drop-cache)",
      "The systemd units run it, so that a service that restarts has the same model, whatever has "
      "happened at its path. `larder serve` does this itself.",
      "--config --instance"},
+    {"runner", runner, kInstance, "Run one of a server's several models",
+     "larder runner MODEL --instance default@1",
+     "`larder serve` starts one for each model that it loads. It holds the model's files, and "
+     "supervises its loader and compute.",
+     "--instance --memory"},
     {"worker", worker, kInstance, "Hold a share of the experts, and run them for other machines",
      R"(larder worker MODEL --share 1/2 --host 10.0.0.2 --port 7700 --worker-key key
 # Then, on the machine that serves

@@ -19,6 +19,7 @@ void swap_services(base::Command command, base::Arguments arguments);
 void upgrade(base::Command command, base::Arguments arguments);  // in swap.cc
 void drop_cache(base::Command command, base::Arguments arguments);
 void hold(base::Command command, base::Arguments arguments);
+void runner(base::Command command, base::Arguments arguments);
 void pull(base::Command command, base::Arguments arguments);
 void plan(base::Command command, base::Arguments arguments);
 void doctor(base::Command command, base::Arguments arguments);

@@ -80,64 +80,84 @@ std::unique_ptr<http::Reply> Gateway::reply_or_error(const http::Request& reques
   }
 }
 
-// A POST in flight: first with the worker, then whatever reply its route starts.
-class Gateway::PreparedReply : public http::Reply {
+// Waits for the reply that it stands for.
+class Gateway::LaterReply : public http::Reply {
  public:
-  PreparedReply(Gateway& gateway, const Route& route, http::Request& request,
-                const http::Task& wake, http::Charge& charge)
+  using Make = std::function<std::unique_ptr<http::Reply>()>;
+
+  LaterReply(Gateway& gateway, const http::Request& request, Make make)
       : gateway_(gateway),
         request_{.id = request.id, .method = request.method, .path = request.path},
-        context_{gateway.compute_,
-                 gateway.media_,
-                 gateway.metrics_,
-                 gateway.activities_,
-                 wake,
-                 charge,
-                 {request.id, route.path, gateway.guard_.check_key(request)}},
-        preparation_(std::in_place,
-                     Preparation::Means{gateway.loop_, gateway.worker_, gateway.model_,
-                                        gateway.responses_, context_},
-                     route.prepare, std::move(request.body)) {
-    ++gateway.requests_;
-  }
-
-  PreparedReply(const PreparedReply&) = delete;
-  PreparedReply& operator=(const PreparedReply&) = delete;
-  ~PreparedReply() override { --gateway_.requests_; }
+        make_(std::move(make)) {}
 
   std::optional<http::Part> poll() override {
-    if (!reply_) {
-      reply_ = gateway_.reply_or_error(request_, [this] {
-        const api::Start start = preparation_.value().poll();
-        return start ? start(context_) : nullptr;
-      });
-      if (!reply_) return {};
-      preparation_.reset();
-    }
-    return reply_->poll();
+    if (!reply_) reply_ = gateway_.reply_or_error(request_, make_);
+    return reply_ ? reply_->poll() : std::nullopt;
   }
 
  private:
   Gateway& gateway_;
   http::Request request_;
-  generation::Context context_;
-  std::optional<Preparation> preparation_;
+  Make make_;  // what it holds outlives the reply
   std::unique_ptr<http::Reply> reply_;
 };
 
+// A POST in flight: first with the worker, then with whatever reply its route starts.
+struct Gateway::Post {
+  Post(Gateway& owner, const Route& route, http::Request& request, const http::Task& task,
+       http::Charge& its_charge)
+      : gateway(owner),
+        origin{request.id, route.path, gateway.guard_.check_key(request)},
+        wake(task),
+        charge(its_charge),
+        preparation(std::in_place,
+                    Preparation::Means{gateway.loop_, gateway.worker_, *gateway.models_,
+                                       gateway.responses_, charge, hold, origin.tenant, wake},
+                    route.prepare, std::move(request.body)) {
+    ++gateway.requests_;
+  }
+
+  Post(const Post&) = delete;
+  Post& operator=(const Post&) = delete;
+  ~Post() { --gateway.requests_; }
+
+  std::unique_ptr<http::Reply> start() try {
+    const api::Start begin = preparation.value().poll();
+    if (!begin) return nullptr;
+    Served& served = hold.value().served();
+    context.emplace(generation::Context{served.compute, served.frontend->media, served.metrics,
+                                        served.activities, wake, charge, origin});
+    std::unique_ptr<http::Reply> reply = begin(*context);
+    preparation.reset();
+    return reply;
+  } catch (...) {
+    preparation.reset();
+    throw;
+  }
+
+  Gateway& gateway;
+  generation::Origin origin;
+  http::Task wake;
+  http::Charge& charge;
+  std::optional<ModelHold> hold;
+  std::optional<generation::Context> context;
+  std::optional<Preparation> preparation;
+};
+
+std::unique_ptr<http::Reply> Gateway::later(const http::Request& request, LaterReply::Make make) {
+  return std::make_unique<LaterReply>(*this, request, std::move(make));
+}
+
 Gateway::Gateway(http::Loop& loop, const base::Listener& listener, base::Instance instance,
-                 const base::ServerOptions& options, generation::Model model, const Limits& limits)
+                 const base::ServerOptions& options, std::unique_ptr<Models> models,
+                 const Limits& limits)
     : loop_(loop),
       limits_(limits),
       instance_(std::move(instance)),
       guard_(make_guard(listener, options)),
       public_metrics_(options.public_metrics),
-      model_(std::move(model)),
+      models_(std::move(models)),
       refusals_(loop),
-      compute_(loop, instance_.endpoint("compute"), {limits.compute_absence, limits.swap_silence},
-               [this] { return grammar_vocabulary(model_); }),
-      loader_(loop, instance_.endpoint("loader"), limits.loader_poll),
-      media_(loop, model_.senses, limits.decoder_bytes),
       server_(loop, listener, *this, limits.http) {}
 
 std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
@@ -152,54 +172,102 @@ std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
                            (public_metrics_ && path == "/metrics");
     if (!is_public) guard_.check_key(request);
     if (!route) throw RequestError(404, fmt::format("no route {:.80}", request.path));
-    return screen_method(request, path, route->prepare != nullptr);
+    return screen_method(request, path, route->takes_post());
   });
 }
 
 // A balancer asks several times a second, so its 503s are not logged.
 std::unique_ptr<http::Reply> Gateway::report_health(const http::Request& request) const {
-  const std::string fault =
-      is_draining_ ? "the server is stopping" : find_fault(compute_, loader_.status());
+  std::string fault;
+  if (!models_->has_steward()) {
+    const std::shared_ptr<Served> only = models_->latest();
+    fault = find_fault(only->compute, only->loader.status());
+  }
+  if (is_draining_) fault = "the server is stopping";
   return fault.empty() ? http::whole_reply(R"({"status":"ok"})")
                        : error_reply(request, RequestError(503, fault));
 }
 
-// For a route that needs no other service, and no body.
-std::unique_ptr<http::Reply> Gateway::answer_at_once(const http::Request& request,
-                                                     std::string_view path, http::Charge& charge) {
-  if (path == "/health") return report_health(request);
-  if (path == "/props") return http::whole_reply(describe_properties(model_, compute_.status()));
-  if (path == "/tokenizer_info") return http::whole_reply(describe_tokenizer(model_));
-  if (path == kResponsePath) {
+std::unique_ptr<http::Reply> Gateway::answer_report(const http::Request& request,
+                                                    const Route& route, const http::Task& wake) {
+  std::shared_ptr<Served> served = models_->latest();
+  std::optional<roster::Card> named;
+  if (const std::string name = request.parameter("model"); !name.empty()) {
+    const roster::Roster roster = models_->roster();
+    const roster::Entry& entry = require_entry(roster, name);
+    named = entry.card;
+    served = models_->find(entry);
+  }
+  Observed observed{instance_, *models_, std::move(named), served.get(), requests_, is_draining_};
+  if (route.report == status_report) observed.caller = guard_.check_key(request);
+  return report(route.report, observed, std::move(served), wake);
+}
+
+std::unique_ptr<http::Reply> Gateway::answer_get(const http::Request& request, const Route& route,
+                                                 const http::Task& wake, http::Charge& charge) {
+  if (route.report != nullptr) return answer_report(request, route, wake);
+  if (route.path == "/health") return report_health(request);
+  if (dashboard::has_file(request.path)) return dashboard::file_reply(request.path);
+  if (route.path == kResponsePath) {
     const base::Tenant tenant = guard_.check_key(request);
     const std::string id = request.path.substr(request.path.rfind('/') + 1);
     return request.method == "DELETE" ? delete_response(responses_, tenant, id)
                                       : get_response(responses_, tenant, id, charge);
   }
-  if (dashboard::has_file(request.path)) return dashboard::file_reply(request.path);
-  const std::string model = describe_model(model_, compute_.status(), started_);
-  return http::whole_reply(
-      path == kModelPath
-          ? model
-          : fmt::format(R"({{"object":"list","data":[{}],"has_more":false}})", model));
+  if (route.list != nullptr || route.path == kModelPath) {
+    return later(request, [this, route, path = request.path,
+                           search = std::shared_ptr(models_->search(wake))] {
+      if (!search->is_over()) return std::unique_ptr<http::Reply>();
+      const roster::Roster roster = models_->roster();
+      if (route.list != nullptr) return http::whole_reply(route.list(roster));
+      constexpr std::string_view kBeforeName = "/models/";
+      const std::string name = path.substr(path.find(kBeforeName) + kBeforeName.size());
+      return http::whole_reply(describe_model(require_entry(roster, http::percent_decoded(name))));
+    });
+  }
+  std::string name = request.parameter("model");
+  if (const std::shared_ptr<Served> latest = models_->latest(); latest && name.empty())
+    name = latest->model().name;
+  return later(request, [route, lease = std::shared_ptr(models_->lease(name, wake))] {
+    const std::shared_ptr<Served> served = lease->poll();
+    if (!served) return std::unique_ptr<http::Reply>();
+    return http::whole_reply(route.path == "/props"
+                                 ? describe_properties(served->model(), served->compute.status())
+                                 : describe_tokenizer(served->model()));
+  });
+}
+
+std::unique_ptr<http::Reply> Gateway::answer_show(http::Request& request, const Route& route,
+                                                  const http::Task& wake) {
+  using Shown = http::Pending<std::string>;
+  return later(request, [this, route, wake, text = std::move(request.body),
+                         search = std::shared_ptr(models_->search(wake)),
+                         shown = std::shared_ptr<Shown>()]() mutable {
+    if (!shown && search->is_over()) {
+      const auto show = [route, text = std::move(text), roster = models_->roster()] {
+        const api::Json json = api::JsonParser().parse(text);
+        const api::Field body = api::Field(&json).required().object();
+        const auto name = body[body["model"] ? "model" : "name"].text();
+        return route.show(require_entry(roster, name.value_or("")), body);
+      };
+      shown = std::make_shared<Shown>(worker_, loop_, show, wake);
+    }
+    return shown && shown->is_ready() ? http::whole_reply(shown->take()) : nullptr;
+  });
 }
 
 std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::Task& wake,
                                              http::Charge& charge) {
   return reply_or_error(request, [&]() -> std::unique_ptr<http::Reply> {
     const Route route = find_route(request.path).value();
-    if (route.report != nullptr) {
-      Observed observed{instance_,   model_,    compute_,    metrics_,
-                        activities_, requests_, is_draining_};
-      if (route.report == status_report) observed.caller = guard_.check_key(request);
-      return report(route.report, observed, loader_, wake);
-    }
-    if (route.prepare == nullptr) return answer_at_once(request, route.path, charge);
+    if (!route.takes_post()) return answer_get(request, route, wake, charge);
     if (!route.takes_media && request.body.size() > api::kMostTextBytes)
       throw RequestError(413, "the body is larger than " + base::format_bytes(api::kMostTextBytes));
+    if (route.show != nullptr) return answer_show(request, route, wake);
     if (requests_ >= limits_.requests)
       throw RequestError(429, fmt::format("{} requests are in flight already", requests_));
-    return std::make_unique<PreparedReply>(*this, route, request, wake, charge);
+    const auto post = std::make_shared<Post>(*this, route, request, wake, charge);
+    return later(request, [post] { return post->start(); });
   });
 }
 

@@ -1,55 +1,48 @@
-// The whole service on one loop: the HTTP server, its routes, and the links to compute and the
-// loader. Only the loop's thread may call it; a POST's first step runs on its Worker.
+// The whole service on one loop: the HTTP server, its routes, and the models that it serves.
+// Only the loop's thread may call it; a POST's first step runs on its Worker.
 #pragma once
 
-#include <chrono>
 #include <cstddef>
-#include <ctime>
 #include <memory>
 
 #include "services/gateway/api/response_store.h"
-#include "services/gateway/generation/activity.h"
-#include "services/gateway/generation/media_reader.h"
-#include "services/gateway/generation/metrics.h"
-#include "services/gateway/generation/model.h"
 #include "services/gateway/guard.h"
 #include "services/gateway/http/server.h"
 #include "services/gateway/http/worker.h"
-#include "services/gateway/link/compute_client.h"
-#include "services/gateway/link/loader_client.h"
+#include "services/gateway/models.h"
 #include "services/gateway/refusal_log.h"
 #include "shared/base/instance.h"
 #include "shared/base/options.h"
 
 namespace larder::gateway {
 
+struct Route;
+
 struct Limits {
   http::Limits http;
-  std::size_t requests = 128;     // POST requests in flight
-  std::size_t decoder_bytes = 0;  // for a model that takes images or sounds
-  std::chrono::milliseconds compute_absence = std::chrono::seconds(60);
-  // Less than the 10 s in which Prometheus expects a reply.
-  std::chrono::milliseconds swap_silence = std::chrono::seconds(5);
-  std::chrono::milliseconds loader_poll = std::chrono::seconds(1);
+  std::size_t requests = 128;  // POST requests in flight
+  LinkTimes links;
 };
 
 class Gateway : private http::Handler {
  public:
   // Throws if the listener is open to other machines and `options` have no API key.
   Gateway(http::Loop& loop, const base::Listener& listener, base::Instance instance,
-          const base::ServerOptions& options, generation::Model model, const Limits& limits = {});
+          const base::ServerOptions& options, std::unique_ptr<Models> models,
+          const Limits& limits = {});
 
   // It accepts no connection until its server is opened.
   http::Server& server() { return server_; }
   api::ResponseStore& responses() { return responses_; }
-  bool has_heard_from_services() const { return compute_.up() && loader_.status(); }
+  bool has_heard_from_services() const { return models_->has_heard_from_services(); }
 
   // From now on /health gives 503, so that a balancer sends no more. Requests are still served.
   void start_draining() { is_draining_ = true; }
   bool is_idle() const { return requests_ == 0; }
 
  private:
-  class PreparedReply;
+  class LaterReply;
+  struct Post;
 
   std::unique_ptr<http::Reply> screen(const http::Request& request) override;
   std::unique_ptr<http::Reply> answer(http::Request request, const http::Task& wake,
@@ -57,8 +50,15 @@ class Gateway : private http::Handler {
   std::unique_ptr<http::Reply> refuse(const http::Request& request, int status,
                                       const std::string& message) override;
   http::Headers reply_headers(const http::Request& request) override;
-  std::unique_ptr<http::Reply> answer_at_once(const http::Request& request, std::string_view path,
-                                              http::Charge& charge);
+  std::unique_ptr<http::Reply> answer_get(const http::Request& request, const Route& route,
+                                          const http::Task& wake, http::Charge& charge);
+  std::unique_ptr<http::Reply> answer_report(const http::Request& request, const Route& route,
+                                             const http::Task& wake);
+  std::unique_ptr<http::Reply> answer_show(http::Request& request, const Route& route,
+                                           const http::Task& wake);
+  // `make` is polled for a reply, and may throw a RequestError.
+  std::unique_ptr<http::Reply> later(const http::Request& request,
+                                     std::function<std::unique_ptr<http::Reply>()> make);
   std::unique_ptr<http::Reply> report_health(const http::Request& request) const;
   std::unique_ptr<http::Reply> screen_method(const http::Request& request, std::string_view path,
                                              bool takes_post);
@@ -75,16 +75,10 @@ class Gateway : private http::Handler {
   Guard guard_;
   bool public_metrics_;
   bool is_draining_ = false;
-  generation::Model model_;
+  std::unique_ptr<Models> models_;
   api::ResponseStore responses_;
-  std::time_t started_ = std::time(nullptr);
   std::size_t requests_ = 0;
-  generation::Metrics metrics_;
-  generation::Activities activities_;
   RefusalLog refusals_;
-  link::ComputeClient compute_;
-  link::LoaderClient loader_;
-  generation::MediaReader media_;
   http::Worker worker_;  // parses, renders and tokenizes
   http::Server server_;  // last, since its replies use all the rest
 };

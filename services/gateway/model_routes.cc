@@ -1,6 +1,10 @@
 #include "services/gateway/model_routes.h"
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
 
 #include "services/gateway/api/document.h"
 #include "services/gateway/generation/request_error.h"
@@ -29,14 +33,28 @@ std::string describe_defaults(const generation::Model& model) {
 
 }  // namespace
 
-std::string describe_model(const generation::Model& model,
-                           const std::optional<wire::ComputeStatus>& compute, std::time_t started) {
+std::string_view name_of(families::Task task) {
+  constexpr std::array kNames{"generation", "embedding", "reranking"};
+  return kNames.at(static_cast<std::size_t>(task));
+}
+
+std::string describe_model(const roster::Entry& entry) {
+  const auto& [card, residence] = entry;
+  const bool is_loaded = residence && residence->is_ready;
   return fmt::format(
       R"({{"id":{0},"object":"model","created":{1},"owned_by":"larder","type":"model",)"
       R"("lifecycle":"active","display_name":{0},"created_at":"{2:%FT%TZ}","max_model_len":{3},)"
-      R"("modalities":{4}}})",
-      quote(model.name), started, fmt::gmtime(started),
-      compute ? std::to_string(compute->context) : "null", model.senses.json());
+      R"("modalities":{{"vision":{4},"audio":{5}}},"task":"{6}","loaded":{7}}})",
+      quote(card.name), card.modified_s, fmt::gmtime(card.modified_s),
+      is_loaded ? std::to_string(residence->context) : "null", card.sees, card.hears,
+      name_of(card.task), is_loaded);
+}
+
+std::string list_models(const roster::Roster& roster) {
+  std::vector<std::string> entries;
+  std::ranges::transform(roster, std::back_inserter(entries), describe_model);
+  return fmt::format(R"({{"object":"list","data":[{}],"has_more":false}})",
+                     fmt::join(entries, ","));
 }
 
 std::string describe_properties(const generation::Model& model,

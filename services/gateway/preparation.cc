@@ -5,20 +5,32 @@
 namespace larder::gateway {
 
 struct Preparation::Job {
-  // Empty if files must be inspected first.
-  api::Start run() try {
+  api::Field parse() {
     if (!body) {
       body = parsed.parse(text);
       std::string().swap(text);
     }
+    return api::Field(&*body).required().object();
+  }
+
+  std::string model_name() try {
+    return std::string(parse()["model"].text().value_or(""));
+  } catch (...) {
+    body.reset();
+    throw;
+  }
+
+  // Empty if files must be inspected first.
+  api::Start run() try {
+    api::Field root = parse();
     api::JsonParser parser = parsed;
-    attachments.begin(parser.string_bytes());
-    api::Start start = prepare(
-        {model, api::Field(&*body).required().object(), parser, tenant, responses, attachments});
+    attachments.value().begin(parser.string_bytes());
+    api::Start start =
+        prepare({frontend->model, std::move(root), parser, tenant, responses, attachments.value()});
     body.reset();
     return start;
   } catch (const api::NotInspected&) {
-    attachments.drop_inspected();
+    attachments.value().drop_inspected();
     return {};
   } catch (...) {
     body.reset();  // here, since a large one would keep the loop busy
@@ -26,46 +38,74 @@ struct Preparation::Job {
   }
 
   api::Prepare prepare;
-  const generation::Model& model;
   api::ResponseStore& responses;
   base::Tenant tenant;
-  api::Attachments attachments;
   std::string text;
   api::JsonParser parsed;  // as the body has left it
   std::optional<api::Json> body;
+  // These two come with the model.
+  std::shared_ptr<Frontend> frontend;
+  std::optional<api::Attachments> attachments;
 };
 
-Preparation::Preparation(const Means& means, api::Prepare prepare, std::string body)
-    : means_(means) {
-  const base::Tenant& tenant = means.context.origin.tenant;
-  const auto recall = [&reader = means.context.media, tenant](const generation::MediaFile& file) {
-    return reader.recall(tenant, file);
-  };
-  job_ = std::make_shared<Job>(Job{prepare, means.model, means.responses, tenant,
-                                   api::Attachments(means.model.senses, recall), std::move(body)});
+Preparation::Preparation(Means means, api::Prepare prepare, std::string body)
+    : means_(std::move(means)),
+      job_(std::make_shared<Job>(Job{prepare, means_.responses, means_.tenant, std::move(body)})) {
+  if (means_.models.has_steward()) {
+    naming_.emplace(
+        means_.worker, means_.loop, [job = job_] { return job->model_name(); }, means_.wake);
+    return;
+  }
+  lease_ = means_.models.lease("", means_.wake);
+  take_model();
+}
+
+void Preparation::hold_parsed() {
+  const std::size_t bytes =
+      job_->parsed.held_bytes() + (job_->attachments ? job_->attachments->held_bytes() : 0);
+  if (const auto shortage = means_.charge.set(bytes, http::Stage::kStarting))
+    throw generation::RequestError(shortage->status, shortage->message);
+}
+
+void Preparation::take_model() {
+  std::shared_ptr<Served> served = lease_->poll();
+  if (!served) return;
+  job_->frontend = served->frontend;
+  job_->attachments.emplace(
+      served->model().senses,
+      [&reader = served->frontend->media, tenant = means_.tenant](
+          const generation::MediaFile& file) { return reader.recall(tenant, file); });
+  means_.hold.emplace(std::move(lease_), std::move(served));
   run_step();
 }
 
 void Preparation::run_step() {
-  step_.emplace(
-      means_.worker, means_.loop, [job = job_] { return job->run(); }, means_.context.wake);
+  step_.emplace(means_.worker, means_.loop, [job = job_] { return job->run(); }, means_.wake);
 }
 
 api::Start Preparation::poll() {
-  const generation::Context& context = means_.context;
+  if (naming_) {
+    if (!naming_->is_ready()) return {};
+    lease_ = means_.models.lease(naming_->take(), means_.wake);
+    naming_.reset();
+    hold_parsed();
+  }
+  if (lease_) {
+    take_model();
+    return {};
+  }
+  api::Attachments& attachments = job_->attachments.value();
   if (step_) {
     if (!step_->is_ready()) return {};
     if (api::Start start = step_->take()) return start;
     step_.reset();
-    if (const auto shortage = context.charge.set(
-            job_->parsed.held_bytes() + job_->attachments.held_bytes(), http::Stage::kStarting))
-      throw generation::RequestError(shortage->status, shortage->message);
+    hold_parsed();
   } else {
     if (!inspection_.value().is_ready()) return {};
-    job_->attachments.note_inspected(inspection_->take());
+    attachments.note_inspected(inspection_->take());
   }
-  if (api::Attachments::File file = job_->attachments.next_to_inspect()) {
-    inspection_ = context.media.inspect(job_->tenant, std::move(file), context.wake);
+  if (api::Attachments::File file = attachments.next_to_inspect()) {
+    inspection_ = job_->frontend->media.inspect(job_->tenant, std::move(file), means_.wake);
   } else {
     run_step();
   }

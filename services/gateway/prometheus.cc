@@ -20,13 +20,30 @@ std::string escaped(std::string_view text) {
   return value;
 }
 
+// A metric's samples must stand together, whichever models they are of.
 struct Page {
+  void begin_named(const std::string& name, std::string_view help, std::string_view type) {
+    current = std::ranges::find(metrics, name, &Metric::name) - metrics.begin();
+    if (current == metrics.size())
+      metrics.push_back({name, fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type)});
+  }
+
   void begin(std::string_view name, std::string_view help, std::string_view type) {
-    text += fmt::format("# HELP larder_{0} {1}\n# TYPE larder_{0} {2}\n", name, help, type);
+    begin_named(fmt::format("larder_{}", name), help, type);
   }
 
   void sample(std::string_view series, auto value) {
-    text += fmt::format("larder_{} {}\n", series, value);
+    std::string labelled(series);
+    if (!model.empty()) {
+      const std::string label = fmt::format(R"(model="{}"}})", escaped(model));
+      if (labelled.ends_with('}')) {
+        labelled.back() = ',';
+      } else {
+        labelled += '{';
+      }
+      labelled += label;
+    }
+    metrics[current].text += fmt::format("larder_{} {}\n", labelled, value);
   }
 
   void add(std::string_view name, std::string_view help, std::uint64_t value) {
@@ -57,21 +74,26 @@ struct Page {
     }
   }
 
-  std::string text;
+  struct Metric {
+    std::string name, text;
+  };
+  std::vector<Metric> metrics;
+  std::size_t current = 0;
+  std::string model;  // for a label on each sample, unless it is empty
 };
 
 // Under vLLM's names, which routers read.
-void add_load(Page& page, const Observed& observed) {
+void add_load(Page& page, const Served& served) {
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
-    page.text += fmt::format(
-        "# HELP vllm:{0} {1}\n# TYPE vllm:{0} gauge\nvllm:{0}{{model_name=\"{2}\"}} {3}\n", name,
-        help, escaped(observed.model.name), value);
+    page.begin_named(fmt::format("vllm:{}", name), help, "gauge");
+    page.metrics[page.current].text +=
+        fmt::format("vllm:{}{{model_name=\"{}\"}} {}\n", name, escaped(served.model().name), value);
   };
-  const bool up = observed.compute.up();
-  const wire::ComputeLoad load = up ? observed.compute.status()->load : wire::ComputeLoad{};
+  const bool up = served.compute.up();
+  const wire::ComputeLoad load = up ? served.compute.status()->load : wire::ComputeLoad{};
   add("num_requests_running", "In compute's batch.", load.running);
   add("num_requests_waiting", "In its queue, or waiting for it to start.",
-      up ? load.waiting : observed.requests);
+      up ? load.waiting : served.requests);
   add("kv_cache_usage_perc", "The share of the pages that running requests use, from 0 to 1.",
       static_cast<double>(load.pages_in_use) / std::max(load.pages_total, 1U));
 }
@@ -130,11 +152,14 @@ void add_gpus(Page& page, const std::vector<wire::GpuStatus>& gpus) {
   add("gpu_fallbacks_total", "Failures after which the CPU took over.", &Gpu::fallbacks);
 }
 
-}  // namespace
+void add_restarts(Page& page, const base::Instance& instance, const char* service) {
+  page.begin("restarts_total", "Starts after the first. A swap is none.", "counter");
+  page.sample(fmt::format(R"(restarts_total{{service="{}"}})", service),
+              instance.restarts(service));
+}
 
-http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) {
-  const generation::Metrics& metrics = observed.metrics;
-  Page page;
+void add_served(Page& page, const Served& served, const LoaderStatus& loader) {
+  const generation::Metrics& metrics = served.metrics;
   page.add("time_to_first_token_seconds", "From a request's start, waiting included.",
            metrics.first_token);
   page.add("time_between_tokens_seconds", "Within one answer.", metrics.between_tokens);
@@ -150,27 +175,44 @@ http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) 
   page.begin("answers_total", "By how they ended.", "counter");
   for (const auto& [outcome, count] : metrics.outcomes)
     page.sample(fmt::format(R"(answers_total{{outcome="{}"}})", outcome), count);
-  page.begin("restarts_total", "Starts after the first. A swap is none.", "counter");
-  for (const char* service : {"loader", "compute", "gateway"})
-    page.sample(fmt::format(R"(restarts_total{{service="{}"}})", service),
-                observed.instance.restarts(service));
-  page.add("swaps_total", "Of the compute service.", observed.instance.swaps());
+  for (const char* service : {"loader", "compute"}) add_restarts(page, served.instance, service);
+  page.add("swaps_total", "Of the compute service.", served.instance.swaps());
   page.add("ready", "1 while requests can be served.",
-           find_fault(observed.compute, loader).empty() ? 1 : 0);
-  page.add("requests_in_flight", "POST requests that the gateway holds.", observed.requests);
-  if (observed.compute.up()) {
-    const wire::ComputeLoad& load = observed.compute.status()->load;
+           find_fault(served.compute, loader).empty() ? 1 : 0);
+  page.add("requests_in_flight", "POST requests that the gateway holds.", served.requests);
+  if (served.compute.up()) {
+    const wire::ComputeLoad& load = served.compute.status()->load;
     page.add("requests_running", "In compute's batch.", load.running);
     page.add("requests_waiting", "In compute's queue.", load.waiting);
     page.add("pages", "Of 16 tokens, in the KV cache.", load.pages_total);
     page.add("pages_in_use", "By running requests.", load.pages_in_use);
-    add_gpus(page, observed.compute.status()->gpus);
-    add_workers(page, observed.compute.status()->workers);
+    add_gpus(page, served.compute.status()->gpus);
+    add_workers(page, served.compute.status()->workers);
   }
-  add_load(page, observed);
+  add_load(page, served);
   if (loader) add_store(page, *loader);
+}
+
+}  // namespace
+
+http::Part metrics_report(const Observed& observed, const LoaderStatus& loader) {
+  Page page;
+  for (const roster::Entry& entry : observed.models.roster()) {
+    const std::shared_ptr<Served> served = observed.models.find(entry);
+    if (observed.models.has_steward()) {
+      page.model = entry.card.name;
+      page.add("loaded", "1 while the model is in memory.", entry.residence ? 1 : 0);
+    }
+    // The other loaders have been asked within the last second.
+    if (served)
+      add_served(page, *served, served.get() == observed.served ? loader : served->loader.status());
+  }
+  page.model.clear();
+  add_restarts(page, observed.instance, "gateway");
+  std::string text;
+  for (const Page::Metric& metric : page.metrics) text += metric.text;
   return {http::Head{.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}},
-          std::move(page.text)};
+          std::move(text)};
 }
 
 }  // namespace larder::gateway

@@ -13,6 +13,7 @@
 #include "services/gateway/api/responses/routes.h"
 #include "services/gateway/api/score/routes.h"
 #include "services/gateway/dashboard/files.h"
+#include "services/gateway/model_routes.h"
 #include "services/gateway/prometheus.h"
 #include "services/gateway/text_routes.h"
 
@@ -30,7 +31,7 @@ constexpr std::array kRoutes = {
     Route{"/metrics", nullptr, metrics_report},
     Route{"/props"},
     Route{"/tokenizer_info"},
-    Route{"/v1/models"},
+    Route{.path = "/v1/models", .list = list_models},
     Route{kModelPath},
     Route{"/v1/completions", openai::complete_text},
     chat_route("/v1/chat/completions", openai::complete_chat),

@@ -19,6 +19,12 @@ struct Route {
   api::Prepare prepare = nullptr;  // none for a GET, which the loop answers itself
   Report report = nullptr;
   bool takes_media = false;
+  // These load no model. The first is a GET's. The second is a POST's, for the entry that its body
+  // names as `model` or `name`, and runs on the worker's thread.
+  std::string (*list)(const roster::Roster&) = nullptr;
+  std::string (*show)(const roster::Entry&, const api::Field& body) = nullptr;
+
+  bool takes_post() const { return prepare != nullptr || show != nullptr; }
 };
 
 // Clients differ on whether a base URL ends in /v1, so every route is served with and without.

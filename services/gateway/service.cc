@@ -8,9 +8,12 @@
 #include "services/gateway/gateway.h"
 #include "services/gateway/generation/model_summary.h"
 #include "services/gateway/handover.h"
+#include "services/gateway/stewarded_models.h"
 #include "shared/base/file_lock.h"
 #include "shared/base/log.h"
 #include "shared/base/version.h"
+#include "shared/checkpoint/holder.h"
+#include "shared/families/model.h"
 #include "shared/media/intake.h"
 
 namespace larder::gateway {
@@ -139,14 +142,57 @@ class Keeper {
   std::optional<Clock::time_point> stopping_since_;
 };
 
-Limits limits_of(const base::Settings& settings, const generation::Model& model) {
+Limits limits_of(const base::Settings& settings, const Models& models) {
   Limits limits{.requests = settings.parallel + settings.queue};
-  if (!model.senses.takes_any()) return limits;
+  if (!roster::takes_media(models.roster(), models.has_steward() && settings.models.empty()))
+    return limits;
   const larder::media::Intake intake(settings.memory, base::inspect_host());
   limits.http.body_bytes += intake.body_bytes;
   limits.http.media_pool_bytes = intake.pool_bytes;
-  limits.decoder_bytes = intake.decoder_bytes;
   return limits;
+}
+
+std::shared_ptr<Frontend> load_frontend(http::Loop& loop, const base::Settings& settings) {
+  generation::Model model =
+      generation::load_model(base::Instance(settings.instance), settings.source, settings.load,
+                             settings.alias, settings.defaults, settings.chat_template_text);
+  ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does
+  base::log_info("{}", generation::describe_template(model));
+  base::log_info("{}", generation::describe_input(model));
+  base::log_info("{}", generation::describe_sampling(model));
+  const std::size_t decoder_bytes =
+      model.senses.takes_any()
+          ? larder::media::Intake(settings.memory, base::inspect_host()).decoder_bytes
+          : 0;
+  return std::make_shared<Frontend>(loop, std::move(model), decoder_bytes);
+}
+
+std::unique_ptr<Models> open_one(http::Loop& loop, const swap::Process& process) {
+  const base::Settings& settings = process.settings;
+  std::shared_ptr<Frontend> frontend = load_frontend(loop, settings);
+  const generation::Model& model = frontend->model;
+  const checkpoint::Checkpoint checkpoint =
+      checkpoint::open_held(process.instance, settings.source);
+  roster::Card card =
+      roster::make_card(model.name, checkpoint, families::describe(checkpoint, settings.load));
+  card.sees = model.senses.takes(chat::kImage);
+  card.hears = model.senses.takes(chat::kSound);
+  return one_model(std::move(card), std::make_shared<Served>(loop, process.instance,
+                                                             std::move(frontend), LinkTimes()));
+}
+
+std::unique_ptr<Models> open_several(http::Loop& loop, const swap::Process& process) {
+  const auto load = [&loop, shared = process.settings](const roster::Entry& entry) {
+    const roster::Residence& residence = entry.residence.value();
+    base::Settings settings = shared;
+    settings.instance = residence.instance;
+    settings.source.model = entry.card.path;
+    settings.alias = entry.card.name;
+    settings.load.mmproj = residence.mmproj;
+    settings.memory = base::Size{residence.memory_bytes};
+    return load_frontend(loop, settings);
+  };
+  return stewarded_models(loop, process.instance, load, {});
 }
 
 }  // namespace
@@ -158,16 +204,12 @@ void serve(const swap::Process& process) {
   const base::Listener listener =
       base::inherit_or_listen_on(settings.server.host, settings.server.port);
   base::log_info("Larder {}", base::version());
-  generation::Model model =
-      generation::load_model(process.instance, settings.source, settings.load, settings.alias,
-                             settings.defaults, settings.chat_template_text);
-  base::log_info("{}", generation::describe_template(model));
-  base::log_info("{}", generation::describe_input(model));
-  base::log_info("{}", generation::describe_sampling(model));
-  const Limits limits = limits_of(settings, model);
   http::Loop loop;
-  Gateway gateway(loop, listener, process.instance, settings.server, std::move(model), limits);
-  ::malloc_trim(0);  // reading a vocabulary takes several times what keeping it does
+  std::unique_ptr<Models> models =
+      (settings.source.model.empty() ? open_several : open_one)(loop, process);
+  ::malloc_trim(0);
+  const Limits limits = limits_of(settings, *models);
+  Gateway gateway(loop, listener, process.instance, settings.server, std::move(models), limits);
   Office office(process, loop, listener, gateway);
   base::log_debug("listening on {} port {}", listener.address, listener.port);
   Keeper keeper(loop, gateway, office, process.lifeline, std::chrono::seconds(settings.drain_s));

@@ -7,6 +7,7 @@
 #include "kernels/attention.h"
 #include "services/gateway/api/document.h"
 #include "services/gateway/health.h"
+#include "services/gateway/model_routes.h"
 #include "shared/base/version.h"
 
 namespace larder::gateway {
@@ -37,17 +38,17 @@ std::string rate_json(const generation::Activities& activities, wire::Stage stag
 }
 
 // Members of an object.
-std::string activity_json(const Observed& observed) {
+std::string activity_json(const generation::Activities& activities, const base::Tenant& caller) {
   const generation::Instant now = std::chrono::steady_clock::now();
   std::vector<std::string> own;
-  for (const generation::Activity& activity : observed.activities) {
-    if (activity.origin().tenant == observed.caller) own.push_back(activity.json(now));
+  for (const generation::Activity& activity : activities) {
+    if (activity.origin().tenant == caller) own.push_back(activity.json(now));
   }
   return fmt::format(R"("tokens_per_second":{{"prefill":{},"decode":{}}},"requests":[{}],)"
                      R"("requests_of_other_keys":{})",
-                     rate_json(observed.activities, wire::Stage::kPrefill, now),
-                     rate_json(observed.activities, wire::Stage::kDecode, now), fmt::join(own, ","),
-                     observed.activities.size() - own.size());
+                     rate_json(activities, wire::Stage::kPrefill, now),
+                     rate_json(activities, wire::Stage::kDecode, now), fmt::join(own, ","),
+                     activities.size() - own.size());
 }
 
 std::string drafts_json(const generation::DraftCounts& drafts) {
@@ -110,50 +111,95 @@ std::string workers_json(const wire::ComputeStatus& status) {
   return fmt::format("[{}]", fmt::join(workers, ","));
 }
 
+std::string models_json(const Models& models) {
+  std::vector<std::string> entries;
+  for (const roster::Entry& entry : models.roster()) {
+    const auto& [card, residence] = entry;
+    const std::shared_ptr<Served> served = models.find(entry);
+    const char* state = residence && residence->is_ready ? "loaded" : "loading";
+    entries.push_back(fmt::format(
+        R"({{"id":{},"task":"{}","bytes":{},"state":"{}","instance":{},"memory_bytes":{},)"
+        R"("context":{},"requests":{}}})",
+        api::quote(card.name), name_of(card.task), card.bytes, residence ? state : "unloaded",
+        residence ? api::quote(residence->instance) : "null",
+        residence ? residence->memory_bytes : 0,
+        residence && residence->context > 0 ? std::to_string(residence->context) : "null",
+        served ? served->requests : 0));
+  }
+  return fmt::format("[{}]", fmt::join(entries, ","));
+}
+
+// Members of an object.
+std::string served_json(const Observed& observed, const Served& served,
+                        const LoaderStatus& loader) {
+  const link::ComputeClient& compute = served.compute;
+  const std::string fault = find_fault(compute, loader);
+  return fmt::format(
+      R"("ready":{},"reason":{},"model":{},"modalities":{},"swaps":{},"tokens_generated":{},)"
+      R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{},{})",
+      fault.empty(), api::quote(fault), api::quote(served.model().name),
+      served.model().senses.json(), served.instance.swaps(), served.metrics.answer_tokens,
+      drafts_json(served.metrics.drafts), loader ? store_json(*loader) : "null",
+      loader ? drives_json(*loader) : "[]", compute.up() ? gpus_json(*compute.status()) : "[]",
+      compute.up() ? workers_json(*compute.status()) : "[]",
+      compute.up() ? conversations_json(compute.status()->load) : "null",
+      activity_json(served.activities, observed.caller));
+}
+
+// The same members. With no model named, it is the server that is ready.
+std::string unloaded_json(const std::optional<roster::Card>& named) {
+  return fmt::format(
+      R"("ready":{},"reason":"{}","model":{},"modalities":{{"vision":{},"audio":{}}},"swaps":0,)"
+      R"("tokens_generated":0,"drafts":{},"store":null,"drives":[],"gpus":[],"workers":[],)"
+      R"("conversations":null,{})",
+      !named, named ? "the model is not loaded" : "", named ? api::quote(named->name) : "null",
+      named && named->sees, named && named->hears, drafts_json({}), activity_json({}, {}));
+}
+
 struct StatusReply : http::Reply {
   std::optional<http::Part> poll() override { return *part; }
 
+  std::shared_ptr<Served> served;  // whose links will give the part
   std::shared_ptr<std::optional<http::Part>> part = std::make_shared<std::optional<http::Part>>();
 };
 
 }  // namespace
 
 std::unique_ptr<http::Reply> report(Report make, const Observed& observed,
-                                    link::LoaderClient& loader, const http::Task& wake) {
+                                    std::shared_ptr<Served> served, const http::Task& wake) {
   auto reply = std::make_unique<StatusReply>();
-  loader.ask(make == experts_report,
-             [make, observed, wake, part = reply->part](const LoaderStatus& status) {
-               observed.compute.after_swap([=] {
-                 *part = make(observed, status);
-                 wake();
-               });
-             });
+  reply->served = std::move(served);
+  if (!reply->served) {
+    *reply->part = make(observed, {});
+    return reply;
+  }
+  reply->served->loader.ask(make == experts_report,
+                            [make, observed, wake, part = reply->part](const LoaderStatus& status) {
+                              observed.served->compute.after_swap([=] {
+                                *part = make(observed, status);
+                                wake();
+                              });
+                            });
   return reply;
 }
 
 http::Part status_report(const Observed& observed, const LoaderStatus& loader) {
-  const link::ComputeClient& compute = observed.compute;
-  const base::Instance& instance = observed.instance;
-  const std::string fault = find_fault(compute, loader);
-  return {
-      http::Head(),
-      fmt::format(
-          R"({{"ready":{},"reason":{},"draining":{},"version":{},"model":{},"modalities":{},)"
-          R"("services":{{"loader":{},"compute":{},)"
-          R"("gateway":{{"pid":{},"requests":{}}}}},)"
-          R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"swaps":{},"tokens_generated":{},)"
-          R"("drafts":{},"store":{},"drives":{},"gpus":{},"workers":{},"conversations":{},{}}})",
-          fault.empty(), api::quote(fault), observed.is_draining, api::quote(base::version()),
-          api::quote(observed.model.name), observed.model.senses.json(),
-          loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
-          compute.up() ? compute_json(*compute.status()) : "null", ::getpid(), observed.requests,
-          instance.restarts("loader"), instance.restarts("compute"), instance.restarts("gateway"),
-          instance.swaps(), observed.metrics.answer_tokens, drafts_json(observed.metrics.drafts),
-          loader ? store_json(*loader) : "null", loader ? drives_json(*loader) : "[]",
-          compute.up() ? gpus_json(*compute.status()) : "[]",
-          compute.up() ? workers_json(*compute.status()) : "[]",
-          compute.up() ? conversations_json(compute.status()->load) : "null",
-          activity_json(observed))};
+  const Served* served = observed.served;
+  const base::Instance& instance = served != nullptr ? served->instance : observed.instance;
+  return {http::Head(),
+          fmt::format(R"({{{},"draining":{},"version":{},"services":{{"loader":{},"compute":{},)"
+                      R"("gateway":{{"pid":{},"requests":{}}}}},)"
+                      R"("restarts":{{"loader":{},"compute":{},"gateway":{}}},"models":{}}})",
+                      served != nullptr ? served_json(observed, *served, loader)
+                                        : unloaded_json(observed.named),
+                      observed.is_draining, api::quote(base::version()),
+                      loader ? fmt::format(R"({{"pid":{}}})", loader->pid) : "null",
+                      served != nullptr && served->compute.up()
+                          ? compute_json(*served->compute.status())
+                          : "null",
+                      ::getpid(), observed.requests, instance.restarts("loader"),
+                      instance.restarts("compute"), observed.instance.restarts("gateway"),
+                      models_json(observed.models))};
 }
 
 http::Part experts_report(const Observed& /*observed*/, const LoaderStatus& loader) {

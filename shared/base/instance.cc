@@ -71,6 +71,12 @@ Instance::Instance(std::string name)
                                : (runtime_folder() / folder_name(name_)).lexically_normal()) {
   const auto status = inspect_system_folder(name_);
   if (status && status->st_uid == ::geteuid()) folder_ = system_folder(name_);
+  if (is_part() && !has_moved(name_))
+    folder_ = whole().folder() / name_.substr(name_.find(kPartMark) + 1);
+}
+
+Instance Instance::part(std::uint64_t number) const {
+  return Instance(fmt::format("{}{}{}", name_, kPartMark, number));
 }
 
 Instance Instance::as_owner(std::string name) {
@@ -100,6 +106,7 @@ std::vector<std::string> Instance::find_running() {
       const std::string file = entry->path().filename();
       if (!file.starts_with(prefix)) continue;
       const Instance instance(file.substr(prefix.size()));
+      if (instance.is_part()) continue;
       // Another user's system service cannot be looked into, and has its folder only while it runs.
       if (place == kSystemPlace ||
           (::access(instance.folder().c_str(), X_OK) == 0 && instance.any_service_runs()))
@@ -162,6 +169,7 @@ void Instance::create_folder() const {
 
 std::optional<FileLock> Instance::remake_folder() {
   const std::filesystem::path place = folder_.parent_path();
+  if (is_part()) ::mkdir(place.parent_path().c_str(), S_IRWXU);
   ::mkdir(place.c_str(), S_IRWXU);
   if (::access(place.c_str(), W_OK | X_OK) != 0) folder_ = spare_folder(name_);
   create_folder();

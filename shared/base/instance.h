@@ -17,7 +17,15 @@ class Instance {
   // The folder is the one that systemd has made for this user, if there is one. Changes nothing.
   explicit Instance(std::string name);
 
-  // The same, but root first becomes the user as whom systemd runs the instance, if it does.
+  // With several models, each one's loader and compute are an instance within the gateway's. Its
+  // name is that one's, kPartMark and a number.
+  static constexpr char kPartMark = '@';
+  Instance part(std::uint64_t number) const;
+  bool is_part() const { return name_.find(kPartMark) != std::string::npos; }
+  Instance whole() const { return Instance(name_.substr(0, name_.find(kPartMark))); }
+
+  // As the constructor, but root first becomes the user as whom systemd runs the instance, if it
+  // does.
   static Instance as_owner(std::string name);
 
   // The user as whom systemd runs it, if it does.
@@ -52,6 +60,7 @@ class Instance {
 
   std::filesystem::path url_path() const { return folder_ / "gateway.url"; }
   std::filesystem::path holder_socket_path() const { return folder_ / "holder.sock"; }
+  std::filesystem::path steward_socket_path() const { return folder_ / "steward.sock"; }
   std::filesystem::path swap_socket_path(std::string_view service) const;
   std::filesystem::path record_path() const { return folder_ / "record"; }  // see swap::Record
 

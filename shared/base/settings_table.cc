@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "shared/base/error.h"
+#include "shared/base/instance.h"
 #include "shared/base/json.h"
 #include "shared/base/parse.h"
 #include "shared/base/spelling.h"
@@ -25,6 +26,7 @@ using Text = std::string_view;
 
 // With the folder and the socket's name, this stays within the 107 bytes of a socket's path.
 constexpr std::size_t kMaxInstanceName = 48;
+constexpr std::size_t kMaxPartSuffix = 7;
 constexpr std::uint32_t kMaxContext = 1U << 24;
 constexpr std::uint32_t kMaxGpu = 63;
 constexpr std::uint32_t kMaxParts = 4096;
@@ -71,13 +73,17 @@ std::string parse_projector(Text text) {
 }
 
 std::string parse_instance(Text text) {
-  const Text name = trim(text);
+  Text name = trim(text);
+  if (const std::size_t mark = name.find(Instance::kPartMark);
+      mark < name.size() - 1 && name.size() - mark <= kMaxPartSuffix &&
+      name.find_first_not_of("0123456789", mark + 1) == Text::npos)
+    name = name.substr(0, mark);
   if (name.empty() || name.size() > kMaxInstanceName ||
       lower_case(name).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") != Text::npos) {
     fail<UsageError>("'{}' is not a name of 1 to {} letters, digits, '.', '_' and '-'", text,
                      kMaxInstanceName);
   }
-  return std::string(name);
+  return std::string(trim(text));
 }
 
 std::string parse_host(Text text) {

@@ -15,13 +15,12 @@ namespace larder::roster {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Card, name, path, bytes, modified_s, fingerprint,
                                                 format, family, weight_type, parameters, hidden,
                                                 max_context, task, sees, hears)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Residence, instance, serial, is_ready, memory_bytes,
-                                                context)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Residence, instance, is_ready, memory_bytes,
+                                                context, mmproj)
 
 namespace {
 
 constexpr std::uint64_t kMostRosterBytes = 16 * base::kMiB;
-constexpr std::string_view kDefaultTag = ":latest";
 
 // It is CBOR, since a path need not be UTF-8.
 std::filesystem::path roster_path(const base::Instance& instance) {
@@ -30,14 +29,17 @@ std::filesystem::path roster_path(const base::Instance& instance) {
 
 std::string plain_name(std::string_view name) {
   std::string plain = base::lower_case(base::trim(name));
-  if (plain.ends_with(kDefaultTag)) plain.resize(plain.size() - kDefaultTag.size());
+  for (const std::string_view ending : {":latest", ".gguf"}) {
+    if (plain.ends_with(ending)) plain.resize(plain.size() - ending.size());
+  }
   return plain;
 }
 
 }  // namespace
 
 std::optional<Roster> read_roster(const base::Instance& instance) {
-  if (std::error_code none; !std::filesystem::exists(roster_path(instance), none)) return {};
+  if (std::error_code none; !std::filesystem::exists(instance.steward_socket_path(), none))
+    return {};
   Roster roster;
   for (const base::Json& entry :
        base::Json::from_cbor(base::read_file(roster_path(instance), kMostRosterBytes))) {
@@ -59,7 +61,16 @@ void write_roster(const base::Instance& instance, const Roster& roster) {
 }
 
 const Entry* find_entry(const Roster& roster, std::string_view name) {
-  if (roster.size() == 1) return roster.data();
+  return roster.size() == 1 ? roster.data() : find_named(roster, name);
+}
+
+bool takes_media(const Roster& roster, bool is_of_downloads) {
+  return is_of_downloads || std::ranges::any_of(roster, [](const Entry& entry) {
+           return entry.card.sees || entry.card.hears;
+         });
+}
+
+const Entry* find_named(const Roster& roster, std::string_view name) {
   auto found = std::ranges::find(roster, name, [](const Entry& one) { return one.card.name; });
   if (found == roster.end()) {
     found = std::ranges::find(roster, plain_name(name),

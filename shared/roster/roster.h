@@ -15,11 +15,11 @@ namespace larder::roster {
 
 // A model's stay in memory.
 struct Residence {
-  std::string instance;      // that has its loader and compute
-  std::uint64_t serial = 0;  // no other stay has it, though `instance` is used again
-  bool is_ready = false;     // else it is loading
+  std::string instance;   // that has its loader and compute; no other stay has this name
+  bool is_ready = false;  // else it is loading
   std::uint64_t memory_bytes = 0;
   std::uint32_t context = 0;
+  std::string mmproj;  // the setting, as its compute has it
 };
 
 struct Entry {
@@ -33,8 +33,15 @@ using Roster = std::vector<Entry>;
 std::optional<Roster> read_roster(const base::Instance& instance);
 void write_roster(const base::Instance& instance, const Roster& roster);
 
-// The entry that a request means, or null. Letter case counts only where two names differ in
-// nothing else, ":latest" may follow, and the only entry of a roster answers to any name.
+// The entry of that name, or null. Letter case counts only where two names differ in nothing else,
+// and ":latest" or ".gguf" may be added or left out.
+const Entry* find_named(const Roster& roster, std::string_view name);
+
+// The same, but the only entry of a roster answers to any name.
 const Entry* find_entry(const Roster& roster, std::string_view name);
+
+// Whether the gateway takes bodies as large as images need. Downloads may come to include such a
+// model at any time.
+bool takes_media(const Roster& roster, bool is_of_downloads);
 
 }  // namespace larder::roster

@@ -235,6 +235,13 @@ void Segment::make_read_only(std::uint64_t offset) const {
   }
 }
 
+void remove_segments_of_parts(const base::Instance& instance) {
+  for (const IdleSegment& idle : find_idle_segments()) {
+    if (idle.instance.starts_with(instance.name() + base::Instance::kPartMark))
+      remove_segments(base::Instance(idle.instance));
+  }
+}
+
 void remove_segments(const base::Instance& instance) {
   for (const SegmentKind kind : kSegmentKinds) Segment::remove(instance, kind);
 }

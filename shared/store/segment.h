@@ -76,6 +76,9 @@ class Segment {
 // Frees the instance's segments, as soon as no process has them mapped.
 void remove_segments(const base::Instance& instance);
 
+// The same, for those that its parts have left, and that no process maps.
+void remove_segments_of_parts(const base::Instance& instance);
+
 // Before a start: a number that was published earlier may by now be another's.
 void forget_published_segments(const base::Instance& instance);
 

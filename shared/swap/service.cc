@@ -21,8 +21,12 @@ base::Settings apply(const Record& record, const base::Settings& given) {
 void start(const std::string& service, const base::Settings& given,
            std::optional<Predecessor>& predecessor,
            const std::function<void(const Process&)>& serve) {
-  if (given.source.model.empty()) base::fail<base::UsageError>("no model is given");
   const base::Instance instance(given.instance);
+  if (given.source.model.empty() &&
+      (service != "gateway" || !std::filesystem::exists(instance.steward_socket_path()))) {
+    base::fail<base::UsageError>("no model is given{}",
+                                 given.models.empty() ? "" : "; `models` is for `larder serve`");
+  }
   instance.create_folder();
   if (!predecessor) withdraw_offers(instance);
   const Record record =

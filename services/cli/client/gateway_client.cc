@@ -168,7 +168,7 @@ InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try
   const Json reply = base::parse_json(call("/status", {.max_silence = max_silence}), url_);
   InstanceStatus status{.json = base::dump_json(reply, 2)};
   read(reply, "ready", status.ready);
-  read(reply, "model", status.model);
+  if (find(reply, "model") != nullptr) read(reply, "model", status.model);
   if (const Json* modalities = find(reply, "modalities")) {
     read(*modalities, "vision", status.takes_images);
     read(*modalities, "audio", status.takes_sounds);

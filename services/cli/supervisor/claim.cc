@@ -60,6 +60,7 @@ Claim::Claim(const base::Instance& instance)
   store::forget_published_segments(instance_);
   fs::remove(instance_.record_path());
   fs::remove(instance_.swap_socket_path("worker"));  // by which a swap knows a worker's instance
+  fs::remove(instance_.steward_socket_path());
   instance_.forget_starts();
 }
 
@@ -121,6 +122,10 @@ void require_running(const base::Instance& instance) {
         others.size() == 1 ? others[0] : "NAME");
   }
   instance.create_folder();  // refuses one that another user has planted
+}
+
+bool has_steward(const base::Instance& instance) {
+  return fs::exists(instance.steward_socket_path());
 }
 
 std::string find_gateway(const base::Instance& instance) {

@@ -49,6 +49,9 @@ class Claim {
 // Throws unless one of its services runs.
 void require_running(const base::Instance& instance);
 
+// Whether it serves several models.
+bool has_steward(const base::Instance& instance);
+
 // The URL of a running instance's gateway. Throws if it has none.
 std::string find_gateway(const base::Instance& instance);
 

@@ -45,21 +45,21 @@ base::Descriptor open_fence(const base::Instance& instance) {
 
 }  // namespace
 
-Supervisor::Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
-                       swap::Record record, int listener)
+Supervisor::Supervisor(Claim& claim, Duty& duty, const std::vector<std::string>& services,
+                       const base::Settings& settings, swap::Record record, int listener)
     : claim_(claim),
-      holder_(holder),
+      duty_(duty),
       fence_(open_fence(claim.instance())),
       record_(std::move(record)),
       watchdog_(settings.watchdog_s),
-      gateway_goes_first_(!settings.load.share),
+      gateway_goes_first_(services.back() == "gateway"),
       notifications_(claim.instance()),
       deaths_(watch_deaths()) {
-  for (const std::string name : settings.load.share ? std::vector{"loader", "worker"}
-                                                    : std::vector{"loader", "compute", "gateway"}) {
+  for (const std::string& name : services) {
+    record_.programs.try_emplace(name, sibling_program("larder-" + name));
     services_.emplace_back().name = name;
     Launch& launch = services_.back().launch;
-    launch = {.program = record_.programs[name] = sibling_program("larder-" + name),
+    launch = {.program = record_.programs[name],
               .arguments = base::settings_arguments(settings),
               .variables = {{"WATCHDOG_USEC", fmt::format("{}000000", settings.watchdog_s)}}};
     // Compute records whose the saved conversations are.
@@ -70,7 +70,7 @@ Supervisor::Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Set
   }
   services_.back().launch.listener = listener;
   swap::write_record(claim.instance(), record_);
-  holder_.listen(claim.instance());
+  duty_.listen(claim.instance());
 }
 
 Supervisor::~Supervisor() {
@@ -123,8 +123,9 @@ void Supervisor::remake_folder() {
     service.child.reset();
     service.ready_since.reset();
   };
-  stop(*std::next(services_.begin()));
-  stop(services_.front());
+  for (auto service = services_.rbegin(); service != services_.rend(); ++service) {
+    if (service->name != "gateway") stop(*service);
+  }
   while (::flock(fence_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     pause_for(milliseconds(10));  // until the loader's reads have drained
   pause_for(kTimeToRemove);
@@ -134,7 +135,7 @@ void Supervisor::remake_folder() {
   fence_ = open_fence(instance);
   notifications_ = NotifySocket(instance);
   swap::write_record(instance, record_);
-  holder_.listen(instance);
+  duty_.listen(instance);
 }
 
 // After a swap or a restart, which may have changed the record or replaced a segment.
@@ -150,8 +151,9 @@ void Supervisor::take_stock() try {
 void Supervisor::step(milliseconds timeout) {
   if (!claim_.stands()) remake_folder();
   timeout = start_services(timeout == kForever ? kWatchEvery : std::min(timeout, kWatchEvery));
-  wait_readable({notifications_.descriptor(), deaths_.get(), holder_.descriptor()}, timeout);
-  holder_.answer();
+  std::vector<int> watched = duty_.descriptors();
+  watched.insert(watched.end(), {notifications_.descriptor(), deaths_.get()});
+  wait_readable(watched, timeout);
   if (!claim_.stands()) return;  // a service that died of it is not to blame
   const Clock::time_point now = Clock::now();
   const auto passed =
@@ -161,6 +163,7 @@ void Supervisor::step(milliseconds timeout) {
   // notices, since one that has handed over says so before it ends.
   signalfd_siginfo signal{};
   std::ignore = ::read(deaths_.get(), &signal, sizeof signal);
+  duty_.attend();
   for (Service& service : services_) {
     if (service.child) service.child->reap();
     service.silence += passed;

@@ -1,12 +1,12 @@
-// Runs the three services or a worker's two, and restarts one that dies or hangs. Destroying it
-// stops them. It also hands them the model's files, and makes the instance's folder again if that
-// goes. It forks and blocks SIGCHLD, so the process's other threads must block that too, and
-// leave the environment and stdio alone.
+// Runs an instance's services, and restarts one that dies or hangs. Destroying it stops them. It
+// also makes the instance's folder again if that goes. It forks and blocks SIGCHLD, so the
+// process's other threads must block that too, and leave the environment and stdio alone.
 #pragma once
 
 #include <chrono>
 #include <list>
 #include <optional>
+#include <vector>
 
 #include "services/cli/supervisor/child.h"
 #include "services/cli/supervisor/claim.h"
@@ -14,16 +14,29 @@
 #include "services/cli/supervisor/restart_policy.h"
 #include "shared/base/instance.h"
 #include "shared/base/settings.h"
-#include "shared/checkpoint/holder.h"
 #include "shared/swap/record.h"
 
 namespace larder::cli {
 
+// What the supervisor's process does for the services, between its steps.
+class Duty {
+ public:
+  virtual ~Duty() = default;
+
+  // Before the first service starts, and again after the folder has been made anew.
+  virtual void listen(const base::Instance& instance) = 0;
+  // One of these is readable when there is something to do.
+  virtual std::vector<int> descriptors() const = 0;
+  // In each step. It must not wait for a service.
+  virtual void attend() = 0;
+};
+
 class Supervisor {
  public:
-  // `claim`, `holder` and `listener` must outlive it.
-  Supervisor(Claim& claim, checkpoint::Holder& holder, const base::Settings& settings,
-             swap::Record record, int listener);
+  // `claim`, `duty` and `listener` must outlive it. The last of `services` gets the listener,
+  // unless that is -1. Their programs are the record's, or else those beside this one.
+  Supervisor(Claim& claim, Duty& duty, const std::vector<std::string>& services,
+             const base::Settings& settings, swap::Record record, int listener);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
   ~Supervisor();
@@ -59,7 +72,7 @@ class Supervisor {
   static void handle_death(Service& service, const std::string& ending);
 
   Claim& claim_;
-  checkpoint::Holder& holder_;
+  Duty& duty_;
   base::Descriptor fence_;  // the loader's lock file
   swap::Record record_;     // as it last was, for when the folder goes
   std::chrono::seconds watchdog_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "shared/base/digest.h"
 #include "shared/base/read_file.h"
@@ -117,7 +118,7 @@ std::set<std::string> change_settings(const base::Instance& instance, swap::Reco
                                       const swap::Record::Texts& flags) {
   std::set<std::string> services;
   const std::string template_before = offer.template_path;
-  take_edits(offer, instance.is_system_service(), services);
+  take_edits(offer, instance.is_system_service() && !has_steward(instance), services);
   for (const auto& [name, value] : flags) {
     offer.settings[name] = value;
     if (name == "chat-template") offer.template_path = value;

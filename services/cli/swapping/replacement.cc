@@ -157,6 +157,8 @@ class Replacement {
 
 std::set<std::string> services_of(const base::Instance& instance) {
   if (std::filesystem::exists(instance.swap_socket_path("worker"))) return {"loader", "worker"};
+  if (instance.is_part()) return {"loader", "compute"};
+  if (has_steward(instance)) return {"gateway"};
   return {"loader", "compute", "gateway"};
 }
 

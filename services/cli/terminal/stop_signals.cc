@@ -42,7 +42,7 @@ void check_stop_signals() {
   }
 }
 
-bool wait_readable(std::initializer_list<int> descriptors, std::chrono::milliseconds timeout) {
+bool wait_readable(const std::vector<int>& descriptors, std::chrono::milliseconds timeout) {
   const sigset_t signals = stop_signals();
   const base::Descriptor pending(::signalfd(-1, &signals, SFD_CLOEXEC));
   if (!pending) base::fail_errno("cannot watch for signals");

@@ -4,7 +4,7 @@
 
 #include <chrono>
 #include <exception>
-#include <initializer_list>
+#include <vector>
 
 namespace larder::cli {
 
@@ -24,7 +24,7 @@ void defer_stop_signals();
 void check_stop_signals();
 
 // Returns whether one of `descriptors` became readable, or ended, in time. Throws Stopped.
-bool wait_readable(std::initializer_list<int> descriptors, std::chrono::milliseconds timeout);
+bool wait_readable(const std::vector<int>& descriptors, std::chrono::milliseconds timeout);
 
 inline void pause_for(std::chrono::milliseconds time) { wait_readable({}, time); }
 

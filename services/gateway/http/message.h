@@ -20,7 +20,12 @@ struct Request {
   std::string body;
 
   std::optional<std::string_view> header(std::string_view name) const;
+  // Of the query, decoded. Empty if it has none.
+  std::string parameter(std::string_view name) const;
 };
+
+// A "%" that no two hexadecimal digits follow stays.
+std::string percent_decoded(std::string_view text);
 
 struct Head {
   int status = 200;

@@ -139,9 +139,12 @@ Harness::Harness(Limits limits, const std::vector<std::string>& api_keys,
     : instance_(fmt::format("test-{:x}", std::random_device()())),
       listener_(base::listen_on("127.0.0.1", 0)) {
   instance_.create_folder();
-  limits.loader_poll = loader_poll;
-  gateway_ = std::make_unique<Gateway>(
-      loop_, listener_, instance_, base::ServerOptions{.api_keys = api_keys}, test_model(), limits);
+  limits.links.loader_poll = loader_poll;
+  auto served = std::make_shared<Served>(
+      loop_, instance_, std::make_shared<Frontend>(loop_, test_model(), 0), limits.links);
+  gateway_ = std::make_unique<Gateway>(loop_, listener_, instance_,
+                                       base::ServerOptions{.api_keys = api_keys},
+                                       one_model({.name = "tiny"}, std::move(served)), limits);
   gateway_->server().open();
   thread_ = std::thread([this] { loop_.run(); });
 }

@@ -98,7 +98,7 @@ TEST_F(Listing, AKeySeesItsOwnRequestsAndOnlyTheNumberOfTheOthers) {
 }
 
 TEST(Health, ASuccessorThatNeverComesIsNoSwap) {
-  Harness harness({.compute_absence = 1h, .swap_silence = 20ms});
+  Harness harness({.links = {.compute_absence = 1h, .swap_silence = 20ms}});
   harness.start_services();
   harness.compute->send(wire::Leaving{});
   harness.kill_compute();

@@ -294,7 +294,7 @@ TEST_F(Scripted, DeathsDoNotAddUpWhileAPromptAdvances) {
 
 TEST(Absence, RequestsAreRefusedBeforeComputeComesAndOnceItStaysAway) {
   const char* body = R"({"prompt":"p"})";
-  Harness harness({.compute_absence = 20ms});
+  Harness harness({.links = {.compute_absence = 20ms}});
   EXPECT_EQ(harness.ask(kText, body).read().status, 503);
   harness.start_services();
   Client client = harness.ask(kText, body);
