@@ -129,7 +129,7 @@ def test_drop_cache_says_what_it_freed(tiny_model):
         (["sreve"], 2, "did you mean 'serve'"),
         (["frobnicate"], 2, "'frobnicate'; `larder --help` lists"),
         (["help", "sreve"], 2, "did you mean 'serve'"),
-        (["stop"], 2, "Ctrl-C where larder serve runs"),
+        (["stop"], 2, "SIGTERM stops the server"),
         (["-m", "m.gguf"], 2, "larder serve FILE"),
         (["serve", "-hf", "org/repo"], 2, "the model is the first argument"),
         (["serve", "m", "-c", "4096"], 2, "Larder:    --context\n"),
