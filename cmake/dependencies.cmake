@@ -31,6 +31,7 @@ larder_package(protobuf protobuf-lite>=3.15)
 larder_package(seccomp libseccomp)
 larder_package(sndfile sndfile>=1.1)  # the first to read MP3
 larder_package(soxr soxr)
+larder_package(ssl libssl)
 larder_package(systemd libsystemd)
 larder_package(uring liburing)
 larder_package(utf8proc libutf8proc)

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "services/cli/client/gateway_client.h"
+#include "services/cli/client/target.h"
+#include "services/cli/http/tunnel.h"
 #include "services/cli/launching/agents.h"
-#include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/verbs.h"
 #include "shared/base/settings_flags.h"
@@ -31,25 +31,33 @@ const Agent& find_agent(std::string_view name) {
 }
 
 // Unlike `status`, this never becomes a system service's user, as whom the agent would then run.
-std::string url_of(const std::string& name) {
-  const base::Instance instance(name);
-  if (!instance.any_service_runs() && !instance.is_system_service() &&
-      base::Instance::system_owner(name)) {
-    base::fail("instance '{}' is a system service; give its address with --url", name);
+GatewayClient connect_as_caller(const Target& target, const base::Settings& settings) {
+  const base::Instance instance(settings.instance);
+  if (target.url.empty() && !instance.any_service_runs() && !instance.is_system_service() &&
+      base::Instance::system_owner(instance.name())) {
+    base::fail("instance '{}' is a system service; give its address with --url", instance.name());
   }
-  return find_gateway(instance);
+  return target.connect(instance, settings.server.first_api_key());
 }
 
-Endpoint ask_gateway(std::string_view address, const std::string& api_key) {
-  std::string url = without_trailing_slashes(address);
-  if (url.ends_with("/v1")) url.resize(url.rfind('/'));
-  if (url.find("://") == std::string::npos) url.insert(0, "http://");
-  const InstanceStatus status = GatewayClient(url, api_key).status();
+Endpoint ask_gateway(const GatewayClient& gateway, const std::string& api_key) {
+  const InstanceStatus status = gateway.status();
   if (!status.compute) {
-    base::fail("{} is not ready, so its context is not known; try again when it has loaded", url);
+    base::fail("{} is not ready, so its context is not known; try again when it has loaded",
+               gateway.url());
   }
-  return {url, api_key.empty() ? "none" : api_key, status.model, status.compute->context,
+  return {gateway.url(), api_key.empty() ? "none" : api_key, status.model, status.compute->context,
           status.takes_images};
+}
+
+// No agent can pin a key, and each has its own rules for a certificate that it is given.
+std::string url_for_agent(const GatewayClient& gateway, bool prints) {
+  if (!gateway.url().starts_with("https://") || gateway.trust().is_usual()) return gateway.url();
+  if (!prints) return open_tunnel(gateway.url(), gateway.trust());
+  print_note(fmt::format(
+      "larder: the agent must trust the certificate of {}; without --print, it need not",
+      gateway.url()));
+  return gateway.url();
 }
 
 }  // namespace
@@ -57,23 +65,27 @@ Endpoint ask_gateway(std::string_view address, const std::string& api_key) {
 void launch(base::Command command, base::Arguments arguments) {
   const auto dashes = std::ranges::find(arguments, std::string_view("--"));
   std::string name;
-  std::string url;
+  std::string model;
+  Target target;
   bool print = false;
   command.summary += "; what follows -- goes to the agent";
   command.options = {
       {"agent", "AGENT", agent_names(), [&](const std::string& text) { name = text; }, true},
       {"--print", "", "Print the shell command instead, with the API key in it",
        [&](const std::string&) { print = true; }},
-      {"--url", "URL", "The gateway to use [that of --instance]",
-       [&](const std::string& text) { url = text; }},
+      {"-m,--model", "NAME", "Which of the server's models [its only one that writes text]",
+       [&](const std::string& text) { model = text; }},
   };
+  target.add_options(command, "The gateway to use");
   const auto settings = base::parse_settings(
       std::move(command), base::Arguments(arguments.begin(), dashes),
       [](std::string_view setting) { return setting == "instance" || setting == "api-key"; });
   if (!settings) return;
   const Agent& agent = find_agent(name);
-  const Endpoint endpoint =
-      ask_gateway(url.empty() ? url_of(settings->instance) : url, settings->server.first_api_key());
+  GatewayClient gateway = connect_as_caller(target, *settings);
+  use_chosen_model(gateway, model, "name one of these with --model");
+  Endpoint endpoint = ask_gateway(gateway, settings->server.first_api_key());
+  endpoint.url = url_for_agent(gateway, print);
   if (endpoint.context < agent.working_context) {
     print_note(fmt::format("larder: a context of {} is small for {}; serve with --context {}",
                            endpoint.context, agent.name, agent.working_context));

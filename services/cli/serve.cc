@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "services/cli/client/gateway_client.h"
+#include "services/cli/client/target.h"
 #include "services/cli/hub/hub.h"
 #include "services/cli/steward/shelf.h"
 #include "services/cli/steward/steward.h"
@@ -16,6 +16,7 @@
 #include "shared/base/listener.h"
 #include "shared/base/settings_flags.h"
 #include "shared/store/segment.h"
+#include "shared/tls/credentials.h"
 #include "shared/wire/key.h"
 
 namespace larder::cli {
@@ -59,12 +60,13 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
                    settings.server.host, settings.server.port);
     return print_address(supervisor, listener.url().substr(std::string_view("http://").size()));
   }
-  const InstanceStatus status =
-      wait_until_ready(supervisor, {listener.url(), settings.server.first_api_key()});
+  const std::string url = tls::with_scheme(listener.url(), settings.server);
+  const InstanceStatus status = wait_until_ready(
+      supervisor, {url, settings.server.first_api_key(), trust_in(claim.instance())});
   claim.keep_segments();
   base::log_info("serving {} on {} port {}", printable(status.model), settings.server.host,
                  settings.server.port);
-  print_address(supervisor, listener.url());
+  print_address(supervisor, url);
 }
 
 [[noreturn]] void go_on(Supervisor& supervisor, const base::Settings& settings) {
@@ -134,7 +136,7 @@ void announce(Supervisor& supervisor, Claim& claim, const base::Settings& settin
   base::log_info("serving {} on {} port {}", shelf.describe(), settings.server.host,
                  settings.server.port);
   base::notify("READY=1");
-  print_address(supervisor, listener.url());
+  print_address(supervisor, tls::with_scheme(listener.url(), settings.server));
   go_on(supervisor, settings);
 }
 
@@ -183,6 +185,7 @@ void serve(base::Command command, base::Arguments arguments) {
           base::fail<base::UsageError>("an instance's name has no '{}'", base::Instance::kPartMark);
         base::require_api_key_off_loopback(settings.server);
         wire::check_worker_key(settings.workers);
+        tls::load_credentials(settings.server);  // before a download
       });
 }
 

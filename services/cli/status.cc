@@ -2,8 +2,7 @@
 #include <utility>
 
 #include "services/cli/activity_words.h"
-#include "services/cli/client/gateway_client.h"
-#include "services/cli/supervisor/claim.h"
+#include "services/cli/client/target.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/verbs.h"
 #include "shared/base/json.h"
@@ -135,19 +134,21 @@ std::string describe(const InstanceStatus& status, const std::string& url) {
 
 void status(base::Command command, base::Arguments arguments) {
   bool json = false;
-  std::string url;
+  Target target;
   command.options = {
       {"--json", "", "Print the gateway's /status", [&](const std::string&) { json = true; }},
-      {"--url", "URL", "The gateway to ask [that of --instance]",
-       [&](const std::string& text) { url = text; }},
   };
+  target.add_options(command, "The gateway to ask");
   const auto settings = base::parse_settings(
       std::move(command), arguments,
       [](std::string_view name) { return name == "instance" || name == "api-key"; });
   if (!settings) return;
-  if (url.empty()) url = find_gateway(base::Instance::as_owner(settings->instance));
-  const InstanceStatus found = GatewayClient(url, settings->server.first_api_key()).status();
-  print_result(json ? found.json + "\n" : describe(found, url));
+  const GatewayClient gateway =
+      target.connect(target.url.empty() ? base::Instance::as_owner(settings->instance)
+                                        : base::Instance(settings->instance),
+                     settings->server.first_api_key());
+  const InstanceStatus found = gateway.status();
+  print_result(json ? found.json + "\n" : describe(found, gateway.url()));
 }
 
 }  // namespace larder::cli

@@ -119,8 +119,9 @@ base::Option change_of(const base::Setting& setting, Wish& wish) {
           .take =
               [&](const std::string& text) {
                 base::Settings parsed;
-                setting.parse(
-                    parsed, setting.name == "chat-template" ? absolute_path(text).string() : text);
+                const bool is_path =
+                    setting.name == "chat-template" || setting.name.starts_with("tls-");
+                setting.parse(parsed, is_path ? absolute_path(text).string() : text);
                 wish.settings[std::string(setting.name)] = setting.print(parsed);
               },
           .repeats = setting.repeats,

@@ -43,12 +43,23 @@ constexpr auto kVerbs = std::to_array<Verb>({
 larder pull Qwen/Qwen3-30B-A3B-GGUF:Q4_K_M)",
      "Models go into the Hugging Face cache, which is ~/.cache/huggingface/hub unless HF_HOME "
      "moves it. A gated model needs HF_TOKEN. A download that was stopped resumes."},
+    {"list", list_models, kEveryday, "Show the downloaded models, and their sizes",
+     "larder list\nlarder ls qwen",
+     "It reads the Hugging Face cache and Ollama's folder, and needs no server. It also shows "
+     "unfinished downloads, and what Larder cannot serve. `ls` is the same verb."},
+    {"rm", remove_models, kEveryday, "Delete downloaded models from the Hugging Face cache",
+     R"(larder rm Qwen/Qwen3-30B-A3B-GGUF:Q4_K_M
+# In a script
+larder rm --yes ibm-granite/granite-3.1-1b-a400m-instruct)",
+     "It shows what would go, and asks first. Other programs share the cache, so it takes only "
+     "what is named. A running instance keeps its model, and the disk space, until it stops."},
     {"chat", chat, kEveryday, "Talk with a model",
      R"(larder chat ibm-granite/granite-3.1-1b-a400m-instruct
 # With the model of a running `larder serve`, keeping the conversation
 larder chat --session notes.json)",
      "With a model, it starts an instance of its own, which `larder status` and the dashboard do "
-     "not watch. Without one, it talks to a running instance.\n"
+     "not watch. It talks to a running instance instead without a model, with --url, or if that "
+     "serves several models and has this one.\n"
      "In the chat, /help lists the commands. A backslash at the end of a line continues the "
      "message, /image FILE attaches an image, Ctrl-C stops an answer, and /exit or Ctrl-D leaves.",
      kTalkingFlags},
@@ -65,7 +76,8 @@ larder run HuggingFaceTB/SmolVLM-256M-Instruct --image cat.jpg "What is this?")"
      "Standard input that is open and silent for 3 s may be left out; a last argument - waits "
      "for it.\n"
      "With a model, it starts an instance of its own, which `larder status` and the dashboard do "
-     "not watch. Without one, it talks to a running instance.",
+     "not watch. It talks to a running instance instead without a model, with --url, or if that "
+     "serves several models and has this one.",
      kTalkingFlags},
     {"serve", serve, kEveryday, "Serve one model or several over HTTP, with a chat page",
      R"(larder serve ibm-granite/granite-3.1-1b-a400m-instruct
@@ -87,11 +99,16 @@ watch -n 1 larder status)",
      "The dashboard shows more. It is at the server's own address, by default "
      "http://127.0.0.1:8080.",
      "--instance --api-key"},
+    {"ps", list_loaded, kEveryday, "Show the models that are in memory",
+     "larder ps\nlarder ps --url https://pantry.example:8080",
+     "Without --instance or --url, it asks every running `larder serve`.", "--instance --api-key"},
     {"launch", launch, kEveryday, "Start a coding agent against a running instance",
      R"(larder serve MODEL --context 128k
 # Then, from another terminal
 larder launch claude
-larder launch aider -- calc.py)",
+larder launch aider -- calc.py
+# With a server of several models
+larder launch codex --model NAME)",
      "", "--instance --api-key"},
     {"help", help, kEveryday, "Show a verb's examples and options", "larder help serve"},
 
@@ -195,7 +212,7 @@ larder status)",
 }
 
 void call(Text name, base::Arguments arguments) {
-  const auto* verb = std::ranges::find(kVerbs, name, &Verb::name);
+  const auto* verb = std::ranges::find(kVerbs, name == "ls" ? "list" : name, &Verb::name);
   if (verb == kVerbs.end()) refuse_verb(name);
   const std::vector<Text> common = base::split(verb->common, " ");
   verb->function({.name = fmt::format("larder {}", verb->name),

@@ -21,6 +21,9 @@ void drop_cache(base::Command command, base::Arguments arguments);
 void hold(base::Command command, base::Arguments arguments);
 void runner(base::Command command, base::Arguments arguments);
 void pull(base::Command command, base::Arguments arguments);
+void list_models(base::Command command, base::Arguments arguments);    // in list.cc
+void list_loaded(base::Command command, base::Arguments arguments);    // in ps.cc
+void remove_models(base::Command command, base::Arguments arguments);  // in rm.cc
 void plan(base::Command command, base::Arguments arguments);
 void doctor(base::Command command, base::Arguments arguments);
 void mirror_model(base::Command command, base::Arguments arguments);

@@ -2,9 +2,9 @@
 
 #include <malloc.h>
 
-#include <fstream>
 #include <future>
 
+#include "services/gateway/address.h"
 #include "services/gateway/gateway.h"
 #include "services/gateway/generation/model_summary.h"
 #include "services/gateway/handover.h"
@@ -30,10 +30,13 @@ class Office {
       : process_(process),
         loop_(loop),
         listener_(listener),
+        address_(listener, process.settings.server, process.record.directory),
         gateway_(gateway),
         handover_(loop, gateway),
         timer_(loop) {
+    gateway.server().use_transport(address_.transports());
     if (!process.predecessor) {
+      if (!process.is_restart()) address_.warn_if_keys_are_exposed();
       take(publish_address());
       return;
     }
@@ -48,9 +51,7 @@ class Office {
   base::FileLock publish_address() const {
     const base::Instance& instance = process_.instance;
     base::FileLock lock = base::FileLock::wait_for(instance.lock_path("gateway"));
-    if (!(std::ofstream(instance.url_path()) << listener_.url() << std::flush)) {
-      base::fail_errno("cannot write {} (XDG_RUNTIME_DIR moves it)", instance.url_path().string());
-    }
+    address_.publish(instance);
     return lock;
   }
 
@@ -60,8 +61,10 @@ class Office {
       return timer_.set(kLinkPoll, [this] { await_services(); });
     swap::Predecessor& predecessor = process_.predecessor.value();
     predecessor.report_serving();
-    handover_.inherit(predecessor.take_channel(),
-                      [this](base::FileLock lock) { take(std::move(lock)); });
+    handover_.inherit(predecessor.take_channel(), [this](base::FileLock lock) {
+      address_.publish(process_.instance);
+      take(std::move(lock));
+    });
   }
 
   void take(base::FileLock lock) {
@@ -96,6 +99,7 @@ class Office {
   const swap::Process& process_;
   http::Loop& loop_;
   const base::Listener& listener_;
+  Address address_;
   Gateway& gateway_;
   Handover handover_;
   std::optional<base::FileLock> lock_;

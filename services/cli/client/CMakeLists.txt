@@ -1,2 +1,2 @@
-larder_library(cli_client OPTIMISE -Og USES larder_cli_http larder_cli_supervisor larder_wire
-                          PRIVATE PkgConfig::crypto PkgConfig::edit)
+larder_library(cli_client OPTIMISE -Og USES larder_cli_http larder_cli_supervisor larder_tls larder_wire
+                          PRIVATE larder_roster PkgConfig::crypto PkgConfig::edit)

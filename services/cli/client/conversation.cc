@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "services/cli/client/typed_paths.h"
-#include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "services/cli/terminal/progress.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
 #include "shared/base/spelling.h"
+#include "shared/roster/roster.h"
 
 namespace larder::cli {
 namespace {
@@ -45,17 +45,34 @@ void take_words(ConversationOptions& options, std::vector<std::string> words) {
 
 void check_target(const ConversationOptions& options) {
   const std::string& model = options.settings.source.model;
-  if (!model.empty() && !options.url.empty()) {
-    base::fail<base::UsageError>("give a model or --url, not both; a question goes after -p");
-  }
   std::error_code too_long;
-  if (!options.prompt && model.find(' ') != std::string::npos &&
+  if (!options.prompt && options.target.url.empty() && model.find(' ') != std::string::npos &&
       !std::filesystem::exists(model, too_long)) {
     base::fail<base::UsageError>(
         "the first argument is the model, and there is no file '{}'; a question comes after the "
         "model, or for a running instance after -p",
         model);
   }
+}
+
+// Whether the settings say how to run a model, beside what goes with each request.
+bool has_server_settings(const ConversationOptions& options) {
+  const base::Settings& settings = options.settings;
+  base::Settings plain{.instance = settings.instance, .log_level = settings.log_level};
+  plain.source.model = settings.source.model;
+  return base::settings_arguments(settings).size() >
+         base::settings_arguments(plain).size() + options.request.fields.size();
+}
+
+// A second copy of one of a running server's several models would only take its memory.
+bool names_served_model(const ConversationOptions& options) {
+  const std::string& model = options.settings.source.model;
+  if (!options.target.url.empty()) return true;
+  const base::Instance instance(options.settings.instance);
+  if (model.empty() || has_server_settings(options) || !instance.any_service_runs()) return false;
+  const std::optional<roster::Roster> roster = roster::read_roster(instance);
+  return roster && (instance.name() != base::Settings().instance ||
+                    roster::find_named(*roster, model) != nullptr);
 }
 
 // As after `--image *.png`, which leaves all the files but the first among the question's words.
@@ -128,11 +145,10 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
        [&](Text text) { request.messages.push_back({"system", text}); }},
       {"--session", "FILE", "Where the conversation is saved, and resumed from",
        [&](Text text) { options.session = text; }},
-      {"--url", "URL", "Without a model, the server to talk to [that of --instance]",
-       [&](Text text) { options.url = text; }},
   };
+  options.target.add_options(command, "A running server to talk to");
   auto settings = base::parse_settings(std::move(command), arguments, [](std::string_view name) {
-    return name != "host" && name != "port";
+    return name != "host" && name != "port" && !name.starts_with("tls-");
   });
   if (!settings) return std::nullopt;
   if (settings->source.model == "-") words.push_back(std::exchange(settings->source.model, ""));
@@ -144,11 +160,10 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
   read_attachments(Medium::kImage, images, options.attachments);
   read_attachments(Medium::kSound, sounds, options.attachments);
   request.fields = request_fields(*settings);
-  const base::Settings plain{.instance = settings->instance, .log_level = settings->log_level};
-  if (settings->source.model.empty() &&
-      base::settings_arguments(*settings).size() >
-          base::settings_arguments(plain).size() + request.fields.size()) {
-    print_note("larder: with no model given, the running instance keeps its own settings");
+  if (names_served_model(options))
+    options.served_model = std::exchange(options.settings.source.model, "");
+  if (options.settings.source.model.empty() && has_server_settings(options)) {
+    print_note("larder: the running instance keeps its own settings");
   }
   return options;
 }
@@ -177,12 +192,14 @@ ChatRequest Conversation::resume(const ConversationOptions& options) {
 
 GatewayClient Conversation::connect(const ConversationOptions& options) {
   const base::Settings& settings = options.settings;
-  if (!options.url.empty()) return {options.url, settings.server.first_api_key()};
-  if (settings.source.model.empty()) {
-    return {find_gateway(base::Instance(settings.instance)), settings.server.first_api_key()};
-  }
-  private_instance_.emplace(settings);
-  return {private_instance_->url(), private_instance_->api_key()};
+  if (!settings.source.model.empty()) private_instance_.emplace(settings);
+  GatewayClient gateway =
+      private_instance_ ? GatewayClient(private_instance_->url(), private_instance_->api_key())
+                        : options.target.connect(base::Instance(settings.instance),
+                                                 settings.server.first_api_key());
+  use_chosen_model(gateway, options.served_model,
+                   "name one of these first, and put a question after it or after -p");
+  return gateway;
 }
 
 Timings Conversation::print_answer(ChatMessage& answer) const {

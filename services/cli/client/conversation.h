@@ -8,14 +8,16 @@
 #include "services/cli/client/gateway_client.h"
 #include "services/cli/client/private_instance.h"
 #include "services/cli/client/session_file.h"
+#include "services/cli/client/target.h"
 #include "shared/base/command_line.h"
 
 namespace larder::cli {
 
 struct ConversationOptions {
   base::Settings settings;
-  std::string url;
-  std::string session;  // a file
+  Target target;
+  std::string served_model;  // its name on a running server; `settings` then have no model
+  std::string session;       // a file
   std::optional<std::string> prompt;
   std::vector<Attachment> attachments;  // of the first question
   bool names_input = false;             // the last argument was -, which stands for standard input
@@ -28,7 +30,8 @@ std::optional<ConversationOptions> parse_conversation_options(base::Command comm
 
 class Conversation {
  public:
-  // With a model, starts a private instance; else talks to the URL, or to the named instance.
+  // With a model in the settings, starts a private instance; else talks to the URL, or to the named
+  // instance. Throws unless the model writes text.
   explicit Conversation(const ConversationOptions& options);
 
   // Prints the answer as it comes, then its statistics. If it throws, what was printed stays in

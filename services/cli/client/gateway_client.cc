@@ -84,8 +84,31 @@ wire::LoaderStatus parse_loader(const Json& service, const Json& store) {
   return loader;
 }
 
-std::string to_json(const ChatRequest& request) {
+// A gateway of release 0.1 has no list, and one model.
+std::vector<ServedModel> parse_models(const Json& reply, const InstanceStatus& status) {
+  const Json* entries = find(reply, "models");
+  if (entries == nullptr) {
+    return {{.id = status.model,
+             .memory_bytes = status.loader ? status.loader->memory_bytes : 0,
+             .context = status.compute ? status.compute->context : 0}};
+  }
+  std::vector<ServedModel> models;
+  for (const Json& entry : *entries) {
+    ServedModel& model = models.emplace_back();
+    read(entry, "id", model.id);
+    read(entry, "task", model.task);
+    read(entry, "state", model.state);
+    read(entry, "bytes", model.bytes);
+    read(entry, "memory_bytes", model.memory_bytes);
+    read(entry, "context", model.context);
+    read(entry, "requests", model.requests);
+  }
+  return models;
+}
+
+std::string to_json(const ChatRequest& request, const std::string& model) {
   Json body = {{"stream", true}, {"return_progress", true}};
+  if (!model.empty()) body["model"] = model;
   for (const ChatMessage& message : request.messages)
     body["messages"].push_back(message_to_json(message));
   std::string json = base::dump_json(body);
@@ -148,27 +171,42 @@ std::string with_file_name(std::string error, const ChatRequest& request) {
 
 }  // namespace
 
-GatewayClient::GatewayClient(std::string_view url, std::string api_key)
-    : url_(without_trailing_slashes(url)), api_key_(std::move(api_key)) {
+GatewayClient::GatewayClient(std::string_view url, std::string api_key, Trust trust)
+    : url_(without_trailing_slashes(url)), api_key_(std::move(api_key)), trust_(std::move(trust)) {
+  if (!base::contains(url_, "://"))
+    url_.insert(0, trust_.authorities.empty() ? "http://" : "https://");
   if (url_.ends_with("/v1")) url_.resize(url_.rfind('/'));
 }
 
-std::string GatewayClient::call(std::string_view route, HttpRequest request) const {
+std::string GatewayClient::call(std::string_view route, HttpRequest request) const try {
   request.url = url_ + std::string(route);
   request.token = api_key_;
   request.use_proxy = false;
+  request.trust = trust_;
   HttpReply reply = fetch(request);
   if (reply.ok()) return std::move(reply.body);
   if (reply.status == 401) base::fail("{} needs its API key; set LARDER_API_KEY", url_);
   if (reply.body.starts_with('{')) throw_if_error(base::parse_json(reply.body, request.url));
   base::fail<RequestError>("{} answered {}", request.url, reply.status);
+} catch (const UntrustedServer& error) {
+  base::fail(
+      "{}\n--cacert names a certificate to trust, and on the server's machine --instance needs "
+      "none",
+      error.what());
 }
 
+std::string GatewayClient::model_query() const {
+  return model_.empty() ? "" : "?model=" + escape_path(model_);
+}
+
+void GatewayClient::load_model() const { call("/props" + model_query(), {}); }
+
 InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try {
-  const Json reply = base::parse_json(call("/status", {.max_silence = max_silence}), url_);
+  const Json reply =
+      base::parse_json(call("/status" + model_query(), {.max_silence = max_silence}), url_);
   InstanceStatus status{.json = base::dump_json(reply, 2)};
   read(reply, "ready", status.ready);
-  if (find(reply, "model") != nullptr) read(reply, "model", status.model);
+  read(reply, "model", status.model);
   if (const Json* modalities = find(reply, "modalities")) {
     read(*modalities, "vision", status.takes_images);
     read(*modalities, "audio", status.takes_sounds);
@@ -191,6 +229,7 @@ InstanceStatus GatewayClient::status(std::chrono::seconds max_silence) const try
     for (const Json& drive : reply.at("drives"))
       status.loader->drives.push_back(parse_drive(drive));
   }
+  status.models = parse_models(reply, status);
   return status;
 } catch (const Json::exception& error) {
   fail_shape(url_, error);
@@ -233,7 +272,7 @@ Timings GatewayClient::chat(const ChatRequest& request, const ChatHandlers& hand
     if (pending.erase(0, start).size() > kMaxEventBytes)
       base::fail("{} sent an endless line", url_);
   };
-  call("/v1/chat/completions", {.json = to_json(request), .on_body = take});
+  call("/v1/chat/completions", {.json = to_json(request, model_), .on_body = take});
   if (!timings) base::fail<RequestError>("the answer from {} broke off", url_);
   return *timings;
 } catch (const RequestError& error) {

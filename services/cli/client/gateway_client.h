@@ -15,6 +15,18 @@
 
 namespace larder::cli {
 
+struct ServedModel {
+  bool generates() const { return task == "generation"; }
+
+  std::string id;
+  std::string task = "generation";
+  std::string state = "loaded";  // or "loading", or "unloaded"
+  std::uint64_t bytes = 0;
+  std::uint64_t memory_bytes = 0;
+  std::uint32_t context = 0;
+  std::uint32_t requests = 0;
+};
+
 struct InstanceStatus {
   std::string json;  // the whole reply, indented
   bool ready = false;
@@ -26,6 +38,7 @@ struct InstanceStatus {
   std::uint64_t accepted = 0;
   std::optional<wire::ComputeStatus> compute;  // empty while it is down
   std::optional<wire::LoaderStatus> loader;
+  std::vector<ServedModel> models;  // all of the server's; the rest is of `model`
 };
 
 struct ChatRequest {
@@ -63,7 +76,16 @@ class RequestError : public base::Error {
 class GatewayClient {
  public:
   // `url` may end in "/v1", as the base URL of an SDK does.
-  GatewayClient(std::string_view url, std::string api_key);
+  GatewayClient(std::string_view url, std::string api_key, Trust trust = {});
+
+  const std::string& url() const { return url_; }  // without "/v1" or a last slash
+  const Trust& trust() const { return trust_; }
+
+  // For every later call. A server of several models needs it.
+  void use_model(std::string id) { model_ = std::move(id); }
+
+  // Returns when the model is loaded, however long that takes.
+  void load_model() const;
 
   InstanceStatus status(std::chrono::seconds max_silence = std::chrono::seconds(10)) const;
 
@@ -75,9 +97,12 @@ class GatewayClient {
 
  private:
   std::string call(std::string_view route, HttpRequest request) const;
+  std::string model_query() const;
 
   std::string url_;
   std::string api_key_;
+  Trust trust_;
+  std::string model_;
 };
 
 }  // namespace larder::cli

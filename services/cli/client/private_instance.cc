@@ -38,6 +38,8 @@ PrivateInstance::PrivateInstance(base::Settings settings)
   settings.instance = name_;
   settings.server.host = "127.0.0.1";
   settings.server.port = 0;
+  settings.server.tls_cert = settings.server.tls_key = "";
+  settings.models.clear();
   settings.server.isolate_keys =
       false;  // or the next run, with another key, would find nothing saved
   // Log lines would land in the middle of the answer.

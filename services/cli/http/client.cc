@@ -57,8 +57,10 @@ class HttpTransfer::Impl {
     const CURLcode result = result_.value();
     if (failure_) std::rethrow_exception(failure_);
     if (result != CURLE_OK) {
-      base::fail<NetworkError>("{}: {}", request_.url,
-                               error_[0] != '\0' ? error_.data() : ::curl_easy_strerror(result));
+      const std::string message = fmt::format(
+          "{}: {}", request_.url, error_[0] != '\0' ? error_.data() : ::curl_easy_strerror(result));
+      if (result == CURLE_PEER_FAILED_VERIFICATION) throw UntrustedServer(message);
+      throw NetworkError(message);
     }
     ::curl_easy_getinfo(easy_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
     reply_.link = header("link");
@@ -100,6 +102,7 @@ class HttpTransfer::Impl {
     set(CURLOPT_WRITEFUNCTION, &Impl::receive);
     set(CURLOPT_WRITEDATA, this);
     set(CURLOPT_PRIVATE, this);
+    request_.trust.apply_to(easy_.get());
     if (!request_.use_proxy) set(CURLOPT_PROXY, "");
     // Unlike CURLOPT_RESUME_FROM, this accepts a server that sends the whole file instead.
     const std::string last = request_.end_byte > 0 ? std::to_string(request_.end_byte - 1) : "";

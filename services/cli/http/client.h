@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "services/cli/http/trust.h"
 #include "shared/base/error.h"
 
 namespace larder::cli {
@@ -16,6 +17,12 @@ namespace larder::cli {
 class NetworkError : public base::Error {
  public:
   using Error::Error;
+};
+
+// The server is not one that the request's Trust believes.
+class UntrustedServer : public NetworkError {
+ public:
+  using NetworkError::NetworkError;
 };
 
 struct HttpRequest {
@@ -27,6 +34,7 @@ struct HttpRequest {
   std::uint64_t file_bytes = 0;         // if known: a 200 of another length is a NetworkError
   std::chrono::seconds max_silence{0};  // zero waits for ever
   bool use_proxy = true;                // the environment's, if it names one
+  Trust trust;
   // If set, takes the pieces of a successful reply's body.
   std::function<void(long status, std::string_view piece)> on_body;
 };

@@ -31,13 +31,18 @@ checkpoint::FileSizes files_in(const fs::path& snapshot) {
 }
 
 // Empty if it is missing or damaged.
-std::optional<checkpoint::FileSizes> read_listing(const fs::path& path) try {
-  checkpoint::FileSizes files;
-  for (const auto& [file, blob] : parse_listing(base::read_file(path), path.string()))
-    files[file] = blob.bytes;
-  return files;
+std::optional<Listing> try_listing(const fs::path& path) try {
+  return parse_listing(base::read_file(path), path.string());
 } catch (const base::Error&) {
   return std::nullopt;
+}
+
+std::optional<checkpoint::FileSizes> read_listing(const fs::path& path) {
+  const std::optional<Listing> listing = try_listing(path);
+  if (!listing) return std::nullopt;
+  checkpoint::FileSizes files;
+  for (const auto& [file, blob] : *listing) files[file] = blob.bytes;
+  return files;
 }
 
 // The FileChoice::entry that `name` means among `files`, if the snapshot has all that it needs.
@@ -221,6 +226,16 @@ void RepoCache::save_listing(const std::string& commit, const Listing& listing) 
   const fs::path path = listing_path(commit);
   fs::create_directories(path.parent_path());
   base::replace_file(path, print_listing(listing), base::Readers::kAll);
+}
+
+std::vector<Listing> RepoCache::listings() const {
+  std::vector<Listing> listings;
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(folder_ / "larder", error)) {
+    if (auto listing = path.extension() == ".json" ? try_listing(path) : std::nullopt)
+      listings.push_back(std::move(*listing));
+  }
+  return listings;
 }
 
 void RepoCache::set_main(const std::string& commit) const {

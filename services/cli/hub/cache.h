@@ -48,6 +48,7 @@ class RepoCache {
   // To end a message with: the GGUF models that it does have, if any, and their tags.
   std::string list_models() const;
 
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path blobs() const { return folder_ / "blobs"; }
   std::filesystem::path snapshot(const std::string& commit) const;
 
@@ -60,6 +61,7 @@ class RepoCache {
   void link(const std::string& commit, const std::string& file, const std::string& hash) const;
 
   void save_listing(const std::string& commit, const Listing& listing) const;
+  std::vector<Listing> listings() const;  // that were saved, and can be read
   void set_main(const std::string& commit) const;
 
  private:

@@ -62,8 +62,11 @@ Listing parse_listing(std::string_view text, std::string_view source) try {
 
 std::string print_listing(const Listing& listing) {
   base::Json entries = base::Json::array();
-  for (const auto& [path, blob] : listing)
-    entries.push_back({{"type", "file"}, {"path", path}, {"size", blob.bytes}, {"oid", ""}});
+  for (const auto& [path, blob] : listing) {
+    base::Json entry = {{"type", "file"}, {"path", path}, {"size", blob.bytes}};
+    (blob.hash.size() == kSha256Digits ? entry["lfs"] : entry)["oid"] = blob.hash;
+    entries.push_back(std::move(entry));
+  }
   return base::dump_json(entries);
 }
 

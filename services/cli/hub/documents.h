@@ -29,7 +29,7 @@ std::string parse_commit(std::string_view text, std::string_view source);
 // From one page of api/models/REPO/tree/COMMIT.
 Listing parse_listing(std::string_view text, std::string_view source);
 
-// What parse_listing reads, without the hashes.
+// What parse_listing reads. Earlier releases left the hashes out.
 std::string print_listing(const Listing& listing);
 
 // The shards that a model.safetensors.index.json names.

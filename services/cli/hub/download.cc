@@ -132,9 +132,11 @@ class Download {
   }
 
   void run() {
-    if (queue_.empty()) return;
     const std::uint64_t missing = total_bytes_ - done_bytes();
-    require_space(cache_.blobs(), missing);
+    if (!queue_.empty()) require_space(cache_.blobs(), missing);
+    // First, since it says whose the blobs of an unfinished download are.
+    cache_.save_listing(remote_.commit(), remote_.listing());
+    if (queue_.empty()) return;
     print_note(fmt::format("Downloading {} ({}{})", remote_.name(),
                            missing < total_bytes_ ? base::format_bytes(missing) + " of " : "",
                            base::format_bytes(total_bytes_)));

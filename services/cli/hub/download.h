@@ -17,8 +17,8 @@ struct WantedFile {
       copy;  // of a small file that was read already; it is checked like any other
 };
 
-// Leaves each file's verified blob in the cache. If it throws, what has arrived stays, and a later
-// call goes on from there.
+// Leaves each file's verified blob in the cache, and the listing. If it throws, what has arrived
+// stays, and a later call goes on from there.
 void download(RemoteRepo& remote, const RepoCache& cache, std::span<const WantedFile> files);
 
 }  // namespace larder::cli

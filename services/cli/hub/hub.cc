@@ -122,7 +122,6 @@ fs::path pull_from_hub(const HubName& name, const Judge& judge) {
   wanted.reserve(files.size());
   for (const std::string& file : files) wanted.push_back({file, skeleton->copy_of(file)});
   download(remote, cache, wanted);
-  cache.save_listing(remote.commit(), remote.listing());
   for (const std::string& file : files)
     cache.link(remote.commit(), file, remote.listing().at(file).hash);
   cache.set_main(remote.commit());

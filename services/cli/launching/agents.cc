@@ -33,9 +33,13 @@ Recipe claude(const Endpoint& endpoint) {
               {"CLAUDE_CODE_USE_VERTEX", ""},
               {"ANTHROPIC_MODEL", endpoint.model},
               // Sub-agents ask for these, and would assume the contexts of Anthropic's models.
+              {"ANTHROPIC_DEFAULT_FABLE_MODEL", endpoint.model},
               {"ANTHROPIC_DEFAULT_HAIKU_MODEL", endpoint.model},
               {"ANTHROPIC_DEFAULT_OPUS_MODEL", endpoint.model},
               {"ANTHROPIC_DEFAULT_SONNET_MODEL", endpoint.model},
+              // A server of several models refuses the name that the user may have set here.
+              {"ANTHROPIC_SMALL_FAST_MODEL", endpoint.model},
+              {"CLAUDE_CODE_SUBAGENT_MODEL", endpoint.model},
               {"CLAUDE_CODE_MAX_CONTEXT_TOKENS", std::to_string(endpoint.context)},
               {"API_TIMEOUT_MS", timeout_ms(), Kind::kDefault},
               {"CLAUDE_STREAM_IDLE_TIMEOUT_MS", timeout_ms(), Kind::kDefault},
@@ -54,6 +58,7 @@ Recipe codex(const Endpoint& endpoint) {
     recipe.command.insert(recipe.command.end(), {"-c", fmt::format("{}={}", name, value)});
   };
   set("model", toml_string(endpoint.model));
+  set("review_model", toml_string(endpoint.model));
   set("model_context_window", std::to_string(endpoint.context));
   set("model_provider", toml_string("larder"));
   set("model_providers.larder.name", toml_string("Larder"));

@@ -5,11 +5,13 @@
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/terminal/output.h"
 #include "shared/base/digest.h"
+#include "shared/base/error.h"
 #include "shared/base/read_file.h"
 #include "shared/base/settings_file.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
 #include "shared/base/spelling.h"
+#include "shared/tls/credentials.h"
 
 namespace larder::cli {
 namespace {
@@ -26,6 +28,7 @@ constexpr std::pair<std::string_view, std::string_view> kUsers[] = {
      "log-level"},
     {"loader", "mirror read-timeout io log-level"},
     {"gateway",
+     "tls-cert tls-key "
      "api-key isolate-keys allow-hosts allow-origins public-metrics queue parallel alias "
      "chat-template reasoning-effort chat-template-kwargs image-max-tokens memory log-level"},
 };
@@ -74,6 +77,18 @@ void take_edits(swap::Record& offer, bool services_read_it, std::set<std::string
   }
 }
 
+bool certificate_is_renewed(const base::Instance& instance, const swap::Record& offer) try {
+  swap::Record::Texts values = offer.settings;
+  values.insert(offer.from_file.begin(), offer.from_file.end());
+  if (values["tls-cert"].empty() || instance.is_part()) return false;
+  const auto credentials = tls::load_credentials(
+      {.tls_cert = values["tls-cert"], .tls_key = values["tls-key"]}, offer.directory);
+  return credentials->public_pem != base::read_file(tls::published_path(instance));
+} catch (const base::Error& error) {
+  print_note(fmt::format("The gateway keeps its certificate: {}", error.what()));
+  return false;
+}
+
 std::string keys_in_environment() {
   const char* keys = std::getenv(base::kApiKeyVariable);
   return keys != nullptr ? keys : "";
@@ -105,11 +120,15 @@ swap::Record first_record(const base::Settings& settings) {
   if (settings.load.share) record.template_path.clear();
   if (!record.template_path.empty())
     record.template_text = base::read_file(record.template_path, kMostTemplateBytes);
-  if (!fs::is_regular_file(settings.file, has_gone)) return record;
-  record.file = fs::absolute(settings.file);
-  record.from_file = base::values_of(base::read_settings_file(record.file));
+  if (fs::is_regular_file(settings.file, has_gone)) {
+    record.file = fs::absolute(settings.file);
+    record.from_file = base::values_of(base::read_settings_file(record.file));
+  }
   for (const auto& [name, value] : base::values_of(settings)) {
-    if (value != record.from_file[name] && !users_of(name).empty()) record.overridden.insert(name);
+    const auto in_file = record.from_file.find(name);
+    if (value == (in_file != record.from_file.end() ? in_file->second : "")) continue;
+    if (name.starts_with("tls-")) record.settings[name] = value;  // for a swap to look at the files
+    if (!record.file.empty() && !users_of(name).empty()) record.overridden.insert(name);
   }
   return record;
 }
@@ -124,6 +143,8 @@ std::set<std::string> change_settings(const base::Instance& instance, swap::Reco
     if (name == "chat-template") offer.template_path = value;
     services.merge(users_of(name));
   }
+  if (!services.contains("gateway") && certificate_is_renewed(instance, offer))
+    services.emplace("gateway");
   if (offer.template_path.empty()) return services;
   const fs::path path = fs::path(offer.directory) / offer.template_path;
   if (std::error_code unknown;

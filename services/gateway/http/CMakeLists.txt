@@ -1,1 +1,2 @@
-larder_library(gateway_http OPTIMISE -O1 USES larder_base PRIVATE Boost::headers)
+larder_library(gateway_http OPTIMISE -O1 USES larder_base larder_tls
+                            PRIVATE Boost::headers PkgConfig::ssl PkgConfig::crypto)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <unordered_map>
 #include <utility>
 // Boost 1.81 needs <utility> first.
@@ -47,6 +48,8 @@ struct Site {
   std::array<char, 64 * base::kKiB> scratch{};
   std::unordered_map<const Connection*, std::shared_ptr<Connection>> connections;
   std::function<void(int)> pass_on;
+  MakeTransport make_transport = plain_transport;
+  std::deque<Connection*> handshakes;  // the oldest first
 };
 
 Request read_head(const Parser::value_type& message) {
@@ -67,26 +70,31 @@ Request read_head(const Parser::value_type& message) {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Site& site, Socket socket)
-      : site_(site), socket_(std::move(socket)), timer_(site.loop), charge_(site.pool) {}
+      : site_(site),
+        socket_(std::move(socket)),
+        transport_(site.make_transport(socket_.native_handle())),
+        timer_(site.loop),
+        charge_(site.pool),
+        is_surplus_(site.connections.size() >= site.limits.connections) {}
 
   void start() {
     guarded([](Connection& self) {
       self.socket_.non_blocking(true);
       self.socket_.set_option(asio::ip::tcp::no_delay(true));
-      self.await_input();
-      if (self.site_.connections.size() <= self.site_.limits.connections)
-        return self.next_request();
-      self.refuse(503, fmt::format("more than {} connections", self.site_.limits.connections));
+      self.close_after(self.site_.limits.handshake);
+      self.shake_hands();
     })();
   }
 
-  // Asio must let go of a descriptor that lives on elsewhere, or epoll would keep it.
-  void pass_on_if_idle() {
-    if (!site_.pass_on || !parser_ || parser_->got_some() || !input_.empty()) return;
-    parser_.reset();
-    const base::Descriptor connection(socket_.release());
-    site_.pass_on(connection.get());
-    close();
+  void leave_if_idle() {
+    if (!site_.pass_on || !is_idle()) return;
+    if (!transport_->has_state()) return pass_on();
+    if (has_replied_) return hang_up();
+    if (is_shaking_hands_) return;
+    // A client tries again if a connection that it has used is closed, but not if a new one is.
+    timer_.set(kLinger, guarded([](Connection& self) {
+                 self.is_idle() ? self.hang_up() : self.close_after(self.site_.limits.idle);
+               }));
   }
 
  private:
@@ -118,7 +126,49 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void close() {
     charge_.lower_to(0);
+    std::erase(site_.handshakes, this);
     site_.connections.erase(this);
+  }
+
+  // Closing with input unread would reset the connection, and the client could lose a reply.
+  void hang_up() {
+    parser_.reset();
+    keep_alive_ = false;
+    transport_->end_output();
+    close_after(kLinger);
+  }
+
+  bool is_idle() const {
+    return is_shaking_hands_ || (parser_ && !parser_->got_some() && input_.empty());
+  }
+
+  // Asio must let go of a descriptor that lives on elsewhere, or epoll would keep it.
+  void pass_on() {
+    parser_.reset();
+    const base::Descriptor connection(socket_.release());
+    site_.pass_on(connection.get());
+    close();
+  }
+
+  void shake_hands() {
+    using enum Transport::Handshake;
+    const bool had_begun = transport_->has_state();
+    const Transport::Handshake outcome = transport_->shake_hands();
+    if (outcome == kFailed) return close();
+    if (outcome == kDone) return begin();
+    if (!had_begun && transport_->has_state()) site_.handshakes.push_back(this);
+    if (site_.handshakes.size() > site_.limits.handshakes) site_.handshakes.front()->close();
+    await(outcome == kNeedsInput ? Socket::wait_read : Socket::wait_write,
+          [](Connection& self) { self.shake_hands(); });
+    leave_if_idle();
+  }
+
+  void begin() {
+    is_shaking_hands_ = false;
+    std::erase(site_.handshakes, this);
+    await_input();
+    if (!is_surplus_) return next_request();
+    refuse(503, fmt::format("more than {} connections", site_.limits.connections));
   }
 
   void next_request() {
@@ -129,15 +179,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
     head_only_ = false;
     close_after(site_.limits.idle);
     parse();
-    pass_on_if_idle();
+    leave_if_idle();
   }
 
   void read() {
-    ErrorCode error;
-    const std::size_t count = socket_.read_some(asio::buffer(site_.scratch), error);
-    if (error && error != asio::error::would_block) return close();
+    const std::optional<std::size_t> count = transport_->read(site_.scratch);
+    if (!count) return close();
     await_input();
-    input_.append(site_.scratch.data(), count);
+    input_.append(site_.scratch.data(), *count);
     if (parser_) return parse();
     // What comes during a reply is the next request. Too much of it is dropped, not held.
     if (input_.size() > site_.limits.header_bytes) keep_alive_ = false;
@@ -178,6 +227,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     note_head(parser_->get());
     head_only_ = request_->method == "HEAD";
     knows_chunks_ = parser_->get().version() >= 11;
+    if (transport_->lacks_encryption())
+      return refuse(400, "this port speaks HTTPS; write https:// in place of http://");
     if (auto refusal = site_.handler.screen(*request_)) {
       return begin_reply(std::move(refusal), parser_->is_done() && parser_->keep_alive());
     }
@@ -251,9 +302,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (const auto part = reply_->poll()) frame(*part);
     }
     if (output_.empty() && !ending_) return;
-    ErrorCode error;
-    written_ += socket_.write_some(asio::buffer(output_) + written_, error);
-    if (error && error != asio::error::would_block) return close();
+    const auto count = transport_->write(std::string_view(output_).substr(written_));
+    if (!count) return close();
+    written_ += *count;
     if (written_ < output_.size()) {
       write_due_ = true;
       close_after(site_.limits.idle);
@@ -293,6 +344,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (chunked_) output_ += "Transfer-Encoding: chunked\r\n";
     if (first.last && head.status != 204)
       output_ += fmt::format("Content-Length: {}\r\n", first.bytes.size());
+    if (site_.pass_on && transport_->has_state()) keep_alive_ = false;
     output_ += keep_alive_ ? "\r\n" : "Connection: close\r\n\r\n";
     heartbeat_ = head.heartbeat;
     reminder_ = head.reminder;
@@ -305,18 +357,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void end_reply() {
+    has_replied_ = true;
     charge_.lower_to(0);
     // A request that has begun to arrive cannot be passed on, and must not meet the old settings.
     if (keep_alive_ && (!site_.pass_on || input_.empty())) return next_request();
-    // Closing with input unread would reset the connection, and the client could lose the reply.
-    ::shutdown(socket_.native_handle(), SHUT_WR);
-    close_after(kLinger);
+    hang_up();
   }
 
   Site& site_;
   Socket socket_;
+  std::unique_ptr<Transport> transport_;
   Timer timer_;
   Charge charge_;
+  bool is_surplus_;
+  bool is_shaking_hands_ = true;
+  bool has_replied_ = false;
 
   std::string input_;
   std::unique_ptr<Parser> parser_;  // while a request is being read
@@ -352,6 +407,8 @@ class Server::Acceptor : public std::enable_shared_from_this<Acceptor> {
 
   bool is_empty() const { return site_.connections.empty(); }
 
+  void use_transport(MakeTransport make) { site_.make_transport = std::move(make); }
+
   void adopt(base::Descriptor connection) {
     add(Socket(site_.loop.context(), protocol_, ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0)));
   }
@@ -361,7 +418,7 @@ class Server::Acceptor : public std::enable_shared_from_this<Acceptor> {
     retry_.cancel();
     socket_.close();
     for (const auto& [key, connection] : std::unordered_map(site_.connections))
-      connection->pass_on_if_idle();
+      connection->leave_if_idle();
   }
 
   void accept() {
@@ -399,6 +456,8 @@ Server::Server(Loop& loop, const base::Listener& listener, Handler& handler, con
     : acceptor_(std::make_shared<Acceptor>(loop, listener, handler, limits)) {}
 
 Server::~Server() = default;
+
+void Server::use_transport(MakeTransport make) { acceptor_->use_transport(std::move(make)); }
 
 void Server::open() { acceptor_->accept(); }
 

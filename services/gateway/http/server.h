@@ -11,6 +11,7 @@
 #include "services/gateway/http/loop.h"
 #include "services/gateway/http/message.h"
 #include "services/gateway/http/pool.h"
+#include "services/gateway/http/transport.h"
 #include "shared/base/listener.h"
 #include "shared/base/units.h"
 
@@ -22,6 +23,9 @@ struct Limits {
   std::size_t pool_bytes = 32 * base::kMiB;
   std::size_t media_pool_bytes = 0;  // beside that
   std::size_t connections = 2048;
+  // Of those that have begun and not ended, since each takes memory. The oldest makes room.
+  std::size_t handshakes = 256;
+  std::chrono::milliseconds handshake = std::chrono::seconds(10);
   // For a whole request to arrive, and for a reader to take any byte of a reply.
   std::chrono::milliseconds idle = std::chrono::seconds(120);
   std::chrono::milliseconds heartbeat = std::chrono::seconds(5);
@@ -54,12 +58,14 @@ class Server {
   Server(Loop& loop, const base::Listener& listener, Handler& handler, const Limits& limits);
   ~Server();
 
+  // For later connections, in place of plain HTTP.
+  void use_transport(MakeTransport make);
   // Starts to accept connections.
   void open();
   // Takes a connection that is between two requests.
   void adopt(base::Descriptor connection);
   // Accepts no more, and gives `pass_on` each connection once that is between two requests. It
-  // closes its own descriptor then.
+  // closes its own descriptor then. One whose transport has a state is ended at that point instead.
   void hand_over(std::function<void(int)> pass_on);
   bool is_empty() const;
 
