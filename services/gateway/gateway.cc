@@ -171,7 +171,7 @@ std::unique_ptr<http::Reply> Gateway::screen(const http::Request& request) {
     const bool is_public = path == "/health" || dashboard::has_file(request.path) ||
                            (public_metrics_ && path == "/metrics");
     if (!is_public) guard_.check_key(request);
-    if (!route) throw RequestError(404, fmt::format("no route {:.80}", request.path));
+    if (!route) throw refuse_path(request.path);
     return screen_method(request, path, route->takes_post());
   });
 }
@@ -244,11 +244,21 @@ std::unique_ptr<http::Reply> Gateway::answer_show(http::Request& request, const 
                          search = std::shared_ptr(models_->search(wake)),
                          shown = std::shared_ptr<Shown>()]() mutable {
     if (!shown && search->is_over()) {
-      const auto show = [route, text = std::move(text), roster = models_->roster()] {
+      roster::Roster roster = models_->roster();
+      std::vector<std::shared_ptr<Frontend>> loaded;
+      for (const roster::Entry& entry : roster) {
+        const std::shared_ptr<Served> served = models_->find(entry);
+        loaded.push_back(served ? served->frontend : nullptr);
+      }
+      const auto show = [route, text = std::move(text), roster = std::move(roster),
+                         loaded = std::move(loaded)] {
         const api::Json json = api::JsonParser().parse(text);
         const api::Field body = api::Field(&json).required().object();
-        const auto name = body[body["model"] ? "model" : "name"].text();
-        return route.show(require_entry(roster, name.value_or("")), body);
+        const std::string_view name = body["model"].text().value_or("");
+        const roster::Entry& entry =
+            require_entry(roster, name.empty() ? body["name"].text().value_or("") : name);
+        const std::shared_ptr<Frontend>& frontend = loaded[&entry - roster.data()];
+        return route.show(entry, frontend ? &frontend->model : nullptr);
       };
       shown = std::make_shared<Shown>(worker_, loop_, show, wake);
     }

@@ -6,6 +6,7 @@
 #include "services/gateway/api/anthropic/routes.h"
 #include "services/gateway/api/anthropic/wording.h"
 #include "services/gateway/api/embeddings/routes.h"
+#include "services/gateway/api/ollama/catalog.h"
 #include "services/gateway/api/ollama/routes.h"
 #include "services/gateway/api/ollama/wording.h"
 #include "services/gateway/api/openai/errors.h"
@@ -54,6 +55,10 @@ constexpr std::array kRoutes = {
     chat_route("/v1/score", score::score_choices),
     chat_route("/api/chat", ollama::complete_chat),
     chat_route("/api/generate", ollama::complete_text),
+    Route{.path = "/api/tags", .list = ollama::list_models},
+    Route{.path = "/api/ps", .list = ollama::list_loaded},
+    Route{.path = "/api/version", .list = ollama::describe_version},
+    Route{.path = "/api/show", .show = ollama::show_model},
 };
 
 // A route's path that ends in a slash stands for all that start with it.
@@ -74,6 +79,11 @@ std::optional<Route> find_route(const std::string& path) {
   if (dashboard::has_file(path)) return Route{path};
   if (const std::optional<Route> route = find_exactly(path)) return route;
   return find_exactly(path.starts_with("/v1/") ? path.substr(3) : "/v1" + path);
+}
+
+generation::RequestError refuse_path(std::string_view path) {
+  return ollama::refusal_of(path).value_or(
+      generation::RequestError(404, fmt::format("no route {:.80}", path)));
 }
 
 std::string error_json(std::string_view path, const generation::RequestError& error) {

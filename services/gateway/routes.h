@@ -22,13 +22,16 @@ struct Route {
   // These load no model. The first is a GET's. The second is a POST's, for the entry that its body
   // names as `model` or `name`, and runs on the worker's thread.
   std::string (*list)(const roster::Roster&) = nullptr;
-  std::string (*show)(const roster::Entry&, const api::Field& body) = nullptr;
+  std::string (*show)(const roster::Entry&, const generation::Model* loaded) = nullptr;
 
   bool takes_post() const { return prepare != nullptr || show != nullptr; }
 };
 
 // Clients differ on whether a base URL ends in /v1, so every route is served with and without.
 std::optional<Route> find_route(const std::string& path);
+
+// For a path that has no route.
+generation::RequestError refuse_path(std::string_view path);
 
 // As the protocol that the path belongs to words it.
 std::string error_json(std::string_view path, const generation::RequestError& error);

@@ -1,6 +1,8 @@
 """Ollama's routes, through its own client."""
 
 import json
+import math
+import shutil
 
 import ollama
 import pytest
@@ -8,7 +10,10 @@ import pytest
 from tests.compare.tool_formats import QUESTION, TOOLS
 from tests.e2e.scripted import FAILED, LENGTH, scripted
 from tests.e2e.support import serve
+from tests.fixtures import oracle_model
+from tests.fixtures.folder import write_folder
 from tests.fixtures.media import picture, sound, user_message
+from tests.fixtures.released_types import as_mxfp4
 from tests.fixtures.tool_templates import TEMPLATES
 
 CALL = '<tool_call>\n{"name": "write_file", "arguments": {"path": "%s"}}\n</tool_call>'
@@ -229,3 +234,52 @@ def test_refusals(fields, words, client):
         client.generate(**{"model": "tiny", "prompt": "a"} | fields)
     assert refusal.value.status_code == 400
     assert not refusal.value.error.startswith("{")
+
+
+def test_one_model_is_listed_loaded_and_shown(server, client):
+    [listed], [running] = client.list().models, client.ps().models
+    assert (listed.model, running.model, running.context_length) == ("tiny", "tiny", 512)
+    shown = client.show("any")
+    assert shown.capabilities == ["completion", "tools", "vision"]
+    assert shown.template == server.call("/props")["chat_template"]
+    assert shown.modelinfo[f"{shown.details.family}.context_length"] == 512
+    assert server.call("/api/version")["version"].count(".") == 2
+
+
+def test_several_models_are_described_without_loading_them(oracle, tmp_path):
+    folders = {name: tmp_path / name for name in ("plain", "packed")}
+    shutil.copytree(oracle("qwen3_moe"), folders["plain"])
+    config, tensors = oracle_model("gpt_oss")
+    config = config | {"quantization_config": {"quant_method": "mxfp4"}}
+    write_folder(folders["packed"], config, as_mxfp4(tensors)[0])
+    (tmp_path / "packed/chat_template.jinja").write_text(TEMPLATES["hermes"])
+    models = ",".join(map(str, folders.values()))
+    with serve("--models=" + models) as server, connect(server) as client:
+        listed = {each.model: each for each in client.list().models}
+        assert listed.keys() == folders.keys()
+        assert listed["plain"].size == (folders["plain"] / "model.safetensors").stat().st_size
+        assert listed["plain"].digest != listed["packed"].digest
+        assert client.show("packed:latest").capabilities == ["completion", "tools", "thinking"]
+        for name, family in (("plain", "qwen3_moe"), ("packed", "gpt_oss")):
+            count = sum(math.prod(each.shape) for each in oracle_model(family)[1].values())
+            assert client.show(name).modelinfo["general.parameter_count"] == count
+        assert client.ps().models == []
+
+        assert client.generate("plain").done_reason == "load"
+        assert [each.model for each in client.ps().models] == ["plain"]
+        for ask in (client.show, client.generate):
+            with pytest.raises(ollama.ResponseError) as refusal:
+                ask("other")
+            assert refusal.value.status_code == 404
+
+
+def test_the_store_of_models_is_not_changed(client):
+    for change, advice in [
+        (lambda: client.pull("a"), "larder pull"),
+        (lambda: client.delete("tiny"), "larder rm"),
+        (lambda: client.copy("tiny", "b"), "--alias"),
+        (lambda: client.create("b", from_="tiny"), "larder serve FILE"),
+        (lambda: client.push("tiny"), "uploads nothing"),
+    ]:
+        with pytest.raises(ollama.ResponseError, match=advice):
+            change()

@@ -278,11 +278,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
                guarded([](Connection& self) { self.break_silence(); }));
   }
 
-  // A reply that has not begun is taken to be JSON, which may start with any white space. Without
-  // chunks a client could not tell that it later broke off, so then it stays silent.
+  // A reply that has not begun is taken to be JSON, which may start with any white space; a blank
+  // line would stop a reader of JSON lines. Without chunks a client could not tell that it later
+  // broke off, so then it stays silent.
   void break_silence() {
     if (!head_sent_ && !knows_chunks_) return;
-    if (!head_sent_) frame_head({.heartbeat = "\n"}, {.last = false});
+    if (!head_sent_) frame_head({.heartbeat = " "}, {.last = false});
     silent_for_ += site_.limits.heartbeat;
     const bool reminds = silent_for_ >= site_.limits.silence && !reminder_.empty();
     if (reminds) silent_for_ = {};
@@ -320,7 +321,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void frame(const Part& part) {
     // If the head that was sent early proves wrong, the reply breaks off for want of a last chunk.
-    const bool breaks_off = part.head && head_sent_ && *part.head != Head{};
+    const bool breaks_off = part.head && head_sent_ && part.head->status != 200;
+    if (part.head && head_sent_) follow_early_head(*part.head);
     if (part.head && !head_sent_) frame_head(*part.head, part);
     frame_body(part.bytes);
     if (!part.bytes.empty()) silent_for_ = {};
@@ -332,6 +334,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     reply_.reset();
     ending_ = true;
+  }
+
+  // A stream whose heartbeats are whole lines must start on a new one. Readers of server-sent
+  // events skip a line of spaces.
+  void follow_early_head(const Head& head) {
+    if (head.heartbeat.empty()) return;
+    if (head.heartbeat.ends_with('\n')) frame_body("\n\n");
+    heartbeat_ = head.heartbeat;
+    reminder_ = head.reminder;
   }
 
   void frame_head(const Head& head, const Part& first) {

@@ -30,7 +30,7 @@ struct Limits {
   std::chrono::milliseconds idle = std::chrono::seconds(120);
   std::chrono::milliseconds heartbeat = std::chrono::seconds(5);
   // Many clients give up after five minutes. So after this long a stream gets its Head::reminder,
-  // and a reply that has not begun gets a head of 200, with blank lines as its heartbeats.
+  // and a reply that has not begun gets a head of 200, with spaces as its heartbeats.
   std::chrono::milliseconds silence = std::chrono::minutes(4);
 };
 

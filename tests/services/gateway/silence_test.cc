@@ -16,21 +16,21 @@ struct Silence : testing::Test, Harness {
   Silence() : Harness({.http = {.heartbeat = 20ms, .silence = 500ms}}) { start_services(); }
 
   // Returns once the reply has begun, with no token made.
-  wire::Generate await_blank_lines(Client& client) {
+  wire::Generate await_spaces(Client& client) {
     client.ask("/v1/completions", R"({"prompt":"p"})");
     auto request = compute->expect<wire::Generate>();
     const Response begun = client.read_head();
     EXPECT_EQ(begun.status, 200);
     EXPECT_THAT(begun.head, HasSubstr("Content-Type: application/json"));
-    for (int beat = 0; beat < 2; ++beat) EXPECT_EQ(client.read_chunk(), "\n");
+    for (int beat = 0; beat < 2; ++beat) EXPECT_EQ(client.read_chunk(), " ");
     return request;
   }
 };
 
-TEST_F(Silence, AWholeReplyStartsWithBlankLinesAndTheConnectionServesOn) {
+TEST_F(Silence, AWholeReplyStartsWithSpacesAndTheConnectionServesOn) {
   Client client = connect();
   for (int turn = 0; turn < 2; ++turn) {
-    const auto request = await_blank_lines(client);
+    const auto request = await_spaces(client);
     compute->say(request, "ok");
     compute->send(wire::Finished{request.id, wire::Finish::kLength});
     std::string body;
@@ -41,11 +41,22 @@ TEST_F(Silence, AWholeReplyStartsWithBlankLinesAndTheConnectionServesOn) {
 
 TEST_F(Silence, AnErrorAfterThatBreaksTheReplyOff) {
   Client client = connect();
-  const auto request = await_blank_lines(client);
+  const auto request = await_spaces(client);
   compute->send(wire::Finished{request.id, wire::Finish::kFailed, "layer 3 is not finite"});
   const std::string rest = client.read_until_closed();
   EXPECT_THAT(rest, HasSubstr("layer 3 is not finite"));
   EXPECT_THAT(rest, Not(HasSubstr("\r\n0\r\n")));
+}
+
+TEST_F(Silence, OllamasStreamHasOnlySpacesBeforeItsFirstLine) {
+  Client client = ask("/api/generate", R"({"prompt":"p","raw":true})");
+  const auto request = compute->expect<wire::Generate>();
+  client.read_head();
+  std::string body = client.read_chunk();
+  EXPECT_EQ(body, " ");
+  compute->say(request, "k");
+  while (!body.ends_with('\n')) body += client.read_chunk();
+  EXPECT_EQ(nlohmann::json::parse(body).at("response"), "k");
 }
 
 TEST_F(Silence, AMessagesStreamHasAnEmptyDeltaAmongItsPings) {

@@ -1,1 +1,1 @@
-larder_library(gateway_embeddings OPTIMISE -O1 USES larder_gateway_openai)
+larder_library(gateway_embeddings OPTIMISE -O1 USES larder_gateway_ollama)

@@ -8,6 +8,7 @@
 #include "services/gateway/api/base64.h"
 #include "services/gateway/api/embeddings/reply.h"
 #include "services/gateway/api/embeddings/routes.h"
+#include "services/gateway/api/ollama/wording.h"
 #include "services/gateway/api/openai/errors.h"
 
 namespace larder::gateway::embeddings {
@@ -58,10 +59,6 @@ std::string as_base64(std::span<const float> vector) {
          '"';
 }
 
-std::string ollamas_error(const generation::RequestError& error) {
-  return fmt::format(R"({{"error":{}}})", api::quote(error.what()));
-}
-
 }  // namespace
 
 api::Start create_embeddings(const api::Call& call) {
@@ -102,7 +99,7 @@ api::Start embed_as_ollama(const api::Call& call) {
                           batch.duration().count(), batch.tokens()));
     return document;
   };
-  return reply(call.model, std::move(request), word, ollamas_error);
+  return reply(call.model, std::move(request), word, ollama::error_json);
 }
 
 // And here it never does.
@@ -116,7 +113,7 @@ api::Start embed_one_as_ollama(const api::Call& call) {
   };
   return reply(call.model,
                read_texts(call, prompt.text().value_or("").empty() ? api::Field(nullptr) : prompt),
-               word, ollamas_error);
+               word, ollama::error_json);
 }
 
 }  // namespace larder::gateway::embeddings

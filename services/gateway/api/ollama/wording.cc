@@ -81,7 +81,8 @@ class LineWording final : public api::Wording {
   }
 
   std::string stream_type() const override { return "application/x-ndjson"; }
-  std::string heartbeat() const override { return std::string(kHeartbeat); }
+  // Ollama's clients for Python and Go fail on a blank line. A space only starts the next line.
+  std::string heartbeat() const override { return " "; }
 
  private:
   static bool has(const generation::Pieces& pieces, Kind kind) {

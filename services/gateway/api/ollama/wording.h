@@ -5,9 +5,6 @@
 
 namespace larder::gateway::ollama {
 
-// Ollama's clients for Python and Go fail on a blank line. A space only starts the next line.
-inline constexpr std::string_view kHeartbeat = " ";
-
 struct Form {
   std::string model;  // as the request has named it
   bool is_chat = false;
