@@ -20,7 +20,8 @@ std::string word(const Json& object, const std::string& key) {
   const auto value = object.find(key);
   if (value == object.end() || !value->is_string()) return {};
   const auto& text = value->get_ref<const std::string&>();
-  return std::ranges::all_of(text, [](char c) { return c >= ' '; }) ? text : std::string();
+  const auto is_printable = [](unsigned char c) { return c >= ' ' && c <= '~'; };
+  return std::ranges::all_of(text, is_printable) ? text : std::string();
 }
 
 }  // namespace

@@ -134,7 +134,9 @@ Segment::Segment(std::unique_ptr<Mapping> mapping)
     : mapping_(std::move(mapping)),
       bytes_(static_cast<std::byte*>(mapping_->region.get_address()), mapping_->region.get_size()) {
   mapping_->nodes = interleave(bytes_);
-  ::madvise(bytes_.data(), bytes_.size(), MADV_HUGEPAGE);
+  // Over Arm's pages of 16 or 64 KiB, a huge one has 32 or 512 MiB, and would overrun the budget.
+  const bool huge_pages_fit = ::getpagesize() == 4 * base::kKiB;
+  ::madvise(bytes_.data(), bytes_.size(), huge_pages_fit ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   ::madvise(bytes_.data(), bytes_.size(), MADV_DONTDUMP);
 }
 

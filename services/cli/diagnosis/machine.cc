@@ -63,6 +63,8 @@ Finding io_uring() {
 }
 
 Finding huge_pages() {
+  if (const std::uint64_t page = ::getpagesize(); page > 4 * base::kKiB)
+    return {"huge pages", "not used, since ordinary pages have " + format_bytes(page)};
   if (store::gets_huge_pages()) return {"huge pages", "shared memory gets them"};
   return {"huge pages", "shared memory gets none on request", kWarning,
           "decode from RAM may be a third slower, and a swap takes longer",

@@ -348,6 +348,8 @@ void PagePool::discard(PageId page) {
   node.SiblingHook::unlink();
   node.users = 0;
   ++node.generation;
+  // Or on Arm, a LooseView could see the next contents and still the old generation.
+  std::atomic_thread_fence(std::memory_order_release);
   forget_copies(bytes_of(page));
   free_.push_back(page);
 }

@@ -119,6 +119,8 @@ void StatePool::clear(StateId id) {
   entries_[id].last_used = 0;
   uses_[id].position_ahead = 0;
   ++uses_[id].generation;
+  // Or on Arm, a LooseView could see the next contents and still the old generation.
+  std::atomic_thread_fence(std::memory_order_release);
   if (copies_ != nullptr) copies_->forget(bytes_of(id));
 }
 
