@@ -48,7 +48,7 @@ swap::Record make_offer(const base::Instance& instance, const Wish& wish) {
     if (!instance.is_system_service())
       base::fail<base::UsageError>(
           "--keys-from-env is for a system service; use --api-key, or the --config file");
-    take_keys_from_environment(offer);
+    take_keys_from_environment(instance, offer);
   }
   offer.replaced = change_settings(instance, offer, wish.settings);
   if (offer.replaced.contains("compute")) offer.replaced.emplace("worker");

@@ -101,11 +101,15 @@ std::string digest_of(const std::string& keys) {
 
 }  // namespace
 
-void take_keys_from_environment(swap::Record& offer) {
+void take_keys_from_environment(const base::Instance& instance, swap::Record& offer) {
   const std::string keys = offer.variables[base::kApiKeyVariable] = keys_in_environment();
-  if (std::exchange(offer.keys_digest, digest_of(keys)) != digest_of(keys))
-    offer.settings.erase("api-key");
   if (keys.empty()) offer.overridden.erase("api-key");
+  if (std::exchange(offer.keys_digest, digest_of(keys)) == digest_of(keys)) return;
+  offer.settings.erase("api-key");
+  if (!has_steward(instance)) return;
+  // Unlike systemd, it would restart a gateway with the keys of its own start.
+  offer.settings["api-key"] = keys.empty() ? offer.from_file["api-key"] : keys;
+  if (!keys.empty()) offer.overridden.emplace("api-key");
 }
 
 bool is_swap_flag(std::string_view setting) {

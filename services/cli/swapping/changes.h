@@ -17,7 +17,7 @@ swap::Record first_record(const base::Settings& settings);
 
 // For a reload under systemd, which has the unit's environment as it is now, while a successor
 // would have its predecessor's. Keys that a swap has set stay, unless the variable has changed.
-void take_keys_from_environment(swap::Record& offer);
+void take_keys_from_environment(const base::Instance& instance, swap::Record& offer);
 
 // Puts into `offer`, a copy of the record, what has been edited in the instance's file of settings,
 // and then `flags`. Returns the services that use what has changed. An edit that only a restart can
