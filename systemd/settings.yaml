@@ -4,6 +4,9 @@
 
 # A GGUF file or a Hugging Face folder that the user larder can read. larder-setup fills this in.
 model:
+# Or several, each loaded when a request names it. With neither, all in /var/lib/larder/models.
+# A change between one model and several takes larder-setup, since their units differ.
+# models: [org/repo, /srv/small.gguf]
 
 # The bound on the whole instance: 24G, or 50% of RAM. auto takes most of what is free.
 memory: auto

@@ -62,10 +62,9 @@ def debian(request: pytest.FixtureRequest, models: Path, tmp_path: Path) -> Iter
 
 
 @contextmanager
-def serve_in(machine: Machine, program: str, model: str) -> Iterator[Server]:
-    process = machine.start(
-        f"echo $$ >/run/serve.pid; exec {program} serve {model} --port 0 --memory 1G 2>/run/serve.log"
-    )
+def serve_in(machine: Machine, program: str, arguments: str) -> Iterator[Server]:
+    command = f"{program} serve {arguments} --port 0 --memory 1G"
+    process = machine.start(f"echo $$ >/run/serve.pid; exec {command} 2>/run/serve.log")
     try:
         assert process.stdout
         address = process.stdout.readline()

@@ -37,11 +37,12 @@ class Stream:
 class Service:
     port: int = 8080
     key: str = ""
+    model: str = "tiny"  # which matters only where there are several
 
     def send(self, path: str, body: Json | None = None) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
         headers = {"Connection": "close", "Authorization": f"Bearer {self.key}"}
-        data = json.dumps(body) if body else None
+        data = json.dumps(body | {"model": self.model}) if body else None
         connection.request("POST" if body else "GET", path, data, headers)
         return connection
 

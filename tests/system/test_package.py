@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.e2e.mock_hub import REPO, running_hub
-from tests.e2e.support import ROOT, larder
+from tests.e2e.support import ROOT, larder, wait_until
 from tests.system.machine import require
 from tests.system.service import Service
 
@@ -119,3 +119,66 @@ def test_install_upgrade_and_purge(machine, package, model, undisturbed):
     assert machine.path("/etc/larder/default.yaml").read_text() == settings
     assert "are kept" in machine.run("dpkg --purge larder")
     assert machine.run("find /etc -name '*larder*'; ls /var/lib/larder") == "models"
+
+
+def test_several_models_as_a_service(machine, package, model, undisturbed):
+    first, second = Service(8081, "old"), Service(8081, "old", REPO)
+    shutil.copy(package, machine.path("/root/larder.deb"))
+    machine.run(MAKE_NEWER + "dpkg --install /root/larder.deb")
+    machine.run("printf 'isa: reference\\nthreads: 1\\n' >>/etc/larder/default.yaml")
+    machine.run("umask 077; echo LARDER_API_KEY=old >/etc/larder/default.env")
+    machine.run("larder-setup --listen 127.0.0.1:8081 --memory 2G /srv/tiny")
+    assert "exactly one model" in machine.run("larder-setup --share 1/2", 2)
+
+    def listed():
+        return [entry["id"] for entry in second.call("/v1/models")["data"]]
+
+    # The address and the other settings stay.
+    with running_hub() as hub:
+        hub.files = {file.name: file.read_bytes() for file in model.iterdir()}
+        setup = f"HF_ENDPOINT={hub.url} larder-setup /srv/tiny {REPO}"
+        assert machine.run(setup).endswith("\nhttp://127.0.0.1:8081")
+    assert listed() == ["tiny", REPO]
+    assert machine.run("systemctl is-enabled larder{-models,}.target") == "enabled\ndisabled"
+    assert second.answer(16) == undisturbed(16)
+
+    with first.stream() as stream:
+        first.wait_until_all_is_cached()
+        bytes_read, old = first.bytes_read(), first.pids()
+        for pid in old.values():
+            assert "/larder-default.slice/larder-models.service" in machine.run(
+                f"cat /proc/{pid}/cgroup"
+            )
+            assert machine.run(f"stat --format=%U /proc/{pid}") == "larder"
+        machine.run("echo LARDER_API_KEY=new >/etc/larder/default.env")
+        machine.run("echo 'parallel: 2' >>/etc/larder/default.yaml; systemctl reload larder-models")
+        assert first.send("/status").getresponse().status == 401
+        first.key = second.key = "new"
+        assert first.call("/status")["services"]["compute"]["parallel"] == 2
+        stream.goes_on()
+
+        old = first.pids()
+        assert "upgraded, with the cache warm" in machine.run("dpkg --install /root/newer.deb")
+        assert not set(first.pids().values()) & set(old.values())
+        stream.goes_on()
+        assert first.bytes_read() == bytes_read
+    assert stream.tokens == undisturbed(len(stream.tokens))
+
+    # Neither death brings back the old key, or leaves a segment.
+    machine.run(f"kill -KILL {first.pids()['gateway']}")
+    assert second.answer(16) == undisturbed(16)
+    machine.run("systemctl kill --kill-who=main --signal=KILL larder-models")
+    wait_until(lambda: machine.segments() == set(), "the segments to go")
+    assert second.answer(16) == undisturbed(16)
+
+    assert "all that is downloaded" in machine.run("larder-setup")
+    assert listed() == [REPO]
+    machine.run("larder-setup /srv/tiny")
+    first.wait_until_ready()
+    assert (listed(), len(machine.segments())) == (["tiny"], 3)
+
+    machine.run("larder-setup --drain 5")
+    assert second.answer(16) == undisturbed(16)
+    machine.run("dpkg --purge larder")
+    assert machine.segments() == set()
+    assert machine.run("find /etc /run/larder -mindepth 1 -path '*larder*'") == ""

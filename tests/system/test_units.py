@@ -18,7 +18,7 @@ SETTINGS = "isa: reference\nthreads: 1\n"
 def test_each_service_is_rated_2_5_or_less(prefix):
     require("systemd-analyze")
     files = [f for f in (prefix / "lib/systemd/system").glob("*.service") if not f.is_symlink()]
-    assert len(files) == 10
+    assert len(files) == 12
     for file in files:
         command = ["systemd-analyze", "security", "--offline=true", "--threshold=25", file]
         result = subprocess.run(command, capture_output=True, text=True)
@@ -35,12 +35,12 @@ def installed(build, machine):
 
 
 def test_the_units_are_valid(installed):
-    for name in ("gateway", "worker"):
+    for name in ("gateway", "models", "worker"):
         drop_ins = installed.path(f"/etc/systemd/system/larder-{name}@.socket.d")
         drop_ins.mkdir(parents=True)
         (drop_ins / "listen.conf").write_text("[Socket]\nListenStream=127.0.0.1:8081\n")
     files = installed.run("find /usr/local/lib/systemd -name 'larder*' -type f").split()
-    assert len(files) == 19
+    assert len(files) == 25
     assert installed.run(f"systemd-analyze verify --recursive-errors=no {' '.join(files)}") == ""
 
 
