@@ -9,11 +9,17 @@ _larder() {
   elif ((COMP_CWORD > 1)) && [[ ${words[-1]} == = ]]; then
     unset 'words[-1]'
   fi
+  # It splits org/repo:TAG too, and replaces only what follows the colon.
+  local typed=${COMP_LINE:0:COMP_POINT} kept=
+  typed=${typed##*[[:space:]]}
+  if [[ $typed == [!-]*:* && $COMP_WORDBREAKS == *:* ]]; then
+    current=$typed kept=${typed%:*}:
+  fi
   COMPREPLY=()
   while IFS=$'\t' read -r candidate _; do
     case $candidate in
       :files) takes_paths=true ;;
-      "$current"*) COMPREPLY+=("$candidate") ;;
+      "$current"*) COMPREPLY+=("${candidate#"$kept"}") ;;
     esac
   done < <('@share@/candidates' "${COMP_WORDS[0]/#\~/$HOME}" "${words[@]}")
   if $takes_paths && [[ $current != -* ]]; then

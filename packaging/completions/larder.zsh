@@ -9,6 +9,7 @@ lines=(${(f)"$('@share@/candidates' ${~words[1]} $before)"})
 if (($lines[(Ie):files])) && [[ $PREFIX != -* ]]; then
   _files
 else
-  described=(${${${lines:#:files}/%$'\t'}/$'\t'/:})
+  lines=(${${lines:#:files}//:/\\:})
+  described=(${${lines/%$'\t'}/$'\t'/:})
   _describe larder described
 fi

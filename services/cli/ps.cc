@@ -46,7 +46,7 @@ std::vector<Loaded> ask_every_instance(const std::string& api_key) {
       if (name.starts_with("private-"))
         base::fail("it belongs to a `larder chat`, `run` or `bench`");
       const auto instance = base::Instance::as_owner(name);
-      // A worker's has no gateway, and neither has that of one of a server's several models.
+      // A worker's has no gateway.
       if (std::filesystem::exists(instance.url_path()))
         add_loaded(name, Target().connect(instance, api_key), all);
     } catch (const base::Error& error) {

@@ -41,6 +41,8 @@ CASES = {
     "larder serve --keep-cache mod": "larder serve --keep-cache model.gguf",
     "larder swap --binary mod": "larder swap --binary model.gguf",
     "larder serve --port mod": "larder serve --port mod",
+    "larder rm or": "larder rm org/repo:Q8_0",
+    "larder rm --yes org/repo:Q": "larder rm --yes org/repo:Q8_0",
     "larder status --expert": "larder status --expert",
 }
 
@@ -50,6 +52,9 @@ def test_completions(shell, prefix, tmp_path):
     require(shell)
     command, setup = SHELLS[shell]
     (tmp_path / "model.gguf").touch()
+    snapshot = tmp_path / ".cache/huggingface/hub/models--org--repo/snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    (snapshot / "m-Q8_0.gguf").touch()
     environment = {
         "PATH": f"{prefix}/bin:{os.environ['PATH']}",
         "HOME": str(tmp_path),
