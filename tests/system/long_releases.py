@@ -125,6 +125,10 @@ def check_answers(models: Path) -> Check:
                 f"HF_ENDPOINT={hub.url} HF_HUB_OFFLINE=0 HF_HOME=/run/hub {program} pull {REPO}"
             )
             machine.run("diff -r -x expected.json /srv/text /run/hub/hub/*/snapshots/*")
+        with serve_in(machine, program, "--models /srv/text,/srv/media") as server:
+            for name in ("text", "media"):
+                request = GREEDY | {"model": name, "prompt": "Hello", "max_tokens": 4}
+                assert server.call("/v1/completions", request)["usage"]["completion_tokens"] == 4
         assert machine.segments() == set()
 
     return check
@@ -152,3 +156,19 @@ def test_the_archive(debian: Machine, archive: Path, check_answers: Check) -> No
         ln -s '/opt/my programs/larder/bin/larder' /usr/local/bin""")
     for program in ("'/opt/my programs/larder/bin/larder'", "larder"):
         check_answers(debian, program)
+
+    # It believes the authorities that it carries, unless the system has some.
+    srv, carried = debian.path("/srv"), "'/opt/my programs/larder/share/larder/authorities.pem'"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=a"
+    subprocess.run(
+        [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=srv, check=True
+    )
+    assert int(debian.run(f"grep -c 'BEGIN CERTIFICATE' {carried}")) > 100
+    flags = "--tls-cert /srv/cert.pem --tls-key /srv/key.pem"
+    with serve_in(debian, "larder", f"/srv/text {flags}") as server:
+        ask = f"larder run --url https://127.0.0.1:{server.port} -p Hello -n 4 >/dev/null"
+        assert "self-signed" in debian.run(ask, 1)
+        assert "tok/s" in debian.run(f"cat /srv/cert.pem >>{carried}; {ask}")
+        system = "/etc/ssl/certs/ca-certificates.crt"
+        debian.run(f"mkdir -p /etc/ssl/certs; sed '/END CERTIFICATE/q' {carried} >{system}")
+        assert "self-signed" in debian.run(ask, 1)
