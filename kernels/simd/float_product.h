@@ -15,6 +15,7 @@ class FloatProduct {
 
   static constexpr size_t kRows = O::kParts == 1 ? 4 : 2;
   static constexpr size_t kTileTokens = V::kRegisters * 3 / 4 / O::kParts / kRows;
+  static constexpr size_t kFewTokens = 32;
   static constexpr bool kScaleInStep = requires { requires Format::kScaleInStep; };
   static constexpr size_t kStepBytes = kFloatStepColumns * Format::kBytes + (kScaleInStep ? 1 : 0);
   static constexpr bool kScaled = Format::kBytes == 1;
@@ -77,18 +78,27 @@ class FloatProduct {
     if constexpr (!kScaled) {
       if (product.weights.layout == Layout::kColumns) return ColumnProduct<V, Format>::run(product);
     }
-    run_tiles<kTileTokens>(product, 0);
+    // Few tokens wait for the weights. They all take each band in turn, so that the next one is
+    // fetched beside all of their arithmetic, and not only beside the first tile's.
+    const size_t rows = product.weights.rows;
+    const bool are_few = product.tokens > kTileTokens && product.tokens <= kFewTokens;
+    for (size_t row = 0, band = are_few ? kRows : rows; row < rows; row += band)
+      run_tiles<kTileTokens>(product, 0, row, row + band);
   }
 
  private:
+  // The fewest tiles, of nearly equal sizes: a small last one would wait for its loads.
   template <size_t kTokens>
-  static void run_tiles(const Product& product, size_t token) {
-    for (; token + kTokens <= product.tokens; token += kTokens) {
-      for (size_t row = 0; row < product.weights.rows; row += kRows) {
+  static void run_tiles(const Product& product, size_t token, size_t first_row, size_t end_row) {
+    for (; token < product.tokens; token += kTokens) {
+      const size_t left = product.tokens - token;
+      if (left <= (left + kTileTokens - 1) / kTileTokens * (kTokens - 1)) break;
+      for (size_t row = first_row; row < end_row; row += kRows)
         run_tile<kTokens>(product, row, token);
-      }
     }
-    if constexpr (kTokens > 1) run_tiles<kTokens - 1>(product, token);
+    if constexpr (kTokens > 1) {
+      if (token < product.tokens) run_tiles<kTokens - 1>(product, token, first_row, end_row);
+    }
   }
 
   template <size_t kTokens>
