@@ -573,7 +573,7 @@ void Engine::report_progress(const Batch& batch) {
 }
 
 void Engine::report_progress(Request& request, double rows_under_way, bool are_kept) {
-  if (request.is_whole && request.announced) return;
+  if (request.is_whole) return;  // its result follows in the same step
   const std::uint32_t total = request.generate.prompt_length;
   const std::uint32_t committed = request.sequence.committed, reached = committed + rows_under_way;
   send(request, wire::Progress{request.generate.id, std::min(reached, total), total,

@@ -36,6 +36,7 @@ class Service {
         swaps_(process.swaps),
         threads_(cpu.threads),
         tenure_(tenure),
+        is_encoder_(model.is_encoder()),
         server_(process.instance.endpoint("compute")),
         engine_(
             process.instance,
@@ -142,9 +143,12 @@ class Service {
         tell_gateways(status_);
       }
     }
-    // A router that polls these must not wait for the tick, or for a long step.
+    // A router that polls these must not wait for the tick, or for a long step. But an encoder's
+    // inputs come and go so fast that the reports would slow them down.
     const wire::ComputeLoad load = engine_.load();
-    if (load.running != status_.load.running || load.waiting != status_.load.waiting) report_load();
+    if (!is_encoder_ &&
+        (load.running != status_.load.running || load.waiting != status_.load.waiting))
+      report_load();
     return !lifeline_.stopping() && tenure_.store.why_outdated() == nullptr;
   }
 
@@ -183,6 +187,7 @@ class Service {
   swap::SwapServer& swaps_;
   ThreadPool& threads_;
   Tenure& tenure_;
+  bool is_encoder_;
   wire::Server server_;
   Engine engine_;
   wire::ComputeStatus status_;

@@ -107,6 +107,7 @@ struct Gateway::Post {
   Post(Gateway& owner, const Route& route, http::Request& request, const http::Task& task,
        http::Charge& its_charge)
       : gateway(owner),
+        is_limited(!route.comes_in_bursts),
         origin{request.id, route.path, gateway.guard_.check_key(request)},
         wake(task),
         charge(its_charge),
@@ -115,11 +116,15 @@ struct Gateway::Post {
                                        gateway.responses_, charge, hold, origin.tenant, wake},
                     route.prepare, std::move(request.body)) {
     ++gateway.requests_;
+    if (is_limited) ++gateway.limited_requests_;
   }
 
   Post(const Post&) = delete;
   Post& operator=(const Post&) = delete;
-  ~Post() { --gateway.requests_; }
+  ~Post() {
+    --gateway.requests_;
+    if (is_limited) --gateway.limited_requests_;
+  }
 
   std::unique_ptr<http::Reply> start() try {
     const api::Start begin = preparation.value().poll();
@@ -136,6 +141,7 @@ struct Gateway::Post {
   }
 
   Gateway& gateway;
+  bool is_limited;
   generation::Origin origin;
   http::Task wake;
   http::Charge& charge;
@@ -274,8 +280,8 @@ std::unique_ptr<http::Reply> Gateway::answer(http::Request request, const http::
     if (!route.takes_media && request.body.size() > api::kMostTextBytes)
       throw RequestError(413, "the body is larger than " + base::format_bytes(api::kMostTextBytes));
     if (route.show != nullptr) return answer_show(request, route, wake);
-    if (requests_ >= limits_.requests)
-      throw RequestError(429, fmt::format("{} requests are in flight already", requests_));
+    if (!route.comes_in_bursts && limited_requests_ >= limits_.requests)
+      throw RequestError(429, fmt::format("{} requests are in flight already", limited_requests_));
     const auto post = std::make_shared<Post>(*this, route, request, wake, charge);
     return later(request, [post] { return post->start(); });
   });

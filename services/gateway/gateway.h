@@ -78,6 +78,7 @@ class Gateway : private http::Handler {
   std::unique_ptr<Models> models_;
   api::ResponseStore responses_;
   std::size_t requests_ = 0;
+  std::size_t limited_requests_ = 0;  // those of them that count towards Limits::requests
   RefusalLog refusals_;
   http::Worker worker_;  // parses, renders and tokenizes
   http::Server server_;  // last, since its replies use all the rest

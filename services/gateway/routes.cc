@@ -25,6 +25,10 @@ constexpr Route chat_route(std::string_view path, api::Prepare prepare) {
   return {path, prepare, nullptr, true};
 }
 
+constexpr Route burst_route(std::string_view path, api::Prepare prepare) {
+  return {.path = path, .prepare = prepare, .comes_in_bursts = true};
+}
+
 constexpr std::array kRoutes = {
     Route{"/health"},
     Route{"/status", nullptr, status_report},
@@ -40,12 +44,12 @@ constexpr std::array kRoutes = {
     Route{kResponsePath},
     chat_route("/v1/messages", anthropic::create_message),
     chat_route("/v1/messages/count_tokens", anthropic::count_tokens),
-    Route{"/v1/embeddings", embeddings::create_embeddings},
-    Route{"/v1/rerank", embeddings::rerank},
-    Route{"/v2/rerank", embeddings::rerank},
-    Route{"/v1/reranking", embeddings::rerank},
-    Route{"/api/embed", embeddings::embed_as_ollama},
-    Route{"/api/embeddings", embeddings::embed_one_as_ollama},
+    burst_route("/v1/embeddings", embeddings::create_embeddings),
+    burst_route("/v1/rerank", embeddings::rerank),
+    burst_route("/v2/rerank", embeddings::rerank),
+    burst_route("/v1/reranking", embeddings::rerank),
+    burst_route("/api/embed", embeddings::embed_as_ollama),
+    burst_route("/api/embeddings", embeddings::embed_one_as_ollama),
     Route{"/completion", openai::complete_as_llama_cpp},
     Route{"/completions", openai::complete_as_llama_cpp},
     Route{"/infill", openai::infill},

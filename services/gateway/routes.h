@@ -23,6 +23,8 @@ struct Route {
   // names as `model` or `name`, and runs on the worker's thread.
   std::string (*list)(const roster::Roster&) = nullptr;
   std::string (*show)(const roster::Entry&, const generation::Model* loaded) = nullptr;
+  // Clients send one for each chunk of a document, all at once, so only their memory is limited.
+  bool comes_in_bursts = false;
 
   bool takes_post() const { return prepare != nullptr || show != nullptr; }
 };

@@ -83,7 +83,8 @@ std::uint64_t ConversationRoom::left_for(std::uint32_t tokens) const {
 ComputeGrant ConversationRoom::within(std::uint64_t bytes) const {
   ComputeGrant grant = least();
   const std::uint32_t least_states = grant.states;
-  add(grant, bytes - std::min(bytes, layout.segment_bytes(grant)), kNoPage);
+  add(grant, bytes - std::min(bytes, layout.segment_bytes(grant)),
+      model.pooler ? kPooledPages : kNoPage);
   grant.context = context_for(*this, grant.sequence_pages);
   grant.draft_rows = draft_rows_for(*this, kLeastDraftRows + grant.states - least_states);
   return grant;

@@ -125,7 +125,7 @@ def compare(task: str, options: argparse.Namespace) -> None:
         ours = folder if kind == "f32" else file
         with serve(ours, "--threads", threads, "--memory", "2G", log=subprocess.DEVNULL) as server:
             found = {"Larder": measure(server.port, task)}
-        command = [options.peer, "-m", str(file), "-t", threads, "--no-mmap", "--cache-ram", "0"]
+        command = [options.peer, "-m", str(file), "-t", threads, "-lm", "none", "--cache-ram", "0"]
         command += ["--log-disable", "--embeddings" if task == "embed" else "--rerank"]
         for flags in options.peer_flags:
             with serve_peer(command + shlex.split(flags)) as port:

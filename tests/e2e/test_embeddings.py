@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import signal
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 
 import numpy as np
@@ -153,6 +153,22 @@ def test_a_query_passes_a_large_batch(served):
     assert len(batch.result()) == 2048 and len({tuple(each) for each in batch.result()}) == 1
 
 
+def test_a_request_for_each_chunk_is_no_overload(served):
+    server = served("bert_mean")
+    compute = server.pid("compute")
+    os.kill(compute, signal.SIGSTOP)  # until all are there
+    with ThreadPoolExecutor(400) as pool:
+        replies = [pool.submit(embed, server, TEXTS[0]) for _ in range(400)]
+        try:
+            wait_until(
+                lambda: any(map(Future.done, replies)) or server.call("/status")["requests"][399:],
+                "the requests to begin",
+            )
+        finally:
+            os.kill(compute, signal.SIGCONT)
+    assert [each.result() for each in replies] == [embed(server, TEXTS[0])] * 400
+
+
 def test_the_openai_sdk(served):
     server = served("bert_mean")
     # The SDK's own types do not allow the base64 that it asks for.
@@ -183,7 +199,7 @@ def test_the_ollama_client(served):
     assert len(client.embed("any", TEXTS[0], dimensions=8).embeddings[0]) == 8
     assert client.embed("any").embeddings == []
     assert_close(client.embeddings("any", TEXTS[0]).embedding, raw[0])
-    with pytest.raises(ollama.ResponseError, match="'input.0.' has .* is 40 tokens"):
+    with pytest.raises(ollama.ResponseError, match="^'input.0.' has .* is 40 tokens"):
         client.embed("any", LONG, truncate=False)
 
 

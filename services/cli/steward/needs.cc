@@ -31,6 +31,7 @@ std::uint64_t find_least(std::uint64_t low, std::uint64_t high, const auto& is_e
 base::BudgetOptions fix_context(const families::Model& model, base::BudgetOptions options,
                                 std::uint64_t total_bytes, const base::Host& host) {
   base::Sizing& sizing = options.sizing;
+  if (model.pooler) sizing.context.reset();  // a chat's context would cost it gigabytes
   if (sizing.context) sizing.context = std::min(*sizing.context, model.max_context);
   if (sizing.kv_cache) sizing.kv_cache = base::Size{sizing.kv_cache->of(total_bytes)};
   if (const std::uint64_t least = store::least_memory(model, options, host); least > total_bytes) {

@@ -13,6 +13,8 @@ namespace {
 constexpr std::size_t kMostSentInputs = 128;  // of all the calls together
 constexpr std::size_t kLeastShare = 2;
 constexpr std::size_t kEnoughSentTokens = 2048;
+// Of a result as JSON, at most.
+constexpr std::size_t kTextBytesEach = 512, kTextBytesPerNumber = 16;
 
 }  // namespace
 
@@ -31,7 +33,9 @@ PooledBatch::PooledBatch(Request request, const Model& model, Context context)
   if (model.purpose.task == families::Task::kEmbedding)
     width_ = request_.dimensions.value_or(compute->hidden);
   const std::size_t bytes =
-      request_.reply_bytes + request_.inputs.held_bytes() + size() * width_ * sizeof(float) +
+      request_.reply_bytes +
+      std::min(request_.part_bytes, size() * (kTextBytesEach + width_ * kTextBytesPerNumber)) +
+      request_.inputs.held_bytes() + size() * width_ * sizeof(float) +
       std::min(size(), kMostSentInputs) * sizeof(wire::Generate) +
       std::min(total_tokens_, kEnoughSentTokens + context_tokens_) * sizeof(wire::TokenId);
   if (const auto shortage = context_.charge.set(bytes, http::Stage::kStarting, true)) {
@@ -45,6 +49,7 @@ PooledBatch::PooledBatch(Request request, const Model& model, Context context)
   results_.resize(size() * width_);
   activity_ = context_.activities.emplace(context_.activities.end(), context_.origin, total_tokens_,
                                           started_);
+  activity_->take(wire::Outlook{.stage = wire::Stage::kPrefill});
   send_more();
 }
 
@@ -57,6 +62,8 @@ PooledBatch::~PooledBatch() {
 }
 
 void PooledBatch::send_more() {
+  activity_->take(wire::Progress{.processed = static_cast<std::uint32_t>(done_tokens_)},
+                  Clock::now());
   const std::size_t share = std::max(kMostSentInputs / context_.activities.size(), kLeastShare);
   while (next_ < size() && sent_.size() < share && sent_tokens_ < kEnoughSentTokens) {
     wire::Generate generate = request_.inputs.message(next_, context_tokens_);
@@ -70,11 +77,8 @@ void PooledBatch::send_more() {
 }
 
 void PooledBatch::on_progress(const wire::Progress& progress) {
-  if (std::exchange(sent_.at(progress.id).is_begun, true)) return;
-  context_.metrics.cached_tokens += progress.committed;
-  activity_->take(wire::Outlook{.stage = wire::Stage::kPrefill});
-  activity_->take(wire::Progress{.processed = static_cast<std::uint32_t>(done_tokens_)},
-                  Clock::now());
+  if (!std::exchange(sent_.at(progress.id).is_begun, true))
+    context_.metrics.cached_tokens += progress.committed;
 }
 
 void PooledBatch::on_finished(const wire::Finished& finished) {
@@ -108,7 +112,6 @@ void PooledBatch::end(const char* outcome) {
   duration_ = now - started_;
   ++context_.metrics.outcomes[outcome];
   context_.metrics.prompt_tokens += done_tokens_;
-  if (done_tokens_ == total_tokens_) activity_->complete_prompt();
   const std::string line = activity_->last_line(error_ ? error_->what() : outcome, now);
   context_.activities.erase(activity_);
   for (const auto& [id, sent] : std::exchange(sent_, {})) context_.compute.cancel(id);

@@ -18,6 +18,7 @@ class PooledBatch : private link::ComputeClient::Listener {
     bool normalises = false;                  // those
     wire::CacheSalt cache_salt;
     std::size_t reply_bytes = 0;  // what the protocol holds of its own, to be charged too
+    std::size_t part_bytes = 0;   // and the most text of the results that it holds at a time
   };
 
   // All that it will hold is charged at once. Throws a RequestError.

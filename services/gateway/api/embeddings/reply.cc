@@ -46,7 +46,7 @@ PooledBatch::Request read_batch(const api::Call& call, PooledInputs inputs,
   inputs.may_cut = call.body["truncate"].flag().value_or(true);
   return {.inputs = std::move(inputs),
           .cache_salt = api::read_cache_salt(call.body["cache_salt"], call.tenant),
-          .reply_bytes = api::kReplyBytes};
+          .part_bytes = api::kReplyBytes};
 }
 
 api::Start reply(const generation::Model& model, PooledBatch::Request request, Word word,

@@ -39,7 +39,7 @@ api::Start rerank(const api::Call& call) {
   const std::int64_t top_n = body["top_n"].integer(0, INT32_MAX).value_or(0);
   const std::size_t count = std::min<std::size_t>(inputs.size(), top_n > 0 ? top_n : INT32_MAX);
   PooledBatch::Request request = read_batch(call, std::move(inputs), body["documents"]);
-  request.reply_bytes += document_bytes;
+  request.reply_bytes = document_bytes + std::min(document_bytes, api::kReplyBytes);
 
   const auto word = [&model = call.model, documents, count](const PooledBatch& batch) {
     const auto result = [&batch, documents, order = best_first(batch)](std::size_t rank) {
