@@ -2,6 +2,7 @@
 // within the share of `memory` that it is given. shared/roster/words.h has the protocol.
 #include <fcntl.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include "services/cli/steward/needs.h"
 #include "services/cli/supervisor/held_model.h"
@@ -94,6 +95,7 @@ class StewardedModel : public HeldModel {
     is_resizing_ = true;
     const base::Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
     Child swap({.program = sibling_program("larder"),
+                .is_this_program = true,
                 .arguments = {"swap", "--instance=" + instance.name(),
                               "--memory=" + base::print_size({bytes})},
                 .output = nowhere.get()});
@@ -140,6 +142,7 @@ void runner(base::Command command, base::Arguments arguments) {
   if (!instance.is_part() || ::fcntl(kChannelDescriptor, F_SETFD, FD_CLOEXEC) != 0)
     base::fail<base::UsageError>("only `larder serve` starts a runner");
   const base::LocalSocket steward{base::Descriptor(kChannelDescriptor)};
+  ::prctl(PR_SET_NAME, "larder");  // and not "exe"
   base::start_logging("runner", settings->log_level);
   defer_stop_signals();
   try {

@@ -1,11 +1,15 @@
+#include <fcntl.h>
+
 #include "services/cli/steward/shelf.h"
 #include "services/cli/supervisor/child.h"
 #include "services/cli/supervisor/claim.h"
 #include "services/cli/swapping/changes.h"
 #include "services/cli/swapping/replacement.h"
 #include "services/cli/terminal/output.h"
+#include "services/cli/terminal/stop_signals.h"
 #include "services/cli/verbs.h"
 #include "shared/base/error.h"
+#include "shared/base/host.h"
 #include "shared/base/random_word.h"
 #include "shared/base/settings_flags.h"
 #include "shared/base/settings_table.h"
@@ -14,6 +18,8 @@ namespace larder::cli {
 namespace {
 
 constexpr std::size_t kOfferIdLetters = 16;
+constexpr std::chrono::seconds kTimeToTry{30};
+constexpr std::chrono::milliseconds kTrialPoll{2};
 
 struct Wish {
   std::set<std::string> services;     // of these, those that the instance has
@@ -72,6 +78,26 @@ bool replace(const base::Instance& instance, swap::Record offer, const Wish& wis
   return true;
 }
 
+// No service would check these two, until a model next loads.
+void check_memory(const swap::Record& offer, const roster::Roster& roster) {
+  const std::optional<base::Size> memory = base::with_values({}, offer.settings).memory;
+  for (const auto& [card, residence] : roster) {
+    if (memory && residence &&
+        memory->of(base::inspect_host().ram_bytes) < residence->least_bytes) {
+      base::fail("that memory is too small: {} needs --memory {}M", printable(card.name),
+                 base::divide_up(residence->least_bytes, base::kMiB));
+    }
+  }
+}
+
+void check_program(const std::string& program) {
+  const base::Descriptor nowhere(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  Child trial({.program = program, .arguments = {"--help"}, .output = nowhere.get()});
+  const auto end = std::chrono::steady_clock::now() + kTimeToTry;
+  while (trial.reap() && std::chrono::steady_clock::now() < end) pause_for(kTrialPoll);
+  if (!trial.has_succeeded()) base::fail("{} {}", program, trial.ending().value_or("hangs"));
+}
+
 // Each loaded model in turn. The steward changes nothing meanwhile, and then follows the record:
 // with the shares of `memory`, and in the models that it loads later.
 void replace_in_several(const base::Instance& instance, swap::Record offer, const Wish& wish) {
@@ -85,6 +111,11 @@ void replace_in_several(const base::Instance& instance, swap::Record offer, cons
   }
   const std::optional<std::uint32_t> context = base::with_values({}, for_each.settings).context;
   const roster::Roster roster = roster::read_roster(instance).value();
+  if (offer.settings != before) check_memory(offer, roster);
+  for (const std::string service : {"loader", "compute"}) {
+    if (wish.services.contains(service))
+      check_program(offer.programs[service] = program_for(service, wish, offer));
+  }
   for (const auto& [card, residence] : roster) {
     if (!residence) continue;
     if (for_each.settings.contains("context")) {
@@ -92,12 +123,12 @@ void replace_in_several(const base::Instance& instance, swap::Record offer, cons
           std::to_string(std::min(context.value_or(residence->context), card.max_context));
     }
     const base::Instance part(residence->instance);
-    replace(part, make_offer(part, for_each), for_each, " of " + printable(card.name));
-  }
-  for (const std::string service : {"loader", "compute"}) {
-    if (!wish.services.contains(service)) continue;
-    const std::string& program = offer.programs[service] = program_for(service, wish, offer);
-    if (::access(program.c_str(), X_OK) != 0) base::fail_errno("cannot run {}", program);
+    swap::Record its_offer = make_offer(part, for_each);
+    if (!for_each.settings.empty() && its_offer.replaced.contains("compute")) {
+      its_offer.settings["memory"] =
+          base::print_size({residence->memory_bytes + residence->spare_bytes});
+    }
+    replace(part, std::move(its_offer), for_each, " of " + printable(card.name));
   }
   if (!replace(instance, offer, wish)) swap::write_record(instance, offer);
 }

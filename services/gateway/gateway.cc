@@ -114,7 +114,7 @@ struct Gateway::Post {
         preparation(std::in_place,
                     Preparation::Means{gateway.loop_, gateway.worker_, *gateway.models_,
                                        gateway.responses_, charge, hold, origin.tenant, wake},
-                    route.prepare, std::move(request.body)) {
+                    route.screen, route.prepare, std::move(request.body)) {
     ++gateway.requests_;
     if (is_limited) ++gateway.limited_requests_;
   }

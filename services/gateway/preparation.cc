@@ -10,7 +10,9 @@ struct Preparation::Job {
       body = parsed.parse(text);
       std::string().swap(text);
     }
-    return api::Field(&*body).required().object();
+    api::Field root = api::Field(&*body).required().object();
+    if (screen != nullptr) screen(root);
+    return root;
   }
 
   std::string model_name() try {
@@ -37,6 +39,7 @@ struct Preparation::Job {
     throw;
   }
 
+  api::Screen screen;
   api::Prepare prepare;
   api::ResponseStore& responses;
   base::Tenant tenant;
@@ -48,9 +51,10 @@ struct Preparation::Job {
   std::optional<api::Attachments> attachments;
 };
 
-Preparation::Preparation(Means means, api::Prepare prepare, std::string body)
+Preparation::Preparation(Means means, api::Screen screen, api::Prepare prepare, std::string body)
     : means_(std::move(means)),
-      job_(std::make_shared<Job>(Job{prepare, means_.responses, means_.tenant, std::move(body)})) {
+      job_(std::make_shared<Job>(
+          Job{screen, prepare, means_.responses, means_.tenant, std::move(body)})) {
   if (means_.models.has_steward()) {
     naming_.emplace(
         means_.worker, means_.loop, [job = job_] { return job->model_name(); }, means_.wake);

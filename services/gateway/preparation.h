@@ -42,7 +42,7 @@ class Preparation {
     http::Task wake;
   };
 
-  Preparation(Means means, api::Prepare prepare, std::string body);
+  Preparation(Means means, api::Screen screen, api::Prepare prepare, std::string body);
 
   // Empty until `wake` has something for it. Throws what the step throws.
   api::Start poll();

@@ -21,8 +21,9 @@
 namespace larder::gateway {
 namespace {
 
-constexpr Route chat_route(std::string_view path, api::Prepare prepare) {
-  return {path, prepare, nullptr, true};
+constexpr Route chat_route(std::string_view path, api::Prepare prepare,
+                           api::Screen screen = nullptr) {
+  return {path, prepare, nullptr, true, screen};
 }
 
 constexpr Route burst_route(std::string_view path, api::Prepare prepare) {
@@ -57,8 +58,8 @@ constexpr std::array kRoutes = {
     Route{"/detokenize", detokenize},
     chat_route("/apply-template", apply_template),
     chat_route("/v1/score", score::score_choices),
-    chat_route("/api/chat", ollama::complete_chat),
-    chat_route("/api/generate", ollama::complete_text),
+    chat_route("/api/chat", ollama::complete_chat, ollama::refuse_unloading),
+    chat_route("/api/generate", ollama::complete_text, ollama::refuse_unloading),
     Route{.path = "/api/tags", .list = ollama::list_models},
     Route{.path = "/api/ps", .list = ollama::list_loaded},
     Route{.path = "/api/version", .list = ollama::describe_version},

@@ -19,6 +19,7 @@ struct Route {
   api::Prepare prepare = nullptr;  // none for a GET, which the loop answers itself
   Report report = nullptr;
   bool takes_media = false;
+  api::Screen screen = nullptr;
   // These load no model. The first is a GET's. The second is a POST's, for the entry that its body
   // names as `model` or `name`, and runs on the worker's thread.
   std::string (*list)(const roster::Roster&) = nullptr;

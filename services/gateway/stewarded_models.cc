@@ -34,6 +34,8 @@ class StewardLine {
     });
   }
 
+  void say(const std::string& word) const { socket_.send(word); }
+
   // The latest. It is empty if the steward has gone.
   const std::optional<std::string>& word() const { return word_; }
 
@@ -145,10 +147,14 @@ class StewardedModels : public Models {
         throw RequestError(500, "cannot load " + word.substr(roster::words::kFailed.size()));
       if (!word.starts_with(roster::words::kReady))
         throw RequestError(503, "the server is stopping");
-      std::shared_ptr<Served> served =
-          models_.use(word.substr(roster::words::kReady.size()), wake_);
-      if (served) patience_.cancel();
-      return served;
+      const Stay& stay = models_.use(word.substr(roster::words::kReady.size()), wake_);
+      if (!stay.fault.empty()) {
+        line_.say(fmt::format("{}{:.4000}", roster::words::kFailed, stay.fault));
+        throw RequestError(500, stay.fault);
+      }
+      if (!stay.is_settled) return nullptr;
+      patience_.cancel();
+      return stay.served;
     }
 
    private:
@@ -160,19 +166,15 @@ class StewardedModels : public Models {
     bool is_late_ = false;
   };
 
-  std::shared_ptr<Served> use(const std::string& part, const http::Task& wake) {
+  const Stay& use(const std::string& part, const http::Task& wake) {
     if (!stays_.contains(part)) follow_roster();
     const auto found = stays_.find(part);
     if (found == stays_.end())
       throw generation::RequestError(503, "the model has stopped; see the log");
     Stay& stay = found->second;
-    if (!stay.fault.empty()) throw generation::RequestError(500, "cannot load " + stay.fault);
-    if (!stay.is_settled) {
-      stay.waiting.push_back(wake);
-      return nullptr;
-    }
+    if (!stay.is_settled) stay.waiting.push_back(wake);
     stay.last_use = ++uses_;
-    return stay.served;
+    return stay;
   }
 
   // The tokenizer is read while the weights load.
@@ -205,7 +207,7 @@ class StewardedModels : public Models {
           stay.served =
               std::make_shared<Served>(loop_, base::Instance(part), stay.reading->take(), times_);
         } catch (const std::exception& error) {
-          base::log_error("{}", stay.fault = error.what());
+          stay.fault = error.what();
         }
         stay.reading.reset();
       }

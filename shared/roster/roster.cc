@@ -16,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Card, name, path, bytes, modifie
                                                 format, family, weight_type, parameters, hidden,
                                                 max_context, task, sees, hears)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Residence, instance, is_ready, memory_bytes,
-                                                context, mmproj)
+                                                context, mmproj, least_bytes, spare_bytes)
 
 namespace {
 

@@ -19,7 +19,9 @@ struct Residence {
   bool is_ready = false;  // else it is loading
   std::uint64_t memory_bytes = 0;
   std::uint32_t context = 0;
-  std::string mmproj;  // the setting, as its compute has it
+  std::string mmproj;             // the setting, as its compute has it
+  std::uint64_t least_bytes = 0;  // the `memory` in which it could stay, alone
+  std::uint64_t spare_bytes = 0;  // that a swap may add to its share
 };
 
 struct Entry {

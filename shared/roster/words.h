@@ -12,6 +12,7 @@
 //                            memory BYTES                ---->   starts the loader and compute
 //                                                        <----   done, or failed REASON
 //                    <----   ready INSTANCE, or unknown, or failed REASON
+//   failed REASON    ---->   unloads it, if the gateway cannot read its tokenizer
 //
 //                            memory BYTES                ---->   swaps compute
 //                                                        <----   done, or refused

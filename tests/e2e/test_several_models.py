@@ -14,8 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.e2e.continuity import held, prompt, replace, swap
 from tests.e2e.several import Gauge, complete, descendants, gauged, loaded, models
-from tests.e2e.support import GREEDY, larder, private_instance, serve, wait_until
+from tests.e2e.support import BIN, GREEDY, LARDER, larder, private_instance, serve, wait_until
 from tests.fixtures.bench_model import write_bench_model
+from tests.fixtures.pooled import write_pooled
 
 MIB = 1 << 20
 ALLOWANCE = 272 * MIB  # of each model's share, for its processes
@@ -74,6 +75,8 @@ def test_a_request_loads_its_model_and_nothing_else_does(pair, alone):
             anthropic.Anthropic(base_url=server.url, api_key="none").messages.create(
                 model="other", max_tokens=1, messages=[{"role": "user", "content": "a"}]
             )
+        with server.open("/api/generate", {"model": "qwen", "keep_alive": 0}) as reply:
+            assert reply.status == 400
         assert loaded(server) == []
 
         reply = complete(server, "next:latest", TOKENS)
@@ -112,7 +115,10 @@ def test_two_that_fit_stay_warm_through_kills_swaps_and_an_upgrade(pair, alone):
         upgrade = larder("upgrade", "--instance", server.instance)
         assert upgrade.stdout.count(" is now ") == 5, upgrade.stderr
         assert swap(server, None, "--context", "128").returncode == 0
+        assert swap(server, None, "--parallel", "64").returncode == 0  # beyond their shares
         assert swap(server, None, "--alias", "a").returncode == 2
+        assert "needs --memory" in swap(server, None, "--memory", "10M").stderr
+        assert "exited with status 1" in swap(server, Path("/bin/false")).stderr
         take_turns()
         wait_until(lambda: {x["context"] for x in models(server).values()} == {128}, "the context")
         assert weights_read() == before
@@ -168,10 +174,18 @@ def test_an_idle_cache_shrinks_first_and_the_memory_holds(tmp_path):
         assert loaded(server) == ["a.gguf", "b.gguf"]
         assert status_of(server, "a")["store"]["experts_resident"] > 0
         assert complete(server, "a", TOKENS[:4])["choices"] == expected
+
+        def swaps_after_turns():
+            for name in "abab":
+                assert complete(server, name, TOKENS[:4], 16)["choices"][0]["token_ids"]
+            return sum(status_of(server, name)["swaps"] for name in "ab")
+
+        # They meet at even shares: one shrinks, the other grows, and there it ends.
+        assert [swaps_after_turns() for _ in range(3)][-1] <= 3
         assert gauge.most_segment_bytes + 2 * ALLOWANCE <= 1300 * MIB
 
         assert swap(server, None, "--memory", "640M").returncode == 0
-        wait_until(lambda: loaded(server) == ["a.gguf"], "the older one to go")
+        wait_until(lambda: loaded(server) == ["b.gguf"], "the older one to go")
         wait_until(lambda: gauge.segment_bytes() + ALLOWANCE <= 640 * MIB, "the other to shrink")
         assert complete(server, "a", TOKENS[:4])["choices"] == expected
     assert gauge.segment_bytes() == 0
@@ -208,6 +222,10 @@ def test_a_model_that_fails_takes_no_other_with_it(oracle, alone, tmp_path):
         assert (status, message[:18]) == (500, "cannot load Next: ")
         assert f"{tmp_path}/Next" in message
         (tmp_path / "away").rename(tmp_path / "Next")
+        (tmp_path / "Next/tokenizer.json").write_text("{}")
+        assert "tokenizer" in error_of(server, "/v1/completions", body)[1]
+        wait_until(lambda: len(descendants(server.process.pid)) == 5, "its runner to end")
+        shutil.copy(oracle("qwen3_next") / "tokenizer.json", tmp_path / "Next")
         assert complete(server, "Next", TOKENS)["choices"] == alone["Next"]
 
         both = gauge.segment_bytes()
@@ -221,6 +239,33 @@ def test_a_model_that_fails_takes_no_other_with_it(oracle, alone, tmp_path):
         server.process.kill()
         wait_until(lambda: gauge.segment_bytes() == 0, "the runners to free their segments")
     assert "nothing to free" in larder("drop-cache", "--instance", instance).stdout
+
+
+def test_models_load_after_an_upgrade_has_removed_the_old_programs(pair, alone, tmp_path):
+    old = tmp_path / "old"
+    old.mkdir()
+    shutil.copy(LARDER, old)
+    (old / "larder-gateway").symlink_to(BIN / "larder-gateway")
+    with serve(pair, program=old / "larder") as server:
+        assert larder("upgrade", "--instance", server.instance, "--from", BIN).returncode == 0
+        shutil.rmtree(old)
+        assert complete(server, "qwen", TOKENS)["choices"] == alone["qwen"]
+
+
+def test_a_model_that_fits_passes_one_that_waits(pair, alone, tmp_path):
+    write_pooled("bert_mean", tmp_path)
+    flags = ("--memory", "560M", "--gpu", "off")
+    with serve(f"{pair},{tmp_path}", *flags) as server, ThreadPoolExecutor() as pool:
+        complete(server, "qwen", prompt(2, 8))
+        with held(server.pid("compute")):
+            open_request = pool.submit(complete, server, "qwen", TOKENS)
+            wait_until(lambda: models(server)["qwen"]["requests"] == 1, "the request")
+            other = pool.submit(complete, server, "Next", TOKENS)
+            wait_until(lambda: len(descendants(server.process.pid)) == 6, "the other's runner")
+            assert server.call("/v1/embeddings", {"model": tmp_path.name, "input": "a"})["data"]
+            assert not other.done()
+        assert open_request.result()["choices"] == alone["qwen"]
+        assert other.result()["choices"] == alone["Next"]
 
 
 def test_a_list_is_checked_at_the_start(oracle, tmp_path):

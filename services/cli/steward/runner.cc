@@ -10,6 +10,7 @@
 #include "shared/base/settings_table.h"
 #include "shared/roster/words.h"
 #include "shared/store/segment.h"
+#include "shared/swap/record.h"
 
 namespace larder::cli {
 namespace {
@@ -31,6 +32,7 @@ Launch launch_for(const Shelf::Item& item, const base::Instance& instance, base:
   std::vector<std::string> arguments = base::settings_arguments(settings);
   arguments.insert(arguments.begin(), "runner");
   return {.program = sibling_program("larder"),
+          .is_this_program = true,
           .arguments = std::move(arguments),
           .variables = {{base::kApiKeyVariable, base::find_setting("api-key").print(settings)}},
           .death_signal = SIGTERM,
@@ -39,17 +41,17 @@ Launch launch_for(const Shelf::Item& item, const base::Instance& instance, base:
 
 }  // namespace
 
-Runner::Runner(Shelf::Item item, base::Instance instance, base::Settings settings,
+// A swap waits for the successor and then for its turn, each for up to `watchdog`.
+Runner::Runner(Shelf::Item item, base::Instance instance, const base::Settings& settings,
                std::uint64_t total_bytes)
-    : Runner(item, instance, launch_for(item, instance, std::move(settings), total_bytes),
-             base::LocalSocket::pair()) {}
-
-Runner::Runner(Shelf::Item item, base::Instance instance, const Launch& launch,
-               std::pair<base::LocalSocket, base::LocalSocket> ends)
-    : item_(std::move(item)), instance_(std::move(instance)), channel_(std::move(ends.first)) {
-  Launch with_channel = launch;
-  with_channel.listener = ends.second.descriptor();
-  child_.emplace(with_channel);
+    : item_(std::move(item)),
+      instance_(std::move(instance)),
+      time_to_resize_(4 * std::chrono::seconds(settings.watchdog_s) + kTimeToStop) {
+  auto [ours, theirs] = base::LocalSocket::pair();
+  channel_ = std::move(ours);
+  Launch launch = launch_for(item_, instance_, settings, total_bytes);
+  launch.listener = theirs.descriptor();
+  child_.emplace(launch);
 }
 
 // One that was killed has left its segments and its folder.
@@ -69,12 +71,13 @@ Needs Runner::needs() const {
 
 std::optional<roster::Residence> Runner::residence() const {
   if (stage_ != Stage::kLoading && !serves()) return std::nullopt;
-  return roster::Residence{instance_.name(), serves(), share_bytes_, context_, item_.mmproj};
+  return roster::Residence{instance_.name(), serves(),     share_bytes_,
+                           context_,         item_.mmproj, needs_.least};
 }
 
 void Runner::hear(const std::string& word) {
-  if (word.starts_with(words::kFailed)) failure_ = word.substr(words::kFailed.size());
   if (stage_ == Stage::kStopping) return;
+  if (word.starts_with(words::kFailed)) failure_ = word.substr(words::kFailed.size());
   if (word.starts_with(words::kNeeds)) {
     std::istringstream(word.substr(words::kNeeds.size())) >> needs_.least >> needs_.whole >>
         needs_.wanted >> context_;
@@ -91,7 +94,9 @@ void Runner::hear(const std::string& word) {
 
 bool Runner::take_news() {
   Child& child = child_.value();
-  if (stage_ == Stage::kStopping && Clock::now() > stop_by_) child.kill();
+  if (stage_ == Stage::kStopping && Clock::now() > deadline_) child.kill();
+  if (stage_ == Stage::kResizing && Clock::now() > deadline_ && !channel_.wait({}))
+    stop("its runner has not answered");
   child.reap();
   bool has_news = false;
   for (; !is_heard_out_ && channel_.wait({}); has_news = true) {
@@ -100,11 +105,7 @@ bool Runner::take_news() {
     hear(word);
   }
   if (!child.ending()) return has_news;
-  if (stage_ == Stage::kStopping) {
-    failure_.clear();
-  } else if (failure_.empty()) {
-    failure_ = "its runner " + *child.ending();
-  }
+  if (stage_ != Stage::kStopping && failure_.empty()) failure_ = "its runner " + *child.ending();
   stage_ = Stage::kEnded;
   return true;
 }
@@ -112,15 +113,23 @@ bool Runner::take_news() {
 void Runner::set_share(std::uint64_t bytes) {
   assert(stage_ == Stage::kMeasured || stage_ == Stage::kReady);
   stage_ = stage_ == Stage::kMeasured ? Stage::kLoading : Stage::kResizing;
+  deadline_ = Clock::now() + time_to_resize_;
   earlier_bytes_ = share_bytes_;
   offered_bytes_ = bytes;
   share_bytes_ = std::max(share_bytes_, bytes);
   channel_.send(fmt::format("{}{}", words::kMemory, bytes));
 }
 
-void Runner::stop() {
+void Runner::follow_swap() {
+  const swap::Record::Texts settings = swap::read_record(instance_).settings;
+  if (const std::optional<base::Size> memory = base::with_values({}, settings).memory)
+    share_bytes_ = std::max(share_bytes_, memory->bytes);
+}
+
+void Runner::stop(const std::string& failure) {
   if (std::exchange(stage_, Stage::kStopping) == Stage::kStopping) return;
-  stop_by_ = Clock::now() + kTimeToStop;
+  failure_ = failure;
+  deadline_ = Clock::now() + kTimeToStop;
   child_.value().terminate();
 }
 

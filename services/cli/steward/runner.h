@@ -29,7 +29,7 @@ class Runner {
   };
 
   // `settings` are the steward's.
-  Runner(Shelf::Item item, base::Instance instance, base::Settings settings,
+  Runner(Shelf::Item item, base::Instance instance, const base::Settings& settings,
          std::uint64_t total_bytes);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
@@ -44,7 +44,7 @@ class Runner {
   // The most that it may be using.
   std::uint64_t share_bytes() const { return share_bytes_; }
   std::optional<roster::Residence> residence() const;
-  // Once it has ended: why, unless it was told to.
+  // Once it has ended: why, unless it was only unloaded.
   const std::string& failure() const { return failure_; }
 
   // -1 once it has no more to say.
@@ -54,27 +54,28 @@ class Runner {
 
   // When it is measured or ready.
   void set_share(std::uint64_t bytes);
-  void stop();
+  // After `larder swap`, which may have added to its share.
+  void follow_swap();
+  void stop(const std::string& failure = "");
 
   // The steward's own notes.
   Clock::time_point last_used = Clock::now();
   bool is_awaited = false;  // another model waits for its memory, so it gets no new requests
 
  private:
-  Runner(Shelf::Item item, base::Instance instance, const Launch& launch,
-         std::pair<base::LocalSocket, base::LocalSocket> ends);
-
   void hear(const std::string& word);
 
   Shelf::Item item_;
   base::Instance instance_;
-  base::LocalSocket channel_;
+  base::LocalSocket channel_{base::Descriptor()};
   std::optional<Child> child_;
   Stage stage_ = Stage::kMeasuring;
   Needs needs_;
   std::uint32_t context_ = 0;
   std::uint64_t share_bytes_ = 0, offered_bytes_ = 0, earlier_bytes_ = 0;
-  Clock::time_point fixed_until_, stop_by_;
+  Clock::time_point fixed_until_;
+  Clock::time_point deadline_;  // of resizing, or of stopping
+  Clock::duration time_to_resize_;
   bool is_heard_out_ = false;
   std::string failure_;
 };

@@ -29,10 +29,13 @@ class Steward : public Duty {
  private:
   // A gateway's connection, for one request.
   struct Lease {
+    void say(std::string_view word, std::string_view rest = "") const;
+
     base::LocalSocket socket;
     std::string model;         // empty until it has spoken
     Runner* runner = nullptr;  // once it has been granted
   };
+  using Stage = Runner::Stage;
   using Change = std::function<void()>;
 
   void follow_swaps();
@@ -42,6 +45,7 @@ class Steward : public Duty {
   bool hear(Lease& lease);
   void grant_leases();
   void publish();
+  std::uint64_t used_bytes() const;
   // In the order in which the leases came; their number if it has none.
   std::size_t first_lease_on(const Runner& runner) const;
   Runner* find_runner(const std::string& model);
@@ -50,6 +54,7 @@ class Steward : public Duty {
   Change choose_change();
   Change choose_start();
   Change choose_unloading(std::span<Runner* const> loaded, const Runner* newcomer);
+  Change choose_overtaking(std::vector<Runner*> loaded, std::span<Runner* const> newcomers);
   Change choose_resizing(std::vector<Runner*> runners, Runner* newcomer);
   std::vector<Claimant> claims_of(std::span<Runner* const> runners) const;
 
@@ -57,7 +62,7 @@ class Steward : public Duty {
   base::Settings given_, settings_;         // without and with what swaps have changed
   base::Host host_ = base::inspect_host();  // as it was before any model was loaded
   std::string swap_id_;
-  std::uint64_t total_bytes_ = 0;  // for the models
+  std::uint64_t own_bytes_ = 0, total_bytes_ = 0;  // of `memory`; the second is for the models
   base::Instance instance_;
   std::optional<base::LocalSocket> listener_;
   std::optional<base::FileLock> swap_lock_;  // held during a change, so no swap meets one

@@ -56,7 +56,8 @@ void prepare(const Launch& launch, pid_t parent) {
     std::vector<const char*> argv = {launch.program.c_str()};
     for (const std::string& argument : launch.arguments) argv.push_back(argument.c_str());
     argv.push_back(nullptr);
-    ::execv(argv[0], const_cast<char* const*>(argv.data()));
+    ::execv(launch.is_this_program ? "/proc/self/exe" : argv[0],
+            const_cast<char* const*>(argv.data()));
     base::fail_errno("larder: cannot run {}", launch.program.string());
   } catch (const std::exception& error) {
     print_note(error.what());

@@ -16,6 +16,7 @@ namespace larder::cli {
 
 struct Launch {
   std::filesystem::path program;
+  bool is_this_program = false;  // then it runs, even if an upgrade has removed its file
   std::vector<std::string> arguments;
   std::vector<std::pair<std::string, std::string>> variables;  // added to the environment
   int listener = -1;                                           // passed by the LISTEN_FDS protocol
@@ -44,6 +45,8 @@ class Child {
 
   // Once reap() has found it ended, how: "exited with status 1".
   const std::optional<std::string>& ending() const { return ending_; }
+
+  bool has_succeeded() const { return ending_ == "exited with status 0"; }
 
   // With no grace.
   void kill();

@@ -32,4 +32,7 @@ using Start = std::function<std::unique_ptr<http::Reply>(const generation::Conte
 // The first step, on the worker's thread. It may run twice: see Attachments.
 using Prepare = Start (*)(const Call&);
 
+// Before that, and before the model is loaded for it.
+using Screen = void (*)(const Field& body);
+
 }  // namespace larder::gateway::api

@@ -53,11 +53,7 @@ bool is_zero_duration(const Field& field) {
 }
 
 // The gateway has loaded the model by the time that a route runs.
-api::Start load_only(const api::Call& call, const Form& form) {
-  if (is_zero_duration(call.body["keep_alive"])) {
-    call.body["keep_alive"].refuse(
-        "cannot unload a model: Larder does that when another model needs the memory");
-  }
+api::Start load_only(const Form& form) {
   return [form](const generation::Context& context) {
     if (!context.compute.status())
       throw generation::RequestError(503, "the model is not ready; see /status");
@@ -97,9 +93,17 @@ void prepend_context(const api::Call& call, Request& request) {
 
 }  // namespace
 
+void refuse_unloading(const Field& body) {
+  if (is_zero_duration(body["keep_alive"]) && body["prompt"].text().value_or("").empty() &&
+      (!body["messages"] || body["messages"].list_size() == 0)) {
+    body["keep_alive"].refuse(
+        "cannot unload a model: Larder does that when another model needs the memory");
+  }
+}
+
 api::Start complete_chat(const api::Call& call) {
   Form form = read_form(call, true);
-  if (call.body["messages"].list_size() == 0) return load_only(call, form);
+  if (call.body["messages"].list_size() == 0) return load_only(form);
   Request request = read_options(call);
   request.prompt_field = "messages";
   api::ask(call.model, read_chat(call), request);
@@ -111,8 +115,7 @@ api::Start complete_text(const api::Call& call) {
   Form form = read_form(call, false);
   const std::string prompt(body["prompt"].text().value_or(""));
   const std::string_view suffix = body["suffix"].text().value_or("");
-  if (prompt.empty() && suffix.empty() && body["images"].list_size() == 0)
-    return load_only(call, form);
+  if (prompt.empty() && suffix.empty() && body["images"].list_size() == 0) return load_only(form);
   if (!body["template"].text().value_or("").empty())
     body["template"].refuse("is not supported; write the whole prompt, and set 'raw'");
   Request request = read_options(call);

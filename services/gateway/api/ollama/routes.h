@@ -5,6 +5,7 @@
 
 namespace larder::gateway::ollama {
 
+void refuse_unloading(const api::Field& body);
 api::Start complete_chat(const api::Call& call);
 api::Start complete_text(const api::Call& call);
 
