@@ -321,8 +321,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void frame(const Part& part) {
     // If the head that was sent early proves wrong, the reply breaks off for want of a last chunk.
-    const bool breaks_off = part.head && head_sent_ && part.head->status != 200;
-    if (part.head && head_sent_) follow_early_head(*part.head);
+    const bool breaks_off = part.head && head_sent_ && *part.head != Head{};
     if (part.head && !head_sent_) frame_head(*part.head, part);
     frame_body(part.bytes);
     if (!part.bytes.empty()) silent_for_ = {};
@@ -334,15 +333,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
     }
     reply_.reset();
     ending_ = true;
-  }
-
-  // A stream whose heartbeats are whole lines must start on a new one. Readers of server-sent
-  // events skip a line of spaces.
-  void follow_early_head(const Head& head) {
-    if (head.heartbeat.empty()) return;
-    if (head.heartbeat.ends_with('\n')) frame_body("\n\n");
-    heartbeat_ = head.heartbeat;
-    reminder_ = head.reminder;
   }
 
   void frame_head(const Head& head, const Part& first) {
