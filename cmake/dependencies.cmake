@@ -14,11 +14,12 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 
-# Gives PkgConfig::NAME. pkg-config is asked at every configure, because from CMake's cache an
-# -isystem flag comes back in another place, and the changed commands would rebuild everything.
-function(larder_package name module)
+# Gives PkgConfig::NAME, of the modules after it. pkg-config is asked at every configure, because
+# from CMake's cache an -isystem flag comes back in another place, and the changed commands would
+# rebuild everything.
+function(larder_package name)
   unset(${name}_FOUND CACHE)
-  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${module})
+  pkg_check_modules(${name} REQUIRED IMPORTED_TARGET ${ARGN})
 endfunction()
 
 larder_package(crypto libcrypto)
@@ -35,7 +36,7 @@ larder_package(ssl libssl)
 larder_package(systemd libsystemd)
 larder_package(uring liburing)
 larder_package(utf8proc libutf8proc)
-larder_package(webp libwebpdemux)
+larder_package(webp libwebpdemux libwebp)
 larder_package(xxhash libxxhash)
 larder_package(zmq libzmq)
 
