@@ -56,11 +56,6 @@ void read_headers(Listed& listed) try {
   listed.problem = error.what();
 }
 
-const char* task_word(families::Task task) {
-  if (task == families::Task::kGeneration) return "generation";
-  return task == families::Task::kEmbedding ? "embedding" : "reranking";
-}
-
 std::string age_in_words(std::int64_t seconds) {
   constexpr std::int64_t kHour = 3600, kDay = 24 * kHour;
   constexpr std::pair<std::int64_t, const char*> kUnits[] = {
@@ -76,8 +71,8 @@ std::string age_in_words(std::int64_t seconds) {
 std::string use_in_words(const Listed& listed) {
   if (!listed.card)
     return listed.holding.kind == Holding::Kind::kModel ? "cannot be served" : listed.problem;
-  return fmt::format("{}{}{}", task_word(listed.card->task), listed.card->sees ? ", images" : "",
-                     listed.card->hears ? ", sound" : "");
+  return fmt::format("{}{}{}", roster::name_of(listed.card->task),
+                     listed.card->sees ? ", images" : "", listed.card->hears ? ", sound" : "");
 }
 
 void print_downloads(const std::vector<Listed>& all) {
@@ -106,7 +101,7 @@ base::Json download_to_json(const Listed& listed) {
           {"source", listed.is_ollamas ? "ollama" : "hub"},
           {"servable", card.has_value()},
           {"problem", card ? none : base::Json(listed.problem)},
-          {"task", card ? base::Json(task_word(card->task)) : none},
+          {"task", card ? base::Json(roster::name_of(card->task)) : none},
           {"family", card ? base::Json(card->family) : none},
           {"parameters", card ? base::Json(card->parameters) : none}};
 }

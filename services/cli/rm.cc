@@ -32,7 +32,7 @@ void ask_to_remove(const Removal& removal) {
   std::vector<TableRow> rows;
   rows.reserve(removal.parts.size());
   for (const Removal::Part& part : removal.parts)
-    rows.push_back({part.name, base::format_bytes(part.bytes)});
+    rows.push_back({part.name, base::format_bytes(part.bytes), part.stem});
   fmt::print(stderr, "{}Remove {}, and free {}? [y/N]{}", format_table(rows),
              rows.size() == 1 ? "it" : "these", base::format_bytes(removal.freed_bytes),
              is_terminal ? " " : "\n");

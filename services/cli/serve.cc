@@ -14,6 +14,7 @@
 #include "services/cli/verbs.h"
 #include "shared/base/lifeline.h"
 #include "shared/base/listener.h"
+#include "shared/base/settings_file.h"
 #include "shared/base/settings_flags.h"
 #include "shared/store/segment.h"
 #include "shared/tls/credentials.h"
@@ -163,6 +164,20 @@ void run_instance(base::Command command, base::Arguments arguments,
   }
 }
 
+// As for any setting, the command line wins over the file.
+void choose_model_or_models(base::Settings& settings) {
+  if (settings.source.model.empty() || settings.models.empty()) return;
+  const base::Settings filed =
+      settings.file.empty() ? base::Settings() : base::read_settings_file(settings.file);
+  if (filed.source.model.empty() == filed.models.empty())
+    base::fail<base::UsageError>("give one model or `models`, and not both");
+  if (filed.models.empty()) {
+    settings.source.model.clear();
+  } else {
+    settings.models.clear();
+  }
+}
+
 bool suits_worker(std::string_view name) {
   constexpr std::string_view kOffered[] = {
       "model",      "mirror",       "instance",     "host",    "port",          "share",
@@ -179,8 +194,7 @@ void serve(base::Command command, base::Arguments arguments) {
       [](base::Settings& settings) {
         if (settings.load.share)
           base::fail<base::UsageError>("with `share`, the verb is `larder worker`");
-        if (!settings.source.model.empty() && !settings.models.empty())
-          base::fail<base::UsageError>("give one model or `models`, and not both");
+        choose_model_or_models(settings);
         if (base::Instance(settings.instance).is_part())
           base::fail<base::UsageError>("an instance's name has no '{}'", base::Instance::kPartMark);
         base::require_api_key_off_loopback(settings.server);

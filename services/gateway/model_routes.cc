@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
 
 #include "services/gateway/api/document.h"
 #include "services/gateway/generation/request_error.h"
@@ -33,11 +32,6 @@ std::string describe_defaults(const generation::Model& model) {
 
 }  // namespace
 
-std::string_view name_of(families::Task task) {
-  constexpr std::array kNames{"generation", "embedding", "reranking"};
-  return kNames.at(static_cast<std::size_t>(task));
-}
-
 std::string describe_model(const roster::Entry& entry) {
   const auto& [card, residence] = entry;
   const bool is_loaded = residence && residence->is_ready;
@@ -47,7 +41,7 @@ std::string describe_model(const roster::Entry& entry) {
       R"("modalities":{{"vision":{4},"audio":{5}}},"task":"{6}","loaded":{7}}})",
       quote(card.name), card.modified_s, fmt::gmtime(card.modified_s),
       is_loaded ? std::to_string(residence->context) : "null", card.sees, card.hears,
-      name_of(card.task), is_loaded);
+      roster::name_of(card.task), is_loaded);
 }
 
 std::string list_models(const roster::Roster& roster) {

@@ -13,8 +13,6 @@ namespace larder::gateway {
 std::string describe_model(const roster::Entry& entry);
 std::string list_models(const roster::Roster& roster);
 
-std::string_view name_of(families::Task task);
-
 // llama.cpp's /props. Throws a RequestError until compute has been ready.
 std::string describe_properties(const generation::Model& model,
                                 const std::optional<wire::ComputeStatus>& compute);

@@ -7,7 +7,6 @@
 #include "kernels/attention.h"
 #include "services/gateway/api/document.h"
 #include "services/gateway/health.h"
-#include "services/gateway/model_routes.h"
 #include "shared/base/version.h"
 
 namespace larder::gateway {
@@ -120,8 +119,8 @@ std::string models_json(const Models& models) {
     entries.push_back(fmt::format(
         R"({{"id":{},"task":"{}","bytes":{},"state":"{}","instance":{},"memory_bytes":{},)"
         R"("context":{},"requests":{}}})",
-        api::quote(card.name), name_of(card.task), card.bytes, residence ? state : "unloaded",
-        residence ? api::quote(residence->instance) : "null",
+        api::quote(card.name), roster::name_of(card.task), card.bytes,
+        residence ? state : "unloaded", residence ? api::quote(residence->instance) : "null",
         residence ? residence->memory_bytes : 0,
         residence && residence->context > 0 ? std::to_string(residence->context) : "null",
         served ? served->requests : 0));

@@ -1,6 +1,7 @@
 #include "shared/roster/card.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <numeric>
@@ -44,6 +45,11 @@ void count_weights(const checkpoint::Checkpoint& checkpoint, const families::Loa
 }
 
 }  // namespace
+
+std::string_view name_of(families::Task task) {
+  constexpr std::array kNames{"generation", "embedding", "reranking"};
+  return kNames.at(static_cast<std::size_t>(task));
+}
 
 Card make_card(std::string name, const checkpoint::Checkpoint& checkpoint,
                const families::Model& model) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "shared/families/task.h"
 
@@ -31,6 +32,8 @@ struct Card {
   bool sees = false;
   bool hears = false;
 };
+
+std::string_view name_of(families::Task task);
 
 Card make_card(std::string name, const checkpoint::Checkpoint& checkpoint,
                const families::Model& model);

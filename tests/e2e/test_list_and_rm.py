@@ -227,3 +227,35 @@ def test_a_repository_without_a_model_shows_its_size_and_can_go(cache):
         ("gpt2", 3000, False)
     ]
     assert (remove(cache, "gpt2"), old.exists()) == (set(), False)
+
+
+def test_what_the_user_has_put_in_a_repositorys_folder_stays(cache, repo):
+    pull(Q4)
+    (repo / "notes.txt").write_text("mine")
+    assert remove(cache, Q4) == set()
+    assert (repo / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("page", ["blob/main/README.md", "discussions/3", "commits"])
+def test_a_page_about_something_else_removes_nothing(cache, page):
+    pull(Q4)
+    assert "not of a model" in refusal(cache, "--yes", f"hf.co/{REPO}/{page}")
+
+
+def test_links_to_folders_lose_no_model_and_keep_no_bytes(cache, repo):
+    snapshot = pull(Q4).parent
+    alias = cache / "models--me--alias/snapshots"
+    alias.mkdir(parents=True)
+    (alias / snapshot.name).symlink_to(snapshot)
+    assert "remove that link first" in refusal(cache, "--yes", Q4)
+    shutil.rmtree(alias.parent)
+    (cache / "models--old--name").symlink_to(repo.name)
+    assert larder("rm", "--yes", Q4).returncode == 0
+    assert not repo.exists()
+
+
+def test_other_weights_beside_a_gguf_are_listed_and_removed_apart(cache):
+    (pull(Q4).parent / "pytorch_model.bin").write_bytes(b"b" * 512)
+    assert listed()[REPO]["bytes"] == 512
+    assert "pytorch_model.bin" not in remove(cache, REPO)
+    assert Q4 in listed()

@@ -80,6 +80,19 @@ def test_the_only_model_that_writes_needs_no_name_and_default_no_flag(folder):
     assert "/v1/embeddings" in refusal(1, "chat", folder / "bert")
 
 
+def test_a_path_here_wins_over_a_served_name_and_a_flag_over_the_file(folder, tmp_path, monkeypatch):
+    (tmp_path / "qwen").symlink_to(folder / ODD)
+    config = tmp_path / "larder.yaml"
+    config.write_text(f"models: [{folder}/qwen, {folder}/bert]\n")
+    with serve(f"--config={config}", instance="default") as server:
+        served = output("run", "qwen", "--config", config, *ASK)
+        assert loaded(server) == ["qwen"]
+        monkeypatch.chdir(tmp_path)
+        assert output("run", "qwen", *ASK) == output("run", folder / ODD, *ASK) != served
+    with serve(folder / "bert", "--config", config) as server:
+        assert len(server.call("/v1/models")["data"]) == 1
+
+
 def test_ps_shows_the_loaded_models_of_every_instance(folder):
     with (
         serve_several(folder, "qwen", ODD, instance="several") as several,

@@ -128,7 +128,7 @@ def test_several_models_as_a_service(machine, package, model, undisturbed):
     machine.run("printf 'isa: reference\\nthreads: 1\\n' >>/etc/larder/default.yaml")
     machine.run("umask 077; echo LARDER_API_KEY=old >/etc/larder/default.env")
     machine.run("larder-setup --listen 127.0.0.1:8081 --memory 2G /srv/tiny")
-    assert "exactly one model" in machine.run("larder-setup --share 1/2", 2)
+    assert "exactly one model" in machine.run("larder-setup --all --share 1/2", 2)
 
     def listed():
         return [entry["id"] for entry in second.call("/v1/models")["data"]]
@@ -171,13 +171,14 @@ def test_several_models_as_a_service(machine, package, model, undisturbed):
     wait_until(lambda: machine.segments() == set(), "the segments to go")
     assert second.answer(16) == undisturbed(16)
 
-    assert "all that is downloaded" in machine.run("larder-setup")
+    assert "all that is downloaded" in machine.run("larder-setup --all")
     assert listed() == [REPO]
     machine.run("larder-setup /srv/tiny")
     first.wait_until_ready()
     assert (listed(), len(machine.segments())) == (["tiny"], 3)
 
     machine.run("larder-setup --drain 5")
+    assert (listed(), len(machine.segments())) == (["tiny"], 3)
     assert second.answer(16) == undisturbed(16)
     machine.run("dpkg --purge larder")
     assert machine.segments() == set()

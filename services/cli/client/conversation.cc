@@ -58,6 +58,7 @@ void check_target(const ConversationOptions& options) {
 // Whether the settings say how to run a model, beside what goes with each request.
 bool has_server_settings(const ConversationOptions& options) {
   const base::Settings& settings = options.settings;
+  if (!settings.models.empty()) return false;  // they are those of the server that runs
   base::Settings plain{.instance = settings.instance, .log_level = settings.log_level};
   plain.source.model = settings.source.model;
   return base::settings_arguments(settings).size() >
@@ -71,8 +72,12 @@ bool names_served_model(const ConversationOptions& options) {
   const base::Instance instance(options.settings.instance);
   if (model.empty() || has_server_settings(options) || !instance.any_service_runs()) return false;
   const std::optional<roster::Roster> roster = roster::read_roster(instance);
-  return roster && (instance.name() != base::Settings().instance ||
-                    roster::find_named(*roster, model) != nullptr);
+  if (!roster) return false;
+  const roster::Entry* entry = roster::find_named(*roster, model);
+  // A path here means those files, whatever the server has under that name.
+  if (std::error_code none; std::filesystem::exists(model, none))
+    return entry != nullptr && std::filesystem::equivalent(model, entry->card.path, none);
+  return entry != nullptr || instance.name() != base::Settings().instance;
 }
 
 // As after `--image *.png`, which leaves all the files but the first among the question's words.

@@ -36,6 +36,7 @@ std::string read_address(const base::Descriptor& pipe) {
 PrivateInstance::PrivateInstance(base::Settings settings)
     : name_("private-" + random_hex(2)), api_key_(random_hex(4)) {
   settings.instance = name_;
+  settings.models.clear();
   settings.server.host = "127.0.0.1";
   settings.server.port = 0;
   settings.server.tls_cert = settings.server.tls_key = "";

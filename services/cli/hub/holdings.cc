@@ -91,6 +91,13 @@ class Survey {
     return holding;
   }
 
+  bool has_other_weights() const {
+    return std::ranges::any_of(files_, [](const auto& file) {
+      const std::string ending = base::lower_case(fs::path(file.first).extension().string());
+      return ending == ".safetensors" || ending == ".bin" || ending == ".pt" || ending == ".onnx";
+    });
+  }
+
  private:
   static bool is_gguf(const std::string& file) { return base::lower_case(file).ends_with(".gguf"); }
 
@@ -143,7 +150,7 @@ RepoHoldings find_holdings(const std::string& repo) {
   const bool is_all = std::ranges::all_of(
       found.holdings, [](const Holding& each) { return each.kind == HoldingKind::kProjector; });
   const auto folder = std::ranges::find(models, "", &CachedModel::entry);
-  if (is_all || folder != models.end()) {
+  if (is_all || folder != models.end() || survey.has_other_weights()) {
     Holding& rest = found.holdings.emplace_back(survey.rest(repo, is_all));
     if (folder != models.end()) {
       rest.kind = HoldingKind::kModel;

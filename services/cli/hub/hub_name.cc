@@ -60,8 +60,11 @@ bool read_page(std::string_view page, std::string_view query, HubName& name) {
     if (!page.empty()) name.revision = unescape(take_until(page, '/'));
     const std::string path = unescape(page);
     if (!path.empty()) name.path = kind == "tree" ? path + "/" : path_of_file(path);
+    name.is_of_other_page = kind != "tree" && (path.empty() || name.path != path);
   } else if (!kind.empty() && kind != "discussions" && kind != "commits") {
     return false;
+  } else {
+    name.is_of_other_page = !kind.empty();
   }
   while (!query.empty()) {
     std::string_view value = take_until(query, '&');

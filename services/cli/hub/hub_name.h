@@ -14,7 +14,8 @@ struct HubName {
   // paths in a listing.
   std::string path;
   std::string revision = "main";
-  bool has_host = false;  // so it cannot be meant as a local path
+  bool is_of_other_page = false;  // a URL of neither the repository, a folder nor a GGUF file
+  bool has_host = false;          // so it cannot be meant as a local path
 };
 
 // org/repo[:TAG], the same after hf.co/ or huggingface.co/, or the URL of one of the repository's

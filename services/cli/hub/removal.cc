@@ -53,10 +53,18 @@ void add_repo(const RepoHoldings& repo, const std::set<std::string>& named, Remo
       base::fail("{} lies behind a link, and Larder deletes nothing outside the cache",
                  holding.model.string());
     }
-    removal.parts.push_back({holding.name, holding.bytes});
+    removal.parts.push_back({holding.name, holding.bytes, holding.stem});
     removal.files.insert(holding.files.begin(), holding.files.end());
   }
   removal.repos.insert(repo.folder);
+}
+
+void refuse_behind(const fs::path& link, const Removal& removal) {
+  const std::string folder = fs::canonical(link) / "";
+  for (const fs::path& file : removal.files) {
+    if (file.native().starts_with(folder))
+      base::fail("{} is a link to {}; remove that link first", link.string(), folder);
+  }
 }
 
 // Two files with the same contents have one blob, and people link repositories to each other.
@@ -64,9 +72,12 @@ void spare_linked_files(const fs::path& cache, Removal& removal) {
   Paths linked;
   for (const std::string& repo : list_cached_repos(cache)) {
     const fs::path folder = RepoCache(cache, {.repo = repo}).folder();
-    if (!removal.repos.contains(folder) && ::access(folder.c_str(), R_OK | X_OK) != 0) continue;
+    if (!removal.repos.contains(folder) && (::access(folder.c_str(), R_OK | X_OK) != 0 ||
+                                            removal.repos.contains(fs::canonical(folder))))
+      continue;  // unreadable, or another name for the same folder
     for (fs::path path : find_entries(folder / "snapshots")) {
       if (removal.files.contains(path)) continue;
+      if (std::error_code broken; fs::is_directory(path, broken)) refuse_behind(path, removal);
       for (int step = 0; step < kMostLinkSteps && !(path = link_target(path)).empty(); ++step)
         linked.insert(path);
     }
@@ -93,8 +104,10 @@ bool remove_empty_folders_in(const fs::path& folder) {
 void tidy(const fs::path& repo) {
   const bool has_snapshots = !remove_empty_folders_in(repo / "snapshots");
   if (!has_snapshots && remove_empty_folders_in(repo / "blobs")) {
-    fs::remove_all(repo);
-    return;
+    // Whatever else lies here is the user's.
+    for (const char* own : {"blobs", "snapshots", "refs", "trees", "larder", ".no_exist"})
+      fs::remove_all(repo / own);
+    if (fs::is_empty(repo) && fs::remove(repo)) return;
   }
   fs::create_directory(repo / "snapshots");
   for (const fs::path& reference : find_entries(repo / "refs")) {

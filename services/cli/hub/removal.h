@@ -15,6 +15,7 @@ struct Removal {
   struct Part {
     std::string name;
     std::uint64_t bytes = 0;
+    std::string stem;  // of its GGUF files, if it has those
   };
 
   std::vector<Part> parts;  // the named ones, and the projectors that only they use

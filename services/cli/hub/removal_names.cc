@@ -68,6 +68,9 @@ NamedHolding find_named_holding(const std::string& typed) {
   const HubName name = parse_hub_name(typed).value_or(HubName{.repo = typed});
   if (name.revision != "main")
     base::fail("that URL is of one revision, and `larder rm` removes all; name {}", name.repo);
+  if (name.is_of_other_page)
+    base::fail(
+        "that URL is not of a model, and `larder rm` removes only whole ones; see `larder list`");
   std::string choices;
   if (const std::optional<std::string> cached = find_cached_repo(name.repo)) {
     const RepoHoldings repo = find_holdings(*cached);
