@@ -16,6 +16,7 @@ from tests.e2e.scripted import FAILED, STOP, scripted
 from tests.e2e.support import PATIENCE_S, serve, wait_until
 from tests.e2e.test_monitoring import ENDLESS, SLOW, TEXT
 from tests.fixtures.media import TALL, chat_part, picture, sound
+from tests.fixtures.pooled import write_pooled
 from tests.fixtures.tool_templates import TEMPLATES
 
 expect.set_options(timeout=1000 * PATIENCE_S)
@@ -438,6 +439,32 @@ def test_images_are_picked_dropped_and_pasted_and_a_refused_one_is_left_behind(p
         question, _, last = contents_sent(page, "And?")
         assert (question, last) == (asked, "And?")
         expect(page.locator(".note").last).to_contain_text("a second")
+
+
+def test_the_picker_loads_a_model_and_the_map_follows_it(page, oracle, tiny_model, tmp_path):
+    sparse, dense = tiny_model.name, oracle("qwen3").name
+    models = f"{write_pooled('bert_mean', tmp_path)},{tiny_model},{oracle('qwen3')}"
+    picker, options = page.get_by_label("Model", exact=True), page.locator("#model option")
+    with serve(f"--models={models}", "-n", "4", "--memory", "2G") as server:
+        page.goto(server.url)
+        expect(options).to_have_text([sparse, dense])
+        expect(page.locator("#no-map")).to_contain_text("not loaded")
+        expect(page.locator("#trouble")).to_be_empty()
+        send(page, "Hello")
+        expect(options).to_have_text([f"{sparse} · loaded", dense])
+        expect(page.locator("#resident")).to_contain_text("of 17 in RAM")
+        expect(page.locator(".assistant .note")).to_contain_text("a second")
+        picker.press("ArrowDown")
+        expect(page.locator("#no-map")).to_contain_text("not loaded")
+        with held(server.process.pid):  # the steward, which would load it
+            press(page, "Regenerate")
+            expect(page.locator(".assistant .note")).to_have_text("Loading the model…")
+        expect(page.locator(".assistant .note")).to_contain_text(f"{dense} · ")
+        expect(page.locator("#resident")).to_contain_text("of 3 in RAM")
+        picker.press("ArrowUp")
+        expect(page.locator("#resident")).to_contain_text("of 17 in RAM")
+        press(page, "Settings")
+        expect(page.get_by_label("Temperature")).to_have_attribute("placeholder", "default: 1")
 
 
 def test_each_gpu_has_a_line(page, tiny_model, larder_on_shim):

@@ -36,7 +36,7 @@ function show() {
 
 export async function readModels() {
   const { data } = await (await call("v1/models")).json();
-  models = data.filter(({ task }) => (task ?? "generation") === "generation");
+  models = data.filter(({ task }) => task === "generation");
   show();
 }
 

@@ -34,7 +34,7 @@ function showStore(store) {
   const [resident, total] = [store.experts_resident, store.experts_total].map(number);
   byId("resident").textContent = store.dense_bytes_loaded < store.dense_bytes
     ? `· loading, ${Math.floor((100 * store.dense_bytes_loaded) / store.dense_bytes)}%`
-    : `${store.experts_total > 0 ? `· ${resident} of ${total} in RAM ` : ""}· ${(store.memory_bytes / 2 ** 30).toFixed(1)} GiB in all`;
+    : `· ${resident} of ${total} in RAM · ${(store.memory_bytes / 2 ** 30).toFixed(1)} GiB in all`;
 }
 
 function describeGpu(gpu) {
@@ -85,15 +85,15 @@ async function refresh() {
     isListed = true;
     const [model, query] = [chosenModel(), modelQuery()];
     const [status, experts] = await Promise.all(["status", "experts"].map(async (path) => (await call(path + query)).json()));
-    await followModels(status.models ?? []);
+    await followModels(status.models);
     if (model !== chosenModel()) return;
-    const state = model ? status.models?.find(({ id }) => id === model)?.state : "unloaded";
+    const state = model ? status.models.find(({ id }) => id === model)?.state : "unloaded";
     showServices(status, state);
     showRequests(status);
     showGpus(status.gpus ?? []);
     if (status.store) {
       showStore(status.store);
-      showMap(experts.layers, status.store.experts_total > 0 ? "" : "This model is dense: it has no experts.");
+      showMap(experts.layers, "");
       showRates({ ...status.store, tokens: status.tokens_generated, seconds: performance.now() / 1000 }, status.tokens_per_second);
     } else if (state !== "loaded") {
       forget(state === "unloaded" ? "This model is not loaded. Your first message loads it." : "Loading the model…");
