@@ -11,6 +11,7 @@ from tests.e2e.support import ROOT
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--template", action="append", type=Path, help="a chat template to play")
     parser.addoption("--prefill", type=float, default=630, help="the long prefill, in seconds")
+    parser.addoption("--chat-models", help="two real models for Open WebUI, as A,B")
 
 
 def templates(config: pytest.Config) -> list[Path]:

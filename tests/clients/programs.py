@@ -1,15 +1,10 @@
 """Runs the clients as scripts/test-clients installs them, with nothing of the user's own."""
 
 import json
-import shutil
 import socket
 import subprocess
-import urllib.request
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
-
-from playwright.sync_api import Page, sync_playwright
 
 from tests.clients.stage import KEY, Stage
 from tests.e2e.support import LARDER, ROOT, Json
@@ -21,7 +16,6 @@ PROGRAM_FOLDERS = [
     "codex/lib/*/site-packages/codex_cli_bin/bin",
     "aider/bin",
     "lm-eval/bin",
-    "open-webui/bin",
 ]
 NO_TELEMETRY = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -41,11 +35,15 @@ features.plugins = false
 """
 
 
+def check_isolation() -> None:
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "use scripts/test-clients"
+
+
 class User:
     """A new home, with a project in it."""
 
     def __init__(self, home: Path, stage: Stage) -> None:
-        assert [name for _, name in socket.if_nameindex()] == ["lo"], "use scripts/test-clients"
+        check_isolation()
         self.stage, self.home, self.project = stage, home, home / "project"
         for name in ("project", "tmp", ".codex"):
             (home / name).mkdir(parents=True)
@@ -102,51 +100,3 @@ class User:
         )
         (samples,) = self.project.glob(f"{name}/**/samples_*.jsonl")
         return [json.loads(line) for line in samples.read_text().splitlines()]
-
-    @contextmanager
-    def open_webui(self) -> Iterator[Page]:
-        """Its first page, in Chromium."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        environment = self.environment | {
-            "OPENAI_API_BASE_URL": f"{self.stage.server.url}/v1",
-            "OPENAI_API_KEY": KEY,
-            "DATA_DIR": str(self.home / "data"),
-            "WEBUI_AUTH": "false",
-            "ENABLE_OLLAMA_API": "false",
-            "RAG_EMBEDDING_ENGINE": "openai",  # its own engine is in excluded.txt
-        }
-        command = ["open-webui", "serve", "--host", "127.0.0.1", "--port", str(port)]
-        with (
-            subprocess.Popen(command, cwd=self.home, env=environment) as server,
-            sync_playwright() as playwright,
-        ):
-            try:
-                await_page(f"http://127.0.0.1:{port}/health", server)
-                browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-                page = browser.new_page()
-                page.set_default_timeout(120_000)
-                page.goto(f"http://127.0.0.1:{port}")
-                page.get_by_role("button", name="Okay, Let's Go!").click()
-                yield page
-            finally:
-                server.kill()
-
-
-def await_page(url: str, server: "subprocess.Popen[bytes]") -> None:
-    for _ in range(PATIENCE_S):
-        try:
-            urllib.request.urlopen(url).close()
-            return
-        except OSError:
-            with suppress(subprocess.TimeoutExpired):
-                raise AssertionError(f"the server ended with status {server.wait(1)}") from None
-    raise AssertionError(f"gave up waiting for {url}")
-
-
-def chat(page: Page, question: str, answer: str) -> None:
-    """Asks in Open WebUI, and returns when the page shows the answer as finished."""
-    page.locator("#chat-input").fill(question)
-    page.keyboard.press("Enter")
-    reply = page.locator("[id^=message-]").filter(has_text=answer).last
-    reply.get_by_label("Regenerate").first.wait_for(state="attached", timeout=1000 * PATIENCE_S)

@@ -7,9 +7,10 @@ import anthropic
 import pytest
 
 from tests.clients.model import Turn
-from tests.clients.programs import User, chat
+from tests.clients.programs import User
 from tests.clients.stage import KEY, staged
 from tests.clients.test_lm_eval import CHOOSE, DOCUMENTS
+from tests.clients.webui import chat, through_openai, webui
 
 ANSWER = "Worth the wait."
 
@@ -41,7 +42,7 @@ def aider(user, url):
 
 
 def open_webui(user, url):
-    with user.open_webui() as page:
+    with webui(user.home, through_openai(url)) as page:
         chat(page, "Hello", ANSWER)
 
 
