@@ -73,7 +73,7 @@ HUGE_PAGES = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
 # Repacking at the start is faster for decode, and leaving it to each product for a dense prefill.
 FAMILY_FLAGS = [f"{HUGE_PAGES} {load} -mqkv -cram 0 -ctx-ckpt 0" for load in ("-rtr", "--no-mmap")]
 RAM_FLAGS = dict.fromkeys(WIDTHS, FAMILY_FLAGS) | {
-    BENCH_WIDTHS: ["-rtr -thp -mqkv -muge"],
+    BENCH_WIDTHS: [f"{HUGE_PAGES} -rtr -thp -mqkv -muge"],
     "nemotron3-nano": [f"{HUGE_PAGES} -lm none -cram 0 -ctxcp 0"],  # mainline llama.cpp's
 }
 CAPPED_FLAGS = ["--defer-experts --no-warmup", "--defer-experts --no-warmup --prefetch-experts"]

@@ -51,7 +51,7 @@ Runner::Runner(Shelf::Item item, base::Instance instance, const base::Settings& 
   channel_ = std::move(ours);
   Launch launch = launch_for(item_, instance_, settings, total_bytes);
   launch.listener = theirs.descriptor();
-  child_.emplace(launch);
+  child_ = std::make_unique<Child>(launch);
 }
 
 // One that was killed has left its segments and its folder.
@@ -93,7 +93,7 @@ void Runner::hear(const std::string& word) {
 }
 
 bool Runner::take_news() {
-  Child& child = child_.value();
+  Child& child = *child_;
   if (stage_ == Stage::kStopping && Clock::now() > deadline_) child.kill();
   if (stage_ == Stage::kResizing && Clock::now() > deadline_ && !channel_.wait({}))
     stop("its runner has not answered");
@@ -130,7 +130,7 @@ void Runner::stop(const std::string& failure) {
   if (std::exchange(stage_, Stage::kStopping) == Stage::kStopping) return;
   failure_ = failure;
   deadline_ = Clock::now() + kTimeToStop;
-  child_.value().terminate();
+  child_->terminate();
 }
 
 }  // namespace larder::cli

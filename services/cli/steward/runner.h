@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -68,7 +69,7 @@ class Runner {
   Shelf::Item item_;
   base::Instance instance_;
   base::LocalSocket channel_{base::Descriptor()};
-  std::optional<Child> child_;
+  std::unique_ptr<Child> child_;
   Stage stage_ = Stage::kMeasuring;
   Needs needs_;
   std::uint32_t context_ = 0;
