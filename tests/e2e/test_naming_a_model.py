@@ -80,7 +80,7 @@ def test_the_only_model_that_writes_needs_no_name_and_default_no_flag(folder):
     assert "/v1/embeddings" in refusal(1, "chat", folder / "bert")
 
 
-def test_a_path_here_wins_over_a_served_name_and_a_flag_over_the_file(folder, tmp_path, monkeypatch):
+def test_a_path_wins_over_a_served_name_and_a_flag_over_the_file(folder, tmp_path, monkeypatch):
     (tmp_path / "qwen").symlink_to(folder / ODD)
     config = tmp_path / "larder.yaml"
     config.write_text(f"models: [{folder}/qwen, {folder}/bert]\n")
