@@ -129,6 +129,28 @@ class Planner {
     }
   }
 
+  // Whether a prompt would read the experts more often than it does by the largest chunks.
+  bool starves_prompts(const Budget& budget) const {
+    return wants_stretch(budget) &&
+           budget.compute.pass_tokens() < std::min(budget.compute.context, kLargestChunk);
+  }
+
+  // Just above least(), the dense weights leave room for neither a stretch nor a large chunk. It is
+  // then better that some of the `groups` stream.
+  std::uint64_t least_resident(std::span<const DenseGroup> groups) const {
+    const std::uint64_t fitting = least();
+    const auto is_short = [&](std::uint64_t more_mib) {
+      const std::uint64_t memory = fitting + more_mib * kMiB;
+      const Budget budget = within(memory);
+      return budget.total_bytes > memory || starves_prompts(budget);
+    };
+    if (groups.empty() || !is_short(0)) return fitting;
+    std::uint64_t enough_mib = 1;
+    while (is_short(enough_mib)) enough_mib *= 2;
+    const auto steps = std::views::iota(enough_mib / 2, enough_mib + 1);
+    return fitting + kMiB * *std::ranges::partition_point(steps, is_short);
+  }
+
   // A resident byte of them saves a read for every token, which no cached expert does. But a
   // stretch saves a long prompt from reading the whole model for each chunk.
   std::vector<DenseGroup> fewest_to_stream(std::uint64_t memory,
@@ -359,24 +381,31 @@ class Planner {
   std::uint64_t process_bytes_;
 };
 
-// For a `memory` that does not hold the defaults beside all the dense weights.
+// For a `memory` that does not hold the defaults, and room for prompts, beside all the dense
+// weights.
 Budget tight_budget(const Planner& planner, const families::Model& model, std::uint64_t memory,
                     bool is_asked) {
-  // The defaults grow in steps, and a little more than the least may not hold the next one.
-  const std::uint64_t resident = planner.least();
-  if (resident <= memory) return planner.within(resident);
   const std::vector<DenseGroup> groups = streamable_groups(model);
-  const std::uint64_t streaming = planner.least(groups);
-  if (streaming > memory) {
+  // The defaults grow in steps, and a little more than the least may not hold the next one.
+  const std::uint64_t resident = planner.least_resident(groups);
+  if (resident <= memory) return planner.within(resident);
+  const std::uint64_t fitting = planner.least(), streaming = planner.least(groups);
+  const std::uint64_t least = std::min(fitting, streaming);
+  if (least > memory) {
     base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M{}",
-               base::format_bytes(memory), is_asked ? "" : ", from what is free,",
-               std::min(resident, streaming) / kMiB,
-               streaming < resident
+               base::format_bytes(memory), is_asked ? "" : ", from what is free,", least / kMiB,
+               streaming < fitting
                    ? fmt::format(", and {}M to keep its dense weights in RAM", resident / kMiB)
                    : "");
   }
-  Budget budget = planner.within(memory, planner.fewest_to_stream(memory, groups));
-  return budget.total_bytes <= memory ? budget : planner.within(streaming, groups);
+  const auto fits = [memory](const Budget& budget) { return budget.total_bytes <= memory; };
+  Budget stays = planner.within(memory);
+  if (!fits(stays)) stays = planner.within(fitting);
+  if (streaming > memory) return stays;
+  Budget streams = planner.within(memory, planner.fewest_to_stream(memory, groups));
+  if (!fits(streams)) streams = planner.within(streaming, groups);
+  const bool gains_nothing = streams.compute.pass_tokens() <= stays.compute.pass_tokens();
+  return fits(stays) && gains_nothing ? stays : streams;
 }
 
 // The same, where it is settled which of them stream.
@@ -418,7 +447,7 @@ std::uint64_t least_memory(const families::Model& model, const base::BudgetOptio
 
 std::uint64_t least_resident_memory(const families::Model& model,
                                     const base::BudgetOptions& options, const base::Host& host) {
-  return Planner(model, options, host).least();
+  return Planner(model, options, host).least_resident(streamable_groups(model));
 }
 
 Budget plan_budget(const families::Model& model, const base::BudgetOptions& options,
@@ -431,9 +460,11 @@ Budget plan_budget(const families::Model& model, const base::BudgetOptions& opti
   const Planner planner(model, options, host);
   planner.check_expert_cache();
   Budget budget = planner.within(memory, streamed.value_or(std::vector<DenseGroup>()));
-  if (budget.total_bytes > memory) {
-    budget = streamed ? tight_budget(planner, *streamed, memory)
-                      : tight_budget(planner, model, memory, sizing.memory.has_value());
+  if (streamed) {
+    if (budget.total_bytes > memory) budget = tight_budget(planner, *streamed, memory);
+  } else if (budget.total_bytes > memory ||
+             (planner.starves_prompts(budget) && !streamable_groups(model).empty())) {
+    budget = tight_budget(planner, model, memory, sizing.memory.has_value());
   }
   budget.asked = filled_in(options, host);
   if (const std::uint64_t least = least_kv_cache(model, sizing);

@@ -62,7 +62,7 @@ struct Budget {
   std::uint64_t total_bytes = 0;
   BudgetParts parts;
   base::BudgetOptions asked;         // filled in
-  std::vector<DenseGroup> streamed;  // none, unless `memory` cannot hold all the dense weights
+  std::vector<DenseGroup> streamed;  // none, if `memory` holds them beside room for prompts
 };
 
 // Throws an Error with the figure that would do, if the model cannot run within the settings.

@@ -197,6 +197,21 @@ TEST(Budget, DenseWeightsStreamOnlyAsFarAsTheyMust) {
   EXPECT_THAT(streamable_groups(scratch.model), testing::IsEmpty());
 }
 
+TEST(Budget, DenseWeightsStreamRatherThanStarvePrompts) {
+  test::ScratchModel scratch(std::vector<test::LayerShape>(40, {64, 4, 8192}));
+  add_shared_experts(scratch.model);
+  // Chunks this short leave a stretch as the only way to read the experts seldom.
+  base::BudgetOptions options{{.context = 4096, .prefill_chunk = 32}};
+  const std::uint64_t resident = least_resident_memory(scratch.model, options, kHost);
+  for (std::uint64_t memory = resident - 64 * kMiB; memory < resident + 16 * kMiB; memory += kMiB) {
+    options.sizing.memory = base::Size{memory};
+    const Budget budget = plan_budget(scratch.model, options, kHost);
+    EXPECT_LE(budget.total_bytes, memory);
+    EXPECT_GE(budget.compute.pass_tokens(), 1024) << memory;
+    EXPECT_EQ(budget.streamed.empty(), memory >= resident) << memory;
+  }
+}
+
 TEST(WeightSegment, OutlivesItsMappingAndKnowsItsCheckpoint) {
   const test::ScratchModel scratch({{8, 2}});
   WeightSegment::create(scratch.instance, scratch.model, {.slots = {3}}).heat()[1] = 7;
