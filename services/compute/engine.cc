@@ -8,7 +8,6 @@
 namespace larder::compute {
 namespace {
 
-constexpr std::chrono::milliseconds kProgressEvery{100};
 constexpr std::chrono::milliseconds kRestoreTurn{100};
 // Or a step that waited out a loader's restart would hold up its streams as long again.
 constexpr std::chrono::seconds kMostDecodeDebt{1};
@@ -67,6 +66,8 @@ Engine::Engine(const base::Instance& instance, const Options& options, const fam
            .may_be_restored = [this](const Request& request) { return may_be_restored(request); },
            .release_stretch = [this] { stretch_.release(); }}),
       pace_(model, store.grant(), cpu.threads.size()),
+      reporter_(scheduler_, forward_, encoder_, pace_,
+                [this](Request& request, const auto& message) { this->send(request, message); }),
       prefetch_(options.prefetch),
       speculator_(options.speculation, store.grant().draft_rows) {
   pages_.spread_with([&cpu](std::size_t tasks, const auto& work) {
@@ -255,8 +256,8 @@ bool Engine::work() {
   encoder_.update();
   if (chunk_.empty()) stretch_.leave_gpu();
   if (!log_.is_live()) stretch_.release();
-  report_stages();
-  report_encoding();
+  reporter_.report_stages();
+  reporter_.report_encoding();
   const bool answers = !scheduler_.decoders().empty();
   const bool prompts = scheduler_.has_prompts() || encoder_.has_work() ||
                        std::ranges::any_of(scheduler_.running(), [this](const Request* each) {
@@ -304,7 +305,7 @@ void Engine::decode() {
   misses_before_ = store_.decode_misses();
   if (!plan_step()) return;
   for (const Slice& slice : step_.slices) {
-    if (!slice.request->announced) report_progress(*slice.request, 0);
+    if (!slice.request->announced) reporter_.report_progress(*slice.request, 0);
   }
   step_.step.prefetches = prefetches(payoff_.should_prefetch());
   const auto lost_ns = [this] { return times().waiting_ns + times().prefetch_ns; };
@@ -317,19 +318,6 @@ void Engine::decode() {
   if (course != Course::kComplete) return;
   speculator_.record(step_.slices.size(), step_.step.rows.size() - step_.slices.size(),
                      std::chrono::nanoseconds(Clock::now() - start).count());
-}
-
-// Only a message shows that a gateway has gone, and with it the input that it was asked for.
-void Engine::report_encoding() {
-  if (Clock::now() < next_encoding_report_) return;
-  for (Request* request : scheduler_.running()) {
-    if (!request->spans.are_coming || scheduler_.is_under_way(*request)) continue;
-    report_progress(*request, 0);
-    const auto committed = static_cast<std::uint32_t>(request->sequence.committed);
-    send(*request, wire::Outlook{request->generate.id, request->stage, committed,
-                                 encoder_.seconds_left(*request)});
-    next_encoding_report_ = Clock::now() + kProgressEvery;
-  }
 }
 
 // While both are wanted, each gets half the time.
@@ -402,7 +390,8 @@ void Engine::begin_prompts(Batch& batch) {
   } else {
     forward_.begin(executor_of(batch), batch.step);
   }
-  for (const Slice& slice : batch.slices) report_progress(*slice.request, share_done * slice.rows);
+  for (const Slice& slice : batch.slices)
+    reporter_.report_progress(*slice.request, share_done * slice.rows);
 }
 
 // Of a chunk, only whole layers count, since a layer's branches are unlike.
@@ -528,57 +517,11 @@ void Engine::check_in(const Batch& batch) {
   check_in();
   if (store_.is_stalled() && !batch.is_ending) make_way(batch);
   const bool is_prefill = &batch != &step_;
-  if (is_prefill && Clock::now() >= next_progress_) {
-    next_progress_ = Clock::now() + kProgressEvery;
-    if (!chunk_.empty()) report_time_left();
-    report_progress(chunk_);
-    report_progress(express_);
-  }
+  if (is_prefill) reporter_.report_prefill();
   const auto over =
       std::ranges::count_if(batch.slices, [](const Slice& slice) { return slice.request->over; });
   if (over == std::ssize(batch.slices) || (is_prefill && over > 0 && !batch.is_ending))
     throw StepAbandoned();
-}
-
-void Engine::report_stages() {
-  using enum wire::Stage;
-  for (Request& request : scheduler_.requests()) {
-    if (request.pooled) continue;  // one of many inputs, which their gateway counts itself
-    const bool runs = request.sequence.is_open();
-    const wire::Stage stage = !runs ? kWaiting : request.is_prompt() ? kPrefill : kDecode;
-    if (std::exchange(request.stage, stage) == stage) continue;
-    const auto committed = static_cast<std::uint32_t>(request.sequence.committed);
-    send(request, wire::Outlook{request.generate.id, stage, committed});
-  }
-}
-
-// Answers that are being decoded take half the time. Nobody knows when they will end.
-void Engine::report_time_left() {
-  if (model_.pooler) return;
-  const double stretch = scheduler_.decoders().empty() ? 1 : 2;
-  for (const auto& [request, seconds] : pace_.estimate(scheduler_.running(), chunk_)) {
-    if (request->spans.are_coming && !scheduler_.is_under_way(*request)) continue;
-    const auto committed = static_cast<std::uint32_t>(request->sequence.committed);
-    send(*request, wire::Outlook{request->generate.id, request->stage, committed,
-                                 static_cast<float>(stretch * seconds)});
-  }
-}
-
-void Engine::report_progress(const Batch& batch) {
-  const bool is_stretch = &batch == &chunk_ && scheduler_.is_in_stretch();
-  for (const Slice& slice : batch.slices) {
-    const double share = is_stretch ? pace_.share_done() : executor_of(batch).share_done();
-    report_progress(*slice.request, share * slice.rows, is_stretch);
-  }
-}
-
-void Engine::report_progress(Request& request, double rows_under_way, bool are_kept) {
-  if (request.is_whole) return;  // its result follows in the same step
-  const std::uint32_t total = request.generate.prompt_length;
-  const std::uint32_t committed = request.sequence.committed, reached = committed + rows_under_way;
-  send(request, wire::Progress{request.generate.id, std::min(reached, total), total,
-                               are_kept ? reached : committed});
-  request.announced = true;
 }
 
 void Engine::take_logits(Batch& batch, std::size_t row, std::span<const float> logits) {

@@ -13,6 +13,7 @@
 #include "services/compute/encoder.h"
 #include "services/compute/forward_pass.h"
 #include "services/compute/prefill_pace.h"
+#include "services/compute/reporter.h"
 #include "services/compute/sampler.h"
 #include "services/compute/scheduler.h"
 #include "services/compute/sequences/archive.h"
@@ -85,7 +86,6 @@ class Engine {
   bool prefetches(bool pays) const;
   bool plan_step();
   void decode();
-  void report_encoding();
   void encode_or_prefill();
   bool prefill();
   std::size_t unlogged_rows() const;
@@ -103,10 +103,6 @@ class Engine {
   void fail_row(const Batch& batch, const NotFinite& error);
   void check_in();
   void check_in(const Batch& batch);
-  void report_stages();
-  void report_time_left();
-  void report_progress(const Batch& batch);
-  void report_progress(Request& request, double rows_under_way, bool are_kept = false);
   void take_logits(Batch& batch, std::size_t row, std::span<const float> logits);
   void bind(Request& request);
   bool sample(Request& request, std::span<const float> logits, wire::TokenId& token);
@@ -130,6 +126,7 @@ class Engine {
   Scheduler scheduler_;
   Encoder encoder_;
   PrefillPace pace_;
+  Reporter reporter_;
   base::Switch prefetch_;
   policy::PrefetchPayoff payoff_;
   NgramDrafter ngrams_;
@@ -145,7 +142,6 @@ class Engine {
   Clock::duration decode_credit_{};   // time that prefill has had, and decode not yet
   Clock::duration express_credit_{};  // and that express steps may take before the chunk's turn
   Clock::duration encoder_credit_{};  // time that prompts' rows have had, and the encoder not yet
-  Clock::time_point next_progress_, next_encoding_report_;
   wire::Message token_ = wire::Token{};
   std::uint64_t hits_before_ = 0;
   std::uint64_t misses_before_ = 0;
