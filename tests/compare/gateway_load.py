@@ -8,6 +8,7 @@ MODEL is a bench model. LARDER_BUILD names another build folder.
 import argparse
 import resource
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -32,6 +33,12 @@ def seconds(server: Server, path: str, body: Json | None = None) -> float:
     return time.monotonic() - start
 
 
+def read_until(probed: threading.Event, server: Server, body: Json) -> None:
+    for _ in server.stream("/v1/completions", body):
+        if probed.is_set():
+            return
+
+
 def under_load(server: Server) -> None:
     print(f"the gateway's peak memory, idle: {peak_mib(server.pid('gateway')):.0f} MiB")
     with ExitStack() as stack, ThreadPoolExecutor(ACTIVE + 1) as pool:
@@ -39,15 +46,17 @@ def under_load(server: Server) -> None:
             stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
         bodies = [{"prompt": random_tokens(0, 8000), "max_tokens": 1}]
         bodies += [
-            {"prompt": random_tokens(i + 1, 4), "max_tokens": 40, "ignore_eos": True}
+            {"prompt": random_tokens(i + 1, 4), "max_tokens": 2000, "ignore_eos": True}
             for i in range(ACTIVE)
         ]
-        answers = [pool.submit(list, server.stream("/v1/completions", body)) for body in bodies]
+        probed = threading.Event()
+        answers = [pool.submit(read_until, probed, server, body) for body in bodies]
         times = []
         for _ in range(PROBES):
             times.append(1000 * seconds(server, "/health"))
             time.sleep(0.003)
         busy = sum(not answer.done() for answer in answers)
+        probed.set()
     print(f"/health: median {median(times):.1f} ms, p99 {np.percentile(times, 99):.1f} ms")
     print(f"{busy} of {len(answers)} requests were under way throughout")
     print(f"the gateway's peak memory, under load: {peak_mib(server.pid('gateway')):.0f} MiB")
