@@ -29,6 +29,11 @@ def say(role: str, content: object, **more: object) -> Json:
     return {"role": role, "content": content, **more}
 
 
+def reasoned(message: Json, reasoning: str) -> Json:
+    """Under both names, as the gateway and transformers each give it to a template."""
+    return {**message, "reasoning_content": reasoning, "thinking": reasoning}
+
+
 def call(number: int, arguments: object) -> Json:
     function = {"name": "get_weather", "arguments": arguments}
     return {"id": f"call{number:05}", "type": "function", "function": function}
@@ -77,13 +82,13 @@ CONVERSATIONS = {
     "non-ASCII": [say("user", "\u3000你好 🙂 ß\u00a0"), say("assistant", "\u2003é\r\n"), USER],
     "parts": [say("user", [{"type": "text", "text": PLANTED}, {"type": "text", "text": "b"}])],
     "null content": [USER, say("assistant", None), USER],
-    "reasoning": [USER, {**ANSWER, "reasoning_content": f"\nHm {PLANTED}\n"}] * 2,
-    "thinking": [USER, {**ANSWER, "thinking": PLANTED, "reasoning_content": PLANTED}],
+    "reasoning": [USER, reasoned(ANSWER, f"\nHm {PLANTED}\n")] * 2,
+    "thinking": [USER, reasoned(ANSWER, PLANTED)],
     "inline reasoning": [USER, say("assistant", f"<think>\n{PLANTED}\n</think>\n\n{PLANTED}")] * 2,
     "call": [USER, CALLING],
     "call and result": [SYSTEM, USER, CALLING, RESULT],
     "call, answer, question": [USER, CALLING, RESULT, ANSWER, USER],
-    "call with reasoning": [USER, {**CALLING, "reasoning_content": PLANTED}, RESULT],
+    "call with reasoning": [USER, reasoned(CALLING, PLANTED), RESULT],
     "call with null content": [USER, {**CALLING, "content": None}, RESULT],
     "call with no content": [USER, {"role": "assistant", "tool_calls": [call(1, {})]}, RESULT],
     "arguments as text": [USER, {**CALLING, "tool_calls": [call(1, json.dumps(ARGUMENTS))]}],
