@@ -135,16 +135,19 @@ class Planner {
            budget.compute.pass_tokens() < std::min(budget.compute.context, kLargestChunk);
   }
 
-  // Just above least(), the dense weights leave room for neither a stretch nor a large chunk. It is
-  // then better that some of the `groups` stream.
+  // Just above least(), the dense weights leave room for neither a stretch nor a large chunk. Some
+  // of the `groups` then stream, if that makes the room. With a GPU it would cost too much, since a
+  // streamed matrix runs on the CPU.
   std::uint64_t least_resident(std::span<const DenseGroup> groups) const {
     const std::uint64_t fitting = least();
-    const auto is_short = [&](std::uint64_t more_mib) {
+    const auto is_short = [&](std::uint64_t more_mib, std::vector<DenseGroup> streamed = {}) {
       const std::uint64_t memory = fitting + more_mib * kMiB;
-      const Budget budget = within(memory);
+      const Budget budget = within(memory, std::move(streamed));
       return budget.total_bytes > memory || starves_prompts(budget);
     };
-    if (groups.empty() || !is_short(0)) return fitting;
+    if (gpus_ > 0 || !is_short(0) || least({groups.begin(), groups.end()}) > fitting ||
+        is_short(0, fewest_to_stream(fitting, groups)))
+      return fitting;
     std::uint64_t enough_mib = 1;
     while (is_short(enough_mib)) enough_mib *= 2;
     const auto steps = std::views::iota(enough_mib / 2, enough_mib + 1);
@@ -389,23 +392,17 @@ Budget tight_budget(const Planner& planner, const families::Model& model, std::u
   // The defaults grow in steps, and a little more than the least may not hold the next one.
   const std::uint64_t resident = planner.least_resident(groups);
   if (resident <= memory) return planner.within(resident);
-  const std::uint64_t fitting = planner.least(), streaming = planner.least(groups);
-  const std::uint64_t least = std::min(fitting, streaming);
-  if (least > memory) {
+  const std::uint64_t streaming = planner.least(groups);
+  if (streaming > memory) {
     base::fail("{} of memory{} is too small: with these settings the model needs --memory {}M{}",
-               base::format_bytes(memory), is_asked ? "" : ", from what is free,", least / kMiB,
-               streaming < fitting
+               base::format_bytes(memory), is_asked ? "" : ", from what is free,",
+               std::min(resident, streaming) / kMiB,
+               streaming < resident
                    ? fmt::format(", and {}M to keep its dense weights in RAM", resident / kMiB)
                    : "");
   }
-  const auto fits = [memory](const Budget& budget) { return budget.total_bytes <= memory; };
-  Budget stays = planner.within(memory);
-  if (!fits(stays)) stays = planner.within(fitting);
-  if (streaming > memory) return stays;
-  Budget streams = planner.within(memory, planner.fewest_to_stream(memory, groups));
-  if (!fits(streams)) streams = planner.within(streaming, groups);
-  const bool gains_nothing = streams.compute.pass_tokens() <= stays.compute.pass_tokens();
-  return fits(stays) && gains_nothing ? stays : streams;
+  Budget budget = planner.within(memory, planner.fewest_to_stream(memory, groups));
+  return budget.total_bytes <= memory ? budget : planner.within(streaming, groups);
 }
 
 // The same, where it is settled which of them stream.
@@ -463,7 +460,8 @@ Budget plan_budget(const families::Model& model, const base::BudgetOptions& opti
   if (streamed) {
     if (budget.total_bytes > memory) budget = tight_budget(planner, *streamed, memory);
   } else if (budget.total_bytes > memory ||
-             (planner.starves_prompts(budget) && !streamable_groups(model).empty())) {
+             (planner.starves_prompts(budget) &&
+              memory < planner.least_resident(streamable_groups(model)))) {
     budget = tight_budget(planner, model, memory, sizing.memory.has_value());
   }
   budget.asked = filled_in(options, host);

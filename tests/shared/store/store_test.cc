@@ -212,6 +212,29 @@ TEST(Budget, DenseWeightsStreamRatherThanStarvePrompts) {
   }
 }
 
+void expect_none_to_stream_for_prompts(const families::Model& model, unsigned gpus) {
+  base::BudgetOptions options{{.context = 4096, .prefill_chunk = 32}};
+  options.gpus = gpus;
+  options.sizing.memory = base::Size{least_resident_memory(model, options, kHost)};
+  const Budget budget = plan_budget(model, options, kHost);
+  EXPECT_THAT(budget.streamed, testing::IsEmpty());
+  EXPECT_LT(budget.compute.pass_tokens(), 1024);
+}
+
+TEST(Budget, DenseWeightsStayIfStreamingWouldMakeNoRoom) {
+  test::ScratchModel scratch(std::vector<test::LayerShape>(3, {64, 4, 8192}));
+  add_shared_experts(scratch.model);
+  expect_none_to_stream_for_prompts(scratch.model, 0);
+}
+
+TEST(Budget, DenseWeightsDoNotLeaveAGpuForThatRoom) {
+  test::ScratchModel scratch(std::vector<test::LayerShape>(40, {64, 4, 8192}));
+  add_shared_experts(scratch.model);
+  if (least_memory(scratch.model, {.gpus = 1}, kHost) == least_memory(scratch.model, {}, kHost))
+    GTEST_SKIP() << "this build has no GPU back end";
+  expect_none_to_stream_for_prompts(scratch.model, 1);
+}
+
 TEST(WeightSegment, OutlivesItsMappingAndKnowsItsCheckpoint) {
   const test::ScratchModel scratch({{8, 2}});
   WeightSegment::create(scratch.instance, scratch.model, {.slots = {3}}).heat()[1] = 7;
