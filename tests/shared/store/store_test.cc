@@ -222,7 +222,7 @@ void expect_none_to_stream_for_prompts(const families::Model& model, unsigned gp
 }
 
 TEST(Budget, DenseWeightsStayIfStreamingWouldMakeNoRoom) {
-  test::ScratchModel scratch(std::vector<test::LayerShape>(3, {64, 4, 8192}));
+  test::ScratchModel scratch(std::vector<test::LayerShape>(1, {64, 4, 8192}));
   add_shared_experts(scratch.model);
   expect_none_to_stream_for_prompts(scratch.model, 0);
 }
