@@ -40,7 +40,8 @@ def draw_request(draw: random.Random) -> tuple[str, Json | None, int]:
         ("/v1/chat/completions", chat, 200),
         ("/v1/chat/completions", chat | shaped, 200),
         ("/v1/messages", chat, 200),
-        ("/v1/responses", {"input": text, "max_output_tokens": 16}, 200),
+        # Stored responses would grow for hours before they reach their limit, and hide a leak.
+        ("/v1/responses", {"input": text, "max_output_tokens": 16, "store": False}, 200),
         ("/tokenize", {"content": 50 * text}, 200),
         ("/v1/completions", {"prompt": 500 * text}, 400),
         (f"/{draw.getrandbits(30)}", None, 404),
